@@ -1,0 +1,1 @@
+"""Accelerators: target descriptions, the kernel IR, the simulator and the printer."""

@@ -1,0 +1,1 @@
+"""Tensor programs: operators, the graph, its readers and the reference interpreter."""

@@ -1,0 +1,102 @@
+"""The elementwise functions. Each is one record: its NumPy form and, unless it is a primitive
+of the term language, its definition in primitives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tilewright.program.dtypes import Array, DType, promote
+from tilewright.program.terms import NOUGHT, Term, apply
+
+
+@dataclass(frozen=True)
+class Function:
+    """`numpy` takes and returns floats; a truth is 0 or 1."""
+
+    name: str
+    arity: int
+    numpy: Callable[..., Array]
+    result: Literal["same", "float", "bool"] = "same"
+    definition: Callable[..., Term] | None = None
+
+    def __call__(self, *arguments: Term) -> Term:
+        return self.definition(*arguments) if self.definition else apply(self.name, *arguments)
+
+    def dtype(self, *operands: DType) -> DType:
+        if self.result == "bool":
+            return DType.BOOL
+        return promote(*operands, *([DType.REAL] if self.result == "float" else []))
+
+
+def _truth(test: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *arrays: np.asarray(test(*arrays)).astype(np.result_type(*arrays))
+
+
+def _erf(x: Array) -> Array:
+    values = np.fromiter(map(math.erf, np.ravel(x).tolist()), np.result_type(x), np.size(x))
+    return values.reshape(np.shape(x))
+
+
+def _rounding(dtype: DType) -> Function:
+    return Function(f"to_{dtype}", 1, lambda x: dtype.round(np.asarray(x)))
+
+
+def _nonzero(x: Term) -> Term:
+    return apply("not_equal", x, NOUGHT)
+
+
+_RECORDS = [
+    Function("add", 2, np.add),
+    Function("multiply", 2, np.multiply),
+    Function("maximum", 2, np.maximum),
+    Function("minimum", 2, np.minimum),
+    Function("power", 2, np.power, "float"),
+    Function("reciprocal", 1, np.reciprocal, "float"),
+    Function("exp", 1, np.exp, "float"),
+    Function("log", 1, np.log, "float"),
+    Function("sqrt", 1, np.sqrt, "float"),
+    Function("tanh", 1, np.tanh, "float"),
+    Function("erf", 1, _erf, "float"),
+    Function("sin", 1, np.sin, "float"),
+    Function("cos", 1, np.cos, "float"),
+    Function("floor", 1, np.floor),
+    Function("less", 2, _truth(np.less), "bool"),
+    Function("less_equal", 2, _truth(np.less_equal), "bool"),
+    Function("equal", 2, _truth(np.equal), "bool"),
+    Function("not_equal", 2, _truth(np.not_equal), "bool"),
+    Function("isnan", 1, _truth(np.isnan), "bool"),
+    Function("isinf", 1, _truth(np.isinf), "bool"),
+    Function("where", 3, np.where),
+    Function("negative", 1, np.negative, definition=lambda x: -x),
+    Function("subtract", 2, np.subtract, definition=lambda x, y: x - y),
+    Function("divide", 2, np.divide, "float", lambda x, y: x / y),
+    Function("square", 1, np.square, definition=lambda x: x * x),
+    Function("abs", 1, np.abs, definition=lambda x: apply("maximum", x, -x)),
+    Function(
+        "sign", 1, np.sign, definition=lambda x: apply("less", NOUGHT, x) - apply("less", x, NOUGHT)
+    ),
+    Function("greater", 2, _truth(np.greater), "bool", lambda x, y: apply("less", y, x)),
+    Function(
+        "greater_equal", 2, _truth(np.greater_equal), "bool", lambda x, y: apply("less_equal", y, x)
+    ),
+    Function("logical_not", 1, _truth(np.logical_not), "bool", lambda x: apply("equal", x, NOUGHT)),
+    Function(
+        "logical_and", 2, _truth(np.logical_and), "bool", lambda x, y: _nonzero(x) * _nonzero(y)
+    ),
+    Function(
+        "logical_or",
+        2,
+        _truth(np.logical_or),
+        "bool",
+        lambda x, y: apply("maximum", _nonzero(x), _nonzero(y)),
+    ),
+]
+# A cast that loses information. Proofs know nothing about these but that they are functions.
+ROUNDINGS = {dtype: _rounding(dtype) for dtype in DType if dtype.is_stored}
+FUNCTIONS = {function.name: function for function in [*_RECORDS, *ROUNDINGS.values()]}
+SYMBOLS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

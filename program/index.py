@@ -1,0 +1,219 @@
+"""Integer index expressions, kept as linear forms so that tile offsets cancel by themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """`dividend // divisor`, rounded down."""
+
+    dividend: Index
+    divisor: int
+
+    def __str__(self) -> str:
+        return f"(({self.dividend}) // {self.divisor})"
+
+
+@dataclass(frozen=True)
+class Least:
+    """The smallest of several indices: the extent of a tile that may be a tail."""
+
+    options: tuple[Index, ...]
+
+    def __str__(self) -> str:
+        return f"min({', '.join(map(str, self.options))})"
+
+
+Atom: TypeAlias = str | Quotient | Least
+
+
+class _Linear(NamedTuple):
+    parts: tuple[tuple[Atom, int], ...] = ()
+    constant: int = 0
+
+
+class Index(_Linear):
+    """`constant + sum(factor * atom)`. An atom is a variable's name, a quotient or a minimum."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def of(value: Index | Atom | int) -> Index:
+        if isinstance(value, Index):
+            return value
+        return Index((), value) if isinstance(value, int) else Index(((value, 1),))
+
+    @staticmethod
+    def linear(factors: Mapping[Atom, int], constant: int = 0) -> Index:
+        parts = [part for part in factors.items() if part[1]]
+        if len(parts) > 1:
+            parts.sort(key=lambda part: str(part[0]))
+        return Index(tuple(parts), constant)
+
+    def __add__(self, other: Index | int) -> Index:  # type: ignore[override]
+        if isinstance(other, int):
+            return Index(self.parts, self.constant + other)
+        if not (self.parts and other.parts):
+            return Index(self.parts or other.parts, self.constant + other.constant)
+        factors = dict(self.parts)
+        for atom, factor in other.parts:
+            factors[atom] = factors.get(atom, 0) + factor
+        return Index.linear(factors, self.constant + other.constant)
+
+    def __mul__(self, scale: int) -> Index:  # type: ignore[override]
+        if scale in (0, 1):
+            return self if scale else ZERO
+        return Index(tuple([(a, f * scale) for a, f in self.parts]), self.constant * scale)
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + -other
+
+    def __floordiv__(self, divisor: int) -> Index:
+        whole, rest = self.split(divisor)
+        if not rest.parts:
+            return whole
+        return whole + Index.of(Quotient(rest, divisor))
+
+    def split(self, divisor: int) -> tuple[Index, Index]:
+        """`(q, r)` with `self == q * divisor + r`, where `r` has the parts that do not divide."""
+        whole = tuple((a, f // divisor) for a, f in self.parts if f % divisor == 0)
+        rest = tuple((a, f) for a, f in self.parts if f % divisor)
+        return Index(whole, self.constant // divisor), Index(rest, self.constant % divisor)
+
+    def factor(self, atom: Atom) -> int:
+        for known, factor in self.parts:
+            if known == atom:
+                return factor
+        return 0
+
+    @property
+    def variable(self) -> str | None:
+        """The variable's name, if this index is one variable and nothing else."""
+        if len(self.parts) == 1 and not self.constant:
+            atom, factor = self.parts[0]
+            if factor == 1 and isinstance(atom, str):
+                return atom
+        return None
+
+    @property
+    def is_affine(self) -> bool:
+        return all(isinstance(atom, str) for atom, _ in self.parts)
+
+    @property
+    def free(self) -> frozenset[str]:
+        names: set[str] = set()
+        for atom, _ in self.parts:
+            if isinstance(atom, str):
+                names.add(atom)
+            elif isinstance(atom, Quotient):
+                names |= atom.dividend.free
+            else:
+                names.update(*(option.free for option in atom.options))
+        return frozenset(names)
+
+    def substitute(self, values: Mapping[str, Index]) -> Index:
+        result = Index((), self.constant)
+        for atom, factor in self.parts:
+            if isinstance(atom, str):
+                value = values[atom] if atom in values else Index.of(atom)
+            elif isinstance(atom, Quotient):
+                value = atom.dividend.substitute(values) // atom.divisor
+            else:
+                value = least(*(option.substitute(values) for option in atom.options))
+            result += value * factor
+        return result
+
+    def evaluate(self, values: Mapping[str, int]) -> int:
+        total = self.constant
+        for atom, factor in self.parts:
+            if isinstance(atom, str):
+                total += factor * values[atom]
+            elif isinstance(atom, Quotient):
+                total += factor * (atom.dividend.evaluate(values) // atom.divisor)
+            else:
+                total += factor * min([option.evaluate(values) for option in atom.options])
+        return total
+
+    def bounds(self, extents: Mapping[str, int]) -> tuple[int, int]:
+        """Bounds, both included, on the value while each variable is in `range(extent)`."""
+        low = high = self.constant
+        for atom, factor in self.parts:
+            if isinstance(atom, str):
+                ends = 0, extents[atom] - 1
+            elif isinstance(atom, Quotient):
+                first, last = atom.dividend.bounds(extents)
+                ends = first // atom.divisor, last // atom.divisor
+            else:
+                firsts, lasts = zip(*(opt.bounds(extents) for opt in atom.options), strict=True)
+                ends = min(firsts), min(lasts)
+            low += factor * ends[factor < 0]
+            high += factor * ends[factor > 0]
+        return low, high
+
+    def __str__(self) -> str:
+        """Python source: the added parts, largest first, then the subtracted ones."""
+        signed = [
+            (factor, str(atom) if abs(factor) == 1 else f"{abs(factor)} * {atom}")
+            for atom, factor in sorted(self.parts, key=lambda part: -abs(part[1]))
+        ]
+        if self.constant or not signed:
+            signed.append((self.constant, str(abs(self.constant))))
+        signed.sort(key=lambda part: part[0] < 0)
+        text = " ".join(f"{'-' if sign < 0 else '+'} {word}" for sign, word in signed)
+        return text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+ZERO = Index()
+
+
+def least(*indices: Index) -> Index:
+    """The minimum, without the options that another one is always below."""
+    lowest: dict[tuple[tuple[Atom, int], ...], int] = {}
+    for index in indices:
+        for option in options_of(index):
+            lowest[option.parts] = min(option.constant, lowest.get(option.parts, option.constant))
+    options = [Index(parts, constant) for parts, constant in lowest.items()]
+    if len(options) == 1:
+        return options[0]
+    options.sort(key=lambda option: (len(option.parts), str(option)))
+    return Index.of(Least(tuple(options)))
+
+
+def options_of(index: Index) -> list[Index]:
+    """Indices of which this one is the minimum."""
+    for atom, factor in index.parts:
+        if isinstance(atom, Least) and factor > 0:
+            rest = index - Index.of(atom) * factor
+            return [o for option in atom.options for o in options_of(option * factor + rest)]
+    return [index]
+
+
+def total(indices: Iterable[Index]) -> Index:
+    return sum(indices, ZERO)
+
+
+def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides, in elements, of a dense row-major tensor."""
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent
+    return tuple(reversed(strides))
+
+
+def flatten(index: Iterable[Index], shape: tuple[int, ...]) -> Index:
+    return total(digit * stride for digit, stride in zip(index, strides_of(shape), strict=True))
+
+
+def unflatten(flat: Index, shape: tuple[int, ...]) -> tuple[Index, ...]:
+    """The digits of a flat position, written so that flattening them again gives `flat` itself."""
+    quotients = [flat // stride for stride in strides_of(shape)]
+    above = [ZERO, *quotients]
+    return tuple(quotients[axis] - above[axis] * extent for axis, extent in enumerate(shape))

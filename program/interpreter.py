@@ -1,0 +1,39 @@
+"""The reference interpreter: a graph's values, by NumPy."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.program.dtypes import Array
+from tilewright.program.graph import Graph, Node
+from tilewright.program.operators import Cast, View
+
+
+def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> list[Array]:
+    """The results in float64, where only a cast that loses information rounds.
+
+    With `rounded`, the results of a plain machine instead: each operator computes in float32 and
+    stores its result in its dtype."""
+    working = np.float32 if rounded else np.float64
+    values = {node: np.asarray(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
+    uses = Counter(operand for node in graph.nodes for operand in node.operands)
+    uses.update(graph.outputs)
+    with np.errstate(all="ignore"):
+        for node in graph.nodes[len(graph.inputs) :]:
+            operands = [values[operand] for operand in node.operands]
+            value = operands[0] if _widens(node) else node.operator.evaluate(*operands)
+            value = np.asarray(value, working)
+            stores = rounded and node.dtype.is_stored and not isinstance(node.operator, View)
+            values[node] = node.dtype.round(value) if stores else value
+            for operand in node.operands:
+                uses[operand] -= 1
+                if not uses[operand]:
+                    del values[operand]
+    return [np.array(values[output]) for output in graph.outputs]
+
+
+def _widens(node: Node) -> bool:
+    return isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)

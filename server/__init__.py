@@ -1,0 +1,1 @@
+"""The SQL store, the jobs and the HTTP API."""

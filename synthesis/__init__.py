@@ -1,0 +1,1 @@
+"""The search: rewrites, fusion, instruction selection and tiling."""

@@ -1,0 +1,1 @@
+"""Tilewright: a superoptimizer for tensor programs."""
