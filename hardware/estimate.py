@@ -1,0 +1,102 @@
+"""A cheap estimate of a kernel's time, and a true lower bound on it, from its loop structure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tilewright.hardware.cost import duration, ports
+from tilewright.hardware.kernel import Body, Buffer, Call, Loop
+from tilewright.hardware.liveness import footprint, peak_bytes
+from tilewright.hardware.target import Target
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Times are in microseconds, without the launch."""
+
+    time: float
+    bound: float  # the busiest engine or port cannot finish sooner
+    work: float  # of all engines together
+    instructions: float
+    overflow: float  # the share by which the fullest memory is exceeded, or 0
+
+
+@dataclass
+class _Span:
+    """Nanoseconds. `steady` is what each repetition adds once repetitions overlap."""
+
+    alone: float = 0
+    steady: float = 0
+    instructions: float = 0
+    busy: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def count(self, other: _Span, times: int) -> None:
+        self.instructions += other.instructions * times
+        for resource, busy in other.busy.items():
+            self.busy[resource] += busy * times
+
+
+def estimate(body: Body, target: Target) -> Estimate:
+    peaks = peak_bytes(body, target)
+    overflow = max((peak / target.memories[m].bytes - 1 for m, peak in peaks.items()), default=0)
+    spare = max(target.work_memory.bytes - peaks[target.work_memory.name], 0)
+    span = _Estimator(target, spare).body(body, {})
+    bound = max(span.busy.values(), default=0)
+    work = sum(span.busy[engine] for engine in target.engines)
+    return Estimate(span.alone / 1e3, bound / 1e3, work / 1e3, span.instructions, max(overflow, 0))
+
+
+@dataclass
+class _Estimator:
+    target: Target
+    spare: int
+    known: dict[object, _Span] = field(default_factory=dict)
+
+    def body(self, body: Body, counters: Mapping[str, int]) -> _Span:
+        """Statements are taken to wait for each other; only repetitions overlap."""
+        span, buffered = _Span(), 0
+        for statement in body:
+            if isinstance(statement, Buffer):
+                in_work_memory = statement.memory == self.target.work_memory.name
+                buffered += footprint(statement, self.target) if in_work_memory else 0
+                continue
+            part = self.statement(statement, counters)
+            span.count(part, 1)
+            span.alone += part.alone
+            span.steady = max(span.steady, part.steady)
+        span.steady = max([span.steady, *span.busy.values()])
+        if buffered > self.spare:  # the next repetition must wait for this one's buffers
+            span.steady += (span.alone - span.steady) * (1 - self.spare / buffered) / 2
+        return span
+
+    def statement(self, statement: Call | Loop, counters: Mapping[str, int]) -> _Span:
+        key = statement, *[counters.get(name) for name in statement.shaping]
+        if key not in self.known:
+            if isinstance(statement, Loop):
+                self.known[key] = self.loop(statement, counters)
+            else:
+                self.known[key] = self.call(statement, counters)
+        return self.known[key]
+
+    def loop(self, loop: Loop, counters: Mapping[str, int]) -> _Span:
+        """Every trip but the last, which may be a tail, is like the first."""
+        trips = loop.trips.evaluate(counters)
+        first = last = self.body(loop.body, {**counters, loop.counter: 0})
+        if loop.counter in loop.shaping:
+            last = self.body(loop.body, {**counters, loop.counter: trips - 1})
+        span = _Span(steady=first.steady * (trips - 1) + last.steady)
+        span.alone = span.steady + first.alone - first.steady
+        span.count(first, trips - 1)
+        span.count(last, 1)
+        return span
+
+    def call(self, call: Call, counters: Mapping[str, int]) -> _Span:
+        engine = self.target.instructions[call.instruction].engine
+        held = duration(call, self.target, counters)
+        span = _Span(held + (engine.delay + engine.latency) / engine.ghz, instructions=1)
+        span.busy.update(dict.fromkeys([engine.name, *ports(call, self.target)], held))
+        if engine.issue:
+            span.busy[f"{engine.name} issue"] = engine.issue / engine.ghz
+        return span

@@ -1,0 +1,56 @@
+"""The arithmetic in which a target file states costs and operand rules."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+
+class Facts(NamedTuple):
+    """What a formula may ask about an operand."""
+
+    memory: str  # a memory's name, "constant", "index" or "absent"
+    dtype: str = ""
+    bytes: int = 0  # of one element
+    run: int = 1  # elements in each contiguous run
+    stride: int = 0  # bytes between neighbours along the innermost axis
+
+
+_FUNCTIONS = {"min": min, "max": max, "ceil": math.ceil}
+_SYNTAX = (
+    *(ast.Expression, ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Call, ast.Tuple),
+    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.IfExp),
+    *(ast.UnaryOp, ast.USub, ast.Not, ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.cmpop),
+)
+
+
+class Formula:
+    """A Python expression that can only do arithmetic on `names`. Raises ValueError otherwise."""
+
+    def __init__(self, text: str, names: Collection[str]) -> None:
+        try:
+            tree = ast.parse(text.strip(), mode="eval")
+        except SyntaxError as error:
+            raise ValueError(f"{text!r} is no expression: {error.msg}") from None
+        for node in ast.walk(tree):
+            _check(node, names)
+        self.text = text
+        self.attributes = {n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute)}
+        self._code = compile(tree, "<formula>", "eval")
+        self._globals = {"__builtins__": {}, **_FUNCTIONS}
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        return eval(self._code, self._globals, values)
+
+
+def _check(node: ast.AST, names: Collection[str]) -> None:
+    if not isinstance(node, _SYNTAX):
+        raise ValueError(f"a formula cannot contain {type(node).__name__}")
+    if isinstance(node, ast.Name) and node.id not in names and node.id not in _FUNCTIONS:
+        raise ValueError(f"unknown name '{node.id}'; the names are {', '.join(names)}")
+    if isinstance(node, ast.Attribute) and node.attr not in Facts._fields:
+        raise ValueError(f"an operand has no '{node.attr}', only {', '.join(Facts._fields)}")
+    if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in _FUNCTIONS:
+        raise ValueError(f"a formula can only call {', '.join(_FUNCTIONS)}")

@@ -1,0 +1,130 @@
+"""The kernel IR: loops, buffers and instructions. One object is proved, simulated and printed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from tilewright.program.dtypes import DType
+from tilewright.program.index import Index, flatten
+from tilewright.program.terms import Term
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """As a statement, it allocates the buffer for the rest of the enclosing body.
+
+    On the chip, the first axis lies across the partitions."""
+
+    name: str
+    memory: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @property
+    def row(self) -> int:
+        """Elements in one partition."""
+        return math.prod(self.shape[1:])
+
+
+@dataclass(frozen=True)
+class Access:
+    """A tile of a buffer. Its index is affine in loop counters and the call's tile variables.
+
+    One index into an off-chip buffer of another rank is a flat position."""
+
+    buffer: Buffer
+    index: tuple[Index, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape that `index` refers to."""
+        shape = self.buffer.shape
+        return shape if len(self.index) == len(shape) else (math.prod(shape),)
+
+    @cached_property
+    def address(self) -> Index:
+        return flatten(self.index, self.shape)
+
+
+# A tile, a number, or an index whose value is the operand.
+Operand: TypeAlias = Access | Term | Index
+
+
+def tile_variable(axis: str, position: int) -> str:
+    return f"{axis}.{position}"
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One instruction. Each of its axes runs over the nested tile variables of `extents`: none
+    for an axis of one element. A flag is true where its index is at least 0."""
+
+    instruction: str
+    extents: Mapping[str, tuple[Index, ...]]
+    operands: Mapping[str, Operand]
+    options: Mapping[str, str]
+    flags: Mapping[str, Index]
+
+    def variables(self, *axes: str) -> dict[str, Index]:
+        """The tile variables of these axes, outermost first, with their extents."""
+        return {
+            tile_variable(axis, position): extent
+            for axis in axes
+            for position, extent in enumerate(self.extents[axis])
+        }
+
+    @cached_property
+    def accesses(self) -> dict[str, Access]:
+        return {name: o for name, o in self.operands.items() if isinstance(o, Access)}
+
+    @cached_property
+    def buffers(self) -> frozenset[str]:
+        return frozenset(access.buffer.name for access in self.accesses.values())
+
+    @cached_property
+    def shaping(self) -> frozenset[str]:
+        """The loop counters on which the amount of work depends."""
+        return frozenset().union(*(n.free for group in self.extents.values() for n in group))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    counter: str
+    trips: Index
+    body: Body
+
+    @cached_property
+    def buffers(self) -> frozenset[str]:
+        return frozenset().union(*(s.buffers for s in self.body if not isinstance(s, Buffer)))
+
+    @cached_property
+    def shaping(self) -> frozenset[str]:
+        inside = (s.shaping for s in self.body if not isinstance(s, Buffer))
+        return self.trips.free.union(*inside)
+
+
+Statement: TypeAlias = Buffer | Call | Loop
+Body: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    arguments: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    body: Body
+
+
+def statements(body: Body) -> Iterator[Statement]:
+    """Every statement as it is written, each loop before its body."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from statements(statement.body)
+
+
+def calls(body: Body) -> Iterator[Call]:
+    return (statement for statement in statements(body) if isinstance(statement, Call))

@@ -1,0 +1,120 @@
+"""The kernel IR as JSON values, for the cache."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Loop, Operand, Statement
+from tilewright.program.dtypes import DType
+from tilewright.program.index import Atom, Index, Least, Quotient
+from tilewright.program.terms import Apply, Number, Symbol, Term
+
+VERSION = 1
+
+
+def dump_kernel(kernel: Kernel) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "arguments": [_dump_statement(buffer) for buffer in kernel.arguments],
+        "results": [_dump_statement(buffer) for buffer in kernel.results],
+        "body": [_dump_statement(statement) for statement in kernel.body],
+    }
+
+
+def load_kernel(data: dict[str, Any]) -> Kernel:
+    if data["version"] != VERSION:
+        raise ValueError(f"cannot read a kernel of format version {data['version']}")
+    buffers: dict[str, Buffer] = {}
+    return Kernel(
+        tuple(_load_buffer(item, buffers) for item in data["arguments"]),
+        tuple(_load_buffer(item, buffers) for item in data["results"]),
+        tuple(_load_statement(item, buffers) for item in data["body"]),
+    )
+
+
+def _dump_statement(statement: Statement) -> dict[str, Any]:
+    match statement:
+        case Buffer(name, memory, dtype, shape):
+            return {"buffer": name, "memory": memory, "dtype": str(dtype), "shape": list(shape)}
+        case Loop(counter, trips, body):
+            inside = [_dump_statement(item) for item in body]
+            return {"loop": counter, "trips": _dump_index(trips), "body": inside}
+    return {
+        "call": statement.instruction,
+        "extents": {axis: list(map(_dump_index, ns)) for axis, ns in statement.extents.items()},
+        "operands": {name: _dump_operand(item) for name, item in statement.operands.items()},
+        "options": dict(statement.options),
+        "flags": {name: _dump_index(flag) for name, flag in statement.flags.items()},
+    }
+
+
+def _load_buffer(data: dict[str, Any], buffers: dict[str, Buffer]) -> Buffer:
+    name = data["buffer"]
+    buffers[name] = Buffer(name, data["memory"], DType(data["dtype"]), tuple(data["shape"]))
+    return buffers[name]
+
+
+def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Statement:
+    if "buffer" in data:
+        return _load_buffer(data, buffers)
+    if "loop" in data:
+        body = tuple(_load_statement(item, buffers) for item in data["body"])
+        return Loop(data["loop"], _load_index(data["trips"]), body)
+    return Call(
+        data["call"],
+        {axis: tuple(map(_load_index, ns)) for axis, ns in data["extents"].items()},
+        {name: _load_operand(item, buffers) for name, item in data["operands"].items()},
+        data["options"],
+        {name: _load_index(flag) for name, flag in data["flags"].items()},
+    )
+
+
+def _dump_operand(operand: Operand) -> dict[str, Any]:
+    if isinstance(operand, Access):
+        return {"buffer": operand.buffer.name, "at": list(map(_dump_index, operand.index))}
+    if isinstance(operand, Index):
+        return {"index": _dump_index(operand)}
+    return {"constant": _dump_constant(operand)}
+
+
+def _load_operand(data: dict[str, Any], buffers: dict[str, Buffer]) -> Operand:
+    if "buffer" in data:
+        return Access(buffers[data["buffer"]], tuple(map(_load_index, data["at"])))
+    return _load_index(data["index"]) if "index" in data else _load_constant(data["constant"])
+
+
+def _dump_constant(term: Term) -> Any:
+    """A fraction or a symbol as text; otherwise a function's name and its arguments."""
+    if isinstance(term, Apply):
+        return [term.function, *map(_dump_constant, term.arguments)]
+    return str(term)
+
+
+def _load_constant(data: Any) -> Term:
+    if isinstance(data, list):
+        return Apply(data[0], tuple(map(_load_constant, data[1:])))
+    return Symbol(data) if data.isalpha() else Number(Fraction(data))
+
+
+def _dump_index(index: Index) -> list[Any]:
+    """The constant, then a pair of atom and factor for each part."""
+    return [index.constant, *([_dump_atom(atom), factor] for atom, factor in index.parts)]
+
+
+def _load_index(data: list[Any]) -> Index:
+    return Index.linear({_load_atom(atom): factor for atom, factor in data[1:]}, data[0])
+
+
+def _dump_atom(atom: Atom) -> Any:
+    if isinstance(atom, Quotient):
+        return {"dividend": _dump_index(atom.dividend), "divisor": atom.divisor}
+    return atom if isinstance(atom, str) else {"least": list(map(_dump_index, atom.options))}
+
+
+def _load_atom(data: Any) -> Atom:
+    if isinstance(data, str):
+        return data
+    if "least" in data:
+        return Least(tuple(map(_load_index, data["least"])))
+    return Quotient(_load_index(data["dividend"]), data["divisor"])

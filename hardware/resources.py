@@ -1,0 +1,105 @@
+"""What instructions wait for in the timing simulator: engines, free memory and each other."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Sequence
+
+_TICK = 1e-6  # nanoseconds; times that differ by less are the same
+
+
+class Calendar:
+    """When an engine or port is taken. A later instruction may fill an earlier gap, as the
+    chip's compiler orders independent instructions freely."""
+
+    def __init__(self) -> None:
+        self.starts: list[float] = []
+        self.ends: list[float] = []
+
+    def opening(self, ready: float, length: float) -> float:
+        starts, ends = self.starts, self.ends
+        at = bisect_right(ends, ready)
+        while at < len(starts) and starts[at] < ready + length - _TICK:
+            ready = ends[at]
+            at += 1
+        return ready
+
+    def book(self, start: float, length: float) -> None:
+        starts, ends, end = self.starts, self.ends, start + length
+        at = bisect_right(starts, start)
+        if at and ends[at - 1] >= start - _TICK:
+            at -= 1
+            ends[at] = end
+        else:
+            starts.insert(at, start)
+            ends.insert(at, end)
+        if at + 1 < len(starts) and starts[at + 1] <= end + _TICK:
+            del starts[at + 1], ends[at]
+
+
+def book_together(calendars: Sequence[Calendar], ready: float, length: float) -> float:
+    """Take the first time from `ready` on at which all are free."""
+    start, agreed, turn = ready, 0, 0
+    while agreed < len(calendars):
+        opening = calendars[turn % len(calendars)].opening(start, length)
+        start, agreed, turn = opening, agreed + 1 if opening == start else 1, turn + 1
+    for calendar in calendars:
+        calendar.book(start, length)
+    return start
+
+
+class Pool:
+    """The free bytes of a memory, each with the time from which it is free. Fragmentation is
+    not modelled."""
+
+    def __init__(self, size: int) -> None:
+        self.free: list[tuple[float, int]] = [(0.0, size)]
+
+    def take(self, size: int, wanted: float) -> float:
+        """When the bytes are there. Those freed last before `wanted` go first, which leaves
+        older ones for instructions that can run ahead."""
+        free, ready = self.free, 0.0
+        at = bisect_right(free, (wanted + _TICK,))
+        while size > 0:
+            at = max(at - 1, 0)
+            since, found = free[at]
+            ready = max(ready, since)
+            if found > size:
+                free[at] = since, found - size
+            else:
+                del free[at]
+            size -= found
+        return ready
+
+    def give(self, size: int, since: float) -> None:
+        insort(self.free, (since, size))
+
+
+class History:
+    """When each stretch of a buffer was last written, and last used in any way."""
+
+    def __init__(self, since: float) -> None:
+        self.edges = [0]
+        self.written = [since]
+        self.used = [since]
+
+    def stretches(self, low: int, high: int) -> slice:
+        return slice(self._edge(low), self._edge(high))
+
+    def _edge(self, position: int) -> int:
+        at = bisect_left(self.edges, position)
+        if at == len(self.edges) or self.edges[at] != position:
+            self.edges.insert(at, position)
+            self.written.insert(at, self.written[at - 1])
+            self.used.insert(at, self.used[at - 1])
+        return at
+
+    def ready(self, low: int, high: int, writes: bool) -> float:
+        return max((self.used if writes else self.written)[self.stretches(low, high)])
+
+    def record(self, low: int, high: int, writes: bool, end: float) -> None:
+        stretches = self.stretches(low, high)
+        for at in range(stretches.start, stretches.stop):
+            self.used[at] = max(self.used[at], end)
+            if writes:
+                self.written[at] = end

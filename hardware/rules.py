@@ -1,0 +1,116 @@
+"""Checks a kernel against the rules of its target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from tilewright.hardware.cost import call_facts
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls
+from tilewright.hardware.liveness import peak_bytes
+from tilewright.hardware.target import Instruction, Target
+from tilewright.program.index import ZERO, Index
+from tilewright.program.terms import Case, Term, subterms
+
+
+def violations(kernel: Kernel, target: Target) -> Iterator[str]:
+    """Each broken rule, in words. That indices stay inside buffers is for the verifier to prove."""
+    for buffer in (*kernel.arguments, *kernel.results):
+        if buffer.memory != target.main_memory.name:
+            yield f"{buffer.name} must be in {target.main_memory.name}"
+    yield from body_violations(kernel.body, target, {})
+    yield from _mixed_accumulators(kernel.body, target)
+    for name, peak in peak_bytes(kernel.body, target).items():
+        if peak > target.memories[name].bytes:
+            yield f"{peak} bytes of each {name} partition are live at once"
+
+
+def body_violations(body: Body, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
+    for statement in body:
+        if isinstance(statement, Loop):
+            most = statement.trips.bounds(trips)[1]
+            yield from body_violations(statement.body, target, {**trips, statement.counter: most})
+        elif isinstance(statement, Buffer):
+            yield from _buffer(statement, target)
+        else:
+            yield from (f"{statement.instruction}: {v}" for v in _call(statement, target, trips))
+
+
+def _buffer(buffer: Buffer, target: Target) -> Iterator[str]:
+    memory = target.memories[buffer.memory]
+    if buffer.dtype not in target.syntax.dtypes:
+        yield f"{target.name} cannot store {buffer.dtype}"
+    if memory.on_chip and (len(buffer.shape) < 2 or buffer.shape[0] > memory.partitions):
+        yield f"no buffer in {memory.name} has the shape {buffer.shape}"
+    if memory.bank and buffer.row * buffer.dtype.bytes > memory.bank:
+        yield f"{buffer.name} is larger than a bank of {memory.name}"
+
+
+def _call(call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
+    instruction = target.instructions[call.instruction]
+    sizes = {name: n.bounds(trips)[1] for name, n in call.variables(*call.extents).items()}
+    for axis, extents in call.extents.items():
+        size = math.prod(sizes[variable] for variable in call.variables(axis))
+        if size > instruction.limits.get(axis, size):
+            yield f"{axis} is {size}, above {instruction.limits[axis]}"
+        if len(extents) != 1 and axis in instruction.single:
+            yield f"{axis} must be one axis of a buffer"
+        if len(extents) > 1 and axis in instruction.partition_axes:
+            yield f"the partitions cannot hold two axes as {axis}"
+    if refusal := instruction.refusal(call.options, call_facts(call, target, sizes)):
+        yield refusal
+    for name, operand in call.operands.items():
+        allowed = {*trips, *call.variables(*instruction.slots[name].axes)}
+        if isinstance(operand, Term):
+            if not operand.is_constant:
+                yield f"{name} is no constant"
+        elif not all(i.is_affine and i.free <= allowed for i in _indices(operand)):
+            yield f"{name} is not affine in the loop counters and its own axes"
+        elif isinstance(operand, Access) and target.memories[operand.buffer.memory].on_chip:
+            yield from _tile(name, call, target, sizes)
+
+
+def _indices(operand: Access | Index) -> tuple[Index, ...]:
+    return operand.index if isinstance(operand, Access) else (operand,)
+
+
+def _tile(name: str, call: Call, target: Target, sizes: Mapping[str, int]) -> Iterator[str]:
+    access, limits = call.accesses[name], target.operand_limits
+    partition_axis, *free_axes = target.instructions[call.instruction].slots[name].axes
+    lanes, free = call.variables(partition_axis), call.variables(*free_axes)
+    lane = Index.of(next(iter(lanes))) if lanes else ZERO
+    if len(access.index) != len(access.buffer.shape) or access.index[0] != lane:
+        yield f"{name} must start at partition 0 and take the partitions in order"
+    if any(not digit.free.isdisjoint(lanes) for digit in access.index[1:]):
+        yield f"{name} must be at the same place in every partition"
+    if 1 + len(free) > limits.axes or math.prod(sizes[v] for v in free) > limits.elements:
+        yield f"{name} has too many axes or elements"
+    if any(sizes[v] > 1 and abs(access.address.factor(v)) > limits.stride for v in free):
+        yield f"{name} has too long a stride"
+
+
+def accumulation_flag(instruction: Instruction, options: Mapping[str, str]) -> str | None:
+    """The flag, if there is one, that makes the instruction build on its result's old value."""
+    result = instruction.meaning(options, instruction.slots).results[instruction.result]
+    for term in subterms(result):
+        if (
+            isinstance(term, Case)
+            and instruction.result in term.then.tensors - term.otherwise.tensors
+        ):
+            return term.guards[0].variable
+    return None
+
+
+def _mixed_accumulators(body: Body, target: Target) -> Iterator[str]:
+    """An instruction may accumulate only onto what the same instruction wrote."""
+    writers: dict[str, set[str]] = {}
+    accumulated = []
+    for call in calls(body):
+        instruction = target.instructions[call.instruction]
+        for name in instruction.written:
+            writers.setdefault(call.accesses[name].buffer.name, set()).add(call.instruction)
+        if accumulation_flag(instruction, call.options):
+            accumulated.append(call.accesses[instruction.result].buffer.name)
+    for name in accumulated:
+        if len(writers[name]) > 1:
+            yield f"{name} is accumulated onto, but another instruction writes it too"

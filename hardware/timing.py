@@ -1,0 +1,196 @@
+"""The simulator's clock: an instruction starts when its inputs, its engine and its output's
+memory are free. Long loops are timed to their steady state and extrapolated."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilewright.hardware.cost import duration, ports
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Loop
+from tilewright.hardware.liveness import footprint, lifetimes
+from tilewright.hardware.resources import Calendar, History, Pool, book_together
+from tilewright.hardware.target import Target
+from tilewright.program.index import Index
+
+FULL_DETAIL = 60_000
+_LEAST_TRIPS = 6  # two to fill the pipeline, three to measure it, and the tail
+_SHORT_LOOP = 256  # instructions; such a loop is over before it reaches a steady state
+
+
+class Event(NamedTuple):
+    engine: str
+    instruction: str
+    start_us: float
+    length_us: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Simulated times. `events` leaves out the trips that were extrapolated."""
+
+    time_us: float
+    busy_us: dict[str, float]
+    instructions: int
+    events: tuple[Event, ...]
+
+
+def profile(body: Body, target: Target, detail: float = FULL_DETAIL) -> Profile:
+    """Simulate about `detail` instructions at most, one by one. The buffers must fit."""
+    clock = _Clock(target)
+    clock.run(body, {}, detail)
+    busy = {engine: clock.busy[engine] / 1e3 for engine in target.engines}
+    time = target.launch_us + (clock.end + clock.skipped) / 1e3
+    return Profile(time, busy, round(clock.instructions), tuple(clock.events))
+
+
+class _Touch(NamedTuple):
+    """A call's use of a buffer, from `base + below` to before `base + above` in each partition."""
+
+    buffer: Buffer
+    writes: bool
+    base: Index
+    below: int
+    above: int
+
+
+class _Shaped(NamedTuple):
+    """All about a call that stays the same while its extents do."""
+
+    length: float
+    resources: tuple[str, ...]
+    calendars: tuple[Calendar, ...]
+    touches: tuple[_Touch, ...]
+    off_chip: tuple[tuple[str, bool], ...]
+
+
+class _Clock:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.calendars: defaultdict[str, Calendar] = defaultdict(Calendar)
+        self.pools = {name: Pool(memory.bytes) for name, memory in target.memories.items()}
+        self.histories: dict[str, History] = {}
+        self.stored: defaultdict[str, float] = defaultdict(float)  # off the chip, by buffer
+        self.busy: defaultdict[str, float] = defaultdict(float)
+        self.events: list[Event] = []
+        self.end = self.skipped = self.instructions = 0.0
+        self._shaped: dict[object, _Shaped] = {}
+        self._deaths: dict[int, dict[int, list[Buffer]]] = {}
+        self._counts: dict[object, int] = {}
+
+    def run(self, body: Body, counters: dict[str, int], detail: float) -> None:
+        deaths = self._deaths_in(body)
+        for position, statement in enumerate(body):
+            if isinstance(statement, Call):
+                self._call(statement, counters)
+            elif isinstance(statement, Loop):
+                self._loop(statement, counters, detail)
+            for buffer in deaths.get(position, ()):
+                if history := self.histories.pop(buffer.name, None):
+                    size = footprint(buffer, self.target)
+                    self.pools[buffer.memory].give(size, max(history.used))
+
+    def _deaths_in(self, body: Body) -> dict[int, list[Buffer]]:
+        if id(body) not in self._deaths:
+            deaths = self._deaths[id(body)] = {}
+            for buffer, (_, last) in lifetimes(body).items():
+                deaths.setdefault(last, []).append(buffer)
+        return self._deaths[id(body)]
+
+    def _count(self, loop: Loop, counters: dict[str, int]) -> int:
+        """Instructions in the loop, if every trip is like the first."""
+        key = loop, *[counters.get(name) for name in loop.shaping]
+        if key not in self._counts:
+            inner = counters | {loop.counter: 0}
+            self._counts[key] = loop.trips.evaluate(counters) * sum(
+                self._count(s, inner) if isinstance(s, Loop) else isinstance(s, Call)
+                for s in loop.body
+            )
+        return self._counts[key]
+
+    def _loop(self, loop: Loop, counters: dict[str, int], detail: float) -> None:
+        trips, count = loop.trips.evaluate(counters), max(self._count(loop, counters), 1)
+        timed = min(trips, max(_LEAST_TRIPS, int(detail * trips / count)))
+        if count <= _SHORT_LOOP or timed == trips:
+            for trip in range(trips):
+                self.run(loop.body, counters | {loop.counter: trip}, detail / trips)
+            return
+        warm = timed // 3
+        for trip in range(timed - 1):
+            if trip == warm:
+                mark = self.end, self.skipped, self.instructions, dict(self.busy)
+            self.run(loop.body, counters | {loop.counter: trip}, detail / timed)
+        self._extrapolate(*mark, (trips - timed) / (timed - 1 - warm))
+        self.run(loop.body, counters | {loop.counter: trips - 1}, detail / timed)
+
+    def _extrapolate(
+        self, end: float, skipped: float, instructions: float, busy: dict[str, float], times: float
+    ) -> None:
+        """Account for `times` more of all that has happened since this state."""
+        added = {name: now - busy.get(name, 0) for name, now in self.busy.items()}
+        self.skipped += times * max(self.end - end + self.skipped - skipped, *added.values())
+        self.instructions += times * (self.instructions - instructions)
+        for name, amount in added.items():
+            self.busy[name] += times * amount
+
+    def _call(self, call: Call, counters: dict[str, int]) -> None:
+        engine = self.target.instructions[call.instruction].engine
+        length, resources, calendars, touches, off_chip = self._shape(call, counters)
+        ready = max([0.0, *(self.stored[name] for name, writes in off_chip if not writes)])
+        spans = []
+        for buffer, writes, base, below, above in touches:
+            history = self.histories.get(buffer.name) or self._allocate(buffer, ready)
+            at = base.evaluate(counters)
+            spans.append((history, at + below, at + above, writes))
+            ready = max(ready, history.ready(at + below, at + above, writes))
+        if engine.issue:
+            gap, issue = engine.issue / engine.ghz, f"{engine.name} issue"
+            ready = book_together([self.calendars[issue]], ready, gap)
+            self.busy[issue] += gap
+        start = book_together(calendars, ready + engine.delay / engine.ghz, length)
+        end = start + length + engine.latency / engine.ghz
+        for history, low, high, writes in spans:
+            history.record(low, high, writes, end)
+        for name, writes in off_chip:
+            self.stored[name] = max(self.stored[name], end if writes else 0)
+        for resource in resources:
+            self.busy[resource] += length
+        self.end, self.instructions = max(self.end, end), self.instructions + 1
+        start_us = self.target.launch_us + (start + self.skipped) / 1e3
+        self.events.append(Event(engine.name, call.instruction, start_us, length / 1e3))
+
+    def _allocate(self, buffer: Buffer, wanted: float) -> History:
+        since = self.pools[buffer.memory].take(footprint(buffer, self.target), wanted)
+        self.histories[buffer.name] = History(since)
+        return self.histories[buffer.name]
+
+    def _shape(self, call: Call, counters: dict[str, int]) -> _Shaped:
+        key = call, *[counters[name] for name in call.shaping]
+        if key not in self._shaped:
+            instruction = self.target.instructions[call.instruction]
+            resources = instruction.engine.name, *ports(call, self.target)
+            touches, off_chip = [], []
+            for name, access in call.accesses.items():
+                writes = name in instruction.written
+                if self.target.memories[access.buffer.memory].on_chip:
+                    touches.append(_touch(call, access, writes, counters))
+                else:
+                    off_chip.append((access.buffer.name, writes))
+            self._shaped[key] = _Shaped(
+                duration(call, self.target, counters),
+                resources,
+                tuple(self.calendars[resource] for resource in resources),
+                tuple(sorted(touches, key=lambda touch: touch.writes)),
+                tuple(off_chip),
+            )
+        return self._shaped[key]
+
+
+def _touch(call: Call, access: Access, writes: bool, counters: dict[str, int]) -> _Touch:
+    within = access.address - access.index[0] * access.buffer.row
+    extents = call.variables(*call.extents)
+    reach = [within.factor(name) * (n.evaluate(counters) - 1) for name, n in extents.items()]
+    base = Index(tuple(part for part in within.parts if part[0] not in extents), within.constant)
+    below, above = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + 1
+    return _Touch(access.buffer, writes, base, below, above)

@@ -1,0 +1,32 @@
+"""A simulated timeline in the Trace Event format, which Perfetto opens."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from tilewright.hardware.target import Target
+from tilewright.hardware.timing import Profile
+
+
+def perfetto_trace(profile: Profile, target: Target) -> str:
+    tracks = {engine: number for number, engine in enumerate(target.engines, start=1)}
+    events = [_name("process_name", 0, f"{target.name} ({target.timing})")]
+    events += [_name("thread_name", track, engine) for engine, track in tracks.items()]
+    events += [
+        {
+            "name": event.instruction,
+            "ph": "X",
+            "pid": 1,
+            "tid": tracks[event.engine],
+            "ts": round(event.start_us, 4),
+            "dur": round(event.length_us, 4),
+        }
+        for event in profile.events
+    ]
+    about = {"timing": target.timing, "extrapolated": profile.instructions - len(profile.events)}
+    return json.dumps({"traceEvents": events, "otherData": about}, separators=(",", ":"))
+
+
+def _name(kind: str, track: int, name: str) -> dict[str, Any]:
+    return {"name": kind, "ph": "M", "pid": 1, "tid": track, "args": {"name": name}}
