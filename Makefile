@@ -1,0 +1,42 @@
+# Every target sets up .venv first. Choose its interpreter with `make PYTHON=python3.13 ...`.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALLED := .venv/.installed
+LAYERS := program hardware verifier synthesis server
+TYPED := build/typed
+
+.PHONY: demo setup test lint format bench
+
+demo: $(INSTALLED)
+	"$(BIN)/tilewright" optimize examples/rmsnorm_matmul.py
+
+setup: $(INSTALLED)
+
+test: $(INSTALLED)
+	"$(BIN)/python" -m pytest
+
+# mypy and import-linter do not read the package-dir mapping, so links lay out the installed tree.
+lint: $(INSTALLED)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	@rm -rf $(TYPED)/tilewright && mkdir -p $(TYPED)/tilewright
+	@for path in $(filter-out %/__pycache__,$(wildcard tilewright/*)) $(LAYERS); do \
+		ln -s "../../../$$path" $(TYPED)/tilewright/; \
+	done
+	cd $(TYPED) && "$(BIN)/mypy" --config-file ../../pyproject.toml --strict -p tilewright
+	cd $(TYPED) && "$(BIN)/lint-imports" --config ../../pyproject.toml --no-cache
+
+format: $(INSTALLED)
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+
+bench: $(INSTALLED)
+	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/suite.py
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@test -x "$(BIN)/pip" || { \
+		$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+			"Tilewright needs Python 3.11 or newer. Name one: make PYTHON=python3.11")' && \
+		$(PYTHON) -m venv .venv; }
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	@touch $@
