@@ -1,0 +1,31 @@
+"""The dtype in which a program's results are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from tilewright.program.arithmetic import cast
+from tilewright.program.dtypes import DType, promote
+from tilewright.program.graph import Graph, Node, walk
+
+
+def finished_graph(
+    inputs: Sequence[Node], results: Sequence[Node], asked_casts: Collection[Node]
+) -> Graph:
+    """Float results get the widest float dtype among the inputs, except those that have theirs
+    from one of `asked_casts`. Integers that have no dtype yet get NumPy's."""
+    floats = [node.dtype for node in inputs if node.dtype.is_float]
+    widest = promote(*floats) if floats else DType.F32
+    decided: set[Node] = set()
+    for node in walk(results) if asked_casts else ():
+        if node in asked_casts or any(
+            o in decided and o.dtype is node.dtype for o in node.operands
+        ):
+            decided.add(node)
+
+    def stored(node: Node) -> Node:
+        if not node.dtype.is_float:
+            return node if node.dtype.is_stored else cast(node, DType.I64)
+        return node if node in decided and node.dtype.is_stored else cast(node, widest)
+
+    return Graph(tuple(inputs), tuple(map(stored, results)))

@@ -1,0 +1,66 @@
+"""What one reading has spent of its limits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tilewright.program.graph import Node
+from tilewright.program.limits import DEFAULT_LIMITS, Limits
+
+T = TypeVar("T")
+# Steps differ in cost, so each also stands for this much processor time: a loop of costly
+# operations is refused as promptly as a loop of cheap ones.
+_SECONDS_PER_STEP = 15e-6
+_STEPS_PER_CHECK = 16
+
+
+class Budget:
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.steps_left = limits, limits.steps
+        self._next_check = limits.steps
+        self._nodes: set[Node] = set()
+        seconds = max(limits.steps, DEFAULT_LIMITS.steps) * _SECONDS_PER_STEP
+        self._deadline = time.thread_time() + seconds
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps_left -= steps
+        if self.steps_left <= self._next_check:
+            self._next_check = max(self.steps_left - _STEPS_PER_CHECK, -1)
+            if self.steps_left < 0 or time.thread_time() > self._deadline:
+                raise self.limits.exceeded("steps")
+
+    def admit(self, node: Node) -> Node:
+        """Check every node under this one that is new."""
+        stack = [node]
+        while stack:
+            if (new := stack.pop()) not in self._nodes:
+                self._nodes.add(new)
+                self.limits.require_tensor(new.type)
+                stack.extend(new.operands)
+        self.limits.require("nodes", len(self._nodes))
+        return node
+
+    def integer(self, value: int) -> int:
+        self.limits.require("integer_bits", value.bit_length(), "the number")
+        return value
+
+    def on_new_stack(self, work: Callable[[], T]) -> T:
+        """Python's recursion limit belongs to the whole process, but each thread counts anew."""
+        left = self._deadline - time.thread_time()
+
+        def timed() -> T:
+            nonlocal left
+            self._deadline = time.thread_time() + left
+            try:
+                return work()
+            finally:
+                left = self._deadline - time.thread_time()
+
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(timed).result()
+        finally:
+            self._deadline = time.thread_time() + left

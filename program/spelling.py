@@ -1,0 +1,35 @@
+"""How people spell dtypes and names, and what they may have meant."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+from collections.abc import Iterable
+
+from tilewright.program.dtypes import DType
+from tilewright.program.errors import InputError
+
+_STORED = [dtype for dtype in DType if dtype.is_stored]
+DTYPES = {name: dtype for dtype in _STORED for name in (dtype.value, dtype.numpy.name)}
+DTYPES |= {"fp32": DType.F32, "single": DType.F32, "fp16": DType.F16, "half": DType.F16}
+DTYPES |= {"bool_": DType.BOOL, "boolean": DType.BOOL}
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """`Did you mean ...? ` if one of the known words is close, to put before a remedy."""
+    lowered = {name.lower(): name for name in itertools.islice(known, 2000) if len(name) < 80}
+    close = difflib.get_close_matches(word[:80].lower(), lowered, n=1, cutoff=0.7)
+    return f"Did you mean `{lowered[close[0]]}`? " if close else ""
+
+
+def listing(words: Iterable[str], most: int = 12) -> str:
+    shown = list(itertools.islice(words, most + 1))
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def parse_dtype(name: str) -> DType:
+    """A stored dtype, by its short or long name, in any case."""
+    if (dtype := DTYPES.get(name.strip().lower())) is None:
+        remedy = f"Use one of {listing(_STORED)}."
+        raise InputError("unknown_dtype", f"there is no dtype `{name[:40]}`", remedy)
+    return dtype
