@@ -1,1 +1,1 @@
-"""The SQL store, the jobs and the HTTP API."""
+"""The SQL store, the job that every front end runs, its workers and the HTTP service."""

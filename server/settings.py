@@ -1,0 +1,60 @@
+"""What can be configured. Each field is read from the variable `TILEWRIGHT_<FIELD>`."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveInt, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tilewright.program.errors import InputError
+from tilewright.program.limits import Limits
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_USUAL = Limits()
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TILEWRIGHT_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Field(default_factory=lambda: user_data_path("tilewright", appauthor=False))
+    database_url: str | None = Field(default=None, repr=False)
+    token: SecretStr | None = None
+
+    # Limits on a program, wherever it is read.
+    max_source_bytes: PositiveInt = _USUAL.source_bytes
+    max_nesting: PositiveInt = _USUAL.nesting
+    max_nodes: PositiveInt = _USUAL.nodes
+    max_rank: PositiveInt = _USUAL.rank
+    max_elements: PositiveInt = _USUAL.elements
+    max_steps: PositiveInt = _USUAL.steps
+    max_call_depth: PositiveInt = _USUAL.call_depth
+    max_integer_bits: PositiveInt = _USUAL.integer_bits
+
+    # Limits of the service.
+    max_queued_runs: PositiveInt = 10_000
+    max_budget_seconds: Seconds = 3600
+    max_wait_seconds: Seconds = 600
+    max_overrun_seconds: Seconds = 120
+    max_memory_bytes: PositiveInt = 4 << 30
+    max_attempts: PositiveInt = 3
+    lease_seconds: Seconds = 10
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            **{limit.name: getattr(self, f"max_{limit.name}") for limit in fields(Limits)}
+        )
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        variable = f"TILEWRIGHT_{first['loc'][0]}".upper()
+        cause = f"{variable} cannot be {first['input']!r}: {first['msg'].lower()}"
+        raise InputError("bad_setting", cause, "Correct the variable, or unset it.") from None

@@ -1,0 +1,1 @@
+"""Everything that outlives a process: runs, winners, the memo and artifacts, in SQL."""

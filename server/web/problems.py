@@ -1,0 +1,101 @@
+"""Turning every error into RFC 9457 problem details."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from tilewright.program.errors import InputError, Place
+from tilewright.server.store.database import StoreError
+from tilewright.server.web.schemas import ProblemBody
+
+log = logging.getLogger("tilewright.service")
+MEDIA_TYPE = "application/problem+json"
+_ROUTING_CODES = {404: "not_found", 405: "method_not_allowed"}
+
+
+class Problem(HTTPException):
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        headers: Mapping[str, str] | None = None,
+        place: Place | None = None,
+    ) -> None:
+        super().__init__(status, detail, headers)
+        self.code, self.place = code, place or Place("")
+
+    def response(self) -> Response:
+        body = ProblemBody.model_construct(
+            title=HTTPStatus(self.status_code).phrase,
+            status=self.status_code,
+            code=self.code,
+            detail=self.detail,
+            line=self.place.line or None,
+            column=self.place.column or None,
+        )
+        # `json.dumps` escapes what UTF-8 cannot hold, and a detail may quote such input.
+        content = json.dumps(body.model_dump(exclude_none=True))
+        return Response(content, self.status_code, self.headers, MEDIA_TYPE)
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI entries of a route's problems."""
+    content = {MEDIA_TYPE: {"schema": ProblemBody.model_json_schema()}}
+    return {s: {"description": HTTPStatus(s).phrase, "content": content} for s in statuses}
+
+
+def answer_errors(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
+        return _problem(request, error).response()
+
+    for kind in (HTTPException, RequestValidationError, InputError, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _problem(request: Request, error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case StoreError():
+            log.error("%s", error.cause)  # it names a file or a host, which callers need not know
+            detail = "the database cannot be used; try again later"
+            return Problem(503, error.code, detail, {"Retry-After": "5"})
+        case InputError():
+            return Problem(422, error.code, str(error), place=error.place)
+        case RequestValidationError():
+            return _invalid(error)
+        case HTTPException(status_code=400):
+            return _unparsed(error.__cause__)
+        case HTTPException():
+            detail = f"there is no {request.method} {request.url.path}; see /openapi.json"
+            code = _ROUTING_CODES.get(error.status_code, "bad_request")
+            return Problem(error.status_code, code, detail, error.headers)
+    return Problem(500, "internal_error", "the service met a bug; its log has the details")
+
+
+def _invalid(error: RequestValidationError) -> Problem:
+    if isinstance(error.body, bytes):
+        detail = "send the body as JSON, with the header Content-Type: application/json"
+        return Problem(415, "unsupported_media_type", detail)
+    if error.errors()[0]["type"] == "json_invalid":
+        return _unparsed(error.__cause__)
+    return Problem(422, "invalid_request", "; ".join(map(_fault, error.errors()[:5])))
+
+
+def _fault(fault: Mapping[str, Any]) -> str:
+    field = ".".join(map(str, fault["loc"][1:] or fault["loc"]))
+    return f"{field[:100]}: {fault['msg'].removeprefix('Value error, ')}"
+
+
+def _unparsed(cause: BaseException | None) -> Problem:
+    reason = "it is nested past the limit" if isinstance(cause, RecursionError) else cause
+    return Problem(422, "invalid_json", f"the body cannot be read as JSON: {reason}")

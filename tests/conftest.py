@@ -1,0 +1,46 @@
+"""Keeps every test away from the user's own data, and shares one small real search."""
+
+import os
+
+import pytest
+
+SETTINGS = ("HOME", "DATABASE_URL", "BROKER_URL", "TOKEN", "MAX_", "LEASE_")
+SCALED = """\
+import numpy as np
+
+M, N = 8, 16
+
+
+def scaled(x: "f32[M, N]", y: "f32[M, N]"):
+    return np.exp(x) * y + 0.5
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_user_settings(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.upper().startswith(tuple(f"TILEWRIGHT_{setting}" for setting in SETTINGS)):
+                patch.delenv(name)
+        patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A data folder of the test's own, which does not exist yet."""
+    monkeypatch.setenv("TILEWRIGHT_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def scaled_source():
+    """A program that is quick to search. The session's data folder caches its winner."""
+    return SCALED
+
+
+@pytest.fixture(scope="session")
+def scaled_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("programs") / "scaled.py"
+    path.write_text(SCALED)
+    return path
