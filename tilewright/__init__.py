@@ -1,1 +1,35 @@
-"""Tilewright: a superoptimizer for tensor programs."""
+"""Tilewright: a superoptimizer for tensor programs.
+
+The public names load on first use, so that importing the package costs nothing."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tilewright.api.optimizer import optimize
+    from tilewright.api.result import Result
+    from tilewright.program.errors import InputError
+    from tilewright.synthesis.policy import NoProvedKernel
+
+__all__ = ["InputError", "NoProvedKernel", "Result", "optimize"]
+
+_HOMES = {
+    "InputError": "tilewright.program.errors",
+    "NoProvedKernel": "tilewright.synthesis.policy",
+    "Result": "tilewright.api.result",
+    "optimize": "tilewright.api.optimizer",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

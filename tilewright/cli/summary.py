@@ -1,0 +1,135 @@
+"""What a person reads: the summary of a report, and the list of targets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tilewright.cli.terminal import console, plain
+from tilewright.server.catalogue import Catalogue, MemoryEntry, TargetEntry
+
+Report = Mapping[str, Any]
+Row = tuple[str, RenderableType]
+_MOST_LINES = 12
+_BAR = 24
+
+
+def print_summary(report: Report, last: Row) -> None:
+    """`last` says where the results are."""
+    title = Text.assemble(
+        plain(report["function"], "bold"),
+        plain(f" on {report['target']}: "),
+        plain(report["verdict"], "bold green"),
+        plain(f", {_time(report['time_us'], report)}", "bold"),
+        " (from the cache)" if report["cached"] else "",
+    )
+    _print(title, [*_program(report), ("", ""), *_speed(report), ("", ""), *_trust(report), last])
+
+
+def print_targets(catalogue: Catalogue) -> None:
+    for target in catalogue.targets:
+        title = Text.assemble(plain(target.name, "bold"), plain(f": {target.description}"))
+        _print(title, _target(target))
+
+
+def _print(title: Text, rows: Iterable[Row]) -> None:
+    stdout, table = console(), Table.grid(padding=(0, 2))
+    table.add_column(style="cyan", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, value in rows:
+        table.add_row(f"  {label}", plain(value) if isinstance(value, str) else value)
+    stdout.print(title, end="\n\n")
+    for segments in stdout.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        stdout.print(line)
+
+
+def _program(report: Report) -> list[Row]:
+    before, after = report["program"]["before"], report["program"]["after"]
+    rows: list[Row] = [("before", _shortened(before.splitlines()))]
+    if after == before:
+        return [*rows, ("after", "the same: no rewrite made it faster")]
+    rows.append(("after", _shortened(after.splitlines())))
+    return [*rows, ("rewrites", _shortened(report["rewrites"]))] if report["rewrites"] else rows
+
+
+def _speed(report: Report) -> list[Row]:
+    time, baseline, floor = report["time_us"], report["baseline_us"], report["floor_us"]
+    figures = [
+        ("baseline", baseline, "dim", "one tuned kernel for each operator"),
+        ("kernel", time, "green", f"{baseline / time:.2f}x as fast as the baseline"),
+        ("floor", floor, "dim", f"the kernel takes {time / floor:.2f}x this"),
+    ]
+    longest, block = max(time, baseline, floor), "█" if console().encoding == "utf-8" else "#"
+    rows: list[Row] = []
+    for label, figure, style, remark in figures:
+        bar = (block * max(1, round(_BAR * figure / longest))).ljust(_BAR)
+        when = _time(figure, report).rjust(len(_time(longest, report)))
+        rows.append((label, Text.assemble(when, "  ", (bar, style), "  ", remark)))
+    return [*rows, ("busiest", _engines(report))]
+
+
+def _engines(report: Report) -> str:
+    shares = {name: engine["share"] for name, engine in report["engines"].items()}
+    busiest = report["busiest_engine"]
+    others = sorted(shares.keys() - {busiest}, key=lambda name: (-shares[name], name))
+    rest = ", ".join(f"{name} {shares[name]:.0%}" for name in others if shares[name] >= 0.005)
+    return f"{busiest} engine, {shares[busiest]:.0%} of the time" + (f" ({rest})" if rest else "")
+
+
+def _trust(report: Report) -> list[Row]:
+    proof, gate, search = report["proof"], report["float_gate"], report["search"]
+    proved = f"{_count(proof['rewrites'], 'rewrite')}, "
+    proved += f"{_count(proof['instructions'], 'instruction choice')} and the whole kernel, "
+    proved += f"over the reals ({proof['queries']:,} Z3 queries)"
+    tested = f"{'passed' if gate['passed'] else 'FAILED'} {_count(gate['trials'], 'trial')} "
+    tested += "on hard inputs (a test, not a proof)"
+    stop = {"exhausted": "nothing left to try", "budget": "stopped by the budget"}
+    searched = f"{_count(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
+    searched += f"in {search['seconds']:.1f} s; {stop.get(search['stop'], search['stop'])}"
+    rows: list[Row] = [("proved", proved), ("floats", tested)]
+    if report["preconditions"]:
+        rows.append(("assumes", plain(_shortened(report["preconditions"]), "yellow")))
+    return [*rows, ("search", searched)]
+
+
+def _target(target: TargetEntry) -> list[Row]:
+    engines = [f"{name} {engine.ghz:g} GHz" for name, engine in target.engines.items()]
+    memories = [f"{name}: {_memory(memory)}" for name, memory in target.memories.items()]
+    return [
+        ("timing", target.timing),
+        ("engines", ", ".join(engines)),
+        ("memories", "\n".join(memories)),
+        ("instructions", ", ".join(target.instructions)),
+    ]
+
+
+def _memory(memory: MemoryEntry) -> str:
+    if not memory.on_chip:
+        return "off the chip"
+    return f"{_count(memory.partitions, 'partition')} of {_size(memory.bytes_per_partition)}"
+
+
+def _shortened(lines: Sequence[str]) -> str:
+    if len(lines) > _MOST_LINES:
+        kept = _MOST_LINES // 2 - 1
+        lines = [*lines[:kept], f"... {len(lines) - 2 * kept:,} more lines", *lines[-kept:]]
+    return "\n".join(lines)
+
+
+def _time(microseconds: float, report: Report) -> str:
+    return f"{microseconds:,.1f} us {report['timing']}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
