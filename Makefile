@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 		ln -s "../../../$$path" $(TYPED)/tilewright/; \
 	done
 	cd $(TYPED) && "$(BIN)/mypy" --config-file ../../pyproject.toml --strict -p tilewright
-	cd $(TYPED) && "$(BIN)/lint-imports" --no-cache ../../pyproject.toml
+	cd $(TYPED) && "$(BIN)/lint-imports" --no-logo --no-cache ../../pyproject.toml
 
 format: $(INSTALLED)
 	"$(BIN)/ruff" check --fix-only .

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveInt, SecretStr, ValidationError
+from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tilewright.program.errors import InputError
@@ -42,6 +42,11 @@ class Settings(BaseSettings):
     max_memory_bytes: PositiveInt = 4 << 30
     max_attempts: PositiveInt = 3
     lease_seconds: Seconds = 10
+
+    @field_validator("token", mode="before")
+    @classmethod
+    def _blank_is_no_token(cls, token: object) -> object:
+        return token.strip() or None if isinstance(token, str) else token
 
     @property
     def limits(self) -> Limits:

@@ -26,7 +26,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.include_router(router)
     app.add_middleware(BodyLimit, service.settings.max_source_bytes)
-    app.add_middleware(Access, token.get_secret_value().strip() if token else None)
+    app.add_middleware(Access, token.get_secret_value() if token else None)
     answer_errors(app)
     return app
 

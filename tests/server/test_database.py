@@ -38,6 +38,10 @@ def test_migrations_yield_the_declared_tables(database):
     assert migrations.revisions()[0] == tables.REVISION
     with database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_sqlite_readers_do_not_wait_for_writers(database):
+    with database.reading() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 

@@ -185,7 +185,8 @@ def test_port_in_use_is_refused(cli):
     assert refusal(ran)["code"] == "cannot_listen"
 
 
-def test_serving_beyond_loopback_needs_a_token(cli):
+def test_serving_beyond_loopback_needs_a_token(cli, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TOKEN", " ")
     with socket.create_server(("127.0.0.1", 0)) as taken:  # so that a broken guard cannot listen
         ran = cli("serve", "--host", "0.0.0.0", "--port", taken.getsockname()[1], "--json")
     assert refusal(ran)["code"] == "token_required"
