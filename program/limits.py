@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright.program.errors import InputError
+from tilewright.program.graph import Node
 from tilewright.program.operators import TensorType
 
 _UNITS = {
@@ -56,6 +57,17 @@ class Limits:
             raise InputError("bad_size", f"{tensor} has no elements", "Make every size 1 or more.")
         if tensor.size > self.elements:
             raise self.exceeded("elements", str(tensor))
+
+    def admit(self, node: Node, admitted: set[Node]) -> Node:
+        """Check each node under this one that is not yet in `admitted`, and add it."""
+        stack = [node]
+        while stack:
+            if (new := stack.pop()) not in admitted:
+                admitted.add(new)
+                self.require_tensor(new.type)
+                stack.extend(new.operands)
+        self.require("nodes", len(admitted))
+        return node
 
 
 DEFAULT_LIMITS = Limits()

@@ -33,15 +33,7 @@ class Budget:
                 raise self.limits.exceeded("steps")
 
     def admit(self, node: Node) -> Node:
-        """Check every node under this one that is new."""
-        stack = [node]
-        while stack:
-            if (new := stack.pop()) not in self._nodes:
-                self._nodes.add(new)
-                self.limits.require_tensor(new.type)
-                stack.extend(new.operands)
-        self.limits.require("nodes", len(self._nodes))
-        return node
+        return self.limits.admit(node, self._nodes)
 
     def integer(self, value: int) -> int:
         self.limits.require("integer_bits", value.bit_length(), "the number")

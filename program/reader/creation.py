@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -85,7 +86,8 @@ def _finfo(dtype: Value) -> Record:
     known = as_dtype(dtype)
     if not known.is_float:
         raise expected("a float dtype", dtype)
-    info = ml_dtypes.finfo(known.numpy if known.is_stored else np.dtype(np.float64))
+    finfo: Callable[[object], np.finfo[Any]] = ml_dtypes.finfo
+    info = finfo(known.numpy if known.is_stored else np.float64)
     names = ("min", "max", "eps", "epsneg", "tiny", "smallest_normal", "resolution")
     return Record({name: Real(float(getattr(info, name))) for name in names} | {"bits": info.bits})
 

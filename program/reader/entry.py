@@ -16,10 +16,11 @@ from tilewright.program.reader import names
 from tilewright.program.reader.convert import as_node
 from tilewright.program.reader.module import Module, choose_function, top_level
 from tilewright.program.reader.signature import names_in, tensor_type, written_type
-from tilewright.program.reader.source import Source, decode
+from tilewright.program.reader.source import Source
 from tilewright.program.reader.statements import Evaluator
 from tilewright.program.reader.values import Real, Tensor, Value, describe
 from tilewright.program.spelling import listing, suggestion
+from tilewright.program.text_files import decode
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 

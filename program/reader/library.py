@@ -164,10 +164,9 @@ def _misuse(
 
 
 def _viewed(builtin: Builtin, arguments: list[Value]) -> Tensor | None:
-    """The tensor whose memory the result may share: the only one that a viewing function got."""
+    """The tensor whose memory the result may share: the first that a viewing function got."""
     tensors = [value for value in arguments if isinstance(value, Tensor)] if builtin.views else []
-    is_product = builtin.name == "numpy.einsum" and len(arguments) > 2 and len(tensors) > 1
-    return tensors[0] if tensors and not is_product else None
+    return tensors[0] if tensors else None
 
 
 def _adopted(reading: Reading, result: Value, base: Tensor | None) -> Value:

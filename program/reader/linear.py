@@ -21,7 +21,7 @@ from tilewright.program.reader.convert import (
 )
 from tilewright.program.reader.joining import pad
 from tilewright.program.reader.registry import Table
-from tilewright.program.reader.values import Value, expected
+from tilewright.program.reader.values import Tensor, Value, expected
 
 TABLE = Table("numpy.")
 
@@ -38,14 +38,16 @@ def matmul(a: Value, b: Value, /, *, dtype: Value = None) -> Node:
     return _as_numpy(products.matmul(*operands), operands)
 
 
-@TABLE.define("einsum", views=True)
+@TABLE.define("einsum")
 def _einsum(
     subscripts: Value, /, *operands: Value, optimize: Value = False, dtype: Value = None
-) -> Node:
+) -> Node | Tensor:
     if not isinstance(subscripts, str):
         raise expected("subscripts such as 'ij,jk->ik'", subscripts)
     nodes = [converted(node, dtype) for node in as_nodes(operands)]
-    return _as_numpy(products.einsum(subscripts, nodes), nodes)
+    result = _as_numpy(products.einsum(subscripts, nodes), nodes)
+    may_be_view = len(operands) == 1 and isinstance(operands[0], Tensor)
+    return Tensor(result, operands[0].memory) if may_be_view else result
 
 
 @TABLE.define("tensordot")
@@ -93,7 +95,7 @@ def _vdot(a: Value, b: Value, /) -> Node:
 
 @TABLE.define("vecdot numpy.linalg.vecdot")
 def _vecdot(a: Value, b: Value, /) -> Node:
-    return _einsum("...i,...i->...", a, b)
+    return products.einsum("...i,...i->...", as_nodes([a, b]))
 
 
 @TABLE.define("numpy.linalg.multi_dot")

@@ -52,7 +52,7 @@ _UNARY: dict[type[ast.AST], tuple[str, Callable[[Any], Any]]] = {
     ast.UAdd: ("positive", operator.pos),
     ast.Invert: ("invert", operator.invert),
 }
-SEQUENCES = list | tuple | str
+_SEQUENCES = (list, tuple, str)
 
 
 def admitted(budget: Budget, value: Value) -> Value:
@@ -111,11 +111,11 @@ def _on_numbers(
 
 
 def _on_sequences(budget: Budget, name: str, left: Value, right: Value) -> Value:
-    if name == "add" and isinstance(left, SEQUENCES) and type(left) is type(right):
+    if name == "add" and isinstance(left, _SEQUENCES) and type(left) is type(right):
         budget.spend(_copying(len(left) + len(right)))
-        return left + right
-    items, count = (left, right) if isinstance(left, SEQUENCES) else (right, left)
-    if name == "multiply" and isinstance(items, SEQUENCES) and isinstance(count, int):
+        return operator.add(left, right)
+    items, count = (left, right) if isinstance(left, _SEQUENCES) else (right, left)
+    if name == "multiply" and isinstance(items, _SEQUENCES) and isinstance(count, int):
         budget.spend(len(items) * max(count, 0))
         return items * (max(count, 0) if items else 0)
     for value in (left, right):
@@ -185,7 +185,7 @@ def get_item(budget: Budget, container: Value, subscript: Value) -> Value:
         if plain(budget, subscript, hashable=True) not in container:
             raise InputError("bad_index", f"there is no key {describe(subscript)}", "Check it.")
         return container[subscript]
-    if not isinstance(container, SEQUENCES | range):
+    if not isinstance(container, (*_SEQUENCES, range)):
         raise expected("a tensor or a sequence", container)
     if isinstance(subscript, slice):
         part = container[as_slice(subscript)]

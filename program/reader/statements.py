@@ -194,8 +194,7 @@ class Evaluator(Expressions):
         too_long = isinstance(items, range) and items[self.budget.steps_left :]
         if too_long and not any(isinstance(n, ast.Break | ast.Return) for n in ast.walk(node)):
             raise self.located(self.budget.limits.exceeded("steps", "the loop"), node.iter)
-        rounds = (self.assign(node.target, item, scope) for item in self.iterate(items))
-        return self._loop(node, rounds, scope)
+        return self._loop(node, self.iterate(items), scope)
 
     def _While(self, node: ast.While, scope: Scope) -> Jump | None:
         rounds = itertools.takewhile(lambda _: self.holds(node.test, scope), itertools.count())
@@ -204,7 +203,9 @@ class Evaluator(Expressions):
     def _loop(
         self, node: ast.For | ast.While, rounds: Iterable[object], scope: Scope
     ) -> Jump | None:
-        for _ in rounds:
+        for item in rounds:
+            if isinstance(node, ast.For):
+                self.assign(node.target, item, scope)
             jump = self.run(node.body, scope)
             if jump and jump.kind != "continue":
                 return jump if jump.kind == "return" else None

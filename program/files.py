@@ -1,0 +1,65 @@
+"""Reading a program from a file, in the format that its name says."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from tilewright.program.errors import InputError, Place
+from tilewright.program.graph import Program
+from tilewright.program.limits import DEFAULT_LIMITS, Limits
+from tilewright.program.reader.entry import NOTHING, read_source
+from tilewright.program.spelling import suggestion
+
+
+def read_file(
+    path: str | os.PathLike[str],
+    *,
+    function: str | None = None,
+    dims: Mapping[str, int] = NOTHING,
+    inputs: Mapping[str, str] = NOTHING,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Program:
+    """A JSON graph if the name ends in `.json`, and NumPy source otherwise."""
+    file = os.fspath(path)
+    content = read_bytes(file, limits)
+    if not file.lower().endswith(".json"):
+        return read_source(
+            content, file=file, function=function, dims=dims, inputs=inputs, limits=limits
+        )
+    # Building the format's models takes longer than reading most programs does.
+    from tilewright.program.json_graph import load_program
+
+    program = load_program(content, file=file, limits=limits)
+    if dims or inputs:
+        cause = "a JSON graph has fixed sizes and dtypes"
+        code = "unknown_dim" if dims else "unknown_input"
+        raise InputError(code, cause, "Leave out `--dim` and `--input`.", Place(file))
+    if function not in (None, program.name):
+        cause = f"there is no function `{function}`"
+        raise InputError("unknown_function", cause, f"The file has: {program.name}.", Place(file))
+    return program
+
+
+def read_bytes(file: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
+    """The file's content, cut off as soon as it is too long to be a program."""
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(limits.source_bytes + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        remedy = f"{suggestion(Path(file).name, _neighbours(file))}Check the path."
+        raise InputError("file_not_found", "there is no such file", remedy, Place(file)) from None
+    except (OSError, ValueError) as error:
+        if os.path.isdir(file):
+            remedy = "Name a program file in it, or use `tilewright batch`."
+            raise InputError("not_a_file", "this is a folder", remedy, Place(file)) from None
+        cause = f"the file cannot be read: {getattr(error, 'strerror', error)}"
+        raise InputError("file_unreadable", cause, "Check its permissions.", Place(file)) from None
+
+
+def _neighbours(file: str) -> list[str]:
+    try:
+        return os.listdir(Path(file).parent)
+    except OSError:
+        return []
