@@ -54,6 +54,8 @@ class DType(StrEnum):
 
     def holds(self, other: DType) -> bool:
         """Whether storing a value of dtype `other` in this one is no narrowing."""
+        if self in (DType.F16, DType.BF16) and other in (DType.INT, DType.I32, DType.I64):
+            return False
         return promote(self, other) is self
 
     def round(self, values: Array) -> Array:

@@ -1,0 +1,122 @@
+"""What is known about the index variables at some point of a proof."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tilewright.program.index import Index, Quotient, least, total
+from tilewright.program.terms import Case, Fold, Read, Term, case, fold, unused
+from tilewright.verifier import smt
+from tilewright.verifier.solver import Proof
+from tilewright.verifier.verdicts import Unproved
+
+Reader = Callable[[tuple[Index, ...], "Context"], Term]
+
+
+@dataclass(frozen=True)
+class Context:
+    proof: Proof
+    assumptions: tuple[smt.Condition, ...] = ()
+
+    def assuming(self, *conditions: smt.Condition) -> Context:
+        news = (condition for condition in conditions if condition != smt.ALWAYS)
+        return Context(self.proof, (*self.assumptions, *news))
+
+    def ranging(self, extents: Mapping[str, Index]) -> Context:
+        return self.assuming(*(smt.within(Index.of(name), n) for name, n in extents.items()))
+
+    def proves(self, goal: smt.Condition, claim: str) -> bool:
+        if goal in (smt.ALWAYS, smt.NEVER):
+            return goal == smt.ALWAYS
+        return self.proof.shows(claim, smt.counterexample(self.assumptions, goal))
+
+    def require(self, goal: smt.Condition, claim: str) -> None:
+        if not self.proves(goal, claim):
+            raise Unproved(f"could not prove that {claim}")
+
+    def decide(self, condition: smt.Condition, subject: str) -> bool | None:
+        """Whether the condition always or never holds here; None if neither is proved."""
+        if self.proves(condition, f"{subject} always holds"):
+            return True
+        return False if self.proves(smt.negation(condition), f"{subject} never holds") else None
+
+    def simplify_index(self, index: Index) -> Index:
+        """Replace each quotient that has only one value here."""
+        if index.is_affine:
+            return index
+        parts = []
+        for atom, factor in index.parts:
+            if isinstance(atom, str):
+                parts.append(Index.of(atom) * factor)
+            elif isinstance(atom, Quotient):
+                parts.append(
+                    self._quotient(self.simplify_index(atom.dividend), atom.divisor) * factor
+                )
+            else:
+                parts.append(least(*map(self.simplify_index, atom.options)) * factor)
+        return total(parts) + index.constant
+
+    def _quotient(self, dividend: Index, divisor: int) -> Index:
+        whole, rest = dividend.split(divisor)
+        for carry in (0, -1, 1):
+            inside = smt.within(rest - carry * divisor, divisor)
+            if self.proves(inside, f"({rest}) // {divisor} is {carry}"):
+                return whole + carry
+        return dividend // divisor
+
+    def simplify(self, term: Term, readers: Mapping[str, Reader] | None = None) -> Term:
+        """Decide guards and quotients, and replace each read of a tensor that has a reader."""
+        return _Simplifier(readers or {}).visit(term, self)
+
+
+class _Simplifier:
+    def __init__(self, readers: Mapping[str, Reader]) -> None:
+        self.readers = readers
+        self.done: dict[tuple[Term, int], tuple[Term, Context]] = {}
+        self.settled: dict[Term, bool] = {}
+
+    def _is_settled(self, term: Term) -> bool:
+        if term not in self.settled:
+            self.settled[term] = (
+                not isinstance(term, Case)
+                and term.tensors.isdisjoint(self.readers)
+                and all(index.is_affine for index in term.indices)
+                and all(map(self._is_settled, term.children))
+            )
+        return self.settled[term]
+
+    def visit(self, term: Term, context: Context) -> Term:
+        if self._is_settled(term):
+            return term
+        if (term, id(context)) not in self.done:
+            self.done[term, id(context)] = self._simplified(term, context), context
+        return self.done[term, id(context)][0]
+
+    def _simplified(self, term: Term, context: Context) -> Term:
+        indices = tuple(map(context.simplify_index, term.indices))
+        if isinstance(term, Read) and term.tensor in self.readers:
+            return self.readers[term.tensor](indices, context)
+        if isinstance(term, Case):
+            return self._case(term, indices, context)
+        if isinstance(term, Fold):
+            return self._fold(term, *indices, context=context)
+        return term.rebuilt(tuple(self.visit(child, context) for child in term.children), indices)
+
+    def _case(self, term: Case, guards: tuple[Index, ...], context: Context) -> Term:
+        condition = smt.all_of(map(smt.nonnegative, guards))
+        taken = context.decide(condition, " and ".join(f"{guard} >= 0" for guard in guards))
+        if taken is not None:
+            return self.visit(term.then if taken else term.otherwise, context)
+        then = self.visit(term.then, context.assuming(condition))
+        return case(
+            guards, then, self.visit(term.otherwise, context.assuming(smt.negation(condition)))
+        )
+
+    def _fold(self, term: Fold, *ends: Index, context: Context) -> Term:
+        start, stop = ends
+        taken = term.free.union(*(assumption.variables for assumption in context.assumptions))
+        if term.variable in taken:
+            term = term.renamed(unused("k", taken))
+        inside = context.assuming(smt.within(Index.of(term.variable) - start, stop - start))
+        return fold(term.function, term.variable, start, stop, self.visit(term.body, inside))

@@ -1,0 +1,138 @@
+"""Sums up what all trips of a loop write, from what one trip with a symbolic counter writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tilewright.hardware.kernel import Buffer
+from tilewright.program.dtypes import DType
+from tilewright.program.index import ZERO, Index, least, options_of
+from tilewright.program.operators import REDUCTIONS
+from tilewright.program.terms import (
+    Apply,
+    Fold,
+    Read,
+    Term,
+    apply,
+    fold,
+    substitute,
+    subterms,
+    unused,
+)
+from tilewright.verifier import smt
+from tilewright.verifier.context import Context, Reader
+from tilewright.verifier.verdicts import Unproved
+from tilewright.verifier.writes import Write, never_collide
+
+
+@dataclass(frozen=True)
+class Trip:
+    """One trip's view of a buffer. `carried` names what the buffer held when the trip began, and
+    `before` reads what it held before the loop. The context is the one outside the loop."""
+
+    counter: str
+    trips: Index
+    buffer: Buffer
+    carried: str
+    before: Reader
+    context: Context
+
+
+def summarise(writes: Sequence[Write], trip: Trip) -> list[Write]:
+    """A map, where each trip has its own tiles; or a reduction onto the same tile."""
+    first = writes[0]
+    moves = any(trip.counter in i.free for i in (*first.index, *first.parameters.values()))
+    return _mapped(writes, trip) if moves or len(writes) > 1 else [_reduced(first, trip)]
+
+
+def _mapped(writes: Sequence[Write], trip: Trip) -> list[Write]:
+    whole = [Write({trip.counter: trip.trips, **w.parameters}, w.index, w.value) for w in writes]
+    claim = f"the trips of {trip.counter} write disjoint tiles of {trip.buffer.name}"
+    trip.context.require(never_collide(whole, [trip.counter]), claim)
+    return [Write(w.parameters, w.index, _from_before(w.value, w, trip)) for w in whole]
+
+
+def _from_before(term: Term, write: Write, trip: Trip) -> Term:
+    """The term, where no earlier trip has touched the element that `write` writes."""
+    if trip.carried not in term.tensors:
+        return term
+    bound = {
+        t.variable for t in subterms(term) if isinstance(t, Fold) and trip.carried in t.tensors
+    }
+    reads = {t for t in subterms(term) if isinstance(t, Read) and t.tensor == trip.carried}
+    if bound or reads != {Read(trip.carried, write.index)}:
+        raise Unproved(f"a trip of {trip.counter} reads what another wrote to {trip.buffer.name}")
+    return trip.context.ranging(write.parameters).simplify(term, {trip.carried: trip.before})
+
+
+def _reduced(write: Write, trip: Trip) -> Write:
+    value, counter = write.value, Index.of(trip.counter)
+    if trip.carried not in value.tensors:
+        return Write(
+            write.parameters, write.index, substitute(value, {trip.counter: trip.trips - 1})
+        )
+    failure = Unproved(f"the trips of {trip.counter} do not accumulate onto {trip.buffer.name}")
+    if not isinstance(value, Apply) or value.function not in REDUCTIONS:
+        raise failure
+    if trip.buffer.dtype is not DType.F32:
+        raise Unproved(f"the accumulator {trip.buffer.name} is not float32")
+    step, old = sorted(value.arguments, key=lambda argument: trip.carried in argument.tensors)
+    context = trip.context.ranging(write.parameters)
+    later = context.assuming(smt.nonnegative(counter - 1))
+    if trip.carried in step.tensors or later.simplify(old) is not Read(trip.carried, write.index):
+        raise failure
+    initial = _from_before(substitute(old, {trip.counter: ZERO}), write, trip)
+    total = _untiled(value.function, step, trip, context)
+    return Write(write.parameters, write.index, apply(value.function, initial, total))
+
+
+def _untiled(function: str, step: Term, trip: Trip, context: Context) -> Term:
+    """The fold of `step` over all trips: as one fold, if the trips' own folds join end to end."""
+    around: list[Fold] = []
+    inner = step
+    while isinstance(inner, Fold) and inner.function == function:
+        taken = step.free.union([trip.counter], (outer.variable for outer in around))
+        inner = inner.renamed(unused("k", taken)) if inner.variable in taken else inner
+        ends = inner.start.free | inner.stop.free
+        if ends.isdisjoint(outer.variable for outer in around):
+            for shift in _shifts(inner, trip.counter):
+                if joined := _joined(inner, shift, trip, context):
+                    for outer in reversed(around):
+                        joined = Fold(function, outer.variable, outer.start, outer.stop, joined)
+                    return joined
+        if trip.counter in ends:
+            break
+        around.append(inner)
+        inner = inner.body
+    return fold(function, trip.counter, ZERO, trip.trips, step)
+
+
+def _shifts(tile: Fold, counter: str) -> Iterator[int]:
+    """Guesses at how far the fold's variable moves from one trip to the next."""
+    for term in subterms(tile.body):
+        for index in term.indices:
+            if index.factor(tile.variable) and index.factor(counter):
+                yield index.factor(counter) // index.factor(tile.variable)
+                return
+    if tile.variable not in tile.body.free:
+        yield from (n.constant for n in options_of(tile.stop - tile.start) if not n.parts)
+
+
+def _joined(tile: Fold, shift: int, trip: Trip, context: Context) -> Term | None:
+    counter = Index.of(trip.counter)
+    body = substitute(tile.body, {tile.variable: Index.of(tile.variable) - counter * shift})
+    if trip.counter in body.free:
+        return None
+    start, stop = tile.start + counter * shift, least(tile.stop + counter * shift)
+    last = smt.equal(counter, trip.trips - 1)
+    adjacent = smt.any_of([last, smt.equal(stop, start.substitute({trip.counter: counter + 1}))])
+    claim = f"the tiles that {trip.counter} accumulates onto {trip.buffer.name} join end to end"
+    goal = smt.all_of([smt.nonnegative(stop - start), adjacent])
+    if not context.ranging({trip.counter: trip.trips}).proves(goal, claim):
+        return None
+    first, end = (
+        start.substitute({trip.counter: ZERO}),
+        stop.substitute({trip.counter: trip.trips - 1}),
+    )
+    return fold(tile.function, tile.variable, first, least(end), body)

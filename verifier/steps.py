@@ -1,0 +1,61 @@
+"""Proofs of local steps, for every size: one rewrite of a graph, or one choice of instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.program.build import coordinates
+from tilewright.program.dimensions import Dimensions
+from tilewright.program.elements import Elements
+from tilewright.program.graph import Node
+from tilewright.program.index import Index
+from tilewright.program.terms import Fold, Term, subterms
+from tilewright.verifier import smt
+from tilewright.verifier.context import Context
+from tilewright.verifier.equality import require_equal
+from tilewright.verifier.solver import Proof, Solver
+from tilewright.verifier.verdicts import Unproved, Verdict
+
+
+def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Solver) -> Verdict:
+    """Prove two nodes equal for any values of the leaves, and any sizes that their operators allow."""
+
+    def argument(proof: Proof) -> None:
+        if before.type != after.type:
+            raise Unproved(f"{before.type} became {after.type}")
+        dimensions = Dimensions([before, after], leaves, alike=[before, after])
+
+        def extent(node: Node, axis: int) -> Index:
+            number = dimensions.of(node, axis)
+            return Index.of(f"size{number}" if number in dimensions.free else node.shape[axis])
+
+        elements = Elements({leaf: f"t{n}" for n, leaf in enumerate(leaves)}, extent)
+        at = [
+            i if n > 1 else Index()
+            for i, n in zip(coordinates(len(before.shape)), before.shape, strict=True)
+        ]
+        context = _positive(proof, [f"size{number}" for number in dimensions.free])
+        context = context.ranging(
+            {str(i): extent(before, axis) for axis, i in enumerate(at) if i.parts}
+        )
+        left, right = (context.simplify(elements.of(node, tuple(at))) for node in (before, after))
+        require_equal(left, right, context, "the rewritten element equals the original")
+        fixed = {n for number, n in dimensions.sizes.items() if number not in dimensions.free}
+        proof.preconditions += [f"an axis has {n} elements" for n in sorted(fixed - {1})]
+
+    return solver.attempt(argument)
+
+
+def prove_instruction(meaning: Term, operation: Term, name: str, solver: Solver) -> Verdict:
+    """Prove that an instruction, given its operands, computes a tile operation at any tile size."""
+
+    def argument(proof: Proof) -> None:
+        folds = [term for term in subterms(operation) if isinstance(term, Fold)]
+        context = _positive(proof, [size for term in folds if (size := term.stop.variable)])
+        require_equal(meaning, operation, context, f"{name} computes {operation}")
+
+    return solver.attempt(argument)
+
+
+def _positive(proof: Proof, sizes: Sequence[str]) -> Context:
+    return Context(proof).assuming(*(smt.nonnegative(Index.of(size) - 1) for size in sizes))
