@@ -42,7 +42,8 @@ class _Printer:
         own = [*kernel.results, *(s for s in statements(kernel.body) if not isinstance(s, Call))]
         for name in (s.counter if isinstance(s, Loop) else s.name for s in own):
             if name not in self.names:
-                self.names[name] = _distinct(name, taken)
+                stem, mark, rest = name.partition("_")  # a tile is named after its argument
+                self.names[name] = _distinct(self.names.get(stem, stem) + mark + rest, taken)
 
     def module(self) -> Iterator[str]:
         kernel, program, syntax = self.kernel, self.program, self.target.syntax

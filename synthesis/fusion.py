@@ -1,0 +1,103 @@
+"""Searches for the places at which a graph is best cut into stages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tilewright.program.graph import Graph, Node
+from tilewright.program.operators import Cast, Contract, Reduce, Reshape, Scan, View
+from tilewright.synthesis.rewrites import Variant
+from tilewright.synthesis.stages import Infeasible, Staging, staged
+from tilewright.synthesis.workshop import Workshop
+
+_MOST_FUSED = 40  # operators in one stage
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A variant, cut into stages. `score` is from quick tuning, in microseconds."""
+
+    variant: Variant
+    staging: Staging
+    merged: bool
+    score: float
+
+
+def _only_moves(node: Node) -> bool:
+    widens = isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
+    return widens or isinstance(node.operator, View | Reshape)
+
+
+def cuttable(graph: Graph) -> dict[Node, list[Node]]:
+    """Each operator on data whose result others compute with, and those others."""
+    source: dict[Node, Node | None] = {}
+    users: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        behind = [found for operand in node.operands if (found := source[operand])]
+        if _only_moves(node):
+            source[node] = source[node.operands[0]]
+            continue
+        source[node] = node if behind or node in graph.inputs else None
+        for used in behind:
+            if used.operands:
+                users.setdefault(used, []).append(node)
+    return users
+
+
+def unfused(variant: Variant, workshop: Workshop) -> Design:
+    """One stage for each operator. Raises `Infeasible` if the target cannot compute one."""
+    return _design(variant, _bounded(variant.graph, cuttable(variant.graph)), workshop, merge=False)
+
+
+def _design(
+    variant: Variant, cuts: Iterable[Node], workshop: Workshop, merge: bool = True
+) -> Design:
+    staging = staged(variant.graph, frozenset(cuts), workshop.target, merge)
+    score = sum(workshop.tuner(stage).first().score for stage, _ in staging.stages)
+    return Design(variant, staging, merge, score)
+
+
+def _bounded(graph: Graph, cuts: Iterable[Node]) -> frozenset[Node]:
+    """These cuts, and more wherever a stage would grow too long."""
+    kept = set(cuts)
+    inside: dict[Node, frozenset[Node]] = {}
+    for node in graph.nodes:
+        above = frozenset().union(*(inside[o] for o in node.operands if o not in kept))
+        inside[node] = above if _only_moves(node) or not node.operands else above | {node}
+        if len(inside[node]) >= _MOST_FUSED and not _only_moves(node) and node not in graph.outputs:
+            kept.add(node)
+    return frozenset(kept)
+
+
+def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
+    """Designs from a few natural sets of cuts; if `thorough`, also from changing one cut at a time."""
+    users = cuttable(variant.graph)
+    products = {node for node in users if isinstance(node.operator, Contract)}
+    factors = {
+        n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
+    }
+    reductions = {node for node in users if isinstance(node.operator, Reduce | Scan)}
+    tried: dict[frozenset[Node], Design | None] = {}
+
+    def score(cuts: frozenset[Node]) -> float:
+        if cuts not in tried and not (tried and workshop.expired()):
+            try:
+                tried[cuts] = _design(variant, _bounded(variant.graph, cuts), workshop)
+            except Infeasible:
+                tried[cuts] = None
+        design = tried.get(cuts)
+        return design.score if design else math.inf
+
+    best = frozenset[Node]()
+    if score(best) == math.inf or thorough:
+        seeds = best, frozenset(factors), frozenset(products | factors | reductions)
+        best = min(seeds, key=score)
+    for node in _joints(variant.graph, products | factors | reductions) if thorough else ():
+        best = min(best, best ^ {node}, key=score)
+    return list(filter(None, tried.values()))
+
+
+def _joints(graph: Graph, nodes: set[Node]) -> Iterator[Node]:
+    return (node for node in graph.nodes if node in nodes)

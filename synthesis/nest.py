@@ -1,0 +1,122 @@
+"""The loop nest that a lowering writes into: loops over blocks and tiles, with exact tails."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.hardware.kernel import Access, Buffer, Loop, Statement
+from tilewright.program.index import ZERO, Index, least, options_of
+
+
+class Span(NamedTuple):
+    """A stretch of an axis. `size` is less than `most` in a tail."""
+
+    start: Index
+    size: Index
+    most: int
+
+    @staticmethod
+    def whole(extent: int) -> Span:
+        return Span(ZERO, Index.of(extent), extent)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A block of a value in a buffer: its lane across the partitions and then, where the block is
+    longer than they are, along a second axis; then the other axes."""
+
+    buffer: Buffer
+    lane: str | None
+    stacked: bool
+    axes: tuple[str, ...]
+    origin: Mapping[str, Span]
+
+    def at(self, positions: Mapping[str, Index], partition: Index) -> Access:
+        index = [partition]
+        if self.stacked and self.lane:
+            offset = positions[self.lane] - self.origin[self.lane].start - partition
+            index.append(offset // self.buffer.shape[0])
+        index += [positions[axis] - self.origin[axis].start for axis in self.axes]
+        return Access(self.buffer, tuple(index) if len(index) > 1 else (partition, ZERO))
+
+
+@dataclass
+class Scope:
+    """The body of one loop. `block` is its axis, if it is a loop over blocks and not over tiles."""
+
+    spans: Mapping[str, Span]
+    parent: Scope | None = None
+    block: str | None = None
+    counter: Index = ZERO
+    body: list[Statement] = field(default_factory=list)
+    placed: dict[object, Placed] = field(default_factory=dict)
+
+    def home(self, axes: Collection[str]) -> Scope:
+        """The outermost scope in which blocks of these axes are the same as here."""
+        scope = self
+        while scope.parent and scope.block not in axes:
+            scope = scope.parent
+        return scope
+
+
+class Namer:
+    """Hands out names that are unique in a kernel, and remembers each counter's most trips."""
+
+    def __init__(self) -> None:
+        self._used: Counter[str] = Counter()
+        self.trips: dict[str, int] = {}
+        self.allocated: set[str] = set()
+
+    def __call__(self, stem: str) -> str:
+        self._used[stem] += 1
+        return f"{stem}{self._used[stem] - 1}"
+
+
+@contextmanager
+def loops(
+    scope: Scope,
+    steps: Mapping[str, int],
+    spans: Mapping[str, Span],
+    namer: Namer,
+    blocks: bool = False,
+) -> Iterator[Scope]:
+    """Nested loops that cut each axis's span into steps. An axis that fits in one step gets none.
+
+    A loop joins its parent's body when it closes, so whatever is hoisted meanwhile comes first."""
+    opened = []
+    current = dict(scope.spans) | dict(spans)
+    for axis, step in steps.items():
+        if current[axis].most > step:
+            counter = namer(axis)
+            trips, span = _divided(current[axis], step, counter, namer)
+            current = current | {axis: span}
+            scope = Scope(current, scope, axis if blocks else None, Index.of(counter))
+            opened.append((counter, trips, scope))
+    inner = scope if opened or current == scope.spans else Scope(current, scope, body=scope.body)
+    yield inner
+    for counter, trips, closed in reversed(opened):
+        assert closed.parent is not None
+        closed.parent.body.append(Loop(counter, trips, tuple(closed.body)))
+
+
+def _divided(span: Span, step: int, counter: str, namer: Namer) -> tuple[Index, Span]:
+    sizes = options_of(span.size)
+    trips = _tightest([(size + (step - 1)) // step for size in sizes], namer.trips)
+    namer.trips[counter] = -(-span.most // step)
+    done = Index.of(counter) * step
+    tails = [size - done for size in sizes if size.split(step)[1] != ZERO]
+    return trips, Span(span.start + done, _tightest([Index.of(step), *tails], namer.trips), step)
+
+
+def _tightest(options: list[Index], trips: Mapping[str, int]) -> Index:
+    """The minimum, without options that can never be below another."""
+    kept = list(dict.fromkeys(options))
+    for one, other in itertools.permutations(list(kept), 2):
+        if one in kept and other in kept and (one - other).bounds(trips)[0] >= 0:
+            kept.remove(one)
+    return least(*kept)

@@ -1,0 +1,128 @@
+"""Turns the ranked candidates of a search into its winner: the report, proof files and trace."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.hardware.liveness import peak_bytes
+from tilewright.hardware.meaning import Ranges
+from tilewright.hardware.timing import Profile
+from tilewright.hardware.trace import perfetto_trace
+from tilewright.synthesis.candidates import Assembly, Rehearsal
+from tilewright.synthesis.fusion import Design
+from tilewright.synthesis.lowering import Schedule
+from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.support import integer_preconditions
+from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.workshop import Workshop
+from tilewright.verifier.gate import Failed
+from tilewright.verifier.verdicts import Proved
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A kernel that is proved and profiled."""
+
+    design: Design
+    schedules: tuple[Schedule, ...]
+    assembly: Assembly
+    rewrites: tuple[Proved, ...]
+    validation: Proved
+    profile: Profile
+
+    @property
+    def derivation(self) -> list[str]:
+        return [move.description for move in self.design.variant.derivation]
+
+    @property
+    def matches(self) -> list[Match]:
+        return list(dict.fromkeys(way.match for _, way in self.assembly.origins.values()))
+
+
+def winner_of(
+    ranking: tuple[Sequence[Candidate], Rehearsal],
+    baseline: Candidate,
+    floor_us: float,
+    variants: int,
+    workshop: Workshop,
+) -> Winner:
+    (candidates, rehearsal), target = ranking, workshop.target
+    best = candidates[0]
+    kernel, timed, gate = best.assembly.kernel, best.profile, rehearsal.outcome
+    proofs = _proof_files(best, workshop)
+    report: dict[str, Any] = {
+        "verdict": "proved",
+        "target": target.name,
+        "timing": target.timing,
+        "time_us": timed.time_us,
+        "baseline_us": baseline.profile.time_us,
+        "floor_us": floor_us,
+        "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
+        "engines": {
+            n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
+        },
+        "memory": dict(peak_bytes(kernel.body, target)),
+        "instructions": timed.instructions,
+        "rewrites": best.derivation,
+        "proof": {
+            "rewrites": len(best.rewrites),
+            "instructions": len(best.matches),
+            "kernel": len(best.validation.queries),
+            "queries": len(proofs) - 1,
+        },
+        "float_gate": {"passed": not isinstance(gate, Failed), "trials": gate.trials}
+        | ({"reason": gate.reason} if isinstance(gate, Failed) else {}),
+        "preconditions": _preconditions(best),
+        "candidates": [
+            {"time_us": c.profile.time_us, "rewrites": c.derivation} for c in candidates
+        ],
+        "search": {
+            "seconds": round(workshop.seconds, 3),
+            "stop": "budget" if workshop.cut_short else "exhausted",
+            "enumerated": workshop.enumerated,
+            "proved": workshop.proved,
+            "profiled": workshop.profiled,
+            "variants": variants,
+            "dropped": dict(Counter(workshop.dropped)),
+        },
+    }
+    return Winner(kernel, best.design.variant.graph, report, proofs, perfetto_trace(timed, target))
+
+
+def _preconditions(best: Candidate) -> list[str]:
+    restrictions = (r for match in best.matches for r in match.form.restrictions)
+    ranges = dict.fromkeys(f"{r.name} is only given {_in_words(r.valid)}" for r in restrictions)
+    return [*ranges, *integer_preconditions(best.design.variant.graph)]
+
+
+def _in_words(valid: Ranges) -> str:
+    if len(valid) == 1 and -valid[0][0] == valid[0][1] > 3e38:
+        return "finite values"
+    return " or ".join(
+        f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}" for low, high in valid
+    )
+
+
+def _proofs(best: Candidate, workshop: Workshop) -> Iterator[tuple[str, str, Proved]]:
+    for description, proof in zip(best.derivation, best.rewrites, strict=True):
+        yield "rewrite", description, proof
+    for match in best.matches:
+        if isinstance(verdict := workshop.verdicts[match], Proved):
+            yield "instruction", str(match.form), verdict
+    yield "kernel", "the kernel equals the rewritten program", best.validation
+
+
+def _proof_files(best: Candidate, workshop: Workshop) -> dict[str, str]:
+    files, index, numbers = {}, [], Counter[str]()
+    for layer, subject, proof in _proofs(best, workshop):
+        for query in proof.queries:
+            numbers[layer] += 1
+            name = f"{layer}_{numbers[layer]:03}.smt2"
+            files[name] = query.script
+            entry = {"file": name, "layer": layer, "subject": subject, "shows": query.claim}
+            index.append(entry | {"preconditions": list(proof.preconditions)})
+    return files | {"index.json": json.dumps({"version": 1, "queries": index}, indent=1)}
