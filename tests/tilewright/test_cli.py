@@ -77,7 +77,12 @@ def test_help_is_light_and_a_cache_hit_loads_no_solver(cli, scaled_file):
     assert not modules_loaded_by("--help") & {"z3", "numpy", "sqlalchemy", "fastapi"}
     cli("optimize", scaled_file, "--json")
     loaded = modules_loaded_by("optimize", scaled_file, "--json")
-    assert "sqlalchemy" in loaded and not loaded & {"z3", "fastapi", "alembic"}
+    assert "sqlalchemy" in loaded and not loaded & {
+        "z3",
+        "tilewright.verifier.solver",
+        "fastapi",
+        "alembic",
+    }
 
 
 @pytest.mark.parametrize(

@@ -83,19 +83,23 @@ def _engines(report: Report) -> str:
 
 
 def _trust(report: Report) -> list[Row]:
-    proof, gate, search = report["proof"], report["float_gate"], report["search"]
+    proof, search = report["proof"], report["search"]
     proved = f"{_count(proof['rewrites'], 'rewrite')}, "
     proved += f"{_count(proof['instructions'], 'instruction choice')} and the whole kernel, "
     proved += f"over the reals ({proof['queries']:,} Z3 queries)"
-    tested = f"{'passed' if gate['passed'] else 'FAILED'} {_count(gate['trials'], 'trial')} "
-    tested += "on hard inputs (a test, not a proof)"
     stop = {"exhausted": "nothing left to try", "budget": "stopped by the budget"}
     searched = f"{_count(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
     searched += f"in {search['seconds']:.1f} s; {stop.get(search['stop'], search['stop'])}"
-    rows: list[Row] = [("proved", proved), ("floats", tested)]
+    rows: list[Row] = [("proved", proved), ("floats", _gate(report["float_gate"]))]
     if report["preconditions"]:
         rows.append(("assumes", plain(_shortened(report["preconditions"]), "yellow")))
     return [*rows, ("search", searched)]
+
+
+def _gate(gate: Report) -> Text:
+    if not gate["passed"]:
+        return plain(f"FAILED the test on hard inputs {gate.get('reason', '')}", "bold red")
+    return plain(f"passed {_count(gate['trials'], 'trial')} on hard inputs (a test, not a proof)")
 
 
 def _target(target: TargetEntry) -> list[Row]:
