@@ -100,7 +100,11 @@ def _validated(data: object, limits: Limits) -> Document:
     if not isinstance(data, dict):
         raise InputError("bad_graph", "a graph must be a JSON object", _SEE_SCHEMA)
     if type(version := data.get("version")) is not int or version != VERSION:
-        cause = f"version {version} is unknown" if type(version) is int else "there is no version"
+        cause = (
+            f"version {version} is unknown"
+            if type(version) is int
+            else "`version` is missing, or is no integer"
+        )
         raise InputError("unknown_version", cause, f'Write the graph in `"version": {VERSION}`.')
     if isinstance(data.get("nodes"), list):
         limits.require("nodes", len(data["nodes"]))

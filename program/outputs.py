@@ -16,12 +16,7 @@ def finished_graph(
     from one of `asked_casts`. Integers that have no dtype yet get NumPy's."""
     floats = [node.dtype for node in inputs if node.dtype.is_float]
     widest = promote(*floats) if floats else DType.F32
-    decided: set[Node] = set()
-    for node in walk(results) if asked_casts else ():
-        if node in asked_casts or any(
-            o in decided and o.dtype is node.dtype for o in node.operands
-        ):
-            decided.add(node)
+    decided = _decided(inputs, results, asked_casts) if asked_casts else set()
 
     def stored(node: Node) -> Node:
         if not node.dtype.is_float:
@@ -29,3 +24,15 @@ def finished_graph(
         return node if node in decided and node.dtype.is_stored else cast(node, widest)
 
     return Graph(tuple(inputs), tuple(map(stored, results)))
+
+
+def _decided(inputs: Sequence[Node], results: Sequence[Node], casts: Collection[Node]) -> set[Node]:
+    """The nodes whose dtype comes from a cast. That of a constant table speaks only for itself."""
+    varying, decided = set(inputs), set[Node]()
+    for node in walk(results):
+        if not varying.isdisjoint(node.operands):
+            varying.add(node)
+        heeded = (o for o in node.operands if o in varying or node not in varying)
+        if node in casts or any(o in decided and o.dtype is node.dtype for o in heeded):
+            decided.add(node)
+    return decided

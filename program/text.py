@@ -199,7 +199,7 @@ def _number(value: Fraction | str, is_float: bool) -> Text:
     if max(abs(value.numerator), value.denominator).bit_length() > 1000:
         return Text(f"{Decimal(value.numerator) / value.denominator:.9g}", sign)
     decimal, ratio = repr(float(value)), str(value)
-    if is_float and Fraction(decimal) == value and len(decimal) <= len(ratio):
+    if is_float and Fraction(decimal) == value and len(decimal) <= len(ratio) + 1:
         return Text(decimal, sign)
     if len(ratio) > 24:
         return Text(decimal, sign)

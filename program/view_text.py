@@ -18,7 +18,10 @@ def describe_view(view: View, source: Shape, operand: str, stretch: bool = True)
         for start, row, axes, extent in zip(view.starts, view.steps, followed, source, strict=True)
     ]
     if order == sorted(order):
-        text = operand + _subscript(_with_new_axes(items, followed, len(view.shape)))
+        items = _with_new_axes(items, followed, len(view.shape))
+        for _ in range(0 if stretch else min(order, default=len(view.shape))):
+            items.remove("None")  # NumPy adds leading axes by itself
+        text = operand + _subscript(items)
     else:
         spread = [":" if axis in order else "None" for axis in range(len(view.shape))]
         text = operand + _subscript(items) + _transposition(order) + _subscript(spread)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tilewright.program import arrange
 from tilewright.program.arithmetic import cast, filled
 from tilewright.program.build import constant
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import Array, DType, promote
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.interpreter import interpret
@@ -66,7 +66,8 @@ def as_nodes(value: Value) -> list[Node]:
         return [row(value.node, at) for at in range(value.node.shape[0])]
     if not isinstance(value, list | tuple) or not 0 < len(value) <= LONGEST_LIST:
         raise expected(f"a list of 1 to {LONGEST_LIST} tensors", value)
-    return [as_node(item) for item in value]
+    allowance = iter(range(LONGEST_LIST))
+    return [_literal(item, allowance) for item in value]
 
 
 def row(node: Node, position: int) -> Node:
@@ -108,11 +109,16 @@ def as_integer(value: Value) -> int:
 
 def as_integers(value: Value, most: int = _MOST_AXES) -> tuple[int, ...]:
     """One integer or several."""
-    if isinstance(value, Tensor) and len(value.node.shape) == 1 and value.node.shape[0] <= most:
-        value = [Tensor(node) for node in as_nodes(value)]
+    is_vector = isinstance(value, Tensor) and len(value.node.shape) == 1
+    if (
+        is_vector
+        and not value.node.dtype.is_float
+        and (known := known_values(value.node)) is not None
+    ):
+        value = known.astype(int).tolist()
     if not isinstance(value, list | tuple | range):
         return (as_integer(value),)
-    if value[most:]:
+    if value[most:] or sum(isinstance(item, Tensor) for item in value) > _MOST_AXES:
         raise expected(f"at most {most} integers", value)
     return tuple(as_integer(item) for item in value)
 
@@ -166,3 +172,9 @@ def converted(node: Node, dtype: Value) -> Node:
     wanted = as_dtype(dtype)
     widens = wanted is DType.REAL and node.dtype.is_float and node.dtype.is_stored
     return cast(node, DType.F32 if widens else DType.I64 if wanted is DType.INT else wanted)
+
+
+def fill_for(node: Node, value: Value) -> Node:
+    """A value to put among the node's elements, which must not change their dtype."""
+    fill = as_node(value)
+    return fill if promote(node.dtype, fill.dtype) is node.dtype else cast(fill, node.dtype)

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.program import arrange
-from tilewright.program.arithmetic import as_float, cast, elementwise, filled
+from tilewright.program.arithmetic import as_float, elementwise, filled
 from tilewright.program.dtypes import DType, promote
 from tilewright.program.graph import Node
 from tilewright.program.reader.convert import (
@@ -22,10 +22,11 @@ from tilewright.program.reader.convert import (
     as_shape,
     as_truth,
     converted,
+    fill_for,
 )
 from tilewright.program.reader.joining import pad
 from tilewright.program.reader.registry import Reading, Table
-from tilewright.program.reader.shaping import diagonal, ravel
+from tilewright.program.reader.shaping import at_least, diagonal, ravel
 from tilewright.program.reader.values import Real, Record, Tensor, Value, expected
 from tilewright.program.spelling import DTYPES
 
@@ -57,13 +58,18 @@ def construct(reading: Reading, dtype: DType, value: Value = 0, /) -> Value:
     return number
 
 
-@TABLE.define("asarray asanyarray ascontiguousarray", views=True)
+@TABLE.define("asarray asanyarray", views=True)
 def _asarray(reading: Reading, a: Value, dtype: Value = None) -> Value:
     if dtype is None:
         return a if isinstance(a, Tensor) else as_node(a)
     if isinstance(a, int | Real) and as_dtype(dtype).is_float:
         return construct(reading, as_dtype(dtype), a)
     return astype(reading, a, dtype, copy=False)
+
+
+@TABLE.define("ascontiguousarray", views=True)
+def _ascontiguousarray(reading: Reading, a: Value, dtype: Value = None) -> Node:
+    return at_least(1, _asarray(reading, a, dtype))
 
 
 @TABLE.define("array")
@@ -198,9 +204,7 @@ def _diag(v: Value, k: Value = 0) -> Node:
 def _fill_diagonal(reading: Reading, a: Value, val: Value) -> None:
     if not isinstance(a, Tensor) or len(a.node.shape) != 2 or as_node(val).shape:
         raise expected("a matrix and a scalar", a)
-    fill = (
-        as_node(val) if a.node.dtype.holds(as_node(val).dtype) else cast(as_node(val), a.node.dtype)
-    )
+    fill = fill_for(a.node, val)
     on_diagonal = _band("equal", a.node.shape[0], a.node.shape[1], 0)
     a.write(reading.budget.admit(elementwise("where", on_diagonal, fill, a.node)))
 

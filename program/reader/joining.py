@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilewright.program import arrange
-from tilewright.program.arithmetic import cast, elementwise
+from tilewright.program.arithmetic import elementwise
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
 from tilewright.program.operators import Pad
@@ -18,6 +18,7 @@ from tilewright.program.reader.convert import (
     as_nodes,
     as_shape,
     converted,
+    fill_for,
     flat_or_along,
 )
 from tilewright.program.reader.registry import Table
@@ -142,8 +143,7 @@ def _pairs(value: Value, rank: int) -> list[tuple[Value, Value]]:
 def pad(node: Node, widths: Sequence[tuple[int, ...]], fill: Value = 0) -> Node:
     if not any(map(any, widths)):
         return node
-    scalar = as_node(fill)
-    scalar = scalar if node.dtype.holds(scalar.dtype) else cast(scalar, node.dtype)
+    scalar = fill_for(node, fill)
     return Node(Pad(tuple((before, after) for before, after in widths)), (node, scalar))
 
 

@@ -11,9 +11,10 @@ from pathlib import PurePath
 from tilewright.program.errors import InputError
 from tilewright.program.reader import names
 from tilewright.program.reader.statements import Evaluator
-from tilewright.program.reader.values import Tensor, Unreadable
+from tilewright.program.reader.values import Record, Tensor, Unreadable
 from tilewright.program.spelling import listing, suggestion
 
+_MUTABLE = (Tensor, list, dict, tuple, Record)
 _LOOKS_TYPED = re.compile(r"\s*\w+\s*\[")
 
 
@@ -67,6 +68,7 @@ class Module:
         self.functions = {s.name: s for s in statements if isinstance(s, ast.FunctionDef)}
         self.binders: dict[str, list[ast.stmt]] = defaultdict(list)
         self.changers: dict[str, list[ast.stmt]] = defaultdict(list)
+        self._impure: dict[str | None, bool] = {}
         self._effects: dict[str, set[str]] = {}
         for statement in statements:
             evaluator.budget.spend()
@@ -78,6 +80,10 @@ class Module:
     def _changed(self, statement: ast.stmt) -> set[str]:
         """What the statement may change: itself, through calls, and through other names."""
         changed = names.changed([statement]).union(*map(self._effects_of, names.called(statement)))
+        for call in names.calls(statement):
+            if self._changes_arguments(names.root_name(call.func)):
+                given = [*call.args, *(keyword.value for keyword in call.keywords)]
+                changed.update(filter(None, map(names.root_name, given)))
         pending = list(changed)
         while pending:
             for binder in self.binders.get(pending.pop(), ()):
@@ -87,6 +93,12 @@ class Module:
                     changed.add(origin)
                     pending.append(origin)
         return changed - self.functions.keys()
+
+    def _changes_arguments(self, name: str | None) -> bool:
+        if name in self.functions and name not in self._impure:
+            function = self.functions[name]
+            self._impure[name] = not names.changed(function.body).isdisjoint(_own(function))
+        return self._impure.get(name, False)
 
     def _effects_of(self, name: str) -> set[str]:
         """The module's variables that calling this function may change."""
@@ -124,7 +136,7 @@ class Module:
                 *(_globals(f) for f in self.functions.values() if names.called(statement))
             )
             for name in names.bound([statement]) | self._changed(statement):
-                if name in rebound or isinstance(values.get(name), Tensor | list | dict):
+                if name in rebound or isinstance(values.get(name), _MUTABLE):
                     values[name] = evaluator.dims.get(name, Unreadable(error))
 
 

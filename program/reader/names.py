@@ -69,6 +69,9 @@ def changed(roots: Iterable[ast.AST]) -> set[str]:
     return {name for name in names if name}
 
 
+def calls(root: ast.AST) -> list[ast.Call]:
+    return [node for node in same_scope([root]) if isinstance(node, ast.Call)]
+
+
 def called(root: ast.AST) -> set[str]:
-    calls = (node.func for node in same_scope([root]) if isinstance(node, ast.Call))
-    return {function.id for function in calls if isinstance(function, ast.Name)}
+    return {call.func.id for call in calls(root) if isinstance(call.func, ast.Name)}

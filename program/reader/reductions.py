@@ -14,6 +14,7 @@ from tilewright.program.operators import Scan
 from tilewright.program.reader.convert import (
     as_axes,
     as_axis,
+    as_dtype,
     as_integer,
     as_integers,
     as_node,
@@ -151,6 +152,8 @@ def _multiplied(node: Node, axis: int) -> Node:
 def _var(
     a: Value, axis: Value = None, dtype: Value = None, *, ddof: Value = 0, keepdims: Value = False
 ) -> Node:
+    if dtype is not None and not as_dtype(dtype).is_float:
+        raise expected("a float dtype", dtype)
     node = as_float(converted(as_node(a), dtype))
     axes = as_axes(axis, node)
     freedom = math.prod(node.shape[n] for n in axes) - as_integer(ddof)

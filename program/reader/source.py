@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import re
 import threading
 from functools import cached_property
 
@@ -13,6 +15,9 @@ from tilewright.program.text_files import place_in
 _TOO_DEEP = ("too many nested", "too many levels", "too many statically nested")
 # CPython before 3.11.8 shares one recursion counter among all threads that build syntax trees.
 _PARSER = threading.Lock()
+_TOKENS_PER_STEP = 3
+_STRINGS = [rf"{q * 3}(?:\\.|[^\\])*?(?:{q * 3}|\Z)|{q}(?:\\.|[^\\{q}\n])*+{q}?" for q in "'\""]
+_TOKEN = re.compile(rf"(?:\s|#[^\n]*)*+(?:{'|'.join(_STRINGS)}|[\w.]+|.|\Z)", re.DOTALL)
 
 
 class Source:
@@ -24,6 +29,10 @@ class Source:
         return self.text.split("\n")
 
     def parse(self) -> ast.Module:
+        # Parsing megabytes of dense code takes many seconds, and cannot be interrupted.
+        most = self.limits.steps * _TOKENS_PER_STEP
+        if len(self.text) > most and any(itertools.islice(_TOKEN.finditer(self.text), most, None)):
+            raise self.limits.exceeded("steps", "the amount of code in the file")
         try:
             return parse(self.text, self.limits)
         except SyntaxError as error:

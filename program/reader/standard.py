@@ -136,7 +136,7 @@ def _fold(op: ast.operator, identity: int) -> Callable[..., Value]:
     return fold
 
 
-TABLE.define("sum math.fsum")(_fold(ast.Add(), 0))
+TABLE.define("sum")(_fold(ast.Add(), 0))
 TABLE.define("math.prod")(_fold(ast.Mult(), 1))
 
 

@@ -187,7 +187,11 @@ class Evaluator(Expressions):
         return Jump("continue")
 
     def _If(self, node: ast.If, scope: Scope) -> Jump | None:
-        return self.run(node.body if self.holds(node.test, scope) else node.orelse, scope)
+        while not self.holds(node.test, scope):
+            if len(node.orelse) != 1 or not isinstance(node.orelse[0], ast.If):
+                return self.run(node.orelse, scope)
+            node = node.orelse[0]  # an `elif` is no deeper than its `if`
+        return self.run(node.body, scope)
 
     def _For(self, node: ast.For, scope: Scope) -> Jump | None:
         items = self.evaluate(node.iter, scope)

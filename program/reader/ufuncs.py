@@ -62,6 +62,13 @@ def _floor_divide(x: Node, y: Node) -> Node:
     return _like(floor(divide(add(x, _HALF) if whole else x, y)), x, y)
 
 
+def _power(x: Node, y: Node) -> Node:
+    result = arithmetic.power(x, y)
+    if result.dtype.is_float and not (x.dtype.is_float or y.dtype.is_float):
+        return _like(floor(add(result, _HALF)), x, y)  # a float power may fall just short
+    return result
+
+
 def _ceil(x: Node) -> Node:
     return negative(floor(negative(x)))
 
@@ -125,14 +132,15 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "logical_xor": lambda x, y: elementwise("not_equal", cast(x, DType.BOOL), cast(y, DType.BOOL)),
     "invert": _invert,
     "positive": lambda x: x,
-    "power": lambda x, y: _like(arithmetic.power(x, y), x, y),
+    "power": _power,
     "float_power": lambda x, y: arithmetic.power(as_float(x), y),
     "reciprocal": lambda x: _like(elementwise("reciprocal", x), x),
     "floor_divide": _floor_divide,
     "remainder": lambda x, y: subtract(x, multiply(_floor_divide(x, y), y)),
     "ceil": _ceil,
     "trunc": lambda x: multiply(elementwise("sign", x), floor(absolute(x))),
-    "rint": _rint,
+    "rint": lambda x: _rint(as_float(x)),
+    "fabs": lambda x: absolute(as_float(x)),
     "log1p": _log1p,
     "expm1": _expm1,
     "logaddexp": _logaddexp,
@@ -163,7 +171,7 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "fmin": _ignoring_nan("minimum"),
 }
 _ALIASES = {
-    "abs": "absolute fabs math.fabs",
+    "abs": "absolute",
     "divide": "true_divide",
     "power": "pow",
     "float_power": "math.pow",
@@ -176,7 +184,7 @@ _ALIASES = {
     "erf": "tilewright.ops.erf scipy.special.erf math.erf",
 }
 _IN_MATH = "sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot"
-_IN_MATH += " isnan isinf isfinite"
+_IN_MATH += " fabs isnan isinf isfinite"
 # On constants these follow the rounded value, as Python does: `0.3 // 0.1` is 2.
 _STEPWISE = {"floor", "ceil", "trunc", "rint", "sign", "floor_divide", "remainder"}
 
