@@ -125,6 +125,12 @@ def test_bad_flag_is_refused(cli, scaled_file, home, flags, mention):
     assert not home.exists()
 
 
+def test_program_that_the_target_cannot_compute_is_bad_input(cli):
+    Path("wide.py").write_text('def f(x: "i64[4]"):\n    return x + x')
+    error = refusal(cli("optimize", "wide.py", "--json"))
+    assert (error["code"], error["file"]) == ("unsupported_on_target", "wide.py")
+
+
 def test_program_is_not_overwritten_by_its_kernel(cli, scaled_source):
     Path("kernel.py").write_text(scaled_source)
     assert (

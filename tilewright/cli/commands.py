@@ -13,8 +13,9 @@ from tilewright.cli import archives
 from tilewright.cli.progress import watching
 from tilewright.cli.summary import print_summary
 from tilewright.cli.terminal import print_warning
-from tilewright.program.errors import InputError
+from tilewright.program.errors import InputError, Place
 from tilewright.server.job import KERNEL, PROOFS, REPORT, TRACE, Answer, Job
+from tilewright.server.store.database import StoreError
 
 
 def read_flags(
@@ -30,12 +31,12 @@ def read_flags(
     return read_job(file, target, sizes, inputs, function, budget)
 
 
-def optimize(job: Job, out: Path | None, cache: bool, as_json: bool) -> None:
+def optimize(job: Job, file: Path, out: Path | None, cache: bool, as_json: bool) -> None:
     if out is None and not as_json:
         out = Path("out", job.program.name)
     if out:
         check_folder(out)
-    answer = _watched(job, cache)
+    answer = _watched(job, file, cache)
     if out:
         write_folder(out, answer.files)
     if out is None or as_json:
@@ -45,10 +46,10 @@ def optimize(job: Job, out: Path | None, cache: bool, as_json: bool) -> None:
         print_summary(answer.report, ("files", files))
 
 
-def run(job: Job, inputs: Path, outputs: Path, cache: bool, as_json: bool) -> None:
+def run(job: Job, file: Path, inputs: Path, outputs: Path, cache: bool, as_json: bool) -> None:
     arguments = archives.read_arguments(inputs, job.program)
     archives.check_results_path(outputs, inputs)
-    answer = _watched(job, cache)
+    answer = _watched(job, file, cache)
     results = simulate(job, answer.winner, arguments)
     archives.write_results(outputs, results.arrays)
     if results.out_of_range:
@@ -62,9 +63,14 @@ def run(job: Job, inputs: Path, outputs: Path, cache: bool, as_json: bool) -> No
         )
 
 
-def _watched(job: Job, cache: bool) -> Answer:
-    with watching(job) as progress:
-        return do_job(job, cache, progress)
+def _watched(job: Job, file: Path, cache: bool) -> Answer:
+    try:
+        with watching(job) as progress:
+            return do_job(job, cache, progress)
+    except StoreError:
+        raise
+    except InputError as error:  # the search sees only a graph, and cannot name the file
+        raise error.at(Place(str(file))) from None
 
 
 def _pairs(flag: str, words: Sequence[str], example: str) -> dict[str, str]:

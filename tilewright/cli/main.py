@@ -79,7 +79,7 @@ def optimize(
     from tilewright.cli import commands
 
     job = commands.read_flags(file, function, target, dims or [], types or [], budget)
-    commands.optimize(job, out, not no_cache, as_json)
+    commands.optimize(job, file, out, not no_cache, as_json)
 
 
 @app.command()
@@ -99,7 +99,7 @@ def run(
     from tilewright.cli import commands
 
     job = commands.read_flags(file, function, target, dims or [], types or [], budget)
-    commands.run(job, inputs, outputs, not no_cache, as_json)
+    commands.run(job, file, inputs, outputs, not no_cache, as_json)
 
 
 @app.command()
