@@ -36,6 +36,18 @@ class Calendar:
         if at + 1 < len(starts) and starts[at + 1] <= end + _TICK:
             del starts[at + 1], ends[at]
 
+    def spread(self, ready: float, length: float) -> list[tuple[float, float]]:
+        """Book the first `length` of free time from `ready` on, and return its stretches."""
+        stretches: list[tuple[float, float]] = []
+        while length > _TICK or not stretches:
+            ready = self.opening(ready, 2 * _TICK)
+            at = bisect_right(self.starts, ready)
+            taken = min(length, self.starts[at] - ready) if at < len(self.starts) else length
+            self.book(ready, taken)
+            stretches.append((ready, taken))
+            ready, length = ready + taken, length - taken
+        return stretches
+
 
 def book_together(calendars: Sequence[Calendar], ready: float, length: float) -> float:
     """Take the first time from `ready` on at which all are free."""

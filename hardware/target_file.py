@@ -54,6 +54,7 @@ class _Engine(_Table):
     issue: NonNegativeFloat = 0
     delay: NonNegativeFloat = 0
     latency: NonNegativeFloat = 0
+    interleaves: bool = False
 
 
 class _Port(_Table):
@@ -186,7 +187,7 @@ def _target(file: _File) -> Target:
 def _engine(name: str, table: _Engine) -> Engine:
     with _key(f"engines.{name}.cycles"):
         cycles = Formula(table.cycles, ("cycles", "stride"))
-    return Engine(name, table.ghz, cycles, table.issue, table.delay, table.latency)
+    return Engine(name, cycles=cycles, **table.model_dump(exclude={"cycles"}))
 
 
 def _slot(text: str, file: _File) -> Slot:

@@ -148,8 +148,12 @@ class _Clock:
             gap, issue = engine.issue / engine.ghz, f"{engine.name} issue"
             ready = book_together([self.calendars[issue]], ready, gap)
             self.busy[issue] += gap
-        start = book_together(calendars, ready + engine.delay / engine.ghz, length)
-        end = start + length + engine.latency / engine.ghz
+        ready += engine.delay / engine.ghz
+        if engine.interleaves and len(calendars) == 1:
+            stretches = calendars[0].spread(ready, length)
+        else:
+            stretches = [(book_together(calendars, ready, length), length)]
+        end = sum(stretches[-1]) + engine.latency / engine.ghz
         for history, low, high, writes in spans:
             history.record(low, high, writes, end)
         for name, writes in off_chip:
@@ -157,8 +161,9 @@ class _Clock:
         for resource in resources:
             self.busy[resource] += length
         self.end, self.instructions = max(self.end, end), self.instructions + 1
-        start_us = self.target.launch_us + (start + self.skipped) / 1e3
-        self.events.append(Event(engine.name, call.instruction, start_us, length / 1e3))
+        for start, taken in stretches:
+            start_us = self.target.launch_us + (start + self.skipped) / 1e3
+            self.events.append(Event(engine.name, call.instruction, start_us, taken / 1e3))
 
     def _allocate(self, buffer: Buffer, wanted: float) -> History:
         since = self.pools[buffer.memory].take(footprint(buffer, self.target), wanted)

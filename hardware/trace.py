@@ -24,7 +24,7 @@ def perfetto_trace(profile: Profile, target: Target) -> str:
         }
         for event in profile.events
     ]
-    about = {"timing": target.timing, "extrapolated": profile.instructions - len(profile.events)}
+    about = {"timing": target.timing, "instructions": profile.instructions}
     return json.dumps({"traceEvents": events, "otherData": about}, separators=(",", ":"))
 
 

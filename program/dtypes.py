@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_finfo: Any = ml_dtypes.finfo
 
 
 class DType(StrEnum):
@@ -45,12 +46,17 @@ class DType(StrEnum):
     @property
     def largest(self) -> float:
         """The largest finite value of a float dtype."""
-        return float(ml_dtypes.finfo(self.numpy).max)
+        return float(_finfo(self.numpy).max)
+
+    @property
+    def smallest(self) -> float:
+        """The smallest normal value of a float dtype."""
+        return float(_finfo(self.numpy).tiny)
 
     @property
     def epsilon(self) -> float:
         """The gap between 1 and the next value of a float dtype."""
-        return float(ml_dtypes.finfo(self.numpy).eps)
+        return float(_finfo(self.numpy).eps)
 
     def holds(self, other: DType) -> bool:
         """Whether storing a value of dtype `other` in this one is no narrowing."""

@@ -340,7 +340,8 @@ class View(Operator):
 
     def evaluate(self, *operands: Array) -> Array:
         array = operands[0]
-        corner = array[(*(slice(start, None) for start in self.starts), ...)]
+        from_starts: Any = *(slice(start, None) for start in self.starts), ...
+        corner = array[from_starts]
         strides = [
             sum(row[axis] * stride for row, stride in zip(self.steps, array.strides, strict=True))
             for axis in range(len(self.shape))

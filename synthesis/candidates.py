@@ -10,12 +10,12 @@ from tilewright.hardware.kernel import Call, Kernel, Statement
 from tilewright.program.dtypes import Array
 from tilewright.program.graph import Graph, Node
 from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.lowering import Schedule, lower
+from tilewright.synthesis.lowering import lower
 from tilewright.synthesis.nest import Namer
-from tilewright.synthesis.selection import Ban, Goal, bans_for, sizeless
+from tilewright.synthesis.schedule import Schedule, scheduled
+from tilewright.synthesis.selection import Ban, bans_for, sizeless
 from tilewright.synthesis.stages import Stage, Staging, staged
-from tilewright.synthesis.tuning import legal_blocks
-from tilewright.synthesis.ways import Value, Way
+from tilewright.synthesis.ways import Goal, Value, Way
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed, Gate, Passed
 
@@ -87,7 +87,12 @@ def _portable(goal: Goal, way: Way) -> object:
 
 def _replayed(stage: Stage, like: Schedule, choices: set[object], workshop: Workshop) -> Schedule:
     selector = workshop.selector(stage, like.selector.ways.narrow, like.selector.bans)
-    plan = selector.plan({}, prefer=lambda goal, way: _portable(goal, way) in choices)
-    same = set(like.order) == set(stage.loops)
-    blocks = legal_blocks(plan, like.blocks if same else {}, stage.extents)
-    return Schedule(selector, plan, blocks, like.order if same else stage.loops)
+
+    def chosen(goal: Goal) -> Way | None:
+        return next(
+            (way for way in selector.ways.of(goal) if _portable(goal, way) in choices), None
+        )
+
+    if set(like.order) == set(stage.loops):
+        return scheduled(selector, selector.plan(chosen), like.blocks, like.order)
+    return scheduled(selector, selector.plan(chosen), {}, stage.loops)

@@ -72,7 +72,7 @@ def _bounded(graph: Graph, cuts: Iterable[Node]) -> frozenset[Node]:
 
 
 def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
-    """Designs from a few natural sets of cuts; if `thorough`, also from changing one cut at a time."""
+    """The design without cuts; if `thorough`, also those from cuts around reductions."""
     users = cuttable(variant.graph)
     products = {node for node in users if isinstance(node.operator, Contract)}
     factors = {

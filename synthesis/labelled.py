@@ -46,8 +46,10 @@ def free(expression: Expression) -> list[Label]:
 
 
 def leaves(expression: Expression) -> Iterator[Node]:
+    """The tensors that it reads. A view is none: `built` may merge it with another."""
     if isinstance(expression, Leaf):
-        yield expression.node
+        node = expression.node
+        yield node.operands[0] if isinstance(node.operator, View) else node
     else:
         yield from itertools.chain(*map(leaves, expression.operands))
 

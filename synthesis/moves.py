@@ -126,7 +126,7 @@ def _looks_equal(move: Move) -> bool:
         tensors = {
             name: random.uniform(lowest, 2, small(leaf.shape)) for leaf, name in names.items()
         }
-        if not before.tensors <= tensors.keys():
+        if not before.tensors | after.tensors <= tensors.keys():
             return False
         sides = evaluate(before, extents, tensors), evaluate(after, extents, tensors)
         if not np.allclose(*sides, rtol=1e-9, atol=1e-12, equal_nan=True):

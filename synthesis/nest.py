@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilewright.hardware.kernel import Access, Buffer, Loop, Statement
+from tilewright.hardware.kernel import Loop, Statement
 from tilewright.program.index import ZERO, Index, least, options_of
 
 
@@ -25,27 +25,7 @@ class Span(NamedTuple):
         return Span(ZERO, Index.of(extent), extent)
 
 
-@dataclass(frozen=True)
-class Placed:
-    """A block of a value in a buffer: its lane across the partitions and then, where the block is
-    longer than they are, along a second axis; then the other axes."""
-
-    buffer: Buffer
-    lane: str | None
-    stacked: bool
-    axes: tuple[str, ...]
-    origin: Mapping[str, Span]
-
-    def at(self, positions: Mapping[str, Index], partition: Index) -> Access:
-        index = [partition]
-        if self.stacked and self.lane:
-            offset = positions[self.lane] - self.origin[self.lane].start - partition
-            index.append(offset // self.buffer.shape[0])
-        index += [positions[axis] - self.origin[axis].start for axis in self.axes]
-        return Access(self.buffer, tuple(index) if len(index) > 1 else (partition, ZERO))
-
-
-@dataclass
+@dataclass(eq=False)
 class Scope:
     """The body of one loop. `block` is its axis, if it is a loop over blocks and not over tiles."""
 
@@ -54,7 +34,6 @@ class Scope:
     block: str | None = None
     counter: Index = ZERO
     body: list[Statement] = field(default_factory=list)
-    placed: dict[object, Placed] = field(default_factory=dict)
 
     def home(self, axes: Collection[str]) -> Scope:
         """The outermost scope in which blocks of these axes are the same as here."""
@@ -63,6 +42,12 @@ class Scope:
             scope = scope.parent
         return scope
 
+    def trips_since(self, outer: Scope) -> Index:
+        """The sum of the counters of the loops between `outer` and here."""
+        if self is outer or self.parent is None:
+            return ZERO
+        return self.counter + self.parent.trips_since(outer)
+
 
 class Namer:
     """Hands out names that are unique in a kernel, and remembers each counter's most trips."""
@@ -70,7 +55,6 @@ class Namer:
     def __init__(self) -> None:
         self._used: Counter[str] = Counter()
         self.trips: dict[str, int] = {}
-        self.allocated: set[str] = set()
 
     def __call__(self, stem: str) -> str:
         self._used[stem] += 1

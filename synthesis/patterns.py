@@ -32,7 +32,12 @@ def is_literal(term: Term) -> bool:
     return term.is_constant and not any(isinstance(part, Fold) for part in subterms(term))
 
 
-def patterns(term: Term) -> Iterator[Pattern]:
+@lru_cache(maxsize=256)
+def patterns(term: Term) -> list[Pattern]:
+    return list(_patterns(term))
+
+
+def _patterns(term: Term) -> Iterator[Pattern]:
     """First the term as its own operand. A literal is either an operand or part of the shape."""
     for frontier in _frontiers(term):
         literals = [leaf for leaf in frontier if is_literal(leaf)]

@@ -40,7 +40,7 @@ Kind = tuple[str, bool] | None  # a fold's function, and whether it is a scan
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """An instruction with its options chosen. `element` is its main result, without accumulation."""
+    """An instruction with its options chosen. `element` is its main result, not accumulated."""
 
     instruction: Instruction
     options: Mapping[str, str]
@@ -53,14 +53,15 @@ class Form:
     def fold(self) -> Fold | None:
         return next((term for term in subterms(self.element) if isinstance(term, Fold)), None)
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
-        return self.fold and (self.fold.function, self.fold.variable not in self.instruction.axes)
+        fold = self.fold
+        return (fold.function, fold.variable not in self.instruction.axes) if fold else None
 
-    @property
+    @cached_property
     def axis(self) -> str | None:
         """The instruction's axis along which it reduces or scans."""
-        return self.fold and self.fold.variable.partition(".")[0]
+        return self.fold.variable.partition(".")[0] if self.fold else None
 
     @property
     def body(self) -> Term:

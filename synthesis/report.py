@@ -14,8 +14,8 @@ from tilewright.hardware.timing import Profile
 from tilewright.hardware.trace import perfetto_trace
 from tilewright.synthesis.candidates import Assembly, Rehearsal
 from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.lowering import Schedule
 from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.support import integer_preconditions
 from tilewright.synthesis.winner import Winner
 from tilewright.synthesis.workshop import Workshop

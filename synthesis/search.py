@@ -13,10 +13,10 @@ from tilewright.program.graph import Graph
 from tilewright.synthesis.candidates import Rehearsal, assemble, rehearse
 from tilewright.synthesis.floor import floor_us, rough_work
 from tilewright.synthesis.fusion import Design, fused, unfused
-from tilewright.synthesis.lowering import Schedule
 from tilewright.synthesis.policy import Memo, NoProvedKernel, Policy, Progress
 from tilewright.synthesis.report import Candidate, winner_of
 from tilewright.synthesis.rewrites import Variant, proved_variants
+from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.support import require_supported, unsupported
 from tilewright.synthesis.winner import Winner

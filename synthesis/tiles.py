@@ -1,28 +1,72 @@
-"""Fits one instruction's tile into the block that it works on."""
+"""Fits one instruction's tile into the block that it works on, and writes its call."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from tilewright.hardware.kernel import tile_variable
+from tilewright.hardware.kernel import Access, Buffer, Call, Operand, tile_variable
 from tilewright.hardware.target import Target
-from tilewright.program.index import Index, least, options_of
+from tilewright.program.index import ZERO, Index, least, options_of
+from tilewright.program.operators import At
+from tilewright.program.terms import Position, Read, Term
+from tilewright.synthesis.blocks import Placed
 from tilewright.synthesis.nest import Span
-from tilewright.synthesis.stages import Infeasible
-from tilewright.synthesis.ways import EVERY_LANE, Way
+from tilewright.synthesis.placements import EVERY_LANE
+from tilewright.synthesis.stages import Infeasible, Store
+from tilewright.synthesis.ways import Goal, Way
+
+_Member = tuple[str, int]  # an axis of the stage, and the distance between its elements
 
 
 @dataclass
 class Tile:
-    """`steps` is the tile's size along each axis of the stage that it spans. `members` has, for
-    each axis of the instruction, the stage's axes with the distance between their elements."""
+    """`steps` is the tile's size along each axis of the stage that it spans, and `members` says
+    which of them make up each axis of the instruction."""
 
+    way: Way
+    partitions: int
     steps: dict[str, int] = field(default_factory=dict)
-    members: dict[str, list[tuple[str, int]]] = field(default_factory=dict)
+    members: dict[str, list[_Member]] = field(default_factory=dict)
 
-    def positions(self, spans: Mapping[str, Span]) -> dict[str, Index]:
+    def steps_along(self, axes: Iterable[str]) -> dict[str, int]:
+        return {axis: self.steps.get(axis, 1) for axis in axes}
+
+    def call(
+        self,
+        goal: Goal,
+        spans: Mapping[str, Span],
+        blocks: Mapping[str, Placed],
+        tensors: Mapping[str, Buffer],
+        earlier: Index,
+    ) -> Call:
+        """`earlier` is above 0 where earlier tiles have begun the same result."""
+        form, at = self.way.form, self._positions(spans)
+
+        def off_chip(tensor: str, index: At) -> Access:
+            return Access(tensors[tensor], tuple(digit.substitute(at) for digit in index))
+
+        def unplaced(term: Term) -> Operand:
+            if isinstance(term, Read):
+                return off_chip(term.tensor, term.index)
+            return term.index.substitute(at) if isinstance(term, Position) else term
+
+        operands: dict[str, Operand] = {}
+        for name, slot in form.instruction.slots.items():
+            if name in blocks:
+                lane = (
+                    Index.of(tile_variable(slot.axes[0], 0)) if self.members[slot.axes[0]] else ZERO
+                )
+                operands[name] = blocks[name].at(at, lane)
+            elif name == form.instruction.result and isinstance(goal, Store):
+                operands[name] = off_chip(goal.tensor, goal.at)
+            elif name in self.way.operands:
+                operands[name] = unplaced(self.way.operands[name].term)
+        flags = {**form.flags, **({form.accumulates: earlier - 1} if form.accumulates else {})}
+        return Call(form.instruction.name, self._extents(spans), operands, form.options, flags)
+
+    def _positions(self, spans: Mapping[str, Span]) -> dict[str, Index]:
         at = {axis: span.start for axis, span in spans.items()}
         for own, members in self.members.items():
             for number, (axis, distance) in enumerate(members):
@@ -30,17 +74,16 @@ class Tile:
                     at[axis] += Index.of(tile_variable(own, number)) * distance
         return at
 
-    def extents(self, spans: Mapping[str, Span], partitions: int) -> dict[str, tuple[Index, ...]]:
+    def _extents(self, spans: Mapping[str, Span]) -> dict[str, tuple[Index, ...]]:
         stacks = {a: d for members in self.members.values() for a, d in members if d > 1}
 
         def extent(axis: str, distance: int) -> Index:
             if axis == EVERY_LANE or (axis in stacks and distance == 1):
-                return Index.of(stacks.get(axis, partitions))
-            return least(*(size // distance for size in options_of(spans[axis].size)))
+                return Index.of(stacks.get(axis, self.partitions))
+            size = spans[axis].size
+            return size if distance == 1 else least(*(n // distance for n in options_of(size)))
 
-        return {
-            own: tuple(extent(*member) for member in some) for own, some in self.members.items()
-        }
+        return {own: tuple(extent(*m) for m in members) for own, members in self.members.items()}
 
 
 def fit(
@@ -49,86 +92,72 @@ def fit(
     widths: Mapping[str, int],
     target: Target,
     bank_room: int | None,
-    whole_lanes: set[str],
+    whole_lanes: Collection[str],
 ) -> Tile:
-    """`widths` is the number of partitions that each lane axis takes. If an operand must fit one
-    bank, `bank_room` is its elements; its producer wants whole widths of `whole_lanes`."""
-    form, tile = way.match.form, Tile()
-    instruction, limits = form.instruction, target.operand_limits
-    room = {
-        a: min(instruction.limits.get(a, limits.elements), limits.elements)
-        for a in instruction.axes
-    }
+    """`widths` is the number of partitions that each lane takes. If an operand must fit one bank,
+    `bank_room` is its elements, and its producer needs whole widths of `whole_lanes`."""
+    form, limits = way.form, target.operand_limits
+    instruction, tile = form.instruction, Tile(way, target.work_memory.partitions)
+    room = {own: instruction.limits.get(own, limits.elements) for own in instruction.axes}
     for own, axis in way.lanes.items():
         tile.members[own] = [(axis, 1)] if axis else []
         if axis and axis != EVERY_LANE:
             tile.steps[axis] = widths[axis] if own in instruction.partition_axes else room[own]
-    left, dims = min(bank_room or limits.elements, limits.elements), limits.axes - 1
+    fitter = _Fitter(tile, spans, {axis: widths[axis] for axis in whole_lanes}, limits.axes - 1)
+    left = min(bank_room or limits.elements, limits.elements)
     for own in sorted(way.groups, key=lambda own: own != form.axis):
-        reduces = own == form.axis
-        members = _group(
-            way.groups[own],
-            spans,
-            min(room[own], left),
-            dims,
-            tile.steps,
-            widths,
-            whole_lanes,
-            reduces,
-        )
-        size = math.prod(tile.steps[axis] for axis, _ in members)
-        if (
-            not reduces
-            and len(members) < dims
-            and all(spans[a].most <= tile.steps.get(a, 1) for a in way.groups[own])
-        ):
-            members = _stacked(way, own, spans, min(room[own], left) // size, tile.steps) + members
-        tile.members[own] = members
-        left, dims = left // size, dims - len(members)
-    if not form.accumulates:
-        scanned = [way.operation.scanned] if way.operation.scanned else []
-        if any(spans[a].most > tile.steps.get(a, 1) for a in (*way.operation.reduced, *scanned)):
-            raise Infeasible(f"{instruction.name} cannot cover its block")
+        left //= fitter.fill(own, min(room[own], left))
+    along = [way.operation.scanned] if way.operation.scanned else way.operation.reduced
+    if not form.accumulates and any(spans[a].most > tile.steps.get(a, 1) for a in along):
+        raise Infeasible(f"cannot cover a block with {instruction.name}")
     return tile
 
 
-def _group(
-    axes: tuple[str, ...],
-    spans: Mapping[str, Span],
-    room: int,
-    dims: int,
-    steps: dict[str, int],
-    widths: Mapping[str, int],
-    whole_lanes: set[str],
-    keep_one: bool,
-) -> list[tuple[str, int]]:
-    """Take axes from the innermost outwards, as much of each as there is room for."""
-    members: list[tuple[str, int]] = []
-    for at in reversed(range(len(axes))):
-        axis, most = axes[at], spans[axes[at]].most
-        reserved = math.prod(min(widths[a], spans[a].most) for a in axes[:at] if a in whole_lanes)
-        step = min(most, max(room // reserved, 1))
-        if axis in whole_lanes and step < most:
-            step = max(step // widths[axis], 1) * widths[axis]
-        if (step > 1 or (keep_one and not members)) and len(members) < dims:
-            members.insert(0, (axis, 1))
-            steps[axis], room = step, room // step
-    return members
+@dataclass
+class _Fitter:
+    tile: Tile
+    spans: Mapping[str, Span]
+    units: Mapping[str, int]  # steps along these axes are multiples of this
+    spare_axes: int
 
+    def fill(self, own: str, room: int) -> int:
+        """Give `own` axes from the innermost outwards, as much of each as there is room for.
+        Returns the number of elements."""
+        way, steps = self.tile.way, self.tile.steps
+        axes, reduces, size = way.groups[own], own == way.form.axis, 1
+        members = self.tile.members[own] = []
+        for at in reversed(range(len(axes))):
+            step = self._step(axes[at], room // size, axes[:at])
+            if self.spare_axes and (step > 1 or (reduces and not members)):
+                members.insert(0, (axes[at], 1))
+                steps[axes[at]], size, self.spare_axes = step, size * step, self.spare_axes - 1
+        whole = all(self.spans[axis].most <= steps.get(axis, 1) for axis in axes)
+        return size * self._stack(own, room // size) if whole and not reduces else size
 
-def _stacked(
-    way: Way, own: str, spans: Mapping[str, Span], room: int, steps: dict[str, int]
-) -> list[tuple[str, int]]:
-    """Several widths of the lane side by side, if they are all full and every input allows it."""
-    slots = way.match.form.instruction.slots
-    lane = next(iter(way.lanes.values()), None)
-    if len(way.lanes) != 1 or lane is None or lane not in steps or lane in way.operation.reduced:
-        return []
-    width, span = steps[lane], spans[lane]
-    inputs = way.operation.inputs.items()
-    full = all(size.split(width)[1] == Index() for size in options_of(span.size))
-    count = min(room, span.most // width)
-    if count < 2 or not full or any(lane in t.free and own not in slots[n].axes for n, t in inputs):
-        return []
-    steps[lane] = width * count
-    return [(lane, width)]
+    def _step(self, axis: str, room: int, outer: tuple[str, ...]) -> int:
+        reserved = math.prod(min(self.units.get(a, 1), self.spans[a].most) for a in outer)
+        most, unit = self.spans[axis].most, self.units.get(axis, 1)
+        return most if most <= room // reserved else max(room // reserved // unit, 1) * unit
+
+    def _stack(self, own: str, room: int) -> int:
+        """Take several widths of the lane side by side, if all are full and the inputs allow it."""
+        way, steps = self.tile.way, self.tile.steps
+        lane = next(iter(way.lanes.values()), None)
+        if (
+            len(way.lanes) != 1
+            or lane is None
+            or lane not in steps
+            or lane in way.operation.reduced
+        ):
+            return 1
+        width, span, slots = steps[lane], self.spans[lane], way.form.instruction.slots
+        full = all(size.split(width)[1] == ZERO for size in options_of(span.size))
+        varying = [name for name, term in way.operation.inputs.items() if lane in term.free]
+        count = min(room, span.most // width)
+        if count < 2 or not (
+            self.spare_axes and full and all(own in slots[n].axes for n in varying)
+        ):
+            return 1
+        self.tile.members[own].insert(0, (lane, width))
+        steps[lane], self.spare_axes = width * count, self.spare_axes - 1
+        return count

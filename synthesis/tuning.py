@@ -5,33 +5,39 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from tilewright.hardware.estimate import Estimate, estimate
 from tilewright.hardware.kernel import Buffer
 from tilewright.hardware.rules import body_violations
 from tilewright.program.dtypes import DType
-from tilewright.synthesis.lowering import Schedule, lane_widths, lower
+from tilewright.synthesis.lowering import lower
 from tilewright.synthesis.nest import Namer
-from tilewright.synthesis.selection import BANNED_NS, Goal, Plan, Selector
+from tilewright.synthesis.schedule import Schedule, block_sizes, lane_widths, scheduled
+from tilewright.synthesis.selection import Plan, Selector
 from tilewright.synthesis.stages import Infeasible
-from tilewright.synthesis.ways import Way
+from tilewright.synthesis.ways import Goal, Way
 
-_ALTERNATIVES = 5  # ways tried for each value
-_GAIN = 0.998  # a step must bring the score below this share
+_ALTERNATIVES = 4  # ways tried for each value
+_GAIN = 0.997  # a step must bring the score below this share
+_NEAR = 1.05  # schedules within this of each other are left for the simulator to rank
+_UNFIT = 1e30  # scores from here on belong to schedules that cannot run
 
 
 @dataclass(frozen=True, eq=False)
 class Tuned:
     schedule: Schedule
-    pins: Plan
-    estimate: Estimate | None  # none if it cannot be built
+    pins: Plan  # the ways that were chosen over the cheapest
+    estimate: Estimate | None
     score: float
 
     @property
     def fits(self) -> bool:
-        return self.estimate is not None and not self.estimate.overflow
+        return self.score < _UNFIT
+
+
+Move = Callable[[Tuned], Iterable[Tuned]]
 
 
 class Tuner:
@@ -46,36 +52,53 @@ class Tuner:
         self.tried: dict[object, Tuned] = {}
         self.in_time = True
         self._first: Tuned | None = None
-        self._thorough = False
 
     def first(self) -> Tuned:
         """A schedule that fits, found quickly."""
         if self._first is None:
-            selector = self.selector(False)
-            best = self._tiled(selector, {})
+            best = self._tiled(self.selector(False), {})
             for pins in [] if best.fits else self._other_lanes(best):
-                best = min(best, self._tiled(selector, pins), key=_score)
-            if not best.fits:
-                raise Infeasible("has too little memory on the chip for one of the operators")
+                best = min(best, self._tiled(self.selector(False), pins), key=_score)
             self._first = best
+        if not self._first.fits:
+            raise Infeasible("has too little memory on the chip for one of the operators")
         return self._first
 
     def best(self, count: int) -> list[Tuned]:
-        """The best schedules after a thorough search, no two with the same estimate."""
-        if not self._thorough:
-            self._thorough, first = True, self.first()
-            starts = [
-                self._tiled(self.selector(False), p)
-                for p in self._other_lanes(first)
-                if self.in_time
-            ]
-            if self.stage.storage is not DType.F32 and self.in_time:
-                starts.append(self._tiled(self.selector(True), {}))
-            for start in sorted([first, *starts], key=_score)[:2]:
-                if start.fits and start.score < 2 * min(map(_score, self.tried.values())):
-                    self._climb(start, self._reselected, self._retiled)
-        distinct = {round(t.score, 3): t for t in reversed(self.tried.values()) if t.fits}
-        return sorted(distinct.values(), key=_score)[:count]
+        """The best schedules after a thorough search, each clearly different in its estimate."""
+        self.in_time = self.tick()
+        first = self._climb(self.first(), self._retiled)
+        starts = [first]
+        for narrow, pins in self._other_starts(first):
+            if not self._is_done(min(starts, key=_score)):
+                starts.append(self._tiled(self.selector(narrow), pins))
+        for start in sorted(starts, key=_score)[:2]:
+            leader = min(self.tried.values(), key=_score)
+            if start.score < 1.5 * leader.score and not self._is_done(leader):
+                self._climb(start, self._reselected, self._retiled)
+        return self._leaders(count)
+
+    def _leaders(self, count: int) -> list[Tuned]:
+        leaders: list[Tuned] = []
+        for tuned in sorted(self.tried.values(), key=_score):
+            if len(leaders) == count or (leaders and tuned.score > _NEAR * leaders[0].score):
+                break
+            if all(tuned.schedule.blocks != other.schedule.blocks for other in leaders):
+                leaders.append(tuned)
+        return leaders
+
+    def _is_done(self, tuned: Tuned) -> bool:
+        """Whether time is up, or the schedule takes hardly longer than moving each tensor once."""
+        if not tuned.fits or not tuned.estimate:
+            return False
+        traffic = sum(t.size * t.dtype.bytes for t in self.stage.types.values())
+        least_us = traffic / self.target.peak_bytes_per_ns / 1e3
+        return not self.in_time or least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
+
+    def _other_starts(self, first: Tuned) -> Iterator[tuple[bool, Plan]]:
+        yield from ((False, pins) for pins in self._other_lanes(first))
+        if self.stage.storage is not DType.F32:
+            yield True, {}
 
     def _other_lanes(self, tuned: Tuned) -> Iterator[Plan]:
         """Pins that lay another axis of the results across the partitions."""
@@ -83,24 +106,22 @@ class Tuner:
         used = set(tuned.schedule.plan[stores[0]].lanes.values())
         longest = sorted(self.stage.loops, key=self.stage.extents.__getitem__, reverse=True)
         for axis in [axis for axis in longest if axis not in used][:2]:
-            options = {
-                s: [w for w in selector.ranked(s, {}) if axis in w.lanes.values()] for s in stores
-            }
-            yield {store: ways[0] for store, ways in options.items() if ways}
+            ways = ((s, w) for s in stores for w in reversed(selector.ranked(s, {})))
+            yield {store: way for store, way in ways if axis in way.lanes.values()}
 
     def _tiled(self, selector: Selector, pins: Plan) -> Tuned:
-        plan = selector.plan(pins)
-        seeds = (self._try(Schedule(selector, plan, *seed), pins) for seed in self._seeds(plan))
-        start = min(seeds, key=_score)
-        return start if start.fits else self._climb(start, self._retiled, until_fits=True)
+        plan = selector.plan(pins.get)
+        seeds = (self._try(scheduled(selector, plan, *seed), pins) for seed in self._seeds(plan))
+        return self._climb(min(seeds, key=_score), self._retiled, enough=lambda tuned: tuned.fits)
 
     def _seeds(self, plan: Plan) -> Iterator[tuple[dict[str, int], tuple[str, ...]]]:
-        """Whole reductions; and of the results a few lane widths by a stretch of one other axis."""
+        """Whole reductions, and of the results a few lane widths by a stretch of the other axes.
+        Last, the smallest blocks that make sense."""
         loops, extents, widths = self.stage.loops, self.stage.extents, lane_widths(plan)
-        way = plan[self.stage.stores[0]]
-        lanes, others = set(way.lanes.values()), [a for group in way.groups.values() for a in group]
-        for tall, wide in ((1, 4096), (4, 1024), (2, 512), (1, 128)):
-            blocks, room = dict(extents), wide
+        way, unit = plan[self.stage.stores[0]], self.target.work_memory.partitions
+        lanes, others = set(way.lanes.values()), list(itertools.chain(*way.groups.values()))
+        for tall, wide in ((1, 32), (4, 8), (2, 4), (1, 1)):
+            blocks, room = dict(extents), wide * unit
             for axis in reversed(others):
                 blocks[axis], room = max(room, widths.get(axis, 1)), max(room // extents[axis], 1)
             blocks |= {axis: widths[axis] * tall for axis in loops if axis in lanes}
@@ -109,66 +130,62 @@ class Tuner:
         yield {axis: widths.get(axis, 1) for axis in extents}, loops
 
     def _climb(
-        self, best: Tuned, *moves: Callable[[Tuned], Iterable[Tuned]], until_fits: bool = False
+        self, best: Tuned, *moves: Move, enough: Callable[[Tuned], bool] | None = None
     ) -> Tuned:
-        stale = 0
+        """Take each kind of move for as long as it pays, in turn, until none does."""
+        enough, stale = enough or self._is_done, 0
         for move in itertools.cycle(moves):
-            if stale == len(moves) or (best.fits and (until_fits or not self.in_time)):
-                break
-            better = move(best)
             stale += 1
-            while (found := min(better, key=_score, default=best)).score < best.score * _GAIN:
-                best, stale = found, 1
-                if best.fits and (until_fits or not self.in_time):
+            while not enough(best):
+                found = min(move(best), key=_score, default=best)
+                if found.score >= best.score * _GAIN:
                     break
-                better = move(best)
+                best, stale = found, 1
+            if stale == len(moves) or enough(best):
+                break
         return best
 
     def _retiled(self, tuned: Tuned) -> Iterator[Tuned]:
-        schedule, widths = tuned.schedule, lane_widths(tuned.schedule.plan)
-        steps: dict[str, tuple[list[int], list[int]]] = {}
+        now = tuned.schedule
+        for change in self._block_changes(now):
+            yield self._try(
+                scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order), tuned.pins
+            )
+        for axis in now.order:
+            rest = tuple(other for other in now.order if other != axis)
+            for order in ((axis, *rest), (*rest, axis)):
+                yield self._try(scheduled(now.selector, now.plan, now.blocks, order), tuned.pins)
+
+    def _block_changes(self, schedule: Schedule) -> Iterator[Mapping[str, int]]:
+        """One axis a little or much smaller or larger; or one smaller and another larger."""
+        widths, less, more = lane_widths(schedule.plan), {}, {}
         for axis, extent in self.stage.axes:
-            sizes, now = _block_sizes(extent, widths.get(axis)), schedule.blocks[axis]
-            steps[axis] = [s for s in reversed(sizes) if s < now], [s for s in sizes if s > now]
-        changes = [
-            {axis: size}
-            for axis, (less, more) in steps.items()
-            for size in {*less[:2], *less[3:4], *more[:2], *more[-1:]}
-        ]
-        for (one, (less, _)), (other, (_, more)) in itertools.permutations(steps.items(), 2):
-            changes += [{one: a, other: b} for a, b in zip(less[:2], more[:2], strict=False)]
-        for change in changes:
-            yield self._try(replace(schedule, blocks={**schedule.blocks, **change}), tuned.pins)
-        for axis in schedule.order:
-            rest = tuple(a for a in schedule.order if a != axis)
-            yield self._try(replace(schedule, order=(axis, *rest)), tuned.pins)
-            yield self._try(replace(schedule, order=(*rest, axis)), tuned.pins)
+            sizes = block_sizes(extent, widths.get(axis), self.target.work_memory.partitions)
+            less[axis] = [size for size in reversed(sizes) if size < schedule.blocks[axis]]
+            more[axis] = [size for size in sizes if size > schedule.blocks[axis]]
+            near = *less[axis][:2], *less[axis][3:4], *more[axis][:2], *more[axis][-1:]
+            yield from ({axis: size} for size in near)
+        for one, other in itertools.permutations(less, 2):
+            pairs = zip(less[one][:2], more[other][:2], strict=False)
+            yield from ({one: smaller, other: larger} for smaller, larger in pairs)
 
     def _reselected(self, tuned: Tuned) -> Iterator[Tuned]:
         """Each value in turn takes the best of a few other ways."""
-        selector = tuned.schedule.selector
         for goal in reversed(list(tuned.schedule.plan)):
-            if goal in tuned.schedule.plan and self.in_time:
-                others = [
-                    self._pinned(tuned, goal, way)
-                    for way in _alternatives(selector, goal, tuned.schedule.plan)
-                ]
-                tuned = min([tuned, *filter(None, others)], key=_score)
+            if goal in tuned.schedule.plan and not self._is_done(tuned):
+                ways = _alternatives(tuned.schedule, goal)
+                tuned = min([tuned, *(self._pinned(tuned, goal, way) for way in ways)], key=_score)
         yield tuned
 
-    def _pinned(self, tuned: Tuned, goal: Goal, way: Way) -> Tuned | None:
-        pins = {**tuned.pins, goal: way}
-        try:
-            plan = tuned.schedule.selector.plan(pins)
-        except Infeasible:
-            return None
-        return self._try(replace(tuned.schedule, plan=plan), pins)
+    def _pinned(self, tuned: Tuned, goal: Goal, way: Way) -> Tuned:
+        pins, now = {**tuned.pins, goal: way}, tuned.schedule
+        return self._try(
+            scheduled(now.selector, now.selector.plan(pins.get), now.blocks, now.order), pins
+        )
 
     def _try(self, schedule: Schedule, pins: Plan) -> Tuned:
-        blocks = legal_blocks(schedule.plan, schedule.blocks, self.stage.extents)
-        schedule = replace(schedule, blocks=blocks)
-        looped = tuple(axis for axis in schedule.order if blocks[axis] < self.stage.extents[axis])
-        key = frozenset(schedule.plan.values()), tuple(blocks.values()), looped
+        looped = tuple(a for a in schedule.order if schedule.blocks[a] < self.stage.extents[a])
+        key = frozenset(schedule.plan.values()), tuple(schedule.blocks.values()), looped
         if key not in self.tried:
             self.in_time = self.tick()
             self.tried[key] = Tuned(schedule, pins, *self._scored(schedule))
@@ -182,59 +199,23 @@ class Tuner:
             return None, math.inf
         found = estimate(body, self.target)
         if found.overflow:
-            return found, BANNED_NS * 1e3 * (1 + found.overflow)
-        if any(body_violations(body, self.target, {})):
-            return None, BANNED_NS * 1e3
-        bans = sum(schedule.selector.own_cost(g, w) >= BANNED_NS for g, w in schedule.plan.items())
-        return found, (found.time + 0.03 * found.work + 1e-4 * found.instructions) * 1000**bans
+            return found, _UNFIT * (1 + found.overflow)
+        bans = sum(schedule.selector.is_banned(goal, way) for goal, way in schedule.plan.items())
+        score = (found.time + 0.03 * found.work + 1e-4 * found.instructions) * (1 + 1000 * bans)
+        leading = all(score <= _NEAR * other.score for other in self.tried.values())
+        if leading and any(body_violations(body, self.target, {})):
+            return found, _UNFIT
+        return found, score
 
 
 def _score(tuned: Tuned) -> float:
     return tuned.score
 
 
-def _alternatives(selector: Selector, goal: Goal, plan: Plan) -> list[Way]:
-    """The cheapest few that differ from each other in instruction, lanes or operands."""
+def _alternatives(schedule: Schedule, goal: Goal) -> list[Way]:
+    """The cheapest few that differ from each other in engine, lanes or operands."""
     distinct: dict[object, Way] = {}
-    for way in (plan[goal], *selector.ranked(goal, plan)):
+    for way in (schedule.plan[goal], *schedule.selector.ranked(goal, schedule.plan)):
         sources = frozenset(value[:3] for value in way.operands.values())
-        distinct.setdefault(
-            (way.match.form.instruction.engine.name, tuple(way.lanes.values()), sources), way
-        )
+        distinct.setdefault((way.form.instruction.engine.name, *way.lanes.values(), sources), way)
     return list(distinct.values())[1 : 1 + _ALTERNATIVES]
-
-
-def legal_blocks(
-    plan: Plan, blocks: Mapping[str, int], extents: Mapping[str, int]
-) -> dict[str, int]:
-    """The nearest sizes that the plan's instructions can work on."""
-    legal = {axis: min(blocks.get(axis, extent), extent) for axis, extent in extents.items()}
-    widths = lane_widths(plan)
-    for axis, width in widths.items():
-        if width < legal[axis] < extents[axis]:
-            legal[axis] -= legal[axis] % width
-    for way in plan.values():
-        form = way.match.form
-        if way.operation.scanned:
-            legal[way.operation.scanned] = extents[way.operation.scanned]
-        elif form.axis and not form.accumulates:
-            most = form.instruction.limits.get(form.axis, _LONGEST_REDUCTION)
-            for axis in reversed(way.groups.get(form.axis) or way.operation.reduced):
-                legal[axis] = min(legal[axis], widths[axis] if form.axis in way.lanes else most)
-                if widths.get(axis, extents[axis]) < legal[axis] < extents[axis]:
-                    legal[axis] -= legal[axis] % widths[axis]
-                most = max(most // legal[axis], 1)
-    return legal
-
-
-_LONGEST_REDUCTION = 2**15
-
-
-@cache
-def _block_sizes(extent: int, width: int | None) -> list[int]:
-    """Powers of two, and the sizes that cut the axis into a few equal blocks."""
-    unit = width or (128 if extent > 512 else 1)
-    even = (-(-extent // (parts * unit)) * unit for parts in (2, 3, 4, 6, 8))
-    powers = (2**n for n in range(extent.bit_length()) if not width or 2**n >= width // 4)
-    sizes = (size - size % unit if size > unit else size for size in (*even, *powers))
-    return sorted({extent, *(size for size in sizes if size < extent)})

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from tilewright.hardware.cost import tile_facts
@@ -14,14 +14,13 @@ from tilewright.hardware.formula import Facts
 from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
-from tilewright.program.terms import Apply, Fold, Position, Read, Term, substitute, subterms
-from tilewright.synthesis.patterns import Pattern, is_literal, patterns
-from tilewright.synthesis.repertoire import Kind, Match, repertoire_of
+from tilewright.program.terms import Apply, Fold, Position, Read, Term, subterms
+from tilewright.synthesis.operations import Operation, operations
+from tilewright.synthesis.patterns import is_literal
+from tilewright.synthesis.placements import EVERY_LANE, Placement, Wanted, placements, tile_count
+from tilewright.synthesis.repertoire import Form, Match
 from tilewright.synthesis.stages import Stage, Store
 from tilewright.verifier.precision import ROUNDED_TO, Precision
-
-EVERY_LANE = "*"  # as a lane: the same value in every partition
-_TYPICAL_TILE = 4096  # elements in a partition, for costing an instruction before it is tiled
 
 
 class Value(NamedTuple):
@@ -34,338 +33,204 @@ class Value(NamedTuple):
     dtype: DType | None
 
 
-class Operation(NamedTuple):
-    """A match for the top of a term, with the terms that its inputs then are."""
-
-    match: Match
-    inputs: Mapping[str, Term]
-    reduced: tuple[str, ...]
-    scanned: str | None
-    body: Term  # what is reduced, or else the term itself
+Goal = Value | Store
 
 
 @dataclass(frozen=True, eq=False)
-class Way:
-    """`lanes` gives the stage's axis for each instruction axis that takes just one, and `groups`
-    the axes that each other one may take, outermost first. The rest become loops."""
-
-    operation: Operation
+class Way(Placement):
     operands: Mapping[str, Value]
-    lanes: Mapping[str, str | None]
-    groups: Mapping[str, tuple[str, ...]]
+    needs: tuple[Value, ...]  # the operands that other instructions must produce
     cost: float  # nanoseconds for the whole stage, in typical tiles
 
-    @cached_property
+    @property
     def match(self) -> Match:
         return self.operation.match
+
+    @property
+    def form(self) -> Form:
+        return self.operation.form
+
+
+class _Draft(NamedTuple):
+    """A placement, with all that is the same whatever the result's dtype."""
+
+    placement: Placement
+    tile: Mapping[str, list[tuple[str, int]]]
+    sizes: Mapping[str, int]
+    count: int
+    sources: list[list[tuple[Value, Facts]]]  # for each input
 
 
 class Ways:
     def __init__(self, stage: Stage, target: Target, narrow: bool) -> None:
         """With `narrow`, tiles between instructions are kept in the program's storage dtype."""
         self.stage, self.target, self.narrow = stage, target, narrow
-        self.precision = Precision(stage.storage, {n: t.dtype for n, t in stage.tensors})
-        self.operations = cache(self._operations)
-        self.of = cache(self._of)
-        self._rank = self._outermost_first()
+        self.precision = Precision(stage.storage, {name: t.dtype for name, t in stage.tensors})
+        self.of, self.layout = cache(self._of), cache(self._layout)
+        self._drafts, self._dtypes = cache(self._draft_all), cache(self._dtypes_for)
+        self._rank = _outermost_first(stage)
 
-    def _outermost_first(self) -> dict[str, float]:
-        """Axes with long strides in main memory go outside those with short ones."""
-        stage = self.stage
-        reads = [t for t in subterms(*(s.term for s in stage.stores)) if isinstance(t, Read)]
-        addresses = [stage.address(read.tensor, read.index) for read in reads]
-        addresses += [stage.address(store.tensor, store.at) for store in stage.stores]
-        strides = {
-            a: [math.log(abs(f)) for at in addresses if (f := at.factor(a))] for a in stage.extents
-        }
-        return {axis: -sum(logs) / max(len(logs), 1) for axis, logs in strides.items()}
+    def _address(self, term: Term) -> Index | None:
+        if isinstance(term, Read) and term.tensor in self.stage.types:
+            return self.stage.address(term.tensor, term.index)
+        return None
 
-    def layout(self, term: Term, axes: frozenset[str] | None = None) -> list[str]:
-        """The order of a value's axes on the chip. A tensor keeps its own."""
-        if isinstance(term, Read) and term.tensor in self.stage.types and axes is None:
-            address = self.stage.address(term.tensor, term.index)
-            return sorted(term.free, key=lambda axis: (-abs(address.factor(axis)), axis))
-        return sorted(term.free if axes is None else axes, key=lambda a: (self._rank[a], a))
+    def _layout(self, term: Term, axes: frozenset[str] | None = None) -> tuple[str, ...]:
+        """The order of a value's axes on the chip, outermost first. A tensor keeps its own."""
+        if axes is None and (address := self._address(term)):
+            return _by_stride(term.free, address)
+        return tuple(sorted(term.free if axes is None else axes, key=lambda a: (self._rank[a], a)))
 
-    def _operations(self, term: Term) -> list[Operation]:
-        found = self._matched(None, term, (), None)
-        if isinstance(term, Fold) and (along := (term.stop - 1).variable):
-            body = substitute(term.body, {term.variable: Index.of(along)})
-            return found + self._matched((term.function, True), body, (), along)
-        # A sum over no axis is an outer product, or with ones a broadcast.
-        found += self._matched(("add", False), term, (), None, products_only=True)
-        reduced: tuple[str, ...] = ()
-        body = term
-        while isinstance(body, Fold) and isinstance(term, Fold) and body.function == term.function:
-            if body.stop.parts or body.variable in reduced:
-                break
-            reduced, body = (*reduced, body.variable), body.body
-            found += self._matched((term.function, False), body, reduced, None)
-        return found
-
-    def _matched(
-        self,
-        kind: Kind,
-        body: Term,
-        reduced: tuple[str, ...],
-        scanned: str | None,
-        products_only: bool = False,
-    ) -> list[Operation]:
-        repertoire = repertoire_of(self.target)
-        return [
-            Operation(match, _inputs(match, pattern), reduced, scanned, body)
-            for pattern in _patterns(body)
-            for match in repertoire.matches(kind, pattern.shape)
-            if not products_only or match.form.accumulates
-        ]
-
-    def _of(self, goal: Value | Store, axes: tuple[str, ...] | None = None) -> list[Way]:
+    def _of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Way]:
         """`axes` are those of the result, if it is to have more than its term."""
+        term, address = goal.term, None
         if isinstance(goal, Store):
-            dtype, address = self.stage.types[goal.tensor].dtype, self.stage.address(*goal[:2])
-            value = Value(goal.term, None, self.target.main_memory.name, dtype)
-            order = sorted(self.stage.loops, key=lambda axis: -abs(address.factor(axis)))
+            address = self.stage.address(goal.tensor, goal.at)
+            memory, dtype = self.target.main_memory.name, self.stage.types[goal.tensor].dtype
+            wanted = Wanted(_by_stride(frozenset(self.stage.loops), address), False, None)
         else:
-            value, address, order = goal, Index(), list(axes or self.layout(goal.term))
-        operations = list(self.operations(value.term))
-        if isinstance(value.term, Apply) and ROUNDED_TO.get(value.term.function, "") is value.dtype:
-            operations += [
-                o for o in self.operations(value.term.arguments[0]) if not o.match.form.kind
-            ]
-        return [
-            way
-            for operation in operations
-            if _accepts(_result_slot(operation), value)
-            for lanes, groups in self._placements(operation, value, order)
-            for way in self._with_operands(operation, value, address, order, lanes, groups)
-        ]
+            assert goal.dtype is not None
+            memory, dtype = goal.memory, goal.dtype
+            wanted = Wanted(axes or self.layout(term), True, goal.lane)
+        drafts = list(self._drafts(term, wanted, memory))
+        if isinstance(term, Apply) and ROUNDED_TO.get(term.function) is dtype:  # writing it rounds
+            unrounded = self._drafts(term.arguments[0], wanted, memory)
+            drafts += [draft for draft in unrounded if not draft.placement.operation.form.kind]
+        return [way for draft in drafts for way in self._finished(draft, memory, dtype, address)]
 
-    def _placements(
-        self, operation: Operation, value: Value, order: Sequence[str]
-    ) -> Iterator[tuple[dict[str, str | None], dict[str, tuple[str, ...]]]]:
-        """Each assignment of the stage's axes to the instruction's."""
-        form = operation.match.form
-        instruction, reduced = (
-            form.instruction,
-            self.layout(value.term, frozenset(operation.reduced)),
-        )
-
-        def candidates(axis: str) -> list[str]:
-            own = (
-                ([operation.scanned] if operation.scanned else reduced)
-                if axis == form.axis
-                else order
-            )
-            own = [a for a in own if axis == form.axis or a != operation.scanned]
-            without = [
-                term
-                for name, term in operation.inputs.items()
-                if axis not in instruction.slots[name].axes
-            ]
-            return [a for a in own if not any(a in term.free for term in without)]
-
-        choices: dict[str, list[str | None]] = {}
-        for axis in instruction.axes:
-            if axis in instruction.partition_axes | instruction.single:
-                choices[axis] = [*candidates(axis), *([] if axis in instruction.single else [None])]
-        if self.target.memories[value.memory].on_chip:
-            first = _result_slot(operation).axes[0]
-            wide = instruction.limits[first] >= self.target.work_memory.partitions
-            usable = value.lane in choices[first] or (
-                value.lane == EVERY_LANE and wide and None in choices[first]
-            )
-            choices[first] = (
-                [value.lane] if usable and (instruction.limits[first] > 1 or not value.lane) else []
-            )
-        for chosen in itertools.product(*choices.values()):
-            lanes = dict(zip(choices, chosen, strict=True))
-            taken = [axis for axis in chosen if axis]
-            if len(set(taken)) < len(taken):
+    def _draft_all(self, term: Term, wanted: Wanted, memory: str) -> list[_Draft]:
+        drafts, partitions = [], self.target.work_memory.partitions
+        for operation in operations(term, self.target):
+            instruction = operation.instruction
+            if memory not in instruction.slots[instruction.result].memories:
                 continue
-            groups = {}
-            for axis in (axis for axis in instruction.axes if axis not in lanes):
-                groups[axis] = tuple(a for a in candidates(axis) if a not in taken)
-                taken += groups[axis]
-            if self._is_sensible(operation, value, order, lanes, taken):
-                yield lanes, groups
+            reduced = self.layout(term, frozenset(operation.reduced))
+            extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
+            for placement in placements(operation, wanted, reduced, partitions):
+                tile = placement.typical_tile(extents)
+                sources = [self._inputs(placement, name, term, tile) for name in operation.inputs]
+                if all(sources):
+                    sizes = {own: math.prod(n for _, n in some) for own, some in tile.items()}
+                    drafts.append(
+                        _Draft(placement, tile, sizes, tile_count(tile, extents), sources)
+                    )
+        return drafts
 
-    def _is_sensible(
-        self,
-        operation: Operation,
-        value: Value,
-        order: Sequence[str],
-        lanes: Mapping[str, str | None],
-        taken: list[str],
-    ) -> bool:
-        form, left = operation.match.form, set(order) - set(taken)
-        if not (form.accumulates or set(operation.reduced) <= set(taken)):
-            return False
-        if operation.reduced and set(operation.reduced).isdisjoint(taken):
-            return False
-        if form.accumulates and not operation.reduced:  # an outer product must spread something
-            return value.lane is not None and all(
-                t is not value.term or value.lane == EVERY_LANE for t in operation.inputs.values()
-            )
-        if (
-            len(lanes) > 1
-            and left
-            and None in lanes.values()
-            and not operation.reduced
-            and value.lane
-        ):
-            return False
-        slots = form.instruction.slots
-        by_element = any(
-            len(slots[n].axes) < 2 and t.free >= set(order) for n, t in operation.inputs.items()
-        )
-        return not (left and by_element and not form.kind)
-
-    def _with_operands(
-        self,
-        operation: Operation,
-        value: Value,
-        address: Index,
-        order: Sequence[str],
-        lanes: Mapping[str, str | None],
-        groups: Mapping[str, tuple[str, ...]],
+    def _finished(
+        self, draft: _Draft, memory: str, dtype: DType, address: Index | None
     ) -> Iterator[Way]:
-        form = operation.match.form
-        instruction = form.instruction
-        tile, count = self._typical_tile(operation, order, lanes, groups)
-        sizes = {axis: math.prod(n for _, n in members) for axis, members in tile.items()}
-        sources = [self._sources(operation, name, value, lanes) for name in operation.inputs]
-        facts = {
-            name: self._facts(value, instruction.slots[name], address, tile)
-            for name in instruction.written
-        }
+        placement, operation = draft.placement, draft.placement.operation
+        instruction, options = operation.instruction, operation.form.options
+        written = {}
         for name in instruction.written:
-            if name != instruction.result:
-                facts[name] = facts[name]._replace(memory=self.target.work_memory.name)
-        for chosen in itertools.product(*sources):
-            operands = dict(zip(operation.inputs, chosen, strict=True))
-            for name, operand in operands.items():
-                if name != instruction.result:
-                    facts[name] = self._facts(operand, instruction.slots[name], None, tile)
-            if instruction.refusal(form.options, facts) is None:
-                engine = instruction.engine
-                held = max(
-                    instruction.duration(form.options, facts, sizes), engine.issue / engine.ghz
-                )
-                bulk = sum(fact.bytes for fact in facts.values())  # breaks ties
-                yield Way(operation, operands, lanes, groups, count * held * (1 + bulk / 1000))
+            where = memory if name == instruction.result else self.target.work_memory.name
+            written[name] = self._facts(where, dtype, instruction.slots[name], draft.tile, address)
+        least = instruction.engine.issue / instruction.engine.ghz
+        for chosen in itertools.product(*draft.sources):
+            values, facts = zip(*chosen, strict=True)
+            known = dict(zip(operation.inputs, facts, strict=True)) | written
+            if instruction.refusal(options, known) is None:
+                held = max(instruction.duration(options, known, draft.sizes), least)
+                bulk = sum(fact.bytes for fact in known.values())  # breaks ties
+                operands = dict(zip(operation.inputs, values, strict=True))
+                needs = tuple(dict.fromkeys(v for v in values if self._is_on_chip(v.memory)))
+                cost = draft.count * held * (1 + bulk / 1000)
+                yield Way(operation, placement.lanes, placement.groups, operands, needs, cost)
 
-    def _typical_tile(
-        self,
-        operation: Operation,
-        order: Sequence[str],
-        lanes: Mapping[str, str | None],
-        groups: Mapping[str, tuple[str, ...]],
-    ) -> tuple[dict[str, list[tuple[str, int]]], int]:
-        """For each instruction axis the stage's axes with their sizes, and the number of tiles."""
-        limits = operation.match.form.instruction.limits
-        extents = self.stage.extents | {EVERY_LANE: self.target.work_memory.partitions}
-        tile: dict[str, list[tuple[str, int]]] = {}
-        for axis, members in (
-            {a: (lane,) if lane else () for a, lane in lanes.items()} | dict(groups)
-        ).items():
-            room, tile[axis] = limits.get(axis, _TYPICAL_TILE), []
-            for member in reversed(members):
-                tile[axis].insert(0, (member, min(extents[member], room)))
-                room = max(room // extents[member], 1)
-        sizes = dict(itertools.chain(*tile.values()))
-        return tile, math.prod(
-            -(-extents[a] // sizes.get(a, 1)) for a in (*order, *operation.reduced)
-        )
+    def _is_on_chip(self, memory: str) -> bool:
+        return memory in self.target.memories and self.target.memories[memory].on_chip
 
     def _facts(
         self,
-        value: Value,
+        memory: str,
+        dtype: DType,
         slot: Slot,
-        address: Index | None,
         tile: Mapping[str, list[tuple[str, int]]],
+        address: Index | None,
     ) -> Facts:
-        if value.dtype is None:
-            return Facts(value.memory)
-        memory = self.target.memories[value.memory]
-        members = [member for axis in slot.axes[memory.on_chip :] for member in tile[axis]]
-        if memory.on_chip:
-            size = math.prod(
-                n for axis, n in members if axis in value.term.free or address is not None
-            )
-            return tile_facts(memory, value.dtype, [(1, size)])
-        if address is None and isinstance(value.term, Read):
-            address = self.stage.address(value.term.tensor, value.term.index)
-        return tile_facts(
-            memory, value.dtype, [((address or Index()).factor(a), n) for a, n in members]
-        )
+        """On the chip a tile is taken to be contiguous."""
+        place = self.target.memories[memory]
+        members = [member for own in slot.axes[place.on_chip :] for member in tile[own]]
+        if address and not place.on_chip:
+            return tile_facts(place, dtype, [(address.factor(axis), n) for axis, n in members])
+        return tile_facts(place, dtype, [(1, math.prod(n for _, n in members))])
 
-    def _sources(
-        self, operation: Operation, name: str, value: Value, lanes: Mapping[str, str | None]
-    ) -> list[Value]:
+    def _inputs(
+        self,
+        placement: Placement,
+        name: str,
+        result: Term,
+        tile: Mapping[str, list[tuple[str, int]]],
+    ) -> list[tuple[Value, Facts]]:
+        slot, found = placement.operation.instruction.slots[name], []
+        for value in self._sources(placement, name, result):
+            facts = Facts(value.memory)
+            if value.dtype:
+                own = {o: [m for m in some if m[0] in value.term.free] for o, some in tile.items()}
+                spanned = own if self._is_on_chip(value.memory) else tile
+                facts = self._facts(
+                    value.memory, value.dtype, slot, spanned, self._address(value.term)
+                )
+            found.append((value, facts))
+        return found
+
+    def _sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
         """Where an input may come from."""
-        instruction, term = operation.match.form.instruction, operation.inputs[name]
-        slot, copies = instruction.slots[name], term is value.term
+        operation = placement.operation
+        slot, term = operation.instruction.slots[name], operation.inputs[name]
         if CONSTANT in slot.memories and is_literal(term):
-            return [Value(term, None, CONSTANT, None)]
-        found = (
-            [Value(term, None, INDEX, None)]
-            if INDEX in slot.memories and isinstance(term, Position)
-            else []
-        )
+            yield Value(term, None, CONSTANT, None)
+            return
+        if INDEX in slot.memories and isinstance(term, Position):
+            yield Value(term, None, INDEX, None)
         for memory in (m for m in self.target.memories.values() if m.name in slot.memories):
             if not memory.on_chip:
                 if isinstance(term, Read) and term.tensor in self.stage.types:
-                    found.append(
-                        Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
-                    )
-            elif not memory.bank or (
-                name != instruction.result and (copies or isinstance(term, Fold | Read))
-            ):
-                lane = lanes[slot.axes[0]]
-                summed = lane is None or lane in term.free
+                    yield Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
+            elif not memory.bank or _may_be_banked(operation, name, result):
+                lane = placement.lanes[slot.axes[0]]
+                lane = lane if lane is None or lane in term.free else EVERY_LANE
                 dtypes = [d for d in self._dtypes(term) if d in (slot.dtypes or [d])]
-                picky = copies or any("dtype" in rule.attributes for rule in instruction.requires)
-                found += [
-                    Value(term, lane if summed else EVERY_LANE, memory.name, d)
-                    for d in (dtypes if picky else dtypes[:1])
-                ]
-        return found
+                rules = operation.instruction.requires
+                picky = term is result or any("dtype" in rule.attributes for rule in rules)
+                yield from (
+                    Value(term, lane, memory.name, d) for d in dtypes[: None if picky else 1]
+                )
 
-    def _dtypes(self, term: Term) -> list[DType]:
+    def _dtypes_for(self, term: Term) -> list[DType]:
         """Those that can hold the term on the chip, the most natural first."""
         storage, exact = self.stage.storage, self.precision.exact(term)
-        given = isinstance(term, Read) or (
-            isinstance(term, Apply) and exact and not is_literal(term)
-        )
-        natural = (
-            exact
-            if given
-            else storage
-            if self.narrow and isinstance(term, Apply) and len(term.free) > 1
-            else DType.F32
-        )
-        options = dict.fromkeys(
-            d for d in (natural, exact, DType.F32, storage) if d in self.target.syntax.dtypes
-        )
+        if isinstance(term, Read | Apply) and exact and not is_literal(term):
+            natural = exact
+        else:
+            tiled = isinstance(term, Apply) and len(term.free) > 1
+            natural = storage if self.narrow and tiled else DType.F32
+        options = [natural, exact, DType.F32, storage]
         if is_literal(term):  # it must match whatever it is multiplied with
-            options |= dict.fromkeys(d for d in self.precision.dtypes.values() if d.is_float)
-        return [dtype for dtype in options if dtype and self.precision.keeps(term, dtype)]
+            options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
+        stored = (d for d in dict.fromkeys(options) if d and d in self.target.syntax.dtypes)
+        return [dtype for dtype in stored if self.precision.keeps(term, dtype)]
 
 
-def _patterns(term: Term) -> list[Pattern]:
-    return list(patterns(term))
+def _may_be_banked(operation: Operation, name: str, result: Term) -> bool:
+    """A banked input is made afresh for every tile, so it must not be one that tiles share."""
+    term = operation.inputs[name]
+    if name == operation.instruction.result or term.free != operation.body.free:
+        return False
+    return term is result or isinstance(term, Fold | Read)
 
 
-def _inputs(match: Match, pattern: Pattern) -> dict[str, Term]:
-    return {
-        name: pattern.operands[b] if isinstance(b, int) else b for name, b in match.binding.items()
-    }
+def _by_stride(axes: frozenset[str], address: Index) -> tuple[str, ...]:
+    return tuple(sorted(axes, key=lambda axis: (-abs(address.factor(axis)), axis)))
 
 
-def _result_slot(operation: Operation) -> Slot:
-    instruction = operation.match.form.instruction
-    return instruction.slots[instruction.result]
-
-
-def _accepts(slot: Slot, value: Value) -> bool:
-    return value.memory in slot.memories and value.dtype in (slot.dtypes or [value.dtype])
+def _outermost_first(stage: Stage) -> dict[str, float]:
+    """A rank for each axis: those with long strides in main memory go outside."""
+    reads = [t for t in subterms(*(store.term for store in stage.stores)) if isinstance(t, Read)]
+    addresses = [stage.address(read.tensor, read.index) for read in reads]
+    addresses += [stage.address(store.tensor, store.at) for store in stage.stores]
+    ranks = {}
+    for axis in stage.extents:
+        logs = [math.log(abs(stride)) for at in addresses if (stride := at.factor(axis))]
+        ranks[axis] = -sum(logs) / max(len(logs), 1)
+    return ranks

@@ -14,6 +14,7 @@ from tilewright.synthesis.repertoire import Match
 from tilewright.synthesis.selection import Ban, Selector, sizeless
 from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.tuning import Tuner
+from tilewright.synthesis.ways import Ways
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.verdicts import Proved, Verdict
 
@@ -35,6 +36,7 @@ class Workshop:
     cut_short: bool = False
     bans: frozenset[Ban] = frozenset()
     verdicts: dict[Match, Verdict] = field(default_factory=dict)
+    _ways: dict[tuple[Stage, bool], Ways] = field(default_factory=dict)
     _tuners: dict[tuple[Stage, frozenset[Ban]], Tuner] = field(default_factory=dict)
 
     @property
@@ -67,8 +69,10 @@ class Workshop:
             self.verdicts[match] = match.prove(self.solver)
         return isinstance(self.verdicts[match], Proved)
 
-    def selector(self, stage: Stage, narrow: bool, bans: frozenset[Ban] = frozenset()) -> Selector:
-        return Selector(stage, self.target, narrow, bans, self.is_proved)
+    def selector(self, stage: Stage, narrow: bool, bans: frozenset[Ban]) -> Selector:
+        if (stage, narrow) not in self._ways:
+            self._ways[stage, narrow] = Ways(stage, self.target, narrow)
+        return Selector(self._ways[stage, narrow], bans, self.is_proved)
 
     def tuner(self, stage: Stage) -> Tuner:
         terms = set(subterms(*(sizeless(store.term) for store in stage.stores)))

@@ -97,10 +97,8 @@ class _Normaliser:
         left, right = map(self.expand, factors)
         degree = max(map(len, left), default=0) + max(map(len, right), default=0)
         if (
-            (min(len(left), len(right)) > 1
-            and len(left) * len(right) > _LARGEST_PRODUCT)
-            or degree > _LARGEST_PRODUCT
-        ):
+            min(len(left), len(right)) > 1 and len(left) * len(right) > _LARGEST_PRODUCT
+        ) or degree > _LARGEST_PRODUCT:
             factors = tuple(Apply("itself", (self._ordered(factor),)) for factor in factors)
         return apply("multiply", *factors)
 

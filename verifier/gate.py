@@ -1,11 +1,10 @@
-"""The floating-point gate: a differential test, on hard inputs, of what is proved over the reals."""
+"""The floating-point gate: a differential test on hard inputs, for what the reals leave out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType
@@ -46,7 +45,7 @@ class _Expected:
         if not np.isfinite(values).all():
             return "it is not finite where the source is"
         dtype = self.dtype if self.dtype.is_float else DType.F32
-        underflow = float(ml_dtypes.finfo(dtype.numpy).tiny) * values.size**0.5
+        underflow = dtype.smallest * values.size**0.5
         rounding = max(2 * dtype.epsilon, 1e-5) * _norm(self.exact) + underflow
         if _norm(values - self.exact) > _FAR_ABOVE * self.error + rounding:
             return "its error is far above the source's"

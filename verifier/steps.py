@@ -18,7 +18,7 @@ from tilewright.verifier.verdicts import Unproved, Verdict
 
 
 def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Solver) -> Verdict:
-    """Prove two nodes equal for any values of the leaves, and any sizes that their operators allow."""
+    """Prove two nodes equal for any values of the leaves, at any sizes their operators allow."""
 
     def argument(proof: Proof) -> None:
         if before.type != after.type:
