@@ -146,7 +146,7 @@ class _Clock:
             ready = max(ready, history.ready(at + below, at + above, writes))
         if engine.issue:
             gap, issue = engine.issue / engine.ghz, f"{engine.name} issue"
-            ready = book_together([self.calendars[issue]], ready, gap)
+            ready = sum(self.calendars[issue].spread(ready, gap)[-1]) - gap  # a rate, not a slot
             self.busy[issue] += gap
         ready += engine.delay / engine.ghz
         if engine.interleaves and len(calendars) == 1:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 
 from tilewright.program.build import coordinates
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.index import Index
 from tilewright.program.operators import At, Operator, TensorType
-from tilewright.program.terms import Read, Term
+from tilewright.program.terms import Fold, Read, Term, subterms
 
 Axis = tuple[Node, int]
 _Local = tuple[int, int]  # an operand's position, or -1 for the result, and an axis
@@ -21,13 +20,16 @@ class Dimensions:
     """Dimensions are numbered in the order in which the graph first uses them."""
 
     def __init__(
-        self, roots: Sequence[Node], leaves: Collection[Node] = (), alike: Iterable[Node] = ()
+        self,
+        roots: Sequence[Node],
+        leaves: Collection[Node] = (),
+        alike: Iterable[tuple[Node, Node]] = (),
     ) -> None:
-        """The nodes of `alike` are known to have one shape."""
+        """Each pair in `alike` is known to have one shape."""
         nodes = walk(roots, stop=leaves)
         self._parent: dict[Axis, Axis] = {}
         fixed = [axis for node in nodes if node not in leaves for axis in self._link(node)]
-        for one, other in pairwise(alike):
+        for one, other in alike:
             for axis in range(len(one.shape)):
                 self._parent[self._root((one, axis))] = self._root((other, axis))
         self._numbers: dict[Axis, int] = {}
@@ -98,8 +100,12 @@ def _ties(
     variables = {f"i{axis}": (-1, axis) for axis in range(rank)}
     reads: list[tuple[_Local, Index]] = []
     probes = [_Probe(at, operand, reads, variables) for at, operand in enumerate(types[:-1])]
-    operator.element(coordinates(rank), *probes)
-    pairs, fixed = [], []
+    folds = (
+        t for t in subterms(operator.element(coordinates(rank), *probes)) if isinstance(t, Fold)
+    )
+    scans = ((fold.variable, (fold.stop - 1).variable) for fold in folds)
+    pairs = [(variables[binder], variables[along]) for binder, along in scans if along]
+    fixed = []
     for (owner, axis), digit in reads:
         driver = variables.get(digit.variable or "")
         if driver and types[driver[0]].shape[driver[1]] == types[owner].shape[axis]:

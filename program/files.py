@@ -52,7 +52,7 @@ def read_bytes(file: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
         raise InputError("file_not_found", "there is no such file", remedy, Place(file)) from None
     except (OSError, ValueError) as error:
         if os.path.isdir(file):
-            remedy = "Name a program file in it, or use `tilewright batch`."
+            remedy = "Name a program file in it."
             raise InputError("not_a_file", "this is a folder", remedy, Place(file)) from None
         cause = f"the file cannot be read: {getattr(error, 'strerror', error)}"
         raise InputError("file_unreadable", cause, "Check its permissions.", Place(file)) from None

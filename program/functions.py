@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType, promote
-from tilewright.program.terms import NOUGHT, Term, apply
+from tilewright.program.terms import INFINITY, NOUGHT, Term, apply
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,6 @@ _RECORDS = [
     Function("equal", 2, _truth(np.equal), "bool"),
     Function("not_equal", 2, _truth(np.not_equal), "bool"),
     Function("isnan", 1, _truth(np.isnan), "bool"),
-    Function("isinf", 1, _truth(np.isinf), "bool"),
     Function("where", 3, np.where),
     Function("negative", 1, np.negative, definition=lambda x: -x),
     Function("subtract", 2, np.subtract, definition=lambda x, y: x - y),
@@ -79,6 +78,13 @@ _RECORDS = [
     Function("abs", 1, np.abs, definition=lambda x: apply("maximum", x, -x)),
     Function(
         "sign", 1, np.sign, definition=lambda x: apply("less", NOUGHT, x) - apply("less", x, NOUGHT)
+    ),
+    Function(
+        "isinf",
+        1,
+        _truth(np.isinf),
+        "bool",
+        lambda x: apply("equal", apply("maximum", x, -x), INFINITY),
     ),
     Function("greater", 2, _truth(np.greater), "bool", lambda x, y: apply("less", y, x)),
     Function(

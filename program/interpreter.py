@@ -9,14 +9,14 @@ import numpy as np
 
 from tilewright.program.dtypes import Array
 from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Cast, View
+from tilewright.program.operators import Cast, Contract, Map, Reduce, Scan
 
 
 def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> list[Array]:
     """The results in float64, where only a cast that loses information rounds.
 
     With `rounded`, the results of a plain machine instead: each operator computes in float32 and
-    stores its result in its dtype."""
+    stores its result in the program's storage dtype."""
     working = np.float32 if rounded else np.float64
     values = {node: np.asarray(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
     uses = Counter(operand for node in graph.nodes for operand in node.operands)
@@ -26,13 +26,17 @@ def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> l
             operands = [values[operand] for operand in node.operands]
             value = operands[0] if _widens(node) else node.operator.evaluate(*operands)
             value = np.asarray(value, working)
-            stores = rounded and node.dtype.is_stored and not isinstance(node.operator, View)
-            values[node] = node.dtype.round(value) if stores else value
+            stores = rounded and node.dtype.is_float and node.dtype.is_stored and _computes(node)
+            values[node] = graph.storage.round(value) if stores else value
             for operand in node.operands:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del values[operand]
-    return [np.array(values[output]) for output in graph.outputs]
+    return [np.array(n.dtype.round(values[n]) if rounded else values[n]) for n in graph.outputs]
+
+
+def _computes(node: Node) -> bool:
+    return isinstance(node.operator, Map | Reduce | Contract | Scan)
 
 
 def _widens(node: Node) -> bool:

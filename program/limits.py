@@ -44,7 +44,8 @@ class Limits:
     def exceeded(self, limit: str, subject: str = "the program") -> InputError:
         """The refusal for passing the field named `limit`. Its code is `limit_` and that name."""
         cause = f"{subject} is past the limit of {getattr(self, limit):,} {_UNITS[limit]}"
-        return InputError(f"limit_{limit}", cause, f"{_REMEDIES[limit]}, or raise `{limit}`.")
+        remedy = f"{_REMEDIES[limit]}, or raise TILEWRIGHT_MAX_{limit.upper()}."
+        return InputError(f"limit_{limit}", cause, remedy)
 
     def require(self, limit: str, amount: int, subject: str = "the program") -> None:
         if amount > getattr(self, limit):

@@ -211,6 +211,8 @@ def apply(function: str, *arguments: Term) -> Term:
     identity = IDENTITIES.get(function)
     if identity is not None and len(arguments) == 2 and identity in arguments:
         return arguments[arguments[0] is identity]
+    if function in ("maximum", "minimum") and arguments[0] is arguments[1]:
+        return arguments[0]
     values = [term.value for term in arguments if isinstance(term, Number)]
     if len(values) == len(arguments) and all(_is_small(value) for value in values):
         if function == "add" and len(values) == 2:

@@ -1,29 +1,31 @@
-"""Whole kernels: put together from their stages' schedules, and rehearsed at small sizes."""
+"""Whole kernels: put together from their stages' schedules, then proved and profiled."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.hardware.execution import execute
+from tilewright.hardware.estimate import estimate
 from tilewright.hardware.kernel import Call, Kernel, Statement
-from tilewright.program.dtypes import Array
-from tilewright.program.graph import Graph, Node
+from tilewright.hardware.timing import Profile, profile
+from tilewright.program.graph import Node
 from tilewright.synthesis.fusion import Design
 from tilewright.synthesis.lowering import lower
 from tilewright.synthesis.nest import Namer
-from tilewright.synthesis.schedule import Schedule, scheduled
-from tilewright.synthesis.selection import Ban, bans_for, sizeless
-from tilewright.synthesis.stages import Stage, Staging, staged
-from tilewright.synthesis.ways import Goal, Value, Way
+from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.schedule import Schedule
+from tilewright.synthesis.stages import Staging
+from tilewright.synthesis.ways import Goal, Way
 from tilewright.synthesis.workshop import Workshop
-from tilewright.verifier.gate import Failed, Gate, Passed
+from tilewright.verifier.kernels import validate
+from tilewright.verifier.steps import prove_rewrite
+from tilewright.verifier.verdicts import Proved, Unknown
 
 
 @dataclass(frozen=True, eq=False)
 class Assembly:
     kernel: Kernel
-    holds: Mapping[str, Node]
+    holds: Mapping[str, Node]  # what each scratch buffer is meant to hold
     origins: Mapping[Call, tuple[Goal, Way]]
 
 
@@ -38,61 +40,42 @@ def assemble(staging: Staging, schedules: Sequence[Schedule]) -> Assembly:
     return Assembly(Kernel(staging.arguments, staging.results, tuple(body)), holds, origins)
 
 
-@dataclass(frozen=True)
-class Rehearsal:
-    outcome: Passed | Failed
-    strays: frozenset[Ban]  # functions that left their valid range on inputs the source survives
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A kernel that is proved and profiled."""
+
+    design: Design
+    schedules: tuple[Schedule, ...]
+    assembly: Assembly
+    rewrites: tuple[Proved, ...]
+    validation: Proved
+    profile: Profile
+
+    @property
+    def derivation(self) -> list[str]:
+        return [move.description for move in self.design.variant.derivation]
+
+    @property
+    def matches(self) -> list[Match]:
+        return list(dict.fromkeys(way.match for _, way in self.assembly.origins.values()))
 
 
-def rehearse(
-    design: Design,
-    schedules: Sequence[Schedule],
-    small: tuple[Graph, Mapping[Node, Node]],
-    gate: Gate,
-    workshop: Workshop,
-) -> Rehearsal:
-    """Put the same instructions, lowered for the small graph, through the floating-point gate."""
-    graph, counterparts = small
-    cuts = [counterparts[node] for node in design.staging.cuts]
-    staging = staged(graph, cuts, workshop.target, design.merged)
-    choices = {_portable(goal, way) for s in schedules for goal, way in s.plan.items()}
-    shrunk = [
-        _replayed(stage, schedules[min(at, len(schedules) - 1)], choices, workshop)
-        for at, (stage, _) in enumerate(staging.stages)
-    ]
-    assembly, strays = assemble(staging, shrunk), set[Ban]()
+def admitted(design: Design, schedules: Sequence[Schedule], workshop: Workshop) -> Candidate | None:
+    """None if its lower bound shows that it cannot win, or if any part of it is not proved.
 
-    def run(inputs: Sequence[Array], survived: bool) -> Sequence[Array]:
-        execution = execute(assembly.kernel, workshop.target, inputs)
-        for call, name in execution.strays if survived else ():
-            strays.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
-        return execution.outputs
-
-    return Rehearsal(gate.test(run), frozenset(strays))
-
-
-def _portable(goal: Goal, way: Way) -> object:
-    """A choice, in a form that is the same at every size."""
-
-    def plain(value: Goal) -> object:
-        return sizeless(value.term), *(value[1:] if isinstance(value, Value) else [value.tensor])
-
-    return (
-        plain(goal),
-        way.match,
-        tuple(way.lanes.values()),
-        tuple(map(plain, way.operands.values())),
-    )
-
-
-def _replayed(stage: Stage, like: Schedule, choices: set[object], workshop: Workshop) -> Schedule:
-    selector = workshop.selector(stage, like.selector.ways.narrow, like.selector.bans)
-
-    def chosen(goal: Goal) -> Way | None:
-        return next(
-            (way for way in selector.ways.of(goal) if _portable(goal, way) in choices), None
-        )
-
-    if set(like.order) == set(stage.loops):
-        return scheduled(selector, selector.plan(chosen), like.blocks, like.order)
-    return scheduled(selector, selector.plan(chosen), {}, stage.loops)
+    The rewrites are proved here again, whatever was remembered about them."""
+    target, solver, variant = workshop.target, workshop.solver, design.variant
+    assembly = assemble(design.staging, schedules)
+    bound = target.launch_us + estimate(assembly.kernel.body, target).bound
+    if workshop.best_us is not None and bound >= workshop.best_us:
+        return None
+    verdicts = [prove_rewrite(m.before, m.after, m.leaves, solver) for m in variant.derivation]
+    verdicts.append(validate(assembly.kernel, variant.graph, target, solver, assembly.holds))
+    proofs = [verdict for verdict in verdicts if isinstance(verdict, Proved)]
+    if len(proofs) < len(verdicts):
+        workshop.dropped += [v.reason for v in verdicts if isinstance(v, Unknown)]
+        return None
+    workshop.proved += 1
+    timed = profile(assembly.kernel.body, target)
+    workshop.profiled += 1
+    return Candidate(design, tuple(schedules), assembly, tuple(proofs[:-1]), proofs[-1], timed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.program.graph import Graph, Node
@@ -79,6 +79,7 @@ def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
         n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
     }
     reductions = {node for node in users if isinstance(node.operator, Reduce | Scan)}
+    joints = frozenset(products | factors | reductions)
     tried: dict[frozenset[Node], Design | None] = {}
 
     def score(cuts: frozenset[Node]) -> float:
@@ -92,12 +93,8 @@ def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
 
     best = frozenset[Node]()
     if score(best) == math.inf or thorough:
-        seeds = best, frozenset(factors), frozenset(products | factors | reductions)
+        seeds = best, frozenset(factors), joints
         best = min(seeds, key=score)
-    for node in _joints(variant.graph, products | factors | reductions) if thorough else ():
+    for node in (node for node in variant.graph.nodes if thorough and node in joints):
         best = min(best, best ^ {node}, key=score)
     return list(filter(None, tried.values()))
-
-
-def _joints(graph: Graph, nodes: set[Node]) -> Iterator[Node]:
-    return (node for node in graph.nodes if node in nodes)

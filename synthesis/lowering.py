@@ -115,12 +115,12 @@ class _Lowering:
         tile = self._fit(way, {**scope.spans, **unblocked}, banked)
         axes = self.ways.stage.loops if isinstance(goal, Store) else results[main].spanned
         with loops(scope, tile.steps_along(axes), unblocked, self.namer) as outer:
-            results |= self._side_results(goal, way, scope)
             inner_steps = tile.steps_along(sorted(reduced, key=lambda axis: axis in tile.steps))
             with loops(outer, inner_steps, {}, self.namer) as inner:
                 made = {
                     value: self._compute(value, inner) for value in dict.fromkeys(banked.values())
                 }
+                results |= self._side_results(goal, way, scope)
                 blocks |= {name: made[value] for name, value in banked.items()} | results
                 for block in results.values():
                     if block.buffer.name in self.unborn:
@@ -162,7 +162,7 @@ class _Lowering:
             alike = (v for v in self.plan if isinstance(v, Value) and v[:3] == side[:3])
             wanted = [v for v in alike if usable and (scope, v) not in self.placed][:1]
             whole = {a: self.whole[a] for a in way.operation.reduced if not self._is_blocked(a)}
-            layout = self.ways.layout(body) if wanted else self.ways.layout(body, axes)
+            layout = self.ways.layout(body) if wanted else self.ways.in_order(axes)
             found[name] = self._new([*wanted, side][0], Scope({**scope.spans, **whole}), layout)
             self.placed.update({(scope, value): found[name] for value in wanted})
         return found

@@ -29,7 +29,7 @@ from tilewright.program.terms import (
     substitute,
     subterms,
 )
-from tilewright.synthesis.patterns import MOST_OPERANDS, variable
+from tilewright.synthesis.patterns import MOST_OPERANDS
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.steps import prove_instruction
 from tilewright.verifier.verdicts import Verdict
@@ -66,6 +66,10 @@ class Form:
     @property
     def body(self) -> Term:
         return self.fold.body if self.fold else self.element
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        return _outline(self.body)[0]
 
     def __str__(self) -> str:
         return f"{self.instruction.name}({', '.join(self.options.values())})".removesuffix("()")
@@ -135,15 +139,10 @@ class Repertoire:
         for order, fingerprint in zip(orders, _fingerprints(shape, values), strict=True):
             for form, binding in self._table.get((kind, count, fingerprint), ()):
                 bound = {n: order[b] if isinstance(b, int) else b for n, b in binding.items()}
-                found.setdefault((form.instruction, *bound.items()), Match(form, bound, shape))
-        matches = list(found.values())
-        # An operand that is used twice is only worth it where the pattern does the same.
-        return [m for m in matches if shape is not variable(0) or _is_copy(m)]
-
-
-def _is_copy(match: Match) -> bool:
-    uses = sum(isinstance(bound, int) for bound in match.binding.values())
-    return uses == 1 or bool(match.form.kind and match.form.kind[1])
+                # Sharing an operand may make a function vanish, as in maximum(a, a).
+                if form.functions == functions or (kind and kind[1] and functions < form.functions):
+                    found.setdefault((form.instruction, *bound.items()), Match(form, bound, shape))
+        return list(found.values())
 
 
 @cache

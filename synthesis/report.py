@@ -10,57 +10,35 @@ from typing import Any
 
 from tilewright.hardware.liveness import peak_bytes
 from tilewright.hardware.meaning import Ranges
-from tilewright.hardware.timing import Profile
 from tilewright.hardware.trace import perfetto_trace
-from tilewright.synthesis.candidates import Assembly, Rehearsal
-from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.schedule import Schedule
+from tilewright.synthesis.candidates import Candidate
 from tilewright.synthesis.support import integer_preconditions
 from tilewright.synthesis.winner import Winner
 from tilewright.synthesis.workshop import Workshop
-from tilewright.verifier.gate import Failed
+from tilewright.verifier.gate import Failed, Passed
 from tilewright.verifier.verdicts import Proved
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A kernel that is proved and profiled."""
-
-    design: Design
-    schedules: tuple[Schedule, ...]
-    assembly: Assembly
-    rewrites: tuple[Proved, ...]
-    validation: Proved
-    profile: Profile
-
-    @property
-    def derivation(self) -> list[str]:
-        return [move.description for move in self.design.variant.derivation]
-
-    @property
-    def matches(self) -> list[Match]:
-        return list(dict.fromkeys(way.match for _, way in self.assembly.origins.values()))
+@dataclass(frozen=True)
+class Findings:
+    ranking: Sequence[Candidate]
+    baseline: Candidate
+    gate: Passed | Failed  # how the first of the ranking fared
+    floor_us: float
+    variants: int
 
 
-def winner_of(
-    ranking: tuple[Sequence[Candidate], Rehearsal],
-    baseline: Candidate,
-    floor_us: float,
-    variants: int,
-    workshop: Workshop,
-) -> Winner:
-    (candidates, rehearsal), target = ranking, workshop.target
-    best = candidates[0]
-    kernel, timed, gate = best.assembly.kernel, best.profile, rehearsal.outcome
+def winner_of(findings: Findings, workshop: Workshop) -> Winner:
+    best, target = findings.ranking[0], workshop.target
+    kernel, timed, gate = best.assembly.kernel, best.profile, findings.gate
     proofs = _proof_files(best, workshop)
     report: dict[str, Any] = {
         "verdict": "proved",
         "target": target.name,
         "timing": target.timing,
         "time_us": timed.time_us,
-        "baseline_us": baseline.profile.time_us,
-        "floor_us": floor_us,
+        "baseline_us": findings.baseline.profile.time_us,
+        "floor_us": findings.floor_us,
         "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
         "engines": {
             n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
@@ -78,7 +56,7 @@ def winner_of(
         | ({"reason": gate.reason} if isinstance(gate, Failed) else {}),
         "preconditions": _preconditions(best),
         "candidates": [
-            {"time_us": c.profile.time_us, "rewrites": c.derivation} for c in candidates
+            {"time_us": c.profile.time_us, "rewrites": c.derivation} for c in findings.ranking
         ],
         "search": {
             "seconds": round(workshop.seconds, 3),
@@ -86,7 +64,7 @@ def winner_of(
             "enumerated": workshop.enumerated,
             "proved": workshop.proved,
             "profiled": workshop.profiled,
-            "variants": variants,
+            "variants": findings.variants,
             "dropped": dict(Counter(workshop.dropped)),
         },
     }

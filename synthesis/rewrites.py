@@ -62,9 +62,9 @@ def proved_variants(
 
 def _holds(move: Move, solver: Solver, memo: Memo | None) -> bool:
     key = f"{OPTIMIZER_VERSION}:{Graph((), (move.before, move.after)).key}"
-    if memo and memo.recall(key) == "proved":
+    if memo is not None and memo.recall(key) == "proved":
         return True
     proved = isinstance(prove_rewrite(move.before, move.after, move.leaves, solver), Proved)
-    if memo and proved:
+    if memo is not None and proved:
         memo.remember(key, "proved")
     return proved

@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from tilewright.hardware.estimate import estimate
 from tilewright.hardware.target import Target
-from tilewright.hardware.timing import profile
 from tilewright.program.graph import Graph
-from tilewright.synthesis.candidates import Rehearsal, assemble, rehearse
+from tilewright.synthesis.candidates import Candidate, admitted
 from tilewright.synthesis.floor import floor_us, rough_work
 from tilewright.synthesis.fusion import Design, fused, unfused
 from tilewright.synthesis.policy import Memo, NoProvedKernel, Policy, Progress
-from tilewright.synthesis.report import Candidate, winner_of
+from tilewright.synthesis.rehearsal import Rehearser
+from tilewright.synthesis.report import Findings, winner_of
 from tilewright.synthesis.rewrites import Variant, proved_variants
 from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.support import require_supported, unsupported
 from tilewright.synthesis.winner import Winner
 from tilewright.synthesis.workshop import Workshop
-from tilewright.verifier.gate import Failed, Gate, Passed
-from tilewright.verifier.hard_inputs import Shrinker
-from tilewright.verifier.kernels import validate
+from tilewright.verifier.gate import Failed
 from tilewright.verifier.solver import Solver
-from tilewright.verifier.steps import prove_rewrite
-from tilewright.verifier.verdicts import Proved, Unknown
 
-_VARIANTS_LOWERED = 5
+_REWRITES_LOWERED = 4
 _DESIGNS_TUNED = 3
 _SCHEDULES_PROFILED = 4  # of each design
 _WORTH_TUNING = 1.5  # times the best quick score
@@ -47,94 +42,100 @@ def search(
     with Solver() as solver:
         workshop = Workshop(target, solver, policy.budget, progress)
         run = _Search(graph, workshop)
+        workshop.begin("tuning the baseline", share=0.3)
         baseline = run.baseline()
         workshop.begin("rewriting", share=0.4)
         variants = proved_variants(graph, target, solver, memo, workshop.expired)
+        workshop.begin("fusing", share=0.6)
+        designs = run.designs(variants)
+        workshop.begin("tuning", share=0.9)
+        ranking = run.ranking(baseline, designs)
         floor = floor_us([variant.graph for variant in variants], target)
-        for design in run.designs(variants):
-            run.tune(design, _SCHEDULES_PROFILED)
-        return winner_of(run.ranking(baseline), baseline, floor, len(variants), workshop)
+        gate = run.rehearser.kernel(ranking[0].design, ranking[0].schedules).outcome
+        return winner_of(Findings(ranking, baseline, gate, floor, len(variants)), workshop)
 
 
-@dataclass
 class _Search:
-    source: Graph
-    workshop: Workshop
-    candidates: list[Candidate] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.shrinker = Shrinker(self.source)
-        self.gate = Gate(self.shrinker(self.source)[0])
+    def __init__(self, source: Graph, workshop: Workshop) -> None:
+        self.source, self.workshop = source, workshop
+        self.rehearser = Rehearser(source, workshop)
 
     def baseline(self) -> Candidate:
-        """One tuned stage for each operator of the source. It stands even if it fails the gate,
-        since it is the source itself."""
+        """One tuned stage for each operator of the source. Being the source, it stands even if
+        it fails the floating-point gate."""
         workshop = self.workshop
-        workshop.begin("tuning the baseline", share=0.3)
         try:
-            found = self.tune(unfused(Variant(self.source), workshop), 1, gated=False)
+            design = unfused(Variant(self.source), workshop)
+            candidate = admitted(design, self._schedules(design, 1)[0], workshop)
         except Infeasible as error:
             remedy = "Compute that step outside the kernel, or write it with other operators."
             raise unsupported(workshop.target, str(error), remedy) from None
-        if not found:
+        if candidate is None:
             raise NoProvedKernel(f"no kernel could be proved: {workshop.dropped[-1]}")
-        return found[0]
+        workshop.improve(candidate.profile.time_us)
+        return candidate
 
-    def designs(self, variants: Sequence[Variant]) -> Iterator[Design]:
+    def designs(self, variants: Sequence[Variant]) -> list[Design]:
         """The most promising ways to cut the most promising variants into stages."""
-        workshop = self.workshop
-        workshop.begin("fusing", share=0.6)
-        rewritten = sorted(variants[1:], key=lambda v: rough_work(v.graph, workshop.target))
-        safe = (
-            variant for variant in rewritten if not workshop.expired() and self._is_safe(variant)
-        )
-        chosen = [variants[0], *itertools.islice(safe, _VARIANTS_LOWERED - 1)]
+        workshop, (source, *rewritten) = self.workshop, variants
+        rewritten.sort(key=lambda variant: rough_work(variant.graph, workshop.target))
+        safe = (v for v in rewritten if not workshop.expired() and self._is_safe(v))
+        chosen = itertools.chain([source], itertools.islice(safe, _REWRITES_LOWERED))
         designs = [design for variant in chosen for design in fused(variant, workshop, False)]
-        if designs:
-            designs += fused(min(designs, key=_promise).variant, workshop, thorough=True)
-        distinct = {tuple(s for s, _ in d.staging.stages): d for d in reversed(designs)}
+        designs += fused(min(designs, key=_promise).variant if designs else source, workshop, True)
+        distinct = {tuple(stage for stage, _ in d.staging.stages): d for d in reversed(designs)}
         leaders = sorted(distinct.values(), key=_promise)[:_DESIGNS_TUNED]
-        workshop.begin("tuning", share=0.9)
-        for design in leaders:
-            if design is leaders[0] or (
-                design.score < _WORTH_TUNING * leaders[0].score and not workshop.expired()
-            ):
-                yield design
+        return [design for design in leaders if design.score < _WORTH_TUNING * leaders[0].score]
 
     def _is_safe(self, variant: Variant) -> bool:
-        outcome = self.gate.test_graph(self.shrinker(variant.graph)[0])
+        outcome = self.rehearser.variant(variant.graph)
         if isinstance(outcome, Failed):
-            self.workshop.dropped.append(
-                f"a variant failed the floating-point gate {outcome.reason}"
-            )
-        return isinstance(outcome, Passed)
+            self.workshop.dropped.append(f"a variant failed the float gate {outcome.reason}")
+        return not isinstance(outcome, Failed)
 
-    def tune(self, design: Design, count: int, gated: bool = True) -> list[Candidate]:
-        """Prove and then profile the design's best few kernels."""
-        workshop, found = self.workshop, []
-        try:
-            options = self._schedules(design, count)
-        except Infeasible:
-            if gated:
-                return []
-            raise
-        for rank, schedules in enumerate(options):
-            if rank and workshop.expired():
-                break
-            if candidate := self._candidate(design, schedules):
-                found.append(candidate)
-        self.candidates += found
-        return found
+    def ranking(self, baseline: Candidate, designs: Sequence[Design]) -> list[Candidate]:
+        """The proved kernels, fastest first. Any that takes the lead must pass the gate."""
+        workshop, ranking = self.workshop, [baseline]
+        for design in designs:
+            options: list[list[Schedule]] = []
+            if design is designs[0] or not workshop.expired():
+                with suppress(Infeasible):
+                    options = self._schedules(design, _SCHEDULES_PROFILED)
+            for schedules in options:
+                if schedules is not options[0] and workshop.expired():
+                    break
+                if (found := admitted(design, schedules, workshop)) and self._may_stand(found):
+                    ranking.append(found)
+                    workshop.improve(found.profile.time_us)
+        return sorted(ranking, key=lambda candidate: candidate.profile.time_us)
+
+    def _may_stand(self, candidate: Candidate) -> bool:
+        best = self.workshop.best_us
+        if best is not None and candidate.profile.time_us >= best:
+            return True
+        rehearsal = self.rehearser.kernel(candidate.design, candidate.schedules)
+        if isinstance(rehearsal.outcome, Failed):
+            self.workshop.dropped.append(
+                f"a kernel failed the float gate {rehearsal.outcome.reason}"
+            )
+            return False
+        # A schedule that uses a function in spite of its ban has no other way.
+        if not rehearsal.strays <= frozenset().union(
+            *(s.selector.bans for s in candidate.schedules)
+        ):
+            self.workshop.dropped.append("a kernel took a function outside its valid range")
+            return False
+        return True
 
     def _schedules(self, design: Design, count: int) -> list[list[Schedule]]:
-        """Where a function leaves its valid range on the gate's inputs, ban it and tune again."""
-        workshop, stages = self.workshop, [stage for stage, _ in design.staging.stages]
+        """The best few for the whole design. Where a function leaves its valid range on the gate's
+        inputs, it is banned and its stage is tuned again."""
+        tuner, stages = self.workshop.tuner, [stage for stage, _ in design.staging.stages]
         for _ in range(_MOST_BAN_ROUNDS):
-            quick = [workshop.tuner(stage).first().schedule for stage in stages]
-            if not self._bans_more(design, quick):
+            if not self._bans_more(design, [tuner(stage).first().schedule for stage in stages]):
                 break
         for _ in range(_MOST_BAN_ROUNDS):
-            ranked = [workshop.tuner(stage).best(count) for stage in stages]
+            ranked = [tuner(stage).best(count) for stage in stages]
             options = [
                 [some[min(rank, len(some) - 1)].schedule for some in ranked]
                 for rank in range(max(map(len, ranked)))
@@ -145,52 +146,9 @@ class _Search:
 
     def _bans_more(self, design: Design, schedules: Sequence[Schedule]) -> bool:
         before = self.workshop.bans
-        if any(way.match.form.restrictions for s in schedules for way in s.plan.values()):
-            self.workshop.bans |= self._rehearse(design, schedules).strays
+        if any(way.form.restrictions for s in schedules for way in s.plan.values()):
+            self.workshop.bans |= self.rehearser.kernel(design, schedules).strays
         return self.workshop.bans != before
-
-    def _rehearse(self, design: Design, schedules: Sequence[Schedule]) -> Rehearsal:
-        small = self.shrinker(design.variant.graph)
-        return rehearse(design, schedules, small, self.gate, self.workshop)
-
-    def _candidate(self, design: Design, schedules: Sequence[Schedule]) -> Candidate | None:
-        workshop, target = self.workshop, self.workshop.target
-        assembly = assemble(design.staging, schedules)
-        bound = target.launch_us + estimate(assembly.kernel.body, target).bound
-        if workshop.best_us is not None and bound >= workshop.best_us:
-            return None
-        steps = [
-            prove_rewrite(m.before, m.after, m.leaves, workshop.solver)
-            for m in design.variant.derivation
-        ]
-        verdict = validate(
-            assembly.kernel, design.variant.graph, target, workshop.solver, assembly.holds
-        )
-        if not isinstance(verdict, Proved) or not all(isinstance(step, Proved) for step in steps):
-            workshop.dropped += [v.reason for v in (*steps, verdict) if isinstance(v, Unknown)]
-            return None
-        workshop.proved += 1
-        timed = profile(assembly.kernel.body, target)
-        workshop.profiled += 1
-        workshop.best_us = min(timed.time_us, workshop.best_us or timed.time_us)
-        workshop.report()
-        rewrites = tuple(step for step in steps if isinstance(step, Proved))
-        return Candidate(design, tuple(schedules), assembly, rewrites, verdict, timed)
-
-    def ranking(self, baseline: Candidate) -> tuple[list[Candidate], Rehearsal]:
-        """The candidates from the fastest that passes the gate on, and how that one fared."""
-        self.workshop.begin("testing in floating point", share=1)
-        ranked = sorted(self.candidates, key=lambda candidate: candidate.profile.time_us)
-        for at, candidate in enumerate(ranked):
-            rehearsal = self._rehearse(candidate.design, candidate.schedules)
-            tolerated = frozenset().union(*(s.selector.bans for s in candidate.schedules))
-            if candidate is baseline or (
-                isinstance(rehearsal.outcome, Passed) and rehearsal.strays <= tolerated
-            ):
-                return ranked[at:], rehearsal
-            reason = getattr(rehearsal.outcome, "reason", "as a function left its valid range")
-            self.workshop.dropped.append(f"a kernel failed the floating-point gate {reason}")
-        raise AssertionError("the baseline is one of the candidates")
 
 
 def _promise(design: Design) -> tuple[float, int]:

@@ -8,34 +8,32 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tilewright.program.dtypes import DType
-from tilewright.program.index import ZERO, Index
+from tilewright.program.index import ZERO
 from tilewright.program.terms import Apply, Fold, Term
 from tilewright.synthesis.repertoire import Match
 from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.ways import Goal, Value, Way, Ways
 
 Plan = Mapping[Goal, Way]
-Ban = tuple[Term, str]  # a sizeless term, and a function that it must not be computed with
+Ban = tuple[Term, str]  # an indexless term, and a function that it must not be computed with
 
 _MOST_COPIES = 4  # of one term in a row, between memories, lanes and dtypes
 _BANNED_NS = 1e15  # so that a banned function is used only where nothing else will do
 
 
 @lru_cache(maxsize=4096)
-def sizeless(term: Term) -> Term:
-    """The term without the extents of its reductions: the same at any size of the program."""
-    children = tuple(map(sizeless, term.children))
-    if isinstance(term, Fold) and not term.stop.parts:
-        return Fold(term.function, term.variable, ZERO, ZERO, children[0])
-    return term.rebuilt(children, tuple(_strideless(index) for index in term.indices))
-
-
-def _strideless(index: Index) -> Index:
-    return Index(tuple((atom, 1) for atom, _ in index.parts), index.constant)
+def indexless(term: Term) -> Term:
+    """What the term computes, from which tensors, wherever in them."""
+    children = tuple(map(indexless, term.children))
+    if isinstance(term, Fold):
+        return Fold(term.function, "", ZERO, ZERO, children[0])
+    if isinstance(term, Apply):
+        return Apply(term.function, children)
+    return term.rebuilt(children, (ZERO,) * len(term.indices))
 
 
 def bans_for(goal: Goal, way: Way) -> set[Ban]:
-    return {(sizeless(goal.term), restriction.name) for restriction in way.form.restrictions}
+    return {(indexless(goal.term), restriction.name) for restriction in way.form.restrictions}
 
 
 class _Price(NamedTuple):

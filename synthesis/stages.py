@@ -231,11 +231,17 @@ class _Nest:
         if not all(index.is_affine for index in term.indices):
             reshapes = (n for n in (*self.inlined, root) if isinstance(n.operator, Reshape))
             raise _Obstacle([node.operands[0] for node in reshapes])
-        if isinstance(term, Fold):
-            whole, along = self.extents[term.variable], (term.stop - 1).variable
-            scans = along and self.extents[along] == whole and along not in term.body.free
-            if not scans and term.stop != Index.of(whole):
-                raise _Obstacle([n for n in self.inlined if isinstance(n.operator, Scan)])
+        if isinstance(term, Fold) and not self._is_whole(term):
+            scans = [n for n in (*self.inlined, root) if isinstance(n.operator, Scan)]
+            raise _Obstacle([n for n in scans if n is not root] or [root.operands[0]])
+
+    def _is_whole(self, term: Fold) -> bool:
+        """Whether it reduces a whole axis, or scans one that nothing inside it uses otherwise."""
+        extent, along = self.extents[term.variable], (term.stop - 1).variable
+        if along is None:
+            return term.stop == Index.of(extent)
+        inside = {inner.variable for inner in subterms(term.body) if isinstance(inner, Fold)}
+        return self.extents[along] == extent and along not in term.body.free | inside
 
     def stage(
         self, loops: tuple[str, ...], stores: tuple[Store, ...]

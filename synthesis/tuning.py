@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -22,6 +22,8 @@ from tilewright.synthesis.ways import Goal, Way
 _ALTERNATIVES = 4  # ways tried for each value
 _GAIN = 0.997  # a step must bring the score below this share
 _NEAR = 1.05  # schedules within this of each other are left for the simulator to rank
+# In partitions' worth: of the lane, of the results' other axes, and of the reduced axes.
+_SEEDS = (1, 32, 64), (4, 8, 64), (2, 4, 64), (1, 8, 16), (1, 1, 64), (1, 1, 4)
 _UNFIT = 1e30  # scores from here on belong to schedules that cannot run
 
 
@@ -111,23 +113,32 @@ class Tuner:
 
     def _tiled(self, selector: Selector, pins: Plan) -> Tuned:
         plan = selector.plan(pins.get)
-        seeds = (self._try(scheduled(selector, plan, *seed), pins) for seed in self._seeds(plan))
+        seeds = (
+            self._try(scheduled(selector, plan, *seed), pins)
+            for seed in self._seeds(selector, plan)
+        )
         return self._climb(min(seeds, key=_score), self._retiled, enough=lambda tuned: tuned.fits)
 
-    def _seeds(self, plan: Plan) -> Iterator[tuple[dict[str, int], tuple[str, ...]]]:
-        """Whole reductions, and of the results a few lane widths by a stretch of the other axes.
-        Last, the smallest blocks that make sense."""
+    def _seeds(
+        self, selector: Selector, plan: Plan
+    ) -> Iterator[tuple[dict[str, int], tuple[str, ...]]]:
+        """Of the results, a few lane widths by a stretch of the other axes. Reductions are whole
+        if they are short enough."""
         loops, extents, widths = self.stage.loops, self.stage.extents, lane_widths(plan)
         way, unit = plan[self.stage.stores[0]], self.target.work_memory.partitions
         lanes, others = set(way.lanes.values()), list(itertools.chain(*way.groups.values()))
-        for tall, wide in ((1, 32), (4, 8), (2, 4), (1, 1)):
-            blocks, room = dict(extents), wide * unit
-            for axis in reversed(others):
-                blocks[axis], room = max(room, widths.get(axis, 1)), max(room // extents[axis], 1)
+        reduced = selector.ways.in_order(extents.keys() - set(loops))
+
+        def shared_out(axes: Sequence[str], room: int) -> Iterator[tuple[str, int]]:
+            for axis in reversed(axes):
+                yield axis, max(room, widths.get(axis, 1))
+                room = max(room // extents[axis], 1)
+
+        for tall, wide, deep in _SEEDS:
+            blocks = dict(shared_out(others, wide * unit)) | dict(shared_out(reduced, deep * unit))
             blocks |= {axis: widths[axis] * tall for axis in loops if axis in lanes}
             yield blocks, loops
             yield blocks, tuple(sorted(loops, key=lambda axis: axis in lanes))
-        yield {axis: widths.get(axis, 1) for axis in extents}, loops
 
     def _climb(
         self, best: Tuned, *moves: Move, enough: Callable[[Tuned], bool] | None = None

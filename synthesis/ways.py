@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -75,11 +75,13 @@ class Ways:
             return self.stage.address(term.tensor, term.index)
         return None
 
-    def _layout(self, term: Term, axes: frozenset[str] | None = None) -> tuple[str, ...]:
+    def _layout(self, term: Term) -> tuple[str, ...]:
         """The order of a value's axes on the chip, outermost first. A tensor keeps its own."""
-        if axes is None and (address := self._address(term)):
-            return _by_stride(term.free, address)
-        return tuple(sorted(term.free if axes is None else axes, key=lambda a: (self._rank[a], a)))
+        address = self._address(term)
+        return _by_stride(term.free, address) if address else self.in_order(term.free)
+
+    def in_order(self, axes: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(axes, key=lambda axis: (self._rank[axis], axis)))
 
     def _of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Way]:
         """`axes` are those of the result, if it is to have more than its term."""
@@ -104,7 +106,7 @@ class Ways:
             instruction = operation.instruction
             if memory not in instruction.slots[instruction.result].memories:
                 continue
-            reduced = self.layout(term, frozenset(operation.reduced))
+            reduced = self.in_order(operation.reduced)
             extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
             for placement in placements(operation, wanted, reduced, partitions):
                 tile = placement.typical_tile(extents)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
 from tilewright.program.graph import Graph, Program
 from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.limits import Limits
 
 VERSION = 1
+_NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the program was admitted when it was read
 
 
 @dataclass(frozen=True)
@@ -41,5 +43,8 @@ class Winner:
         data = json.loads(text)
         if data["version"] != VERSION:
             raise ValueError(f"cannot read a winner of format version {data['version']}")
-        kernel, variant = load_kernel(data["kernel"]), load_program(data["variant"]).graph
+        kernel, variant = (
+            load_kernel(data["kernel"]),
+            load_program(data["variant"], limits=_NO_LIMITS).graph,
+        )
         return Winner(kernel, variant, data["report"], data["proofs"], data["trace"])

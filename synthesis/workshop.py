@@ -11,7 +11,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.terms import subterms
 from tilewright.synthesis.policy import Progress
 from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.selection import Ban, Selector, sizeless
+from tilewright.synthesis.selection import Ban, Selector, indexless
 from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.tuning import Tuner
 from tilewright.synthesis.ways import Ways
@@ -53,6 +53,10 @@ class Workshop:
         self.activity, self.share = activity, share
         self.report()
 
+    def improve(self, time_us: float) -> None:
+        self.best_us = min(time_us, self.best_us or time_us)
+        self.report()
+
     def report(self) -> None:
         if self.listener:
             counts = self.enumerated, self.proved, self.profiled
@@ -75,7 +79,7 @@ class Workshop:
         return Selector(self._ways[stage, narrow], bans, self.is_proved)
 
     def tuner(self, stage: Stage) -> Tuner:
-        terms = set(subterms(*(sizeless(store.term) for store in stage.stores)))
+        terms = set(subterms(*(indexless(store.term) for store in stage.stores)))
         bans = frozenset(ban for ban in self.bans if ban[0] in terms)
         if (stage, bans) not in self._tuners:
             self._tuners[stage, bans] = Tuner(partial(self.selector, stage, bans=bans), self._tick)

@@ -44,3 +44,18 @@ def scaled_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("programs") / "scaled.py"
     path.write_text(SCALED)
     return path
+
+
+@pytest.fixture(scope="session")
+def trn1():
+    from tilewright.hardware.target_file import load_target
+
+    return load_target("trn1")
+
+
+@pytest.fixture(scope="session")
+def solver():
+    from tilewright.verifier.solver import Solver
+
+    with Solver() as running:
+        yield running

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,25 +17,18 @@ _KEPT = 16  # a dimension up to this size is left alone
 _ENOUGH_WORK = 100_000
 
 
-class Shrinker:
-    """Gives a source and its variants the same small sizes."""
+class Small(NamedTuple):
+    source: Graph
+    variant: Graph
+    counterparts: dict[Node, Node]  # of the variant's nodes
 
-    def __init__(self, source: Graph) -> None:
-        self._inputs = source.inputs
-        self._source = Dimensions(source.nodes)
-        self._sizes = _small_sizes(source, self._source)
-        self._outputs = source.outputs
 
-    def __call__(self, variant: Graph) -> tuple[Graph, dict[Node, Node]]:
-        """The variant at the small sizes, and each node's counterpart."""
-        dimensions, sizes = Dimensions(variant.nodes), {}
-        ends = zip(
-            (*self._inputs, *self._outputs), (*variant.inputs, *variant.outputs), strict=True
-        )
-        for old, new in ends:
-            for axis in range(len(new.shape)):
-                sizes[dimensions.of(new, axis)] = self._sizes[self._source.of(old, axis)]
-        return dimensions.resized(variant, sizes)
+def shrink(source: Graph, variant: Graph) -> Small:
+    """Both graphs at the same small sizes."""
+    pairs = zip(source.outputs, variant.outputs, strict=True)
+    dimensions = Dimensions([*source.nodes, *variant.nodes], alike=pairs)
+    sizes = _small_sizes(source, dimensions)
+    return Small(dimensions.resized(source, sizes)[0], *dimensions.resized(variant, sizes))
 
 
 def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
@@ -46,10 +40,7 @@ def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
         for position, operand in enumerate(node.operands)
         for axis in _reduced_axes(node, position)
     }
-    visible = {
-        dimensions.of(n, a) for n in (*graph.inputs, *graph.outputs) for a in range(len(n.shape))
-    }
-    free = [number for number in dimensions.free if number in visible]
+    free = dimensions.free
     sizes = dict(dimensions.sizes)
 
     def resize(number: int, wanted: int) -> None:

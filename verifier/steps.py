@@ -23,7 +23,7 @@ def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Sol
     def argument(proof: Proof) -> None:
         if before.type != after.type:
             raise Unproved(f"{before.type} became {after.type}")
-        dimensions = Dimensions([before, after], leaves, alike=[before, after])
+        dimensions = Dimensions([before, after], leaves, alike=[(before, after)])
 
         def extent(node: Node, axis: int) -> Index:
             number = dimensions.of(node, axis)

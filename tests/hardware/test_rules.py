@@ -1,0 +1,62 @@
+import pytest
+from kernels import F, K, M, N, P, at, buffer, call, transposed_product, vector_sum
+
+from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.meaning import FALSE
+from tilewright.hardware.rules import violations
+from tilewright.program.dtypes import DType
+
+HBM, SBUF, PSUM = (
+    buffer("h", "hbm", 256, 1024),
+    buffer("s", "sbuf", 128, 1024),
+    buffer("q", "psum", 128, 512),
+)
+HALF = buffer("half", "sbuf", 128, 1024, dtype=DType.BF16)
+TILE = {"p": 128, "f": 512}
+
+
+def product(n=512, moving=SBUF):
+    tiles = {"dst": at(PSUM, M, N), "stationary": at(SBUF, K, M), "moving": at(moving, K, N)}
+    return call("nc_matmul", {"m": 128, "n": n, "k": 128}, flags={"accumulate": FALSE}, **tiles)
+
+
+def test_sound_kernels_break_no_rule(trn1):
+    assert not [*violations(transposed_product(), trn1), *violations(vector_sum(3, 100), trn1)]
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ([call("load", TILE, dst=at(PSUM, P, F), src=at(HBM, P, F))], "dst must be in sbuf"),
+        (
+            [call("load", {"p": 129, "f": 8}, dst=at(SBUF, P, F), src=at(HBM, P, F))],
+            "p is 129, above 128",
+        ),
+        (
+            [call("tensor_copy", TILE, dst=at(SBUF, P, F), src=at(HALF, 0, F))],
+            "take the partitions in order",
+        ),
+        ([product(n=513)], "n is 513, above 512"),
+        ([product(moving=HALF)], "stationary.dtype == moving.dtype"),
+        ([buffer("wide", "psum", 128, 513)], "larger than a bank"),
+        ([buffer("tall", "sbuf", 129, 4)], "no buffer in sbuf has the shape"),
+        (
+            [
+                call(
+                    "tensor_tensor",
+                    TILE,
+                    {"op": "add"},
+                    dst=at(SBUF, P, F),
+                    data1=at(PSUM, P, F),
+                    data2=at(PSUM, P, F),
+                )
+            ],
+            "data1.memory == 'sbuf' or data2.memory == 'sbuf'",
+        ),
+        (vector_sum(1, 15_019).body, "180228 bytes of each sbuf partition"),
+    ],
+)
+def test_a_broken_rule_is_named(trn1, body, complaint):
+    assert any(
+        complaint in violation for violation in violations(Kernel((), (), tuple(body)), trn1)
+    )
