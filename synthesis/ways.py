@@ -57,7 +57,7 @@ class _Draft(NamedTuple):
     placement: Placement
     tile: Mapping[str, list[tuple[str, int]]]
     sizes: Mapping[str, int]
-    count: int
+    tiles: int
     sources: list[list[tuple[Value, Facts]]]  # for each input
 
 
@@ -136,7 +136,7 @@ class Ways:
                 bulk = sum(fact.bytes for fact in known.values())  # breaks ties
                 operands = dict(zip(operation.inputs, values, strict=True))
                 needs = tuple(dict.fromkeys(v for v in values if self._is_on_chip(v.memory)))
-                cost = draft.count * held * (1 + bulk / 1000)
+                cost = draft.tiles * held * (1 + bulk / 1000)
                 yield Way(operation, placement.lanes, placement.groups, operands, needs, cost)
 
     def _is_on_chip(self, memory: str) -> bool:
