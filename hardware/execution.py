@@ -4,12 +4,12 @@ compute in float32, and every write rounds to its buffer's dtype."""
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Operand
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Operand, Step
 from tilewright.hardware.meaning import Restriction
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
@@ -30,12 +30,17 @@ class Execution:
         return frozenset(name for _, name in self.strays)
 
 
-def execute(kernel: Kernel, target: Target, arrays: Sequence[Array]) -> Execution:
+def execute(
+    kernel: Kernel, target: Target, arrays: Sequence[Array], steps: Iterable[Step] = ()
+) -> Execution:
+    """Run the kernel's body, and then the `steps` of a recording."""
     machine = _Machine(target)
     with np.errstate(all="ignore"):
         for buffer, array in zip(kernel.arguments, arrays, strict=True):
             machine.data[buffer.name] = buffer.dtype.round(np.asarray(array, np.float32)).ravel()
         machine.run((*kernel.results, *kernel.body), {})
+        for step in steps:
+            machine.run((*step.born, step.call), step.counters)
     outputs = [machine.data[buffer.name].reshape(buffer.shape) for buffer in kernel.results]
     return Execution(outputs, frozenset(machine.strays))
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, flatten
@@ -116,6 +116,15 @@ class Kernel:
     arguments: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     body: Body
+
+
+class Step(NamedTuple):
+    """One execution of a call, in a kernel that was recorded instead of written as loops."""
+
+    call: Call
+    counters: dict[str, int]
+    born: list[Buffer]  # used here for the first time
+    dead: list[Buffer]  # used here for the last time; a later step may allocate them anew
 
 
 def statements(body: Body) -> Iterator[Statement]:

@@ -4,11 +4,12 @@ memory are free. Long loops are timed to their steady state and extrapolated."""
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.hardware.cost import duration, ports
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Loop
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Loop, Step
 from tilewright.hardware.liveness import footprint, lifetimes
 from tilewright.hardware.resources import Calendar, History, Pool, book_together
 from tilewright.hardware.target import Target
@@ -24,6 +25,7 @@ class Event(NamedTuple):
     instruction: str
     start_us: float
     length_us: float
+    call: Call
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,18 @@ def profile(body: Body, target: Target, detail: float = FULL_DETAIL) -> Profile:
     """Simulate about `detail` instructions at most, one by one. The buffers must fit."""
     clock = _Clock(target)
     clock.run(body, {}, detail)
+    return _read(clock, target)
+
+
+def profile_steps(steps: Iterable[Step], target: Target) -> Profile:
+    """Simulate every step of a recorded kernel. The buffers must fit."""
+    clock = _Clock(target)
+    for step in steps:
+        clock.step(step)
+    return _read(clock, target)
+
+
+def _read(clock: _Clock, target: Target) -> Profile:
     busy = {engine: clock.busy[engine] / 1e3 for engine in target.engines}
     time = target.launch_us + (clock.end + clock.skipped) / 1e3
     return Profile(time, busy, round(clock.instructions), tuple(clock.events))
@@ -87,9 +101,17 @@ class _Clock:
             elif isinstance(statement, Loop):
                 self._loop(statement, counters, detail)
             for buffer in deaths.get(position, ()):
-                if history := self.histories.pop(buffer.name, None):
-                    size = footprint(buffer, self.target)
-                    self.pools[buffer.memory].give(size, max(history.used))
+                self._release(buffer)
+
+    def step(self, step: Step) -> None:
+        self._call(step.call, step.counters)
+        for buffer in step.dead:
+            self._release(buffer)
+
+    def _release(self, buffer: Buffer) -> None:
+        if history := self.histories.pop(buffer.name, None):
+            size = footprint(buffer, self.target)
+            self.pools[buffer.memory].give(size, max(history.used))
 
     def _deaths_in(self, body: Body) -> dict[int, list[Buffer]]:
         if id(body) not in self._deaths:
@@ -163,7 +185,7 @@ class _Clock:
         self.end, self.instructions = max(self.end, end), self.instructions + 1
         for start, taken in stretches:
             start_us = self.target.launch_us + (start + self.skipped) / 1e3
-            self.events.append(Event(engine.name, call.instruction, start_us, taken / 1e3))
+            self.events.append(Event(engine.name, call.instruction, start_us, taken / 1e3, call))
 
     def _allocate(self, buffer: Buffer, wanted: float) -> History:
         since = self.pools[buffer.memory].take(footprint(buffer, self.target), wanted)
