@@ -114,7 +114,8 @@ class Repertoire:
         self._table: dict[tuple[Kind, int, bytes], list[tuple[Form, Binding]]] = {}
         self._longest: dict[frozenset[str], int] = {}
         self._matches: dict[tuple[Kind, Term], list[Match]] = {}
-        for form in itertools.chain(*map(_forms, target.instructions.values())):
+        self.forms = list(itertools.chain(*map(_forms, target.instructions.values())))
+        for form in self.forms:
             functions, length = _outline(form.body)
             self._longest[functions] = max(length, self._longest.get(functions, 0))
             for count, binding in _bindings(form):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.synthesis.candidates import Candidate, admitted
+from tilewright.synthesis.constants import with_exact_constants
 from tilewright.synthesis.floor import floor_us, rough_work
 from tilewright.synthesis.fusion import Design, fused, unfused
 from tilewright.synthesis.policy import Memo, NoProvedKernel, Policy, Progress
@@ -39,6 +40,7 @@ def search(
     progress: Callable[[Progress], None] | None = None,
 ) -> Winner:
     require_supported(graph, target)
+    graph, readings = with_exact_constants(graph, target)
     with Solver() as solver:
         workshop = Workshop(target, solver, policy.budget, progress)
         run = _Search(graph, workshop)
@@ -52,7 +54,9 @@ def search(
         ranking = run.ranking(baseline, designs)
         floor = floor_us([variant.graph for variant in variants], target)
         gate = run.rehearser.kernel(ranking[0].design, ranking[0].schedules).outcome
-        return winner_of(Findings(ranking, baseline, gate, floor, len(variants)), workshop)
+        winner = winner_of(Findings(ranking, baseline, gate, floor, len(variants)), workshop)
+    winner.report["preconditions"] += readings
+    return winner
 
 
 class _Search:
@@ -84,8 +88,7 @@ class _Search:
         designs = [design for variant in chosen for design in fused(variant, workshop, False)]
         designs += fused(min(designs, key=_promise).variant if designs else source, workshop, True)
         distinct = {tuple(stage for stage, _ in d.staging.stages): d for d in reversed(designs)}
-        leaders = sorted(distinct.values(), key=_promise)[:_DESIGNS_TUNED]
-        return [design for design in leaders if design.score < _WORTH_TUNING * leaders[0].score]
+        return _leaders(sorted(distinct.values(), key=_promise))
 
     def _is_safe(self, variant: Variant) -> bool:
         outcome = self.rehearser.variant(variant.graph)
@@ -149,6 +152,16 @@ class _Search:
         if any(way.form.restrictions for s in schedules for way in s.plan.values()):
             self.workshop.bans |= self.rehearser.kernel(design, schedules).strays
         return self.workshop.bans != before
+
+
+def _leaders(ranked: Sequence[Design]) -> list[Design]:
+    """The best of each number of stages, then the runners-up. Quick tuning underrates long stages
+    most, so the design with the fewest has its turn whatever its score."""
+    by_length = {len(design.staging.stages): design for design in reversed(ranked)}
+    others = [*sorted(by_length.values(), key=_promise), *ranked[:2]]
+    close = [design for design in others if design.score < _WORTH_TUNING * ranked[0].score]
+    most_fused = [by_length[min(by_length)]] if ranked else []
+    return list(dict.fromkeys([*ranked[:1], *most_fused, *close]))[:_DESIGNS_TUNED]
 
 
 def _promise(design: Design) -> tuple[float, int]:

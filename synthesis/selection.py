@@ -67,16 +67,34 @@ class Selector:
                     prices.append(
                         _Price(way, way.cost + _BANNED_NS * self.is_banned(goal, way), needs)
                     )
-        return prices
+        return sorted(prices, key=lambda price: price.own)
 
     def ranked(self, goal: Goal, plan: Plan, copies: int = _MOST_COPIES) -> list[Way]:
-        """The goal's ways, the cheapest first, where what the plan already has is free."""
+        """The goal's ways, the cheapest first, where all that the plan already has is free."""
+        planned, known = {value.term for value in plan}, dict[tuple[Value, int], float]()
 
-        def extra(price: _Price) -> float:
-            costs = zip(price.way.needs, price.needs, strict=True)
-            return price.own + sum(cost for value, cost in costs if value not in plan)
+        @cache
+        def shares(term: Term) -> bool:
+            return term in planned or any(map(shares, term.children))
 
-        return [price.way for price in sorted(self._prices(goal, copies), key=extra)]
+        def extra(value: Value, copies: int) -> float:
+            if value in plan:  # what is in a bank is made again for each use
+                return plan[value].cost if self.target.memories[value.memory].bank else 0
+            if (value, copies) not in known:
+                best = self._cost(value, copies)
+                for price in self._prices(value, copies) if shares(value.term) else ():
+                    if price.own >= best:
+                        break
+                    best = min(best, total(value, price, copies))
+                known[value, copies] = best
+            return known[value, copies]
+
+        def total(goal: Goal, price: _Price, copies: int) -> float:
+            needs = price.way.needs
+            return price.own + sum([extra(v, _copies_left(goal, v, copies)) for v in needs])
+
+        prices = sorted(self._prices(goal, copies), key=lambda price: total(goal, price, copies))
+        return [price.way for price in prices]
 
     def plan(self, preferred: Callable[[Goal], Way | None]) -> dict[Goal, Way]:
         """Every way in it is proved, and comes after those that it needs."""
@@ -97,7 +115,8 @@ class Selector:
 
         def take(goal: Goal, way: Way, copies: int) -> bool:
             before = len(plan)
-            needs = (reach(value, _copies_left(goal, value, copies)) for value in way.needs)
+            ordered = sorted(way.needs, key=lambda value: len(value.term.free))  # as when lowering
+            needs = (reach(value, _copies_left(goal, value, copies)) for value in ordered)
             if self.is_proved(way.match) and all(needs):
                 plan[goal] = way
             while goal not in plan and len(plan) > before:

@@ -30,7 +30,6 @@ _UNFIT = 1e30  # scores from here on belong to schedules that cannot run
 @dataclass(frozen=True, eq=False)
 class Tuned:
     schedule: Schedule
-    pins: Plan  # the ways that were chosen over the cheapest
     estimate: Estimate | None
     score: float
 
@@ -114,8 +113,7 @@ class Tuner:
     def _tiled(self, selector: Selector, pins: Plan) -> Tuned:
         plan = selector.plan(pins.get)
         seeds = (
-            self._try(scheduled(selector, plan, *seed), pins)
-            for seed in self._seeds(selector, plan)
+            self._try(scheduled(selector, plan, *seed)) for seed in self._seeds(selector, plan)
         )
         return self._climb(min(seeds, key=_score), self._retiled, enough=lambda tuned: tuned.fits)
 
@@ -139,6 +137,11 @@ class Tuner:
             blocks |= {axis: widths[axis] * tall for axis in loops if axis in lanes}
             yield blocks, loops
             yield blocks, tuple(sorted(loops, key=lambda axis: axis in lanes))
+        if len(others) > 1:  # tiles that span only the innermost, and many widths of the lane
+            blocks = dict.fromkeys(others[:-1], 1) | {a: 8 * widths[a] for a in loops if a in lanes}
+            yield blocks, tuple(sorted(loops, key=lambda axis: axis in others))
+        if len(loops) > 2:  # one item of the batch at a time
+            yield {axis: widths.get(axis, 4 * unit) for axis in loops} | {loops[0]: 1}, loops
 
     def _climb(
         self, best: Tuned, *moves: Move, enough: Callable[[Tuned], bool] | None = None
@@ -159,13 +162,11 @@ class Tuner:
     def _retiled(self, tuned: Tuned) -> Iterator[Tuned]:
         now = tuned.schedule
         for change in self._block_changes(now):
-            yield self._try(
-                scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order), tuned.pins
-            )
+            yield self._try(scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order))
         for axis in now.order:
             rest = tuple(other for other in now.order if other != axis)
             for order in ((axis, *rest), (*rest, axis)):
-                yield self._try(scheduled(now.selector, now.plan, now.blocks, order), tuned.pins)
+                yield self._try(scheduled(now.selector, now.plan, now.blocks, order))
 
     def _block_changes(self, schedule: Schedule) -> Iterator[Mapping[str, int]]:
         """One axis a little or much smaller or larger; or one smaller and another larger."""
@@ -189,17 +190,16 @@ class Tuner:
         yield tuned
 
     def _pinned(self, tuned: Tuned, goal: Goal, way: Way) -> Tuned:
-        pins, now = {**tuned.pins, goal: way}, tuned.schedule
-        return self._try(
-            scheduled(now.selector, now.selector.plan(pins.get), now.blocks, now.order), pins
-        )
+        now = tuned.schedule
+        plan = now.selector.plan({**now.plan, goal: way}.get)
+        return self._try(scheduled(now.selector, plan, now.blocks, now.order))
 
-    def _try(self, schedule: Schedule, pins: Plan) -> Tuned:
+    def _try(self, schedule: Schedule) -> Tuned:
         looped = tuple(a for a in schedule.order if schedule.blocks[a] < self.stage.extents[a])
         key = frozenset(schedule.plan.values()), tuple(schedule.blocks.values()), looped
         if key not in self.tried:
             self.in_time = self.tick()
-            self.tried[key] = Tuned(schedule, pins, *self._scored(schedule))
+            self.tried[key] = Tuned(schedule, *self._scored(schedule))
         return self.tried[key]
 
     def _scored(self, schedule: Schedule) -> tuple[Estimate | None, float]:

@@ -189,7 +189,7 @@ class Ways:
             if not memory.on_chip:
                 if isinstance(term, Read) and term.tensor in self.stage.types:
                     yield Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
-            elif not memory.bank or _may_be_banked(operation, name, result):
+            elif not memory.bank or self._may_be_banked(operation, name, result, memory.bank):
                 lane = placement.lanes[slot.axes[0]]
                 lane = lane if lane is None or lane in term.free else EVERY_LANE
                 dtypes = [d for d in self._dtypes(term) if d in (slot.dtypes or [d])]
@@ -199,27 +199,37 @@ class Ways:
                     Value(term, lane, memory.name, d) for d in dtypes[: None if picky else 1]
                 )
 
+    def _may_be_banked(self, operation: Operation, name: str, result: Term, bank: int) -> bool:
+        """A banked input is made afresh for every tile, so it must not be one that tiles share,
+        and all that one instruction reduces must fit in the bank."""
+        term = operation.inputs[name]
+        if name == operation.instruction.result or term.free != operation.body.free:
+            return False
+        reduced = self._size(operation.reduced)
+        return reduced * DType.F32.bytes <= bank and (
+            term is result or isinstance(term, Fold | Read)
+        )
+
+    def _size(self, axes: Iterable[str]) -> int:
+        return math.prod(self.stage.extents[axis] for axis in axes)
+
     def _dtypes_for(self, term: Term) -> list[DType]:
         """Those that can hold the term on the chip, the most natural first."""
         storage, exact = self.stage.storage, self.precision.exact(term)
         if isinstance(term, Read | Apply) and exact and not is_literal(term):
             natural = exact
         else:
-            tiled = isinstance(term, Apply) and len(term.free) > 1
+            # Narrowing a statistic of a row would save nothing, and shift the whole row.
+            tiled = (
+                isinstance(term, Apply)
+                and self._size(term.free) >= self._size(self.stage.loops) > 1
+            )
             natural = storage if self.narrow and tiled else DType.F32
         options = [natural, exact, DType.F32, storage]
         if is_literal(term):  # it must match whatever it is multiplied with
             options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
         stored = (d for d in dict.fromkeys(options) if d and d in self.target.syntax.dtypes)
         return [dtype for dtype in stored if self.precision.keeps(term, dtype)]
-
-
-def _may_be_banked(operation: Operation, name: str, result: Term) -> bool:
-    """A banked input is made afresh for every tile, so it must not be one that tiles share."""
-    term = operation.inputs[name]
-    if name == operation.instruction.result or term.free != operation.body.free:
-        return False
-    return term is result or isinstance(term, Fold | Read)
 
 
 def _by_stride(axes: frozenset[str], address: Index) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from kernels import assert_matches_numpy, example, graph_of, source_of
 from random_programs import random_program
 
 from tilewright.hardware.execution import execute
+from tilewright.hardware.kernel import calls
 from tilewright.program.errors import InputError
 from tilewright.program.reader import read_source
 from tilewright.synthesis import candidates
@@ -84,3 +85,14 @@ def test_random_programs_get_a_winner_with_numpys_values(trn1, seed):
     assert_matches_numpy(
         source, search(read_source(source).graph, trn1, Policy(budget=2)).kernel, trn1
     )
+
+
+def test_a_rounded_constant_is_read_as_the_instructions_and_reported(trn1):
+    def found(scale):
+        result = f"0.5 * x * (1 + np.tanh({scale} * (x + 0.044715 * x**3)))"
+        winner = search(graph_of("x: f32[128, 512]", result), trn1, Policy())
+        options = [call.options.get("op") for call in calls(winner.kernel.body)]
+        return "gelu_apprx_tanh" in options, winner.report["preconditions"]
+
+    assert found("0.7978845608") == (True, ["0.7978845608 is read as sqrt(2 / pi)"])
+    assert found("0.79788") == (False, [])
