@@ -13,6 +13,7 @@ from tilewright.synthesis.stages import Infeasible, Staging, staged
 from tilewright.synthesis.workshop import Workshop
 
 _MOST_FUSED = 40  # operators in one stage
+_SHORTER_STAGES = 12, 5  # tried too, for where a long stage does not fit or cannot be proved
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +60,14 @@ def _design(
     return Design(variant, staging, merge, score)
 
 
-def _bounded(graph: Graph, cuts: Iterable[Node]) -> frozenset[Node]:
+def _bounded(graph: Graph, cuts: Iterable[Node], most: int = _MOST_FUSED) -> frozenset[Node]:
     """These cuts, and more wherever a stage would grow too long."""
     kept = set(cuts)
     inside: dict[Node, frozenset[Node]] = {}
     for node in graph.nodes:
         above = frozenset().union(*(inside[o] for o in node.operands if o not in kept))
         inside[node] = above if _only_moves(node) or not node.operands else above | {node}
-        if len(inside[node]) >= _MOST_FUSED and not _only_moves(node) and node not in graph.outputs:
+        if len(inside[node]) >= most and not _only_moves(node) and node not in graph.outputs:
             kept.add(node)
     return frozenset(kept)
 
@@ -94,7 +95,8 @@ def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
     best = frozenset[Node]()
     if score(best) == math.inf or thorough:
         seeds = best, frozenset(factors), joints
-        best = min(seeds, key=score)
+        shorter = (_bounded(variant.graph, (), most) for most in _SHORTER_STAGES)
+        best = min(*seeds, *shorter, key=score)
     for node in (node for node in variant.graph.nodes if thorough and node in joints):
         best = min(best, best ^ {node}, key=score)
     return list(filter(None, tried.values()))

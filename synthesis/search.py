@@ -80,7 +80,7 @@ class _Search:
         return candidate
 
     def designs(self, variants: Sequence[Variant]) -> list[Design]:
-        """The most promising ways to cut the most promising variants into stages."""
+        """Ways to cut the most promising variants into stages, the most promising first."""
         workshop, (source, *rewritten) = self.workshop, variants
         rewritten.sort(key=lambda variant: rough_work(variant.graph, workshop.target))
         safe = (v for v in rewritten if not workshop.expired() and self._is_safe(v))
@@ -88,7 +88,7 @@ class _Search:
         designs = [design for variant in chosen for design in fused(variant, workshop, False)]
         designs += fused(min(designs, key=_promise).variant if designs else source, workshop, True)
         distinct = {tuple(stage for stage, _ in d.staging.stages): d for d in reversed(designs)}
-        return _leaders(sorted(distinct.values(), key=_promise))
+        return sorted(distinct.values(), key=_promise)
 
     def _is_safe(self, variant: Variant) -> bool:
         outcome = self.rehearser.variant(variant.graph)
@@ -99,9 +99,12 @@ class _Search:
     def ranking(self, baseline: Candidate, designs: Sequence[Design]) -> list[Candidate]:
         """The proved kernels, fastest first. Any that takes the lead must pass the gate."""
         workshop, ranking = self.workshop, [baseline]
-        for design in designs:
+        leaders = _leaders(designs)
+        for design in dict.fromkeys([*leaders, *designs]):
+            if design not in leaders and (len(ranking) > 1 or not workshop.dropped):
+                break  # the others only stand in for leaders that were all dropped
             options: list[list[Schedule]] = []
-            if design is designs[0] or not workshop.expired():
+            if design is leaders[0] or not workshop.expired():
                 with suppress(Infeasible):
                     options = self._schedules(design, _SCHEDULES_PROFILED)
             for schedules in options:
