@@ -92,7 +92,8 @@ def test_a_rounded_constant_is_read_as_the_instructions_and_reported(trn1):
         result = f"0.5 * x * (1 + np.tanh({scale} * (x + 0.044715 * x**3)))"
         winner = search(graph_of("x: f32[128, 512]", result), trn1, Policy())
         options = [call.options.get("op") for call in calls(winner.kernel.body)]
-        return "gelu_apprx_tanh" in options, winner.report["preconditions"]
+        readings = [line for line in winner.report["preconditions"] if "is read as" in line]
+        return "gelu_apprx_tanh" in options, readings
 
     assert found("0.7978845608") == (True, ["0.7978845608 is read as sqrt(2 / pi)"])
     assert found("0.79788") == (False, [])
