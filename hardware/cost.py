@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.hardware.formula import Facts
 from tilewright.hardware.kernel import Access, Call, Operand
-from tilewright.hardware.target import CONSTANT, INDEX, Memory, Target
+from tilewright.hardware.target import CONSTANT, INDEX, Memory, Port, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
 
@@ -49,6 +49,16 @@ def duration(call: Call, target: Target, counters: Mapping[str, int]) -> float:
 
 def ports(call: Call, target: Target) -> list[str]:
     """The shared memory ports that it holds for as long as its engine."""
+    return [f"{port.name} port" for port in _ports(call, target) if not port.per_bank]
+
+
+def banks(call: Call, target: Target) -> set[str]:
+    """The buffers whose banks it holds for as long as its engine."""
+    memories = {port.memory for port in _ports(call, target) if port.per_bank}
+    return {a.buffer.name for a in call.accesses.values() if a.buffer.memory in memories}
+
+
+def _ports(call: Call, target: Target) -> list[Port]:
     engine = target.instructions[call.instruction].engine.name
     memories = {access.buffer.memory for access in call.accesses.values()}
-    return [f"{p.name} port" for p in target.ports if engine in p.engines and p.memory in memories]
+    return [port for port in target.ports if engine in port.engines and port.memory in memories]

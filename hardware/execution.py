@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Operand, Step
-from tilewright.hardware.meaning import Restriction
+from tilewright.hardware.meaning import PREVIOUS, Recurrence, Restriction
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS
 from tilewright.program.index import Index
 from tilewright.program.numeric import constant_value, grid, index_values
-from tilewright.program.terms import Apply, Case, Fold, Read, Term
+from tilewright.program.terms import Apply, Case, Fold, Read, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,22 @@ class _Tile:
                 return self.value(then if taken else otherwise)
             case Fold():
                 return self._fold(term)
+            case Recurrence():
+                return self._recur(term)
         raise TypeError(term)
+
+    def _recur(self, term: Recurrence) -> Array:
+        axis, state = self.axes.index(term.axis), self.value(term.initial)
+        parts = [part for part in subterms(term.step) if isinstance(part, Read)]
+        inputs = {part: self.value(part) for part in parts if part is not PREVIOUS}
+        outside, states = self.known, []
+        for at in range(self.sizes[term.axis]):
+            self.known = {part: x.take([at], axis, mode="clip") for part, x in inputs.items()}
+            self.known[PREVIOUS] = state
+            state = self.value(term.step)
+            states.append(state)
+        self.known = outside
+        return np.concatenate(states, axis)
 
     def _fold(self, term: Fold) -> Array:
         name = term.variable.partition(".")[0]

@@ -7,6 +7,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from tilewright.program.errors import InputError, Place
+
 
 class Facts(NamedTuple):
     """What a formula may ask about an operand."""
@@ -26,23 +28,50 @@ _SYNTAX = (
 )
 
 
-class Formula:
-    """A Python expression that can only do arithmetic on `names`. Raises ValueError otherwise."""
+def bad_target(cause: str, place: Place) -> InputError:
+    remedy = "Correct the target file; docs/targets.md describes its keys."
+    return InputError("bad_target", cause, remedy, place)
 
-    def __init__(self, text: str, names: Collection[str]) -> None:
+
+class Formula:
+    """A Python expression that can only do arithmetic on `names` and `constants`. Raises
+    ValueError otherwise. `key` and `place` say where it stands, should it fail when it is used."""
+
+    def __init__(
+        self,
+        text: str,
+        names: Collection[str],
+        constants: Mapping[str, float],
+        key: str,
+        place: Place,
+    ) -> None:
         try:
-            tree = ast.parse(text.strip(), mode="eval")
+            tree = ast.parse(" ".join(text.split()), mode="eval")
         except SyntaxError as error:
             raise ValueError(f"{text!r} is no expression: {error.msg}") from None
         for node in ast.walk(tree):
-            _check(node, names)
-        self.text = text
+            _check(node, [*names, *constants])
+        self.text, self._key, self._place = text, key, place
         self.attributes = {n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute)}
         self._code = compile(tree, "<formula>", "eval")
-        self._globals = {"__builtins__": {}, **_FUNCTIONS}
+        self._globals = {"__builtins__": {}, **constants, **_FUNCTIONS}
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        return eval(self._code, self._globals, values)
+        try:
+            return eval(self._code, self._globals, values)
+        except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+            raise self._fault(str(error), values) from None
+
+    def amount(self, values: Mapping[str, Any]) -> float:
+        """Its value, which must be a number of cycles."""
+        result = self(values)
+        if isinstance(result, (int, float)) and 0 <= result < math.inf:
+            return result
+        raise self._fault(f"{result!r} is no number of cycles", values)
+
+    def _fault(self, cause: str, values: Mapping[str, Any]) -> InputError:
+        sizes = ", ".join(f"{name} = {n}" for name, n in values.items() if isinstance(n, int))
+        return bad_target(f"{self._key}: {cause}{f' at {sizes}' if sizes else ''}", self._place)
 
 
 def _check(node: ast.AST, names: Collection[str]) -> None:

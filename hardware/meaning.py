@@ -8,9 +8,10 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
@@ -36,6 +37,26 @@ class Choice:
     meaning: str
     print: str
     valid: Ranges = ()  # of `a`; none means every number
+
+
+PREVIOUS = Read("previous", ())
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence(Term):
+    """`step` at each place along `axis`. There `PREVIOUS` is its value one place earlier, or at
+    first `initial`. It can be run but not proved, so the search cannot use it."""
+
+    axis: str
+    initial: Term
+    step: Term
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return self.initial, self.step
+
+    def rebuilt(self, children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
+        return Recurrence(self.axis, *children)
 
 
 class Restriction(NamedTuple):
@@ -154,13 +175,21 @@ class _Reader:
                 earlier = substitute(self.term(body), {axis: Index.of(f"{axis}.earlier")})
                 stop = Index.of(axis) + 1
                 return Fold(self._reduction(how), f"{axis}.earlier", ZERO, stop, earlier)
+            case "recur", [ast.Name(axis), initial, step] if axis in chain(*self.axes.values()):
+                inner = replace(self, axes=self.axes | {PREVIOUS.tensor: ()})
+                return Recurrence(axis, self.term(initial), inner.term(step))
         return self._apply(name, [self.term(argument) for argument in arguments])
 
     def _apply(self, name: str, arguments: list[Term]) -> Term:
         if choice := self.choices.get(name):
+            if not arguments:
+                raise ValueError(f"'{name}' needs an argument")
             if choice.valid:
                 self.restrictions.append(Restriction(choice.name, arguments[0], choice.valid))
-            return read_choice(choice, *arguments)
+            try:
+                return read_choice(choice, *arguments)
+            except ValueError as error:
+                raise ValueError(f"with {name} = {choice.name}: {error}") from None
         if name not in FUNCTIONS or FUNCTIONS[name].arity != len(arguments):
             raise ValueError(f"no function '{name}' takes {len(arguments)} arguments")
         return FUNCTIONS[name](*arguments)

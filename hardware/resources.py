@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Sequence
+from functools import cached_property
 
 _TICK = 1e-6  # nanoseconds; times that differ by less are the same
 
@@ -94,6 +95,11 @@ class History:
         self.edges = [0]
         self.written = [since]
         self.used = [since]
+
+    @cached_property
+    def bank(self) -> Calendar:
+        """When the port of its bank is taken."""
+        return Calendar()
 
     def stretches(self, low: int, high: int) -> slice:
         return slice(self._edge(low), self._edge(high))

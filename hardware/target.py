@@ -46,11 +46,12 @@ class Engine:
 
 @dataclass(frozen=True)
 class Port:
-    """Of these engines, one at a time may use this memory."""
+    """Of these engines, one at a time may use this memory, or with `per_bank` each bank of it."""
 
     name: str
     memory: str
     engines: tuple[str, ...]
+    per_bank: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Instruction:
     lines: tuple[str, ...]
     cycles: Formula
     print: str
+    selectable: bool = True  # by the search; if not, it is for hand-written kernels
     _meanings: dict[object, Meaning] = field(default_factory=dict, repr=False)
 
     @property
@@ -133,9 +135,10 @@ class Instruction:
         self, options: Mapping[str, str], facts: Mapping[str, Facts], sizes: Mapping[str, int]
     ) -> float:
         """Nanoseconds for which one tile of these sizes holds the engine."""
-        cycles = self.cycles({**dict.fromkeys(self.defaults, ABSENT), **options, **facts, **sizes})
+        values = {**dict.fromkeys(self.defaults, ABSENT), **options, **facts, **sizes}
+        cycles = self.cycles.amount(values)
         stride = max(fact.stride for fact in facts.values())
-        return float(self.engine.cycles({"cycles": cycles, "stride": stride})) / self.engine.ghz
+        return self.engine.cycles.amount({"cycles": cycles, "stride": stride}) / self.engine.ghz
 
 
 @dataclass(frozen=True)
@@ -173,6 +176,10 @@ class Target:
     peak_multiply_adds_per_ns: Mapping[DType, float]
     syntax: Syntax
     timing: str = "simulated"
+
+    @cached_property
+    def selectable(self) -> tuple[Instruction, ...]:
+        return tuple(i for i in self.instructions.values() if i.selectable)
 
     @cached_property
     def main_memory(self) -> Memory:

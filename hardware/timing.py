@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.hardware.cost import duration, ports
+from tilewright.hardware.cost import banks, duration, ports
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Loop, Step
 from tilewright.hardware.liveness import footprint, lifetimes
 from tilewright.hardware.resources import Calendar, History, Pool, book_together
@@ -77,6 +77,7 @@ class _Shaped(NamedTuple):
     calendars: tuple[Calendar, ...]
     touches: tuple[_Touch, ...]
     off_chip: tuple[tuple[str, bool], ...]
+    banks: tuple[str, ...]
 
 
 class _Clock:
@@ -158,7 +159,7 @@ class _Clock:
 
     def _call(self, call: Call, counters: dict[str, int]) -> None:
         engine = self.target.instructions[call.instruction].engine
-        length, resources, calendars, touches, off_chip = self._shape(call, counters)
+        length, resources, calendars, touches, off_chip, held = self._shape(call, counters)
         ready = max([0.0, *(self.stored[name] for name, writes in off_chip if not writes)])
         spans = []
         for buffer, writes, base, below, above in touches:
@@ -166,6 +167,8 @@ class _Clock:
             at = base.evaluate(counters)
             spans.append((history, at + below, at + above, writes))
             ready = max(ready, history.ready(at + below, at + above, writes))
+        if held:
+            calendars = (*calendars, *(self.histories[name].bank for name in held))
         if engine.issue:
             gap, issue = engine.issue / engine.ghz, f"{engine.name} issue"
             ready = sum(self.calendars[issue].spread(ready, gap)[-1]) - gap  # a rate, not a slot
@@ -210,6 +213,7 @@ class _Clock:
                 tuple(self.calendars[resource] for resource in resources),
                 tuple(sorted(touches, key=lambda touch: touch.writes)),
                 tuple(off_chip),
+                tuple(sorted(banks(call, self.target))),
             )
         return self._shaped[key]
 

@@ -114,7 +114,7 @@ class Repertoire:
         self._table: dict[tuple[Kind, int, bytes], list[tuple[Form, Binding]]] = {}
         self._longest: dict[frozenset[str], int] = {}
         self._matches: dict[tuple[Kind, Term], list[Match]] = {}
-        self.forms = list(itertools.chain(*map(_forms, target.instructions.values())))
+        self.forms = list(itertools.chain(*map(_forms, target.selectable)))
         for form in self.forms:
             functions, length = _outline(form.body)
             self._longest[functions] = max(length, self._longest.get(functions, 0))

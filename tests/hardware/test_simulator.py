@@ -68,7 +68,7 @@ def test_a_lone_round_pays_the_launch_and_two_dma_delays(trn1):
 def test_engines_overlap_while_memory_is_free(trn1):
     timed = profile(vector_sum(64, 2048).body, trn1)
     assert timed.busy_us["dma"] == pytest.approx(3 * 64 * 128 * 2048 * 4 / 272e3)
-    assert timed.busy_us["vector"] == pytest.approx(64 * 2 * 2048 / 1.12e3)
+    assert timed.busy_us["vector"] == pytest.approx(64 * (2 * 2048 + 100) / 1.12e3)
     assert timed.time_us - trn1.launch_us < 1.02 * timed.busy_us["dma"]
 
 
