@@ -253,7 +253,7 @@ def fold(function: str, variable: str, start: Index, stop: Index, body: Term) ->
 
 
 def case(guards: Iterable[Index], then: Term, otherwise: Term) -> Term:
-    open_guards = tuple(dict.fromkeys(g for g in guards if g.parts or g.constant < 0))
+    open_guards = tuple(sorted({g for g in guards if g.parts or g.constant < 0}, key=str))
     if any(not guard.parts for guard in open_guards):
         return otherwise
     return Case(open_guards, then, otherwise) if open_guards and then is not otherwise else then

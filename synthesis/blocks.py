@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilewright.hardware.kernel import Access, Buffer
 from tilewright.hardware.target import Target
 from tilewright.program.index import ZERO, Index
-from tilewright.program.terms import Apply, Fold, Read
+from tilewright.program.terms import Apply, Case, Fold, Read
 from tilewright.synthesis.nest import Namer, Span
 from tilewright.synthesis.placements import EVERY_LANE
 from tilewright.synthesis.ways import Value
@@ -24,6 +24,7 @@ class Placed:
     stacked: bool
     axes: tuple[str, ...]
     origin: Mapping[str, Span]
+    halo: tuple[tuple[str, Index], ...] = ()  # its axes that are sums of the reader's
 
     @property
     def spanned(self) -> tuple[str, ...]:
@@ -32,6 +33,7 @@ class Placed:
         )
 
     def at(self, positions: Mapping[str, Index], partition: Index) -> Access:
+        positions = {**positions, **{axis: at.substitute(positions) for axis, at in self.halo}}
         index = [partition]
         if self.stacked and self.lane:
             offset = positions[self.lane] - self.origin[self.lane].start - partition
@@ -65,7 +67,7 @@ class Allocator:
         match value.term:
             case _ if self.target.memories[value.memory].bank:
                 return value.memory
-            case Read(tensor):
+            case Read(tensor) | Case(_, Read(tensor)):
                 return f"{self.tensors[tensor].name}_tile"
             case Apply(function) if value.term.tensors:
                 return "cast" if function.startswith("to_") else function.replace("_", "")

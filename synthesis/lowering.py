@@ -4,14 +4,15 @@ that fixes its block; a value in a banked memory is computed tile by tile where 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.hardware.kernel import Body, Buffer, Call
 from tilewright.hardware.target import CONSTANT
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
-from tilewright.program.terms import IDENTITIES, Fold, Read, Term, apply
+from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply
 from tilewright.synthesis.blocks import Allocator, Placed
+from tilewright.synthesis.halos import unpadded
 from tilewright.synthesis.nest import Namer, Scope, Span, loops
 from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.stages import Infeasible, Store
@@ -44,7 +45,7 @@ class _Lowering:
     def __init__(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> None:
         self.schedule, self.plan, self.ways = schedule, schedule.plan, schedule.selector.ways
         self.target, self.buffers, self.namer = self.ways.target, buffers, namer
-        self.whole = {axis: Span.whole(extent) for axis, extent in self.ways.stage.axes}
+        self.whole = {axis: Span.whole(extent) for axis, extent in self.ways.stage.extents.items()}
         self.allocate = Allocator(self.target, schedule.widths, buffers, namer)
         self.unborn: set[str] = set()  # buffers that are allocated just before their first write
         self.placed: dict[tuple[Scope, Value], Placed] = {}
@@ -73,7 +74,15 @@ class _Lowering:
 
     def _compute(self, value: Value, scope: Scope) -> Placed:
         way, result = self.plan[value], self._new(value, scope)
-        self.issue(value, way, scope, {way.form.instruction.result: result}, {})
+        inside = {}
+        if isinstance(value.term, Case) and not way.needs:  # fill the padding, and load the rest
+            self._assign(result, value.term.otherwise, scope, {})
+            box = unpadded(value.term, self.ways.stage.extents)
+            inside = {
+                a: Span.whole(len(r))._replace(start=Index.of(r.start)) for a, r in box.items()
+            }
+        with loops(scope, {}, inside, self.namer) as narrowed:
+            self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
         return result
 
     def _accumulate(self, value: Value, scope: Scope) -> Placed:
@@ -148,6 +157,8 @@ class _Lowering:
                 blocks[name] = (self._compute if value.term in given else self._block)(
                     source, scope
                 )
+            if (term := way.operation.inputs[name]) is not value.term:
+                blocks[name] = replace(blocks[name], halo=self.ways.stage.halos[term].at)
         return blocks, banked
 
     def _side_results(self, goal: Goal, way: Way, scope: Scope) -> dict[str, Placed]:

@@ -71,7 +71,9 @@ class Rehearser:
         def chosen(goal: Goal) -> Way | None:
             return next((w for w in selector.ways.of(goal) if _portable(goal, w) in choices), None)
 
-        return scheduled(selector, selector.plan(chosen), like.blocks, like.order)
+        # Only the blocks of reductions change any value, and the others would make it slower.
+        blocks = {a: like.blocks[a] for way in like.plan.values() for a in way.operation.reduced}
+        return scheduled(selector, selector.plan(chosen), blocks, like.order)
 
 
 @lru_cache(maxsize=4096)

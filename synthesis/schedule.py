@@ -45,6 +45,7 @@ def scheduled(
     """With the nearest block sizes that the plan's instructions can work on."""
     extents, widths = selector.stage.extents, lane_widths(plan)
     legal = {axis: min(blocks.get(axis, extent), extent) for axis, extent in extents.items()}
+    legal |= dict(selector.stage.halo_axes)
     for way in plan.values():
         form = way.form
         if way.operation.scanned:

@@ -18,6 +18,7 @@ from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.index import ZERO, Index, flatten
 from tilewright.program.operators import At, Concatenate, Pad, Reshape, Scan, TensorType
 from tilewright.program.terms import Case, Fold, Read, Term, subterms
+from tilewright.synthesis.halos import Halo, halo_of
 from tilewright.synthesis.pieces import Piece, Splitter
 from tilewright.verifier.precision import Precision
 
@@ -44,10 +45,16 @@ class Stage:
     axes: tuple[tuple[str, int], ...]
     tensors: tuple[tuple[str, TensorType], ...]
     storage: DType
+    windows: tuple[tuple[Term, Halo], ...]
+    halo_axes: tuple[tuple[str, int], ...]  # these are never cut into blocks
 
     @cached_property
     def extents(self) -> dict[str, int]:
-        return dict(self.axes)
+        return dict(self.axes + self.halo_axes)
+
+    @cached_property
+    def halos(self) -> dict[Term, Halo]:
+        return dict(self.windows)
 
     @cached_property
     def types(self) -> dict[str, TensorType]:
@@ -157,6 +164,10 @@ class _Builder:
         return buffers
 
 
+def _scans(terms: list[Term]) -> bool:
+    return any(isinstance(term, Fold) and term.stop.parts for term in terms)
+
+
 def _letters(alphabet: str) -> Iterator[str]:
     for length in itertools.count(1):
         yield from map("".join, itertools.product(alphabet, repeat=length))
@@ -198,6 +209,9 @@ class _Nest:
             self.extents[name] = extent
         return self._parts[axis, role, extent]
 
+    def _halo_axis(self, position: Index) -> str:
+        return self._part(str(position), "halo", position.bounds(self.extents)[1] + 1)
+
     def _binder(self, node: Node, axis: int, taken: frozenset[str]) -> str:
         known = self._along.setdefault(self.dimensions.of(node, axis), [])
         if not (usable := [name for name in known if name not in taken]):
@@ -221,12 +235,13 @@ class _Nest:
         pieces = list(itertools.islice(found, _MOST_PIECES + 1 if seams else None))
         if seams and len(pieces) > _MOST_PIECES:
             raise _Obstacle(seams)
-        for term in subterms(*(piece.term for piece in pieces)):
-            self._require_plain(term, node, seams)
+        terms = list(subterms(*(piece.term for piece in pieces)))
+        for term in terms:
+            self._require_plain(term, node, seams, _scans(terms))
         return pieces
 
-    def _require_plain(self, term: Term, root: Node, seams: list[Node]) -> None:
-        if isinstance(term, Case):
+    def _require_plain(self, term: Term, root: Node, seams: list[Node], scanned: bool) -> None:
+        if isinstance(term, Case) and (scanned or not halo_of(term, self._halo_axis)):
             raise _Obstacle(seams)
         if not all(index.is_affine for index in term.indices):
             reshapes = (n for n in (*self.inlined, root) if isinstance(n.operator, Reshape))
@@ -254,4 +269,9 @@ class _Nest:
         buffers = {name: buffer for buffer, name in self.names.items() if name in used}
         axes = tuple((name, self.extents[name]) for name in dict.fromkeys([*loops, *reduced]))
         tensors = tuple((name, TensorType(b.dtype, b.shape)) for name, b in buffers.items())
-        return Stage(loops, stores, axes, tensors, self.precision.storage), buffers
+        halos = {} if _scans(terms) else {t: h for t in terms if (h := halo_of(t, self._halo_axis))}
+        own = {axis: self.extents[axis] for halo in halos.values() for axis, _ in halo.at}
+        storage = self.precision.storage
+        return Stage(
+            loops, stores, axes, tensors, storage, (*halos.items(),), (*own.items(),)
+        ), buffers

@@ -125,7 +125,7 @@ class Tuner:
         loops, extents, widths = self.stage.loops, self.stage.extents, lane_widths(plan)
         way, unit = plan[self.stage.stores[0]], self.target.work_memory.partitions
         lanes, others = set(way.lanes.values()), list(itertools.chain(*way.groups.values()))
-        reduced = selector.ways.in_order(extents.keys() - set(loops))
+        reduced = selector.ways.in_order(dict(self.stage.axes).keys() - set(loops))
 
         def shared_out(axes: Sequence[str], room: int) -> Iterator[tuple[str, int]]:
             for axis in reversed(axes):

@@ -14,7 +14,7 @@ from tilewright.hardware.formula import Facts
 from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
-from tilewright.program.terms import Apply, Fold, Position, Read, Term, subterms
+from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.operations import Operation, operations
 from tilewright.synthesis.patterns import is_literal
 from tilewright.synthesis.placements import EVERY_LANE, Placement, Wanted, placements, tile_count
@@ -71,6 +71,7 @@ class Ways:
         self._rank = _outermost_first(stage)
 
     def _address(self, term: Term) -> Index | None:
+        term = term.then if isinstance(term, Case) else term
         if isinstance(term, Read) and term.tensor in self.stage.types:
             return self.stage.address(term.tensor, term.index)
         return None
@@ -95,6 +96,11 @@ class Ways:
             memory, dtype = goal.memory, goal.dtype
             wanted = Wanted(axes or self.layout(term), True, goal.lane)
         drafts = list(self._drafts(term, wanted, memory))
+        if isinstance(term, Case) and term not in self.stage.halos:  # a padded region is loaded
+            inner = self._drafts(term.then, wanted, memory)
+            drafts = [
+                draft for draft in inner if not self._is_on_chip(draft.sources[0][0][0].memory)
+            ]
         if isinstance(term, Apply) and ROUNDED_TO.get(term.function) is dtype:  # writing it rounds
             unrounded = self._drafts(term.arguments[0], wanted, memory)
             drafts += [draft for draft in unrounded if not draft.placement.operation.form.kind]
@@ -168,7 +174,10 @@ class Ways:
         for value in self._sources(placement, name, result):
             facts = Facts(value.memory)
             if value.dtype:
-                own = {o: [m for m in some if m[0] in value.term.free] for o, some in tile.items()}
+                own = {
+                    o: [m for m in some if m[0] in placement.operation.inputs[name].free]
+                    for o, some in tile.items()
+                }
                 spanned = own if self._is_on_chip(value.memory) else tile
                 facts = self._facts(
                     value.memory, value.dtype, slot, spanned, self._address(value.term)
@@ -177,7 +186,16 @@ class Ways:
         return found
 
     def _sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
-        """Where an input may come from."""
+        """Where an input may come from. A window may be read from its region, in place."""
+        for value in self._own_sources(placement, name, result):
+            yield value
+            halo = self.stage.halos.get(value.term)
+            if halo and value.memory == self.target.work_memory.name:
+                summed = frozenset().union(*(position.free for _, position in halo.at))
+                if value.lane not in summed:
+                    yield value._replace(term=halo.region)
+
+    def _own_sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
         operation = placement.operation
         slot, term = operation.instruction.slots[name], operation.inputs[name]
         if CONSTANT in slot.memories and is_literal(term):
@@ -216,7 +234,7 @@ class Ways:
     def _dtypes_for(self, term: Term) -> list[DType]:
         """Those that can hold the term on the chip, the most natural first."""
         storage, exact = self.stage.storage, self.precision.exact(term)
-        if isinstance(term, Read | Apply) and exact and not is_literal(term):
+        if isinstance(term, Read | Apply | Case) and exact and not is_literal(term):
             natural = exact
         else:
             # Narrowing a statistic of a row would save nothing, and shift the whole row.

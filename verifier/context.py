@@ -96,7 +96,8 @@ class _Simplifier:
     def _simplified(self, term: Term, context: Context) -> Term:
         indices = tuple(map(context.simplify_index, term.indices))
         if isinstance(term, Read) and term.tensor in self.readers:
-            return self.readers[term.tensor](indices, context)
+            found = self.readers[term.tensor](indices, context)
+            return context.simplify(found) if isinstance(found, Case) else found
         if isinstance(term, Case):
             return self._case(term, indices, context)
         if isinstance(term, Fold):
@@ -108,6 +109,7 @@ class _Simplifier:
         taken = context.decide(condition, " and ".join(f"{guard} >= 0" for guard in guards))
         if taken is not None:
             return self.visit(term.then if taken else term.otherwise, context)
+        guards = tuple(g for g in guards if not context.proves(smt.nonnegative(g), f"{g} >= 0"))
         then = self.visit(term.then, context.assuming(condition))
         return case(
             guards, then, self.visit(term.otherwise, context.assuming(smt.negation(condition)))

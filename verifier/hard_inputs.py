@@ -13,7 +13,7 @@ from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Contract, Reduce
 
-_KEPT = 16  # a dimension up to this size is left alone
+_KEPT = 8  # a dimension up to this size is left alone
 _ENOUGH_WORK = 100_000
 
 
@@ -55,7 +55,7 @@ def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
     for number in free:
         if number not in reduced and sizes[number] > _KEPT:
             resize(number, 3)
-    while (large := [n for n in free if sizes[n] > 4 * _KEPT]) and work() > _ENOUGH_WORK:
+    while (large := [n for n in free if sizes[n] > 8 * _KEPT]) and work() > _ENOUGH_WORK:
         largest = max(large, key=sizes.__getitem__)
         resize(largest, sizes[largest] // 2)
     return sizes

@@ -7,6 +7,7 @@ from tilewright.program.reader import read_source
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved
 
+WINDOWS = "np.lib.stride_tricks.sliding_window_view"
 PROGRAMS = [
     ("x: f32[200, 130]", "x @ x.T"),
     ("x: f32[150, 150]", "x + x.T"),
@@ -30,6 +31,18 @@ PROGRAMS = [
     ("x: f32[300, 200]", "np.cumsum(x, 0), np.cumsum(x, 1)[:, -1]"),
     ("x: f32[2, 3, 8, 8]", "x.reshape(2, 3, 4, 2, 4, 2).max(axis=(3, 5))"),
     ("x: f32[30, 20], y: f32[30, 25], w: f32[45, 9]", "np.concatenate([x, y], 1) @ w"),
+    (
+        "x: f32[3, 40, 9, 9]",
+        f"{WINDOWS}(np.pad(x, ((0, 0), (0, 0), (1, 1), (0, 2)), constant_values=-np.inf), "
+        "(3, 3), (2, 3))[:, :, ::2, ::2].max((4, 5))",
+    ),
+    ("x: f32[1000], w: f32[5]", f"{WINDOWS}(np.pad(x, 2), 5) @ w"),
+    (
+        "x: bf16[130, 50], w: bf16[130, 4]",
+        f"({WINDOWS}(np.pad(x, ((0, 0), (3, 0))), 4, 1) * w[:, None]).sum(2)",
+    ),
+    ("x: f32[20, 30]", f"np.tanh({WINDOWS}(x, 7, 1))[:, :, ::-2]"),
+    ("x: f32[20, 30]", "np.pad(x, ((0, 0), (2, 1)), constant_values=3).sum(1)"),
     ("q: f32[130, 32]", "np.tril(q @ q.T) @ q"),
 ]
 EXAMPLES = {
