@@ -38,7 +38,8 @@ def execute(
     with np.errstate(all="ignore"):
         for buffer, array in zip(kernel.arguments, arrays, strict=True):
             machine.data[buffer.name] = buffer.dtype.round(np.asarray(array, np.float32)).ravel()
-        machine.run((*kernel.results, *kernel.body), {})
+        results = (buffer for buffer in kernel.results if buffer not in kernel.arguments)
+        machine.run((*results, *kernel.body), {})
         for step in steps:
             machine.run((*step.born, step.call), step.counters)
     outputs = [machine.data[buffer.name].reshape(buffer.shape) for buffer in kernel.results]

@@ -1,0 +1,1 @@
+"""A stand-in for AWS's `nki` modules, which records a kernel's instructions for the simulator."""

@@ -1,0 +1,134 @@
+"""A kernel that has been recorded: its memory, and its instructions as steps of the simulator."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from tilewright.hardware.execution import Execution, execute
+from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Step
+from tilewright.hardware.nki.layout import counter
+from tilewright.hardware.nki.recorder import Form, Issued, Recorder
+from tilewright.hardware.nki.tiles import Kind, Site, Storage, Tile
+from tilewright.hardware.target import Target
+from tilewright.hardware.timing import Profile, profile_steps
+from tilewright.program.dtypes import Array
+
+
+class Peak(NamedTuple):
+    bytes: int  # of each partition
+    site: Site  # of the allocation that reached it
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    name: str
+    recorder: Recorder
+    arguments: dict[str, Tile]
+    results: tuple[Tile, ...]
+    forms: dict[Call, Form] = field(default_factory=dict)  # of the calls in the steps so far
+
+    @property
+    def target(self) -> Target:
+        return self.recorder.target
+
+    def issued(self) -> Iterator[tuple[int, Issued]]:
+        needless = self.recorder.needless
+        for now, one in enumerate(self.recorder.issued):
+            if now not in needless or one.storages[0].last > now:
+                yield now, one
+
+    @cached_property
+    def peaks(self) -> dict[str, Peak]:
+        """By memory on the chip. A tile is live from its first use to its last."""
+        peaks: dict[str, Peak] = {}
+        taken, live = Counter[str](), set[Storage]()
+        for now, (_, storages, _) in self.issued():
+            for storage in storages:
+                if storage.kind.footprint and storage not in live:
+                    live.add(storage)
+                    memory = storage.kind.memory.name
+                    taken[memory] += storage.kind.footprint
+                    if memory not in peaks or taken[memory] > peaks[memory].bytes:
+                        peaks[memory] = Peak(taken[memory], storage.site)
+            for storage in storages:
+                if storage.last == now and storage in live:
+                    live.remove(storage)
+                    taken[storage.kind.memory.name] -= storage.kind.footprint
+        return peaks
+
+    def unwritten(self) -> list[tuple[Site, str]]:
+        """Where a tensor is read of which nothing has been written, and as which operand."""
+        written = {tile.storage for tile in self.arguments.values()}
+        found = {}
+        for _, (form, storages, _) in self.issued():
+            if not written.issuperset(storages):
+                results = self.target.instructions[form.call.instruction].written
+                for name, storage in zip(form.operands, storages, strict=True):
+                    if name not in results and storage not in written:
+                        found[form.site] = name
+                written.update(storages)
+        return list(found.items())
+
+    def profile(self) -> Profile:
+        """A memory that is too small for the kernel is taken to be just large enough."""
+        memories = dict(self.target.memories)
+        for name, peak in self.peaks.items():
+            memories[name] = replace(memories[name], bytes=max(memories[name].bytes, peak.bytes))
+        return profile_steps(self._steps(_Buffers()), replace(self.target, memories=memories))
+
+    def run(self, arrays: Sequence[Array]) -> Execution:
+        buffers = _Buffers()
+        arguments, results = (
+            tuple(buffers.of(tile.storage, []) for tile in tiles)
+            for tiles in (self.arguments.values(), self.results)
+        )
+        return execute(Kernel(arguments, results, ()), self.target, arrays, self._steps(buffers))
+
+    def _steps(self, buffers: _Buffers) -> Iterator[Step]:
+        """Buffers are used again once dead, so few calls stand for all the instructions."""
+        calls: dict[object, tuple[Call, list[str]]] = {}
+        for now, (form, storages, offsets) in self.issued():
+            born: list[Buffer] = []
+            used = [buffers.of(storage, born) for storage in storages]
+            key = form, *[buffer.name for buffer in used]
+            if key not in calls:
+                calls[key] = _call(form, used), [counter(name) for name in form.operands]
+                self.forms[calls[key][0]] = form
+            call, counters = calls[key]
+            dead = [
+                buffers.free(s)
+                for s in dict.fromkeys(storages)
+                if s.last == now and s.kind.footprint
+            ]
+            yield Step(call, dict(zip(counters, offsets, strict=True)), born, dead)
+
+
+class _Buffers:
+    def __init__(self) -> None:
+        self.held: dict[Storage, Buffer] = {}
+        self.spare: defaultdict[Kind, list[Buffer]] = defaultdict(list)
+        self.made = 0
+
+    def of(self, storage: Storage, born: list[Buffer]) -> Buffer:
+        if storage not in self.held:
+            if not (spare := self.spare[storage.kind]):
+                self.made += 1
+                spare.append(replace(storage.kind.buffer, name=f"t{self.made}"))
+            self.held[storage] = spare.pop()
+            born.append(self.held[storage])
+        return self.held[storage]
+
+    def free(self, storage: Storage) -> Buffer:
+        buffer = self.held.pop(storage)
+        self.spare[storage.kind].append(buffer)
+        return buffer
+
+
+def _call(form: Form, buffers: Sequence[Buffer]) -> Call:
+    accesses = form.call.accesses
+    placed = {n: Access(b, accesses[n].index) for n, b in zip(form.operands, buffers, strict=True)}
+    return replace(form.call, operands={**form.call.operands, **placed})
