@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import tilewright
+from tilewright.cli.profiling import profile
 from tilewright.cli.terminal import print_error
 from tilewright.program.errors import InputError
 
@@ -100,6 +101,9 @@ def run(
 
     job = commands.read_flags(file, function, target, dims or [], types or [], budget)
     commands.run(job, file, inputs, outputs, not no_cache, as_json)
+
+
+app.command()(profile)
 
 
 @app.command()
