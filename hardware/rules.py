@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from tilewright.hardware.cost import call_facts
+from tilewright.hardware.grammar import malformations
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls
 from tilewright.hardware.liveness import peak_bytes
 from tilewright.hardware.target import Instruction, Target
@@ -15,6 +16,9 @@ from tilewright.program.terms import Case, Term, subterms
 
 def violations(kernel: Kernel, target: Target) -> Iterator[str]:
     """Each broken rule, in words. That indices stay inside buffers is for the verifier to prove."""
+    if malformed := list(malformations(kernel, target)):
+        yield from malformed
+        return
     for buffer in (*kernel.arguments, *kernel.results):
         if buffer.memory != target.main_memory.name:
             yield f"{buffer.name} must be in {target.main_memory.name}"

@@ -7,9 +7,11 @@ import numpy as np
 
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Loop
+from tilewright.hardware.meaning import FALSE
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, least
 from tilewright.program.reader import read_source
+from tilewright.program.terms import IDENTITIES, number
 from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.fusion import fused
 from tilewright.synthesis.rewrites import Variant
@@ -152,3 +154,141 @@ def vector_sum(rounds, width):
         call("store", tile, dst=at(out, i, P, F), src=at(z, P, F)),
     )
     return Kernel((a, b), (out,), (body,))
+
+
+def binary(op, extents, dst, left, right):
+    return call("tensor_tensor", extents, {"op": op}, dst=dst, data1=left, data2=right)
+
+
+def copied(extents, dst, src):
+    return call("tensor_copy", extents, dst=dst, src=src)
+
+
+def column(name, rows, fill=None, dtype=DType.F32):
+    """A buffer of one number for each row, that number, and the statements that set it up."""
+    place = buffer(name, "sbuf", rows, 1, dtype=dtype)
+    filling = call("memset", {"p": rows, "f": None}, dst=at(place, P, 0), value=fill)
+    return at(place, P, 0), (place,) if fill is None else (place, filling)
+
+
+def tiled(length, width, trip, nesting="flat"):
+    """`trip(start, count)` for each tile of an axis: in one loop, in blocks of two tiles, or with
+    the last tile peeled off the loop."""
+    b, t = Index.of("b"), Index.of("t")
+    if nesting == "peeled":
+        full = (length - 1) // width
+        last = trip(Index.of(full * width), Index.of(length - full * width))
+        return loop("t", full, *trip(t * width, Index.of(width))), *last
+    start = t * width + (b * 2 * width if nesting == "blocks" else 0)
+    body = trip(start, least(Index.of(width), -start + length) if length % width else width)
+    tiles = -(-length // width)
+    if nesting == "flat":
+        return (loop("t", tiles, *body),)
+    return (loop("b", -(-tiles // 2), loop("t", least(Index.of(2), -b * 2 + tiles), *body)),)
+
+
+def blocked_scan(length, op="add", nesting="flat", carry="last", fault=None, width=8):
+    """A scan along f32[4, length]. The carry is a tile's `last` element, or a running `total`."""
+    x, out = buffer("x", "hbm", 4, length), buffer("out", "hbm", 4, length)
+    tile, neutral, scanned = (buffer(n, "sbuf", 4, width) for n in ("tile", "neutral", "scanned"))
+    start = number(1) if fault == "starts at 1" else IDENTITIES[op]
+    kept, setup = column("kept", 4, None if fault == "never set" else start)
+    part, allocation = column("part", 4)
+    row = {"p": 4, "f": None}
+
+    def trip(start, count):
+        extents, data = {"p": 4, "f": count}, at(tile, P, F)
+        operands = {"dst": at(scanned, P, F), "data0": data, "data1": at(neutral, P, F)}
+        scan = call("tensor_tensor_scan", extents, {"op": op}, initial=kept, **operands)
+        if carry == "last":
+            last = Index.of(count) - (2 if fault == "one short" else 1)
+            update = [copied(row, kept, at(scanned, P, last))]
+        else:
+            reduction = call(
+                "tensor_reduce", extents | {"g": None}, {"op": op}, dst=part, data=data
+            )
+            update = [reduction, binary(op, row, kept, kept, part)]
+        steps = {"lost carry": [scan], "early carry": [*update, scan]}.get(fault, [scan, *update])
+        load = call("load", extents, dst=data, src=at(x, P, start + F))
+        store = call("store", extents, dst=at(out, P, start + F), src=at(scanned, P, F))
+        return load, *steps, store
+
+    fill = call("memset", {"p": 4, "f": width}, dst=at(neutral, P, F), value=IDENTITIES[op])
+    body = tile, neutral, scanned, *setup, *allocation, fill, *tiled(length, width, trip, nesting)
+    return Kernel((x,), (out,), body)
+
+
+def online(length, nesting="flat", weighted=False, fault=None, width=8):
+    """One-pass log-sum-exp of f32[4, length]; if `weighted`, its softmax times f32[length, 6]."""
+    x, v = buffer("x", "hbm", 4, length), buffer("v", "hbm", length, 6)
+    out = buffer("out", "hbm", 4, 6 if weighted else 1)
+    tile, turned, values = (
+        buffer("tile", "sbuf", 4, width),
+        buffer("turned", "sbuf", width, 4),
+        buffer("values", "sbuf", width, 6),
+    )
+    mixed, product = buffer("mixed", "sbuf", 4, 6), buffer("product", "psum", 4, 6)
+    lowest = number(0) if fault == "starts at 0" else IDENTITIES["maximum"]
+    columns = [column("top", 4, lowest), column("total", 4, number(0))]
+    columns += [column(name, 4) for name in ("peak", "shift", "factor", "part")]
+    top, total, peak, shift, factor, part = (access for access, _ in columns)
+    row, block, mix = {"p": 4, "f": None}, {"p": 4, "f": 6}, at(mixed, P, F)
+
+    def activation(op, dst, data, **more):
+        return call("activation", row, {"op": op}, dst=dst, data=data, **more)
+
+    def scaled(by):
+        flags, options = {"reverse0": FALSE}, {"op0": "multiply"}
+        return call("tensor_scalar", block, options, flags, dst=mix, data=mix, operand0=by)
+
+    def trip(start, count):
+        extents, data = {"p": 4, "f": count}, at(tile, P, F)
+        exponentials = {"total": part, "dst": data, "data": data, "bias": shift}
+        steps = {
+            "load": call("load", extents, dst=data, src=at(x, P, start + F)),
+            "peak": call(
+                "tensor_reduce", extents | {"g": None}, {"op": "maximum"}, dst=peak, data=data
+            ),
+            "running maximum": binary("maximum", row, peak, top, peak),
+            "shift": activation("copy", shift, peak, scale=number(-1)),
+            "factor": activation("exp", factor, top, bias=shift),
+            "new maximum": copied(row, top, peak),
+            "exp": call("activation_reduce", extents, {"op": "exp"}, **exponentials),
+            "rescaled sum": binary("multiply", row, total, total, factor),
+            "sum": binary("add", row, total, total, part),
+        }
+        factors = {"stationary": at(turned, K, M), "moving": at(values, K, N)}
+        weighting = {
+            "turn": call("nc_transpose_vector", extents, dst=at(turned, F, P), data=data),
+            "values": call(
+                "load", {"p": count, "f": 6}, dst=at(values, P, F), src=at(v, start + P, F)
+            ),
+            "product": call(
+                "nc_matmul",
+                {"m": 4, "n": 6, "k": count},
+                flags={"accumulate": FALSE},
+                dst=at(product, M, N),
+                **factors,
+            ),
+            "rescaled product": scaled(factor),
+            "mix": binary("add", block, mix, mix, at(product, P, F)),
+        }
+        steps |= weighting if weighted else {}
+        return [step for name, step in steps.items() if fault != f"no {name}"]
+
+    body = [tile, turned, values, mixed, product, *(s for _, setup in columns for s in setup)]
+    body += [call("memset", block, dst=mix, value=number(0)), *tiled(length, width, trip, nesting)]
+    if weighted:
+        body += [call("reciprocal", row, dst=part, data=total), scaled(part)]
+        return Kernel((x, v), (out,), (*body, call("store", block, dst=at(out, P, F), src=mix)))
+    body += [activation("log", part, total), binary("add", row, part, part, top)]
+    return Kernel((x,), (out,), (*body, call("store", row, dst=at(out, P, 0), src=part)))
+
+
+def online_source(length, weighted=False):
+    top = "x.max(1, keepdims=True)"
+    total = f"np.exp(x - {top}).sum(1, keepdims=True)"
+    if weighted:
+        arguments = f"x: f32[4, {length}], v: f32[{length}, 6]"
+        return source_of(arguments, f"(np.exp(x - {top}) / {total}) @ v")
+    return source_of(f"x: f32[4, {length}]", f"{top} + np.log({total})")

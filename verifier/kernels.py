@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,16 +15,25 @@ from tilewright.program.elements import Elements
 from tilewright.program.graph import Graph, Node
 from tilewright.program.index import ZERO, Index, flatten
 from tilewright.program.operators import At
-from tilewright.program.terms import Read, Term, case, substitute
+from tilewright.program.terms import Read, Term, substitute
 from tilewright.verifier import smt
+from tilewright.verifier.carried import Recurrence
 from tilewright.verifier.context import Context
 from tilewright.verifier.equality import require_equal
-from tilewright.verifier.loops import Trip, summarise
+from tilewright.verifier.loops import Trip
 from tilewright.verifier.precision import Precision
+from tilewright.verifier.regrouping import not_numbers, regrouped
 from tilewright.verifier.semantics import Instance
 from tilewright.verifier.solver import Proof, Solver
-from tilewright.verifier.verdicts import Unproved, Verdict
-from tilewright.verifier.writes import Write, never_collide, require_covered
+from tilewright.verifier.verdicts import Query, Unproved, Verdict
+from tilewright.verifier.writes import Lost, Write, never_collide, read_back, require_covered, whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelQuery(Query):
+    """`calls` are those of the kernel that it is about."""
+
+    calls: tuple[Call, ...]
 
 
 def validate(
@@ -44,6 +54,8 @@ def validate(
         for buffers, nodes in ((kernel.arguments, graph.inputs), (kernel.results, graph.outputs)):
             if [(buffer.dtype, buffer.shape) for buffer in buffers] != [n.type for n in nodes]:
                 raise Unproved("the kernel's arguments or results are not the program's")
+        if any(node not in graph.nodes for node in (holds or {}).values()):
+            raise Unproved("a scratch buffer is meant to hold what is no part of the program")
         _Validator(kernel, graph, target, Context(proof), holds or {}).run()
 
     return solver.attempt(argument)
@@ -55,7 +67,7 @@ class _Frame:
 
     carried: dict[str, str] = field(default_factory=dict)
     allocated: dict[str, Buffer] = field(default_factory=dict)
-    writes: dict[str, list[Write]] = field(default_factory=dict)
+    writes: dict[str, list[Write | Lost]] = field(default_factory=dict)
 
 
 class _Validator:
@@ -86,9 +98,22 @@ class _Validator:
                     raise Unproved(f"{statement.name} is allocated twice")
                 self.frames[-1].allocated[statement.name] = statement
             elif isinstance(statement, Loop):
-                self._loop(statement, names, context)
+                with self._about(calls(statement.body)):
+                    self._loop(statement, names, context)
             else:
-                self._call(statement, names, context)
+                with self._about([statement]):
+                    self._call(statement, names, context)
+
+    @contextmanager
+    def _about(self, subjects: Iterable[Call]) -> Iterator[None]:
+        """Attributes to these calls the new queries that nothing further in has claimed."""
+        queries = self.top.proof.queries
+        known = len(queries)
+        yield
+        about = tuple(subjects)
+        for key, query in list(queries.items())[known:]:
+            if not isinstance(query, KernelQuery):
+                queries[key] = KernelQuery(**vars(query), calls=about)
 
     def _allocation(self, name: str) -> Buffer | None:
         return next((f.allocated[name] for f in self.frames if name in f.allocated), None)
@@ -97,38 +122,32 @@ class _Validator:
         return f"{name}~{next(self.serials)}"
 
     def _loop(self, loop: Loop, names: Mapping[str, Index], context: Context) -> None:
-        if loop.counter in names or not loop.trips.free <= names.keys():
-            raise Unproved(f"the loop over {loop.counter} hides a counter or uses an unknown one")
         counter, trips = self._fresh(loop.counter), loop.trips.substitute(names)
         context.require(smt.nonnegative(trips - 1), f"the loop over {loop.counter} has a trip")
-        carried = {name: self._fresh(name) for name in self._written(loop.body)}
+        carried = {name: self._fresh(name) for name in self._written(calls(loop.body))}
         self.frames.append(_Frame(carried))
         inside = context.ranging({counter: trips})
         self._body(loop.body, {**names, loop.counter: Index.of(counter)}, inside)
-        for name, writes in self.frames.pop().writes.items():
-            if buffer := self._allocation(name):
-                before = partial(self._read, buffer)
-                summary = summarise(
-                    writes, Trip(counter, trips, buffer, carried[name], before, context)
-                )
-                if any(not write.value.tensors.isdisjoint(carried.values()) for write in summary):
-                    raise Unproved(
-                        f"{name} depends on what an earlier trip of {loop.counter} wrote"
-                    )
-                self.frames[-1].writes.setdefault(name, []).extend(summary)
+        written = {
+            Trip(counter, trips, buffer, carried[name], partial(self._held, buffer), context): some
+            for name, some in self.frames.pop().writes.items()
+            if (buffer := self._allocation(name))
+        }
+        recurrence = Recurrence(written)
+        # Every summary reads the buffers as they were before the loop, so none is added earlier.
+        for name, summary in [(trip.buffer.name, recurrence.summary(trip)) for trip in written]:
+            self.frames[-1].writes.setdefault(name, []).extend(summary)
 
-    def _written(self, body: Body) -> list[str]:
+    def _written(self, some: Iterable[Call]) -> list[str]:
         return [
             call.accesses[name].buffer.name
-            for call in calls(body)
+            for call in some
             for name in self.target.instructions[call.instruction].written
         ]
 
     def _call(self, call: Call, names: Mapping[str, Index], context: Context) -> None:
         instruction = self.target.instructions[call.instruction]
         own = {name: Index.of(self._fresh(name)) for name in call.variables(*instruction.axes)}
-        if not call.shaping.union(*(flag.free for flag in call.flags.values())) <= names.keys():
-            raise Unproved(f"{call.instruction} uses an unknown counter")
         instance = Instance(call, instruction, {**names, **own})
         self._require_sound_tiles(instance, context)
         readers = {a.buffer.name: partial(self._read, a.buffer) for a in call.accesses.values()}
@@ -188,45 +207,38 @@ class _Validator:
         if name in self.sealed or (off_chip and settled):
             self._seal(buffer)
             return Read(name, (Access(buffer, at).address,))
+        return self._held(buffer, at, context)
+
+    def _held(self, buffer: Buffer, at: At, context: Context) -> Term:
+        """The element by the writes so far, as far back as a trip that may have changed it."""
+        name = buffer.name
         if len(at) != len(buffer.shape):
             raise Unproved(f"{name} is read by flat position while it is being written")
-        partial_writes = []
-        for write in self._history(name, at):
-            if isinstance(write, Term):
-                value = write
-                break
-            guess, guards = write.locate(at)
-            value, covers = substitute(write.value, guess), write.covers(at)
-            reached = context.decide(covers, f"that a read of {name} finds an earlier write")
-            if reached:
-                break
-            if reached is None:
-                partial_writes.append((guards, value))
-                context = context.assuming(smt.negation(covers))
-        else:
-            raise Unproved(f"{name} may be read before it is written")
-        for guards, newer in reversed(partial_writes):
-            value = case(guards, newer, value)
-        return value
-
-    def _history(self, name: str, at: At) -> list[Write | Term]:
-        """The buffer's writes, latest first, as far back as a trip that may have changed it."""
-        history: list[Write | Term] = []
+        writes: list[Write | Lost] = []
         for frame in reversed(self.frames):
-            history += reversed(frame.writes.get(name, []))
-            if name in frame.allocated:
+            writes[:0] = frame.writes.get(name, [])
+            if name in frame.allocated or name in frame.carried:
                 break
-            if name in frame.carried:
-                return [*history, Read(frame.carried[name], at)]
-        return history
+
+        def earlier(at: At, context: Context) -> Term:
+            if name in frame.allocated:
+                raise Unproved(f"{name} may be read before it is written")
+            return Read(frame.carried[name], at)
+
+        return read_back(name, writes, earlier, at, context)
 
     def _seal(self, buffer: Buffer) -> None:
         """Prove that the buffer holds its node. From then on it is known by name alone."""
-        if buffer.name in self.sealed:
-            return
-        node, writes = self.meant[buffer.name], self.frames[0].writes.get(buffer.name, [])
+        if buffer.name not in self.sealed:
+            writers = (c for c in calls(self.kernel.body) if buffer.name in self._written([c]))
+            with self._about(writers):
+                self._require_held(buffer, self.meant[buffer.name])
+            self.sealed[buffer.name] = buffer.dtype
+
+    def _require_held(self, buffer: Buffer, node: Node) -> None:
         if node.shape != buffer.shape or buffer.name not in self.frames[0].allocated:
             raise Unproved(f"{buffer.name} cannot hold a tensor of shape {node.shape}")
+        writes = whole(self.frames[0].writes.get(buffer.name, []))
         require_covered(writes, buffer.shape, self.top, buffer.name)
         read = frozenset().union(*(write.value.tensors for write in writes))
         leaves = {self.nodes[name]: name for name in sorted(read) if name in self.nodes}
@@ -240,10 +252,25 @@ class _Validator:
             unrounded &= self.precision.keeps(wanted, buffer.dtype)
             found = context.simplify(substitute(write.value, units))
             claim = f"the kernel's {buffer.name} equals the program's"
-            require_equal(found, self.precision.stored(wanted, buffer.dtype), context, claim)
-        self.sealed[buffer.name] = buffer.dtype
+            _require_same(found, self.precision.stored(wanted, buffer.dtype), context, claim)
         if unrounded:
             self.nodes[buffer.name] = node
+
+
+def _require_same(found: Term, wanted: Term, context: Context, claim: str) -> None:
+    """The second attempt is for a trip that is peeled off its loop."""
+    try:
+        _require_equal_numbers(found, wanted, context, claim)
+    except Unproved:
+        if (joined := regrouped(found, context)) is found:
+            raise
+        _require_equal_numbers(joined, regrouped(wanted, context), context, claim)
+
+
+def _require_equal_numbers(found: Term, wanted: Term, context: Context, claim: str) -> None:
+    for symbol in not_numbers(found) - not_numbers(wanted):  # or `inf - inf` would cancel
+        raise Unproved(f"could not prove that {claim}: only the kernel computes with {symbol}")
+    require_equal(found, wanted, context, claim)
 
 
 def _flat_read(name: str, node: Node, index: At) -> Term:

@@ -26,7 +26,7 @@ from tilewright.verifier.verdicts import Unproved
 from tilewright.verifier.writes import Write, never_collide
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trip:
     """One trip's view of a buffer. `carried` names what the buffer held when the trip began, and
     `before` reads what it held before the loop. The context is the one outside the loop."""
@@ -38,15 +38,13 @@ class Trip:
     before: Reader
     context: Context
 
-
-def summarise(writes: Sequence[Write], trip: Trip) -> list[Write]:
-    """A map, where each trip has its own tiles; or a reduction onto the same tile."""
-    first = writes[0]
-    moves = any(trip.counter in i.free for i in (*first.index, *first.parameters.values()))
-    return _mapped(writes, trip) if moves or len(writes) > 1 else [_reduced(first, trip)]
+    @property
+    def inside(self) -> Context:
+        return self.context.ranging({self.counter: self.trips})
 
 
-def _mapped(writes: Sequence[Write], trip: Trip) -> list[Write]:
+def mapped(writes: Sequence[Write], trip: Trip) -> list[Write]:
+    """The writes of all trips, where each trip has its own tiles."""
     whole = [Write({trip.counter: trip.trips, **w.parameters}, w.index, w.value) for w in writes]
     claim = f"the trips of {trip.counter} write disjoint tiles of {trip.buffer.name}"
     trip.context.require(never_collide(whole, [trip.counter]), claim)
@@ -66,7 +64,13 @@ def _from_before(term: Term, write: Write, trip: Trip) -> Term:
     return trip.context.ranging(write.parameters).simplify(term, {trip.carried: trip.before})
 
 
-def _reduced(write: Write, trip: Trip) -> Write:
+def require_wide(trip: Trip) -> None:
+    if trip.buffer.dtype is not DType.F32:
+        raise Unproved(f"the accumulator {trip.buffer.name} is not float32")
+
+
+def reduced(write: Write, trip: Trip) -> Write:
+    """What is left in a tile that every trip overwrites, or accumulates onto."""
     value, counter = write.value, Index.of(trip.counter)
     if trip.carried not in value.tensors:
         return Write(
@@ -75,20 +79,20 @@ def _reduced(write: Write, trip: Trip) -> Write:
     failure = Unproved(f"the trips of {trip.counter} do not accumulate onto {trip.buffer.name}")
     if not isinstance(value, Apply) or value.function not in REDUCTIONS:
         raise failure
-    if trip.buffer.dtype is not DType.F32:
-        raise Unproved(f"the accumulator {trip.buffer.name} is not float32")
+    require_wide(trip)
     step, old = sorted(value.arguments, key=lambda argument: trip.carried in argument.tensors)
     context = trip.context.ranging(write.parameters)
     later = context.assuming(smt.nonnegative(counter - 1))
     if trip.carried in step.tensors or later.simplify(old) is not Read(trip.carried, write.index):
         raise failure
     initial = _from_before(substitute(old, {trip.counter: ZERO}), write, trip)
-    total = _untiled(value.function, step, trip, context)
+    total = end_to_end(value.function, step, trip, context)
+    total = total or fold(value.function, trip.counter, ZERO, trip.trips, step)
     return Write(write.parameters, write.index, apply(value.function, initial, total))
 
 
-def _untiled(function: str, step: Term, trip: Trip, context: Context) -> Term:
-    """The fold of `step` over all trips: as one fold, if the trips' own folds join end to end."""
+def end_to_end(function: str, step: Term, trip: Trip, context: Context) -> Term | None:
+    """The fold of `step` over all trips as one fold, if the trips' own folds join end to end."""
     around: list[Fold] = []
     inner = step
     while isinstance(inner, Fold) and inner.function == function:
@@ -105,7 +109,7 @@ def _untiled(function: str, step: Term, trip: Trip, context: Context) -> Term:
             break
         around.append(inner)
         inner = inner.body
-    return fold(function, trip.counter, ZERO, trip.trips, step)
+    return None
 
 
 def _shifts(tile: Fold, counter: str) -> Iterator[int]:

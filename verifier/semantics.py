@@ -10,6 +10,7 @@ from tilewright.hardware.target import Instruction
 from tilewright.program.index import ZERO, Index
 from tilewright.program.operators import At
 from tilewright.program.terms import Case, Fold, Read, Term, case, fold, position
+from tilewright.verifier.verdicts import Unproved
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,11 @@ class Instance:
                 for name, extent in reversed(self.extents(variable).items()):
                     body = fold(function, name, ZERO, extent, body)
                 return body
-            case Fold(function, variable):  # a scan, whose axis has one tile variable
-                here = self.names[tile_variable(variable.partition(".")[0], 0)]
+            case Fold(function, variable, _, stop):  # a scan
+                axis = variable.partition(".")[0]
+                if len(self.call.extents.get(axis, ())) != 1 or stop != Index.of(axis) + 1:
+                    raise Unproved(f"{self.call.instruction} does not scan one axis of a tile once")
+                here = self.names[tile_variable(axis, 0)]
                 return fold(function, variable, ZERO, here + 1, children[0])
         return term.rebuilt(children, ())
 

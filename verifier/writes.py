@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.program.index import Index
 from tilewright.program.operators import At
-from tilewright.program.terms import Term
+from tilewright.program.terms import Term, case, substitute
 from tilewright.verifier import smt
-from tilewright.verifier.context import Context
+from tilewright.verifier.context import Context, Reader
+from tilewright.verifier.verdicts import Unproved
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,16 @@ class Write:
 
     def locate(self, at: At) -> tuple[dict[str, Index], list[Index]]:
         """A guess at the parameters that write position `at`, digit by digit, and guards that are
-        all at least 0 only if the guess is right. A wrong guess therefore proves nothing."""
+        all at least 0 only if the guess is right. That they are not shows nothing."""
         guess: dict[str, Index] = {}
         for digit, wanted in zip(self.index, at, strict=True):
             mine = [(digit.factor(name), name) for name in self.parameters if name not in guess]
-            mine = sorted((pair for pair in mine if pair[0] > 0), reverse=True)
+            mine = sorted(
+                (pair for pair in mine if pair[0]), key=lambda p: (abs(p[0]), p[1]), reverse=True
+            )
             rest = wanted - digit.substitute(guess | {name: Index() for _, name in mine})
             for factor, name in mine:
-                guess[name] = rest // factor
+                guess[name] = rest // factor if factor > 0 else -rest // -factor
                 rest -= guess[name] * factor
         guess |= {name: Index() for name in self.parameters if name not in guess}
         guards = []
@@ -42,17 +45,72 @@ class Write:
     def covers(self, at: At) -> smt.Condition:
         return smt.all_of(map(smt.nonnegative, self.locate(at)[1]))
 
+    def reaches(self, at: At) -> smt.Condition:
+        """That the parameters' primed namesakes, about which nothing is known, write `at`."""
+        primed = {name: _primed(name) for name in self.parameters}
+        ranges = (smt.within(primed[p], n.substitute(primed)) for p, n in self.parameters.items())
+        meet = (smt.equal(a, b.substitute(primed)) for a, b in zip(at, self.index, strict=True))
+        return smt.all_of([*ranges, *meet])
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Writes about which nothing is known."""
+
+    reason: str
+
+
+def whole(writes: Iterable[Write | Lost]) -> list[Write]:
+    return [_known(write) for write in writes]
+
+
+def _known(write: Write | Lost) -> Write:
+    if isinstance(write, Lost):
+        raise Unproved(write.reason)
+    return write
+
+
+def _primed(name: str) -> Index:
+    return Index.of(f"{name}'")
+
+
+def read_back(
+    name: str, writes: Sequence[Write | Lost], earlier: Reader, at: At, context: Context
+) -> Term:
+    """The element after these writes. `earlier` reads what none of them reaches."""
+    partial_writes = []
+    for write in map(_known, reversed(writes)):
+        guess, guards = write.locate(at)
+        value, covers = substitute(write.value, guess), write.covers(at)
+        reached = context.decide(covers, f"that a read of {name} finds an earlier write")
+        if reached:
+            break
+        if reached is None:
+            partial_writes.append((guards, value))
+            context = context.assuming(smt.negation(covers))
+        context.require(smt.negation(write.reaches(at)), f"a read of {name} overlooks no write")
+    else:
+        value = earlier(at, context)
+    for guards, newer in reversed(partial_writes):
+        value = case(guards, newer, value)
+    return value
+
+
+def unshadowed(writes: Sequence[Write], context: Context, name: str) -> list[Write]:
+    """The writes, without those that the last one overwrites whole."""
+    *others, last = writes
+    claim = f"a later write to {name} replaces an earlier one"
+    kept = (
+        w for w in others if not context.ranging(w.parameters).proves(last.covers(w.index), claim)
+    )
+    return [*kept, last]
+
 
 def _collision(one: Write, other: Write, names: Sequence[str]) -> smt.Condition:
     """That the two writes reach one position while they differ in one of these parameters."""
-    primed = {name: Index.of(f"{name}'") for name in other.parameters}
     ranges = [smt.within(Index.of(name), n) for name, n in one.parameters.items()]
-    ranges += [
-        smt.within(primed[name], n.substitute(primed)) for name, n in other.parameters.items()
-    ]
-    meet = [smt.equal(a, b.substitute(primed)) for a, b in zip(one.index, other.index, strict=True)]
-    alike = smt.all_of(smt.equal(Index.of(name), primed[name]) for name in names)
-    return smt.all_of([*ranges, *meet, smt.negation(alike)])
+    alike = smt.all_of(smt.equal(Index.of(name), _primed(name)) for name in names)
+    return smt.all_of([*ranges, other.reaches(one.index), smt.negation(alike)])
 
 
 def never_collide(writes: Sequence[Write], names: Sequence[str]) -> smt.Condition:

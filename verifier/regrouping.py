@@ -1,0 +1,178 @@
+"""The laws that a proof by induction needs beyond those of `require_equal`.
+
+Trusted here: folds over adjacent ranges join, `exp(a) * exp(b) = exp(a + b)` for finite `a` and
+`b`, and `exp(-inf) = 0`. Z3 checks that the ranges are adjacent and that their bodies agree."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from tilewright.program.index import Index, least, options_of
+from tilewright.program.operators import REDUCTIONS
+from tilewright.program.terms import (
+    INFINITY,
+    NOUGHT,
+    Apply,
+    Fold,
+    Number,
+    Symbol,
+    Term,
+    apply,
+    substitute,
+    subterms,
+    unused,
+)
+from tilewright.verifier import smt
+from tilewright.verifier.context import Context
+from tilewright.verifier.equality import require_equal
+from tilewright.verifier.verdicts import Unproved
+
+_NOT_NUMBERS = frozenset([INFINITY, Symbol("nan")])
+
+
+def not_numbers(*terms: Term) -> frozenset[Term]:
+    """The symbols in these terms to which the arithmetic of the reals does not apply."""
+    return _NOT_NUMBERS.intersection(subterms(*terms))
+
+
+def are_equal(left: Term, right: Term, context: Context, claim: str) -> bool:
+    try:
+        require_equal(left, right, context, claim)
+    except Unproved:
+        return False
+    return True
+
+
+def regrouped(term: Term, context: Context) -> Term:
+    return with_folds_joined(_bottom_up(without_infinities(term), _absorbing), context)
+
+
+def without_infinities(term: Term) -> Term:
+    def step(term: Term) -> Term:
+        match term:
+            case Apply("exp", (exponent,)) if _infinite_sign(exponent) < 0:
+                return NOUGHT
+        return term
+
+    return _bottom_up(term, step)
+
+
+def _bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
+    @cache
+    def visit(term: Term) -> Term:
+        return step(term.rebuilt(tuple(map(visit, term.children)), term.indices))
+
+    return visit(term)
+
+
+def _infinite_sign(term: Term) -> int:
+    """1 or -1 if the term is certainly that infinity, else 0."""
+    match term:
+        case Apply("add" | "multiply" as function, (left, right)):
+            infinite, other = (right, left) if not_numbers(right) else (left, right)
+            if not_numbers(other) or not not_numbers(infinite):
+                return 0
+            return _infinite_sign(infinite) * (1 if function == "add" else _sign(other))
+    return int(term is INFINITY)
+
+
+def _sign(term: Term) -> int:
+    """1 or -1 if the term is a constant that certainly has that sign, else 0."""
+    match term:
+        case Number(value):
+            return (value > 0) - (value < 0)
+        case Apply("multiply", (left, right)):
+            return _sign(left) * _sign(right)
+        case Apply("reciprocal", (argument,)):
+            return _sign(argument)
+        case Apply("sqrt", (argument,)):
+            return max(_sign(argument), 0)
+    return 0
+
+
+def _absorbing(term: Term) -> Term:
+    """A product with an exponential, which is moved into the exponentials of the other factor."""
+    if isinstance(term, Apply) and term.function == "multiply":
+        for factor, other in itertools.permutations(term.arguments):
+            match factor:
+                case Apply("exp", (exponent,)) if not not_numbers(term):
+                    if scaled := _times_exp(other, exponent):
+                        return scaled
+    return term
+
+
+def _times_exp(term: Term, exponent: Term) -> Term | None:
+    match term:
+        case Apply("exp", (own,)):
+            return apply("exp", own + exponent)
+        case Apply("add", (left, right)):
+            one, other = _times_exp(left, exponent), _times_exp(right, exponent)
+            return one + other if one and other else None
+        case Apply("multiply", factors):
+            for factor, rest in itertools.permutations(factors):
+                if scaled := _times_exp(factor, exponent):
+                    return scaled * rest
+        case Fold("add"):
+            term = term.renamed(unused("k", term.body.free | exponent.free))
+            if body := _times_exp(term.body, exponent):
+                return term.rebuilt((body,), term.indices)
+    return None
+
+
+def with_folds_joined(term: Term, context: Context) -> Term:
+    """The term, with each fold extended by the operands that continue it."""
+    known = frozenset().union(*(assumption.variables for assumption in context.assumptions))
+
+    @cache
+    def visit(term: Term) -> Term:
+        if isinstance(term, Fold) and term.variable in known:  # or assumptions would apply to it
+            term = term.renamed(unused("k", known | term.body.free))
+        term = term.rebuilt(tuple(map(visit, term.children)), term.indices)
+        if isinstance(term, Apply) and term.function in REDUCTIONS:
+            return _join_operands(term, context)
+        return term
+
+    return visit(term)
+
+
+def _join_operands(term: Apply, context: Context) -> Term:
+    """Operands are joined before the whole is, so at most one pair is left to join."""
+    for whole, other in itertools.permutations(term.arguments):
+        for first, around in _places(whole, term.function):
+            for second, beside in _places(other, term.function):
+                is_fold = isinstance(first, Fold) and first.function == term.function
+                if is_fold and (joined := _extended(first, second, context)):
+                    for operand in (*around, *beside):
+                        joined = apply(term.function, operand, joined)
+                    return joined
+    return term
+
+
+def _places(term: Term, function: str) -> Iterator[tuple[Term, tuple[Term, ...]]]:
+    """The term, and each of its operands if it applies `function`; with what that leaves out."""
+    yield term, ()
+    if isinstance(term, Apply) and term.function == function:
+        yield from ((one, (other,)) for one, other in itertools.permutations(term.arguments))
+
+
+def _extended(first: Term, second: Term, context: Context) -> Term | None:
+    """One fold, if `second` is the next element of `first`, or a fold over its next elements."""
+    assert isinstance(first, Fold)
+    if first.tensors != second.tensors:
+        return None
+    known = frozenset().union(*(assumption.variables for assumption in context.assumptions))
+    step = Index.of(unused("step", known | first.free | second.free))
+    readings = [(second, Index(), Index.of(1))]
+    if isinstance(second, Fold) and second.function == first.function:
+        body = substitute(second.body, {second.variable: second.start + step})
+        readings.insert(0, (body, step, second.stop - second.start))
+    for (body, offset, count), seam in itertools.product(readings, options_of(first.stop)):
+        ends = [smt.equal(first.stop, seam), *map(smt.nonnegative, (seam - first.start, count))]
+        following = substitute(first.body, {first.variable: seam + offset})
+        if are_equal(following, body, context, "the next tile continues a fold") and context.proves(
+            smt.all_of(ends), f"a fold ends at {seam}, where the next tile begins"
+        ):
+            return first.rebuilt(first.children, (first.start, least(seam + count)))
+    return None
