@@ -6,16 +6,19 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from tilewright.hardware.kernel import Call, calls
 from tilewright.hardware.liveness import peak_bytes
 from tilewright.hardware.meaning import Ranges
 from tilewright.hardware.trace import perfetto_trace
 from tilewright.synthesis.candidates import Candidate
+from tilewright.synthesis.repertoire import Match
 from tilewright.synthesis.support import integer_preconditions
 from tilewright.synthesis.winner import Winner
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed, Passed
+from tilewright.verifier.kernels import KernelQuery
 from tilewright.verifier.verdicts import Proved
 
 
@@ -72,9 +75,13 @@ def winner_of(findings: Findings, workshop: Workshop) -> Winner:
 
 
 def _preconditions(best: Candidate) -> list[str]:
-    restrictions = (r for match in best.matches for r in match.form.restrictions)
-    ranges = dict.fromkeys(f"{r.name} is only given {_in_words(r.valid)}" for r in restrictions)
-    return [*ranges, *integer_preconditions(best.design.variant.graph)]
+    return [*_valid_ranges(best.matches), *integer_preconditions(best.design.variant.graph)]
+
+
+def _valid_ranges(matches: Sequence[Match]) -> list[str]:
+    restrictions = (r for match in matches for r in match.form.restrictions)
+    ranges = (f"{r.name} is only given {_in_words(r.valid)}" for r in restrictions)
+    return list(dict.fromkeys(ranges))
 
 
 def _in_words(valid: Ranges) -> str:
@@ -85,22 +92,50 @@ def _in_words(valid: Ranges) -> str:
     )
 
 
-def _proofs(best: Candidate, workshop: Workshop) -> Iterator[tuple[str, str, Proved]]:
-    for description, proof in zip(best.derivation, best.rewrites, strict=True):
-        yield "rewrite", description, proof
+class _Part(NamedTuple):
+    """One proof behind a winner."""
+
+    layer: str
+    subject: str
+    proof: Proved
+    step: int | None = None  # of the report's rewrites, from 1
+    calls: Sequence[Call] = ()
+    preconditions: Sequence[str] = ()  # on values, besides the proof's own
+
+
+def _parts(best: Candidate, workshop: Workshop) -> Iterator[_Part]:
+    for step, rewrite in enumerate(zip(best.derivation, best.rewrites, strict=True), start=1):
+        yield _Part("rewrite", *rewrite, step)
     for match in best.matches:
         if isinstance(verdict := workshop.verdicts[match], Proved):
-            yield "instruction", str(match.form), verdict
-    yield "kernel", "the kernel equals the rewritten program", best.validation
+            uses = [call for call, (_, way) in best.assembly.origins.items() if way.match is match]
+            yield _Part("instruction", str(match.form), verdict, None, uses, _valid_ranges([match]))
+    subject = "the kernel equals the rewritten program"
+    yield _Part("kernel", subject, best.validation, preconditions=_preconditions(best))
 
 
 def _proof_files(best: Candidate, workshop: Workshop) -> dict[str, str]:
+    places = {call: n for n, call in enumerate(calls(best.assembly.kernel.body), start=1)}
     files, index, numbers = {}, [], Counter[str]()
-    for layer, subject, proof in _proofs(best, workshop):
-        for query in proof.queries:
-            numbers[layer] += 1
-            name = f"{layer}_{numbers[layer]:03}.smt2"
+    for part in _parts(best, workshop):
+        for query in part.proof.queries:
+            numbers[part.layer] += 1
+            name = f"{part.layer}_{numbers[part.layer]:03}.smt2"
             files[name] = query.script
-            entry = {"file": name, "layer": layer, "subject": subject, "shows": query.claim}
-            index.append(entry | {"preconditions": list(proof.preconditions)})
+            about = query.calls if isinstance(query, KernelQuery) else part.calls
+            index.append(
+                {
+                    "file": name,
+                    "layer": part.layer,
+                    "subject": part.subject,
+                    "shows": query.claim,
+                    "step": part.step,
+                    "instructions": [
+                        {"number": number, "name": call.instruction}
+                        for call, number in places.items()
+                        if call in about
+                    ],
+                    "preconditions": [*part.proof.preconditions, *part.preconditions],
+                }
+            )
     return files | {"index.json": json.dumps({"version": 1, "queries": index}, indent=1)}
