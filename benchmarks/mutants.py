@@ -1,0 +1,195 @@
+"""Puts one fault at a time into winning kernels, and counts how many the validator proves."""
+
+from __future__ import annotations
+
+import argparse
+import random
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from tilewright.hardware.execution import execute
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement
+from tilewright.hardware.meaning import FALSE, TRUE
+from tilewright.hardware.rules import violations
+from tilewright.hardware.target import Target
+from tilewright.hardware.target_file import load_target
+from tilewright.program.graph import Graph
+from tilewright.program.index import Index, options_of
+from tilewright.program.interpreter import interpret
+from tilewright.program.reader import read_source
+from tilewright.program.terms import NOUGHT, ONE, Term
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.search import search
+from tilewright.verifier.kernels import validate
+from tilewright.verifier.solver import Solver
+from tilewright.verifier.verdicts import Proved
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+# Small, but larger than a tile and no multiple of one: loops have several trips and a tail.
+SIZES = {
+    "ragged_matmul": {"M": 260, "K": 270, "N": 530},
+    "linear_relu": {"M": 140, "K": 270, "N": 150},
+    "rmsnorm_matmul": {"M": 270, "K": 150, "N": 70},
+    "softmax_matmul": {"M": 270, "K": 150, "N": 70},
+    "softmax": {"M": 300, "N": 70},
+    "layernorm": {"M": 300, "N": 70},
+    "bias_gelu": {"M": 300, "N": 70},
+    "silu_gate": {"M": 300, "N": 70},
+    "cumsum": {"M": 300, "N": 70},
+    "column_sum": {"M": 300, "N": 150},
+    "transpose": {"M": 300, "N": 150},
+}
+COLUMNS = ("mutants", "break a rule", "cannot run", "same values", "differ", "wrongly proved")
+Change = tuple[str, Body]  # the kind of fault, and what takes the place of a statement or body
+
+
+def mutants(kernel: Kernel, target: Target) -> Iterator[tuple[str, Kernel]]:
+    for kind, body in _changed(kernel.body, (*kernel.arguments, *kernel.results), target):
+        yield kind, replace(kernel, body=body)
+
+
+def _changed(body: Body, buffers: tuple[Buffer, ...], target: Target) -> Iterator[Change]:
+    for place, statement in enumerate(body):
+        if isinstance(statement, Buffer):
+            buffers += (statement,)
+            continue
+        for kind, others in _changes(statement, buffers, target):
+            yield kind, (*body[:place], *others, *body[place + 1 :])
+        if place and not isinstance(body[place - 1], Buffer):
+            yield "order", (*body[: place - 1], statement, body[place - 1], *body[place + 1 :])
+
+
+def _changes(old: Statement, buffers: tuple[Buffer, ...], target: Target) -> Iterator[Change]:
+    yield "dropped statement", ()
+    if isinstance(old, Loop):
+        yield from (("loop trip", (replace(old, trips=old.trips + n),)) for n in (-1, 1))
+        for kind, body in _changed(old.body, buffers, target):
+            yield kind, (replace(old, body=body),)
+    elif isinstance(old, Call):
+        for kind, operands in _operands(old, buffers):
+            yield kind, (replace(old, operands={**old.operands, **operands}),)
+        yield from ((kind, (call,)) for kind, call in _settings(old, target))
+
+
+def _settings(call: Call, target: Target) -> Iterator[tuple[str, Call]]:
+    for axis, extents in call.extents.items():
+        for place, extent in enumerate(extents):
+            for other in _other_than(extent, extent - 1, *options_of(extent)):
+                changed = (*extents[:place], other, *extents[place + 1 :])
+                yield "tail or extent", replace(call, extents={**call.extents, axis: changed})
+    for name, flag in call.flags.items():
+        for other in _other_than(flag, TRUE, FALSE, *([flag - 1, flag + 1] if flag.parts else [])):
+            yield "flag", replace(call, flags={**call.flags, name: other})
+    for name, choices in target.instructions[call.instruction].options.items():
+        for choice in choices:
+            if choice != call.options[name]:
+                yield "operator", replace(call, options={**call.options, name: choice})
+
+
+def _other_than(old: Index, *others: Index) -> list[Index]:
+    return [other for other in dict.fromkeys(others) if other != old]
+
+
+def _operands(call: Call, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Mapping]]:
+    for name, operand in call.operands.items():
+        if isinstance(operand, Term):
+            others = dict.fromkeys([operand * 2, -operand, operand + 1, NOUGHT, ONE])
+            yield from (("constant", {name: other}) for other in others if other is not operand)
+        elif isinstance(operand, Index):
+            yield "offset", {name: operand + 1}
+        else:
+            yield from ((kind, {name: other}) for kind, other in _accesses(operand, buffers))
+    for (one, first), (other, second) in combinations(call.accesses.items(), 2):
+        if first != second:
+            yield "swapped operands", {one: second, other: first}
+
+
+def _accesses(access: Access, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Access]]:
+    for place, digit in enumerate(access.index):
+        moved = [("offset", digit + n) for n in (-1, 1)]
+        moved += [("stride", digit - Index.of(name)) for name in sorted(digit.free)]
+        for kind, other in moved:
+            index = (*access.index[:place], other, *access.index[place + 1 :])
+            yield kind, replace(access, index=index)
+    for buffer in buffers:
+        alike = (buffer.memory, len(buffer.shape)) == (access.buffer.memory, len(access.shape))
+        if alike and buffer != access.buffer:
+            yield "buffer", replace(access, buffer=buffer)
+
+
+class Judge:
+    """Holds a kernel's mutants against the interpreter, on one seeded input."""
+
+    def __init__(self, kernel: Kernel, graph: Graph, target: Target, seed: int) -> None:
+        normal = np.random.default_rng(seed).standard_normal
+        self.inputs = [n.dtype.round(np.asarray(normal(n.shape), np.float32)) for n in graph.inputs]
+        self.target, self.wanted = target, interpret(graph, self.inputs)
+        self.allowed = 4 * self._error(kernel) + 1e-6
+
+    def _error(self, kernel: Kernel) -> float:
+        copies = [array.copy() for array in self.inputs]  # a mutant may write to its arguments
+        outputs = execute(kernel, self.target, copies).outputs
+        pairs = zip(outputs, self.wanted, strict=True)
+        return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
+
+    def outcome(self, mutant: Kernel) -> str:
+        if any(violations(mutant, self.target)):
+            return "break a rule"
+        try:
+            error = self._error(mutant)
+        except ValueError:  # a tile is empty, or leaves its buffer
+            return "cannot run"
+        return "same values" if error <= self.allowed else "differ"
+
+
+def tally(
+    kernel: Kernel, graph: Graph, target: Target, solver: Solver, most: int, seed: int = 0
+) -> Counter[tuple[str, str]]:
+    """By kind of fault and column, for a sample of `most` mutants."""
+    if not isinstance(verdict := validate(kernel, graph, target, solver), Proved):
+        raise ValueError(f"refusing mutants shows nothing if the kernel is refused too: {verdict}")
+    judge, counts = Judge(kernel, graph, target, seed), Counter[tuple[str, str]]()
+    every = list(mutants(kernel, target))
+    for kind, mutant in random.Random(seed).sample(every, min(most, len(every))):
+        outcome = judge.outcome(mutant)
+        counts.update([(kind, "mutants"), (kind, outcome)])
+        if outcome != "same values":
+            proved = isinstance(validate(mutant, graph, target, solver), Proved)
+            counts[kind, "wrongly proved"] += proved
+    return counts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(SIZES)}; all by default")
+    parser.add_argument("--most", type=int, default=400, help="mutants of each kernel")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := sorted(set(options.names) - SIZES.keys()):
+        parser.error(f"no sizes are known for {', '.join(unknown)}; choose from {', '.join(SIZES)}")
+    target, rows = load_target("trn1"), defaultdict[str, Counter[str]](Counter)
+    with Solver() as solver:
+        for name in options.names or SIZES:
+            graph = read_source((EXAMPLES / f"{name}.py").read_text(), dims=SIZES[name]).graph
+            winner = search(graph, target, Policy(budget=5))
+            counts = tally(
+                winner.kernel, winner.variant, target, solver, options.most, options.seed
+            )
+            for (kind, column), count in counts.items():
+                rows[kind][column] += count
+    total = sum(rows.values(), Counter())
+    print(f"| Fault | {' | '.join(column.capitalize() for column in COLUMNS)} |")
+    print("|---|" + "--:|" * len(COLUMNS))
+    for kind, row in (*sorted(rows.items()), ("all", total)):
+        print(f"| {kind} | {' | '.join(str(row[column]) for column in COLUMNS)} |")
+    sys.exit(total["wrongly proved"] > 0)
+
+
+if __name__ == "__main__":
+    main()
