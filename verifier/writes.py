@@ -24,7 +24,7 @@ class Write:
     def locate(self, at: At) -> tuple[dict[str, Index], list[Index]]:
         """A guess at the parameters that write position `at`, digit by digit, and guards that are
         all at least 0 only if the guess is right. That they are not shows nothing."""
-        guess: dict[str, Index] = {}
+        guess = {name: Index() for name, n in self.parameters.items() if n == Index.of(1)}
         for digit, wanted in zip(self.index, at, strict=True):
             mine = [(digit.factor(name), name) for name in self.parameters if name not in guess]
             mine = sorted(

@@ -57,6 +57,11 @@ def test_one_buffer_serves_every_trip_and_the_tail(verdict):
     )
 
 
+def test_tiles_of_one_element_cover_a_result(verdict):
+    trips = loop("a", 30, load(Index.of("a"), 1), store(Index.of("a"), 1))
+    assert isinstance(verdict(trips), Proved)
+
+
 def test_a_tile_from_the_trip_before_is_not_taken_for_this_one(verdict):
     late = loop("i", 3, store(TRIP * 10, 10), load(TRIP * 10, 10))
     assert "read before it is written" in verdict(late).reason
