@@ -177,7 +177,10 @@ def main() -> None:
     with Solver() as solver:
         for name in options.names or SIZES:
             graph = read_source((EXAMPLES / f"{name}.py").read_text(), dims=SIZES[name]).graph
-            winner = search(graph, target, Policy(budget=5))
+            winner = search(graph, target, Policy(budget=3))
+            if not isinstance(validate(winner.kernel, winner.variant, target, solver), Proved):
+                print(f"{name} is left out: its proof needs hints about scratch", file=sys.stderr)
+                continue
             counts = tally(
                 winner.kernel, winner.variant, target, solver, options.most, options.seed
             )

@@ -13,11 +13,11 @@ from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import Fold, Term, case, substitute
 from tilewright.verifier import smt
 from tilewright.verifier.context import Context, Reader
-from tilewright.verifier.equality import require_equal
 from tilewright.verifier.loops import Trip, end_to_end, mapped, reduced, require_wide
 from tilewright.verifier.regrouping import (
-    are_equal,
+    are_same,
     regrouped,
+    require_same,
     with_folds_joined,
     without_infinities,
 )
@@ -96,13 +96,13 @@ class Recurrence:
         name, context = trip.buffer.name, trip.context.ranging(state.parameters)
         first = self._first(state, trip, self.unknown)
         claim = f"the invariant of {name} holds after the first trip of {trip.counter}"
-        require_equal(first, _at_trip(invariant, trip, ZERO).value, context, claim)
+        require_same(first, _at_trip(invariant, trip, ZERO).value, context, claim)
         if later := _later(trip, state):
             readers = self._previous(self._others(state, trip))
             readers[trip.carried] = _reader(invariant, trip)
             found = regrouped(later.simplify(state.value, readers), later)
             claim = f"each later trip of {trip.counter} keeps the invariant of {name}"
-            if not are_equal(found, regrouped(invariant.value, later), later, claim):
+            if not are_same(found, regrouped(invariant.value, later), later, claim):
                 raise Unproved(
                     f"the trips of {trip.counter} do not accumulate onto {name}: "
                     f"could not prove that {claim}"
@@ -127,7 +127,7 @@ class Recurrence:
             return replace(write, value=first)
         value = with_folds_joined(later.simplify(write.value, self._previous(others)), later)
         claim = f"the first trip of {trip.counter} writes {trip.buffer.name} as later ones do"
-        if not are_equal(
+        if not are_same(
             first, substitute(value, {trip.counter: ZERO}), _earliest(trip, write), claim
         ):
             value = case([Index.of(trip.counter) - 1], value, first)

@@ -19,10 +19,9 @@ from tilewright.program.terms import Read, Term, substitute
 from tilewright.verifier import smt
 from tilewright.verifier.carried import Recurrence
 from tilewright.verifier.context import Context
-from tilewright.verifier.equality import require_equal
 from tilewright.verifier.loops import Trip
 from tilewright.verifier.precision import Precision
-from tilewright.verifier.regrouping import not_numbers, regrouped
+from tilewright.verifier.regrouping import regrouped, require_same
 from tilewright.verifier.semantics import Instance
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.verdicts import Query, Unproved, Verdict
@@ -252,25 +251,19 @@ class _Validator:
             unrounded &= self.precision.keeps(wanted, buffer.dtype)
             found = context.simplify(substitute(write.value, units))
             claim = f"the kernel's {buffer.name} equals the program's"
-            _require_same(found, self.precision.stored(wanted, buffer.dtype), context, claim)
+            _require_result(found, self.precision.stored(wanted, buffer.dtype), context, claim)
         if unrounded:
             self.nodes[buffer.name] = node
 
 
-def _require_same(found: Term, wanted: Term, context: Context, claim: str) -> None:
+def _require_result(found: Term, wanted: Term, context: Context, claim: str) -> None:
     """The second attempt is for a trip that is peeled off its loop."""
     try:
-        _require_equal_numbers(found, wanted, context, claim)
+        require_same(found, wanted, context, claim)
     except Unproved:
         if (joined := regrouped(found, context)) is found:
             raise
-        _require_equal_numbers(joined, regrouped(wanted, context), context, claim)
-
-
-def _require_equal_numbers(found: Term, wanted: Term, context: Context, claim: str) -> None:
-    for symbol in not_numbers(found) - not_numbers(wanted):  # or `inf - inf` would cancel
-        raise Unproved(f"could not prove that {claim}: only the kernel computes with {symbol}")
-    require_equal(found, wanted, context, claim)
+        require_same(joined, regrouped(wanted, context), context, claim)
 
 
 def _flat_read(name: str, node: Node, index: At) -> Term:

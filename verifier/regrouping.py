@@ -30,16 +30,40 @@ from tilewright.verifier.equality import require_equal
 from tilewright.verifier.verdicts import Unproved
 
 _NOT_NUMBERS = frozenset([INFINITY, Symbol("nan")])
+_PARTIAL = (
+    "reciprocal",
+    "log",
+    "sqrt",
+    "power",
+)  # each is defined if its first argument is above 0
 
 
-def not_numbers(*terms: Term) -> frozenset[Term]:
-    """The symbols in these terms to which the arithmetic of the reals does not apply."""
-    return _NOT_NUMBERS.intersection(subterms(*terms))
+def not_numbers(term: Term) -> frozenset[Term]:
+    """The symbols in the term to which the arithmetic of the reals does not apply."""
+    return _NOT_NUMBERS.intersection(subterms(term))
 
 
-def are_equal(left: Term, right: Term, context: Context, claim: str) -> bool:
+def require_same(found: Term, wanted: Term, context: Context, claim: str) -> None:
+    """`found` equals `wanted`, and not by cancelling something like `inf` or `log(x)`, which may
+    be no number and which `wanted` has no counterpart of."""
+    shared = set(_hazards(wanted))
+    for name, tensors in _hazards(found):
+        if not any(name == other and tensors <= more for other, more in shared):
+            raise Unproved(f"could not prove that {claim}: only the kernel computes this {name}")
+    require_equal(found, wanted, context, claim)
+
+
+def _hazards(term: Term) -> Iterator[tuple[str, frozenset[str]]]:
+    for part in subterms(term):
+        if part in _NOT_NUMBERS:
+            yield str(part), part.tensors
+        elif isinstance(part, Apply) and part.function in _PARTIAL and _sign(part.arguments[0]) < 1:
+            yield part.function, part.tensors
+
+
+def are_same(found: Term, wanted: Term, context: Context, claim: str) -> bool:
     try:
-        require_equal(left, right, context, claim)
+        require_same(found, wanted, context, claim)
     except Unproved:
         return False
     return True
@@ -83,6 +107,8 @@ def _sign(term: Term) -> int:
     match term:
         case Number(value):
             return (value > 0) - (value < 0)
+        case Symbol("pi"):
+            return 1
         case Apply("multiply", (left, right)):
             return _sign(left) * _sign(right)
         case Apply("reciprocal", (argument,)):
@@ -171,7 +197,7 @@ def _extended(first: Term, second: Term, context: Context) -> Term | None:
     for (body, offset, count), seam in itertools.product(readings, options_of(first.stop)):
         ends = [smt.equal(first.stop, seam), *map(smt.nonnegative, (seam - first.start, count))]
         following = substitute(first.body, {first.variable: seam + offset})
-        if are_equal(following, body, context, "the next tile continues a fold") and context.proves(
+        if are_same(body, following, context, "the next tile continues a fold") and context.proves(
             smt.all_of(ends), f"a fold ends at {seam}, where the next tile begins"
         ):
             return first.rebuilt(first.children, (first.start, least(seam + count)))

@@ -115,6 +115,14 @@ def test_what_is_no_number_does_not_cancel(verdict, symbol):
     assert isinstance(verdict(load(), both, store()), Unknown)
 
 
+@pytest.mark.parametrize("function", ["log", "sqrt"])
+def test_what_may_be_undefined_does_not_cancel(verdict, function):
+    tile = {"p": 4, "f": 30}
+    partial = call("activation", tile, {"op": function}, dst=THERE, data=HERE)
+    there_and_back = (binary(op, tile, HERE, HERE, THERE) for op in ("add", "subtract"))
+    assert function in verdict(load(), partial, *there_and_back, store()).reason
+
+
 COPY = copied({"p": 4, "f": 30}, THERE, HERE)
 
 
