@@ -39,20 +39,17 @@ class _Mismatch(Exception):
 
 def match_call(
     function: str, arguments: Mapping[str, Any], candidates: Sequence[Signature], target: Target
-) -> tuple[Call, tuple[str, ...]]:
-    """The call, and the operand that each tile among the arguments is. Arguments that are None
+) -> tuple[Call, Mapping[str, str]]:
+    """The call, and the field of its template that each keyword gives. Arguments that are None
     or False count as left out."""
     given = {key: value for key, value in arguments.items() if value is not None}
     given = {key: value for key, value in given.items() if value is not False}
     failures = [_Mismatch(-1, unsupported(f"{function} on {target.name}"))]
     for signature in candidates:
         try:
-            call = _Matcher(function, given, signature, target).call()
+            return _Matcher(function, given, signature, target).call(), signature.fields
         except _Mismatch as mismatch:
             failures.append(mismatch)
-        else:
-            tiles = (key for key, value in given.items() if isinstance(value, Tile))
-            return call, tuple(signature.fields[key] for key in tiles)
     raise max(failures, key=lambda failure: failure.nearness).error
 
 
@@ -124,7 +121,7 @@ class _Matcher:
             if choice is None or bound.options.setdefault(name, choice) != choice:
                 raise self._unknown(3, keyword, f"Use one of {listing(choices, 24)}.")
         elif isinstance(value, Tile | Real):
-            bound.operands[name] = value if isinstance(value, Tile) else _constant(float(value))
+            bound.operands[name] = value if isinstance(value, Tile) else constant(float(value))
         else:
             raise self._broken(4, f"{keyword} is a {type(value).__name__}, not a tile or a number")
 
@@ -145,7 +142,7 @@ def _says(value: object, text: str) -> bool:
     return text in ("None", "False") if value is None else spelled(value) == spelled(text)
 
 
-def _constant(value: float) -> Term:
+def constant(value: float) -> Term:
     if math.isfinite(value):
         return number(Fraction(value))
     return Symbol("nan") if math.isnan(value) else INFINITY if value > 0 else -INFINITY

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import index as integer
@@ -15,7 +15,7 @@ from tilewright.hardware.kernel import Buffer, Call
 from tilewright.hardware.liveness import footprint
 from tilewright.hardware.nki.matching import match_call
 from tilewright.hardware.nki.names import DTYPES, broken, dtype_name
-from tilewright.hardware.nki.signatures import signatures
+from tilewright.hardware.nki.signatures import loose_keywords, signatures
 from tilewright.hardware.nki.tiles import Kind, Site, Storage, Tile
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
@@ -28,18 +28,20 @@ ACTIVE: ContextVar[Recorder] = ContextVar("recorder")
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """What the executions of one line share, if they differ only in buffers and offsets."""
+    """What executions of one line share, if they differ only in buffers, offsets and numbers."""
 
     function: str
     site: Site
     call: Call
     operands: tuple[str, ...]  # those that are tiles
+    numbers: tuple[str, ...]  # the fields of the template that are numbers
 
 
 class Issued(NamedTuple):
     form: Form
     storages: tuple[Storage, ...]
     offsets: tuple[int, ...]
+    numbers: tuple[float, ...]
 
 
 class Recorder:
@@ -49,6 +51,7 @@ class Recorder:
         self.needless: set[int] = set()  # copies to leave out, unless their result is used
         self.kept: dict[object, Tile] = {}  # tiles that the stand-in made for its own use
         self._signatures = signatures(self.target)
+        self._loose = loose_keywords(self._signatures)
         self._forms: dict[object, Form] = {}
         self._kinds: dict[object, tuple[Kind, tuple[int, ...], tuple[int, ...]]] = {}
 
@@ -84,8 +87,8 @@ class Recorder:
         """Every call of one function must name the same keywords, in the same order."""
         site, now = _site(), len(self.issued)
         key: list[object] = [function, site]
-        storages, offsets = [], []
-        for value in arguments.values():
+        storages, offsets, numbers = [], [], {}
+        for keyword, value in arguments.items():
             if type(value) is Tile:
                 storage = value.storage
                 storage.last = now
@@ -93,19 +96,28 @@ class Recorder:
                 key += storage.kind, value.shape, value.strides, place
                 storages.append(storage)
                 offsets.append(offset)
+            elif type(value) in (int, float) and (function, keyword) in self._loose:
+                key.append(float)
+                numbers[keyword] = value
             else:
                 key.append(value)
         form = self._forms.get(known := tuple(key))
         if form is None:
-            candidates = self._signatures.get(function, ())
-            matched = match_call(function, arguments, candidates, self.target)
-            form = self._forms[known] = Form(function, site, *matched)
+            form = self._forms[known] = self._form(function, site, arguments, numbers)
         if now >= MOST_INSTRUCTIONS:
             cause = f"the kernel has more than {MOST_INSTRUCTIONS:,} instructions"
             raise InputError("limit_exceeded", cause, "Profile it at smaller sizes.")
-        self.issued.append(Issued(form, tuple(storages), tuple(offsets)))
+        self.issued.append(Issued(form, tuple(storages), tuple(offsets), tuple(numbers.values())))
         if (dst := arguments["dst"]).storage.sums and function != "nisa.nc_matmul":
             dst.storage.sums = frozenset(b for b in dst.storage.sums if not b.meets(dst.box))
+
+    def _form(
+        self, function: str, site: Site, arguments: Mapping[str, Any], numbers: Iterable[str]
+    ) -> Form:
+        candidates = self._signatures.get(function, ())
+        call, fields = match_call(function, arguments, candidates, self.target)
+        tiles = tuple(fields[keyword] for keyword in arguments if type(arguments[keyword]) is Tile)
+        return Form(function, site, call, tiles, tuple(fields[keyword] for keyword in numbers))
 
 
 def active() -> Recorder:

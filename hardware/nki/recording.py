@@ -11,11 +11,13 @@ from typing import NamedTuple
 from tilewright.hardware.execution import Execution, execute
 from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Step
 from tilewright.hardware.nki.layout import counter
+from tilewright.hardware.nki.matching import constant
 from tilewright.hardware.nki.recorder import Form, Issued, Recorder
 from tilewright.hardware.nki.tiles import Kind, Site, Storage, Tile
 from tilewright.hardware.target import Target
 from tilewright.hardware.timing import Profile, profile_steps
 from tilewright.program.dtypes import Array
+from tilewright.program.index import Index
 
 
 class Peak(NamedTuple):
@@ -46,7 +48,7 @@ class Recording:
         """By memory on the chip. A tile is live from its first use to its last."""
         peaks: dict[str, Peak] = {}
         taken, live = Counter[str](), set[Storage]()
-        for now, (_, storages, _) in self.issued():
+        for now, (_, storages, _, _) in self.issued():
             for storage in storages:
                 if storage.kind.footprint and storage not in live:
                     live.add(storage)
@@ -64,7 +66,7 @@ class Recording:
         """Where a tensor is read of which nothing has been written, and as which operand."""
         written = {tile.storage for tile in self.arguments.values()}
         found = {}
-        for _, (form, storages, _) in self.issued():
+        for _, (form, storages, _, _) in self.issued():
             if not written.issuperset(storages):
                 results = self.target.instructions[form.call.instruction].written
                 for name, storage in zip(form.operands, storages, strict=True):
@@ -78,7 +80,8 @@ class Recording:
         memories = dict(self.target.memories)
         for name, peak in self.peaks.items():
             memories[name] = replace(memories[name], bytes=max(memories[name].bytes, peak.bytes))
-        return profile_steps(self._steps(_Buffers()), replace(self.target, memories=memories))
+        steps = self._steps(_Buffers(), values=False)
+        return profile_steps(steps, replace(self.target, memories=memories))
 
     def run(self, arrays: Sequence[Array]) -> Execution:
         buffers = _Buffers()
@@ -86,17 +89,19 @@ class Recording:
             tuple(buffers.of(tile.storage, []) for tile in tiles)
             for tiles in (self.arguments.values(), self.results)
         )
-        return execute(Kernel(arguments, results, ()), self.target, arrays, self._steps(buffers))
+        steps = self._steps(buffers, values=True)
+        return execute(Kernel(arguments, results, ()), self.target, arrays, steps)
 
-    def _steps(self, buffers: _Buffers) -> Iterator[Step]:
-        """Buffers are used again once dead, so few calls stand for all the instructions."""
+    def _steps(self, buffers: _Buffers, values: bool) -> Iterator[Step]:
+        """Buffers are used again once dead, so few calls stand for all the instructions.
+        Unless `values` are wanted, calls that differ only in their numbers are one too."""
         calls: dict[object, tuple[Call, list[str]]] = {}
-        for now, (form, storages, offsets) in self.issued():
+        for now, (form, storages, offsets, numbers) in self.issued():
             born: list[Buffer] = []
             used = [buffers.of(storage, born) for storage in storages]
-            key = form, *[buffer.name for buffer in used]
+            key = form, values and numbers, *[buffer.name for buffer in used]
             if key not in calls:
-                calls[key] = _call(form, used), [counter(name) for name in form.operands]
+                calls[key] = _call(form, used, numbers), [counter(name) for name in form.operands]
                 self.forms[calls[key][0]] = form
             call, counters = calls[key]
             dead = [
@@ -128,7 +133,12 @@ class _Buffers:
         return buffer
 
 
-def _call(form: Form, buffers: Sequence[Buffer]) -> Call:
-    accesses = form.call.accesses
-    placed = {n: Access(b, accesses[n].index) for n, b in zip(form.operands, buffers, strict=True)}
-    return replace(form.call, operands={**form.call.operands, **placed})
+def _call(form: Form, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Call:
+    operands = dict(form.call.operands)
+    for name, buffer in zip(form.operands, buffers, strict=True):
+        operands[name] = Access(buffer, form.call.accesses[name].index)
+    for part, number in zip(form.numbers, numbers, strict=True):
+        name = part.removesuffix(".offset")
+        old = operands[name]
+        operands[name] = Index(old.parts, int(number)) if type(old) is Index else constant(number)
+    return replace(form.call, operands=operands)

@@ -28,6 +28,17 @@ def signatures(target: Target) -> dict[str, list[Signature]]:
     return found
 
 
+def loose_keywords(found: Mapping[str, list[Signature]]) -> set[tuple[str, str]]:
+    """The functions and keywords for which one number is as good as another, in rules and cost."""
+    pairs = [(function, s) for function, signatures in found.items() for s in signatures]
+    return {
+        (function, keyword)
+        for function, signature in pairs
+        for keyword, name in signature.fields.items()
+        if name.removesuffix(".offset") in signature.instruction.slots
+    } - {(function, keyword) for function, signature in pairs for keyword in signature.fixed}
+
+
 def _signature(instruction: Instruction) -> Signature | None:
     text = _FIELD.sub(r"'\1'", re.sub("[<>]", "", instruction.print))
     try:

@@ -97,6 +97,9 @@ class Tile:
         low, high = reach(zip(self.strides[1:], self.shape[1:], strict=True))
         return Box(top, top + self.shape[0] - 1, start + low, start + high)
 
+    def get_pattern(self) -> list[list[int]]:
+        return [list(pair) for pair in self.pattern]
+
     def __getitem__(self, key: Any) -> Tile:
         keys = key if type(key) is tuple else (key,)
         if Ellipsis in keys:

@@ -118,6 +118,8 @@ def test_our_printed_kernels_keep_their_values_and_their_time(name, trn1, solver
             "nisa.affine_select(c, [[-1, 64]], 1, a, -9.0, nl.greater_equal, offset=2)",
             np.where(ROW - COLUMN + 2 >= 0, X, -9),
         ),
+        ("for i in range(64):\n    nisa.tensor_scalar(c[:, i], a[:, i], nl.add, i)", X + COLUMN),
+        ("for i in (0, 32):\n    nisa.iota(c[:, i : i + 32], [[1, 32]], i, 64)", 64 * ROW + COLUMN),
         ("c = c[:, 0]\nnisa.tensor_reduce(c, nl.max, a, axis=1, negate=True)", -X.max(1)),
         (
             "do = nisa.reduce_cmd\nc = c[:, 0]\n"
