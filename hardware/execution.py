@@ -41,7 +41,7 @@ def execute(
         results = (buffer for buffer in kernel.results if buffer not in kernel.arguments)
         machine.run((*results, *kernel.body), {})
         for step in steps:
-            machine.run((*step.born, step.call), step.counters)
+            machine.step(step)
     outputs = [machine.data[buffer.name].reshape(buffer.shape) for buffer in kernel.results]
     return Execution(outputs, frozenset(machine.strays))
 
@@ -62,6 +62,11 @@ class _Machine:
                     self.run(statement.body, counters | {statement.counter: trip})
             else:
                 self._call(statement, counters)
+
+    def step(self, step: Step) -> None:
+        self.run(tuple(step.born), {})
+        self.data |= {name: self.data[buffer.name] for name, buffer in step.buffers.items()}
+        self._call(step.call, step.counters)
 
     def _call(self, call: Call, counters: dict[str, int]) -> None:
         instruction = self.target.instructions[call.instruction]

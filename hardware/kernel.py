@@ -123,6 +123,7 @@ class Step(NamedTuple):
 
     call: Call
     counters: dict[str, int]
+    buffers: dict[str, Buffer]  # by the name of each of the call's own, the one used instead
     born: list[Buffer]  # used here for the first time
     dead: list[Buffer]  # used here for the last time; a later step may allocate them anew
 

@@ -79,6 +79,14 @@ class _Shaped(NamedTuple):
     off_chip: tuple[tuple[str, bool], ...]
     banks: tuple[str, ...]
 
+    def on(self, buffers: dict[str, Buffer]) -> _Shaped:
+        """The same, with each of its buffers replaced."""
+        return self._replace(
+            touches=tuple([_Touch(buffers[t.buffer.name], *t[1:]) for t in self.touches]),
+            off_chip=tuple([(buffers[name].name, writes) for name, writes in self.off_chip]),
+            banks=tuple({buffers[name].name: None for name in self.banks}),
+        )
+
 
 class _Clock:
     def __init__(self, target: Target) -> None:
@@ -98,14 +106,15 @@ class _Clock:
         deaths = self._deaths_in(body)
         for position, statement in enumerate(body):
             if isinstance(statement, Call):
-                self._call(statement, counters)
+                self._call(statement, self._shape(statement, counters), counters)
             elif isinstance(statement, Loop):
                 self._loop(statement, counters, detail)
             for buffer in deaths.get(position, ()):
                 self._release(buffer)
 
     def step(self, step: Step) -> None:
-        self._call(step.call, step.counters)
+        shaped = self._shape(step.call, step.counters)
+        self._call(step.call, shaped.on(step.buffers), step.counters)
         for buffer in step.dead:
             self._release(buffer)
 
@@ -157,9 +166,9 @@ class _Clock:
         for name, amount in added.items():
             self.busy[name] += times * amount
 
-    def _call(self, call: Call, counters: dict[str, int]) -> None:
+    def _call(self, call: Call, shaped: _Shaped, counters: dict[str, int]) -> None:
         engine = self.target.instructions[call.instruction].engine
-        length, resources, calendars, touches, off_chip, held = self._shape(call, counters)
+        length, resources, calendars, touches, off_chip, held = shaped
         ready = max([0.0, *(self.stored[name] for name, writes in off_chip if not writes)])
         spans = []
         for buffer, writes, base, below, above in touches:

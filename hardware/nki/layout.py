@@ -122,17 +122,18 @@ class _Walk:
     def operand(
         self, name: str, value: Tile | Term | Affine, counts: Mapping[str, list[int]]
     ) -> Operand:
+        """A tile's buffer is only a placeholder, named after the operand."""
         if isinstance(value, Term):
             return value
         lanes, *free = (self._along(name, axis, counts[axis]) for axis in self.patterns[name])
         if isinstance(value, Affine):
             return total([lanes, *free]) + value.offset
         kind = value.storage.kind
-        start = Index.of(counter(name))
+        buffer, start = replace(kind.buffer, name=name), Index.of(counter(name))
         if not value.on_chip:
-            return Access(kind.buffer, (total([start, lanes, *free]),))
+            return Access(buffer, (total([start, lanes, *free]),))
         top, within = divmod(value.offset - value.offset % kind.period, kind.buffer.row)
-        return Access(kind.buffer, (lanes + top, total([start, *free]) + within))
+        return Access(buffer, (lanes + top, total([start, *free]) + within))
 
     def _along(self, name: str, axis: str, counts: list[int]) -> Index:
         groups = regrouped(self.patterns[name][axis], counts) or []
@@ -161,8 +162,7 @@ def _check_view(name: str, tile: Tile, instruction: Instruction, target: Target)
 
 def _check_call(call: Call, instruction: Instruction, walk: _Walk, target: Target) -> None:
     for axis, (size, name) in walk.sizes.items():
-        on_chip = any(target.memories[a.buffer.memory].on_chip for a in call.accesses.values())
-        if on_chip and size > instruction.limits.get(axis, size):
+        if size > instruction.limits.get(axis, size):
             raise Misfit(f"{name} has an axis of {size}, above {instruction.limits[axis]}")
     sizes = {name: extent.constant for name, extent in call.variables(*call.extents).items()}
     if refusal := instruction.refusal(call.options, call_facts(call, target, sizes)):

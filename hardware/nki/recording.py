@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.hardware.execution import Execution, execute
-from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Step
+from tilewright.hardware.kernel import Buffer, Call, Kernel, Step
 from tilewright.hardware.nki.layout import counter
 from tilewright.hardware.nki.matching import constant
 from tilewright.hardware.nki.recorder import Form, Issued, Recorder
@@ -31,11 +31,14 @@ class Recording:
     recorder: Recorder
     arguments: dict[str, Tile]
     results: tuple[Tile, ...]
-    forms: dict[Call, Form] = field(default_factory=dict)  # of the calls in the steps so far
 
     @property
     def target(self) -> Target:
         return self.recorder.target
+
+    @cached_property
+    def forms(self) -> dict[Call, Form]:
+        return {form.call: form for form, *_ in self.recorder.issued}
 
     def issued(self) -> Iterator[tuple[int, Issued]]:
         needless = self.recorder.needless
@@ -93,26 +96,19 @@ class Recording:
         return execute(Kernel(arguments, results, ()), self.target, arrays, steps)
 
     def _steps(self, buffers: _Buffers, values: bool) -> Iterator[Step]:
-        """Buffers are used again once dead, so few calls stand for all the instructions.
-        Unless `values` are wanted, calls that differ only in their numbers are one too."""
-        calls: dict[object, tuple[Call, list[str]]] = {}
+        """Unless `values` are wanted, a form's first numbers stand for all the later ones."""
         for now, (form, storages, offsets, numbers) in self.issued():
             born: list[Buffer] = []
-            used = [buffers.of(storage, born) for storage in storages]
-            key = form, values and numbers, *[buffer.name for buffer in used]
-            if key not in calls:
-                calls[key] = _call(form, used, numbers), [counter(name) for name in form.operands]
-                self.forms[calls[key][0]] = form
-            call, counters = calls[key]
-            dead = [
-                buffers.free(s)
-                for s in dict.fromkeys(storages)
-                if s.last == now and s.kind.footprint
-            ]
-            yield Step(call, dict(zip(counters, offsets, strict=True)), born, dead)
+            used = {n: buffers.of(s, born) for n, s in zip(form.operands, storages, strict=True)}
+            last = [s for s in dict.fromkeys(storages) if s.last == now and s.kind.footprint]
+            call = _with_numbers(form, numbers) if values and numbers else form.call
+            counters = dict(zip(map(counter, form.operands), offsets, strict=True))
+            yield Step(call, counters, used, born, [buffers.free(storage) for storage in last])
 
 
 class _Buffers:
+    """Gives each allocation a buffer of the IR, if possible one that is dead."""
+
     def __init__(self) -> None:
         self.held: dict[Storage, Buffer] = {}
         self.spare: defaultdict[Kind, list[Buffer]] = defaultdict(list)
@@ -122,7 +118,7 @@ class _Buffers:
         if storage not in self.held:
             if not (spare := self.spare[storage.kind]):
                 self.made += 1
-                spare.append(replace(storage.kind.buffer, name=f"t{self.made}"))
+                spare.append(replace(storage.kind.buffer, name=f"#{self.made}"))
             self.held[storage] = spare.pop()
             born.append(self.held[storage])
         return self.held[storage]
@@ -133,10 +129,8 @@ class _Buffers:
         return buffer
 
 
-def _call(form: Form, buffers: Sequence[Buffer], numbers: Sequence[float]) -> Call:
+def _with_numbers(form: Form, numbers: Sequence[float]) -> Call:
     operands = dict(form.call.operands)
-    for name, buffer in zip(form.operands, buffers, strict=True):
-        operands[name] = Access(buffer, form.call.accesses[name].index)
     for part, number in zip(form.numbers, numbers, strict=True):
         name = part.removesuffix(".offset")
         old = operands[name]
