@@ -102,8 +102,10 @@ def test_a_write_whose_strides_interleave_is_seen(verdict):
 
 
 def test_a_loop_that_spoils_a_finished_result_is_not_proved(verdict):
-    double = binary("add", {"p": 4, "f": 10}, HERE, HERE, HERE)
-    again = loop("i", 3, load(TRIP * 10, 10, src=OUT), double, store(TRIP * 10, 10))
+    own = buffer("own", "sbuf", 4, 10)
+    tile = at(own, P, F)
+    double = binary("add", {"p": 4, "f": 10}, tile, tile, tile)
+    again = loop("i", 3, own, load(TRIP * 10, 10, tile, OUT), double, store(TRIP * 10, 10, tile))
     assert isinstance(verdict(load(), store(), again), Unknown)
 
 
