@@ -15,7 +15,7 @@ from tilewright.hardware.resources import Calendar, History, Pool, book_together
 from tilewright.hardware.target import Target
 from tilewright.program.index import Index
 
-FULL_DETAIL = 60_000
+FULL_DETAIL = 30_000
 _LEAST_TRIPS = 6  # two to fill the pipeline, three to measure it, and the tail
 _SHORT_LOOP = 256  # instructions; such a loop is over before it reaches a steady state
 
@@ -143,7 +143,7 @@ class _Clock:
 
     def _loop(self, loop: Loop, counters: dict[str, int], detail: float) -> None:
         trips, count = loop.trips.evaluate(counters), max(self._count(loop, counters), 1)
-        timed = min(trips, max(_LEAST_TRIPS, int(detail * trips / count)))
+        timed = min(trips, max(_LEAST_TRIPS, int(min(detail / count, 1) * trips)))
         if count <= _SHORT_LOOP or timed == trips:
             for trip in range(trips):
                 self.run(loop.body, counters | {loop.counter: trip}, detail / trips)
@@ -205,7 +205,8 @@ class _Clock:
         return self.histories[buffer.name]
 
     def _shape(self, call: Call, counters: dict[str, int]) -> _Shaped:
-        key = call, *[counters[name] for name in call.shaping]
+        extents = (n for group in call.extents.values() for n in group if n.parts)
+        key = (call, *[n.evaluate(counters) for n in extents]) if call.shaping else call
         if key not in self._shaped:
             instruction = self.target.instructions[call.instruction]
             resources = instruction.engine.name, *ports(call, self.target)
