@@ -37,7 +37,7 @@ def execute(
     machine = _Machine(target)
     with np.errstate(all="ignore"):
         for buffer, array in zip(kernel.arguments, arrays, strict=True):
-            machine.data[buffer.name] = buffer.dtype.round(np.asarray(array, np.float32)).ravel()
+            machine.data[buffer.name] = buffer.dtype.round(np.array(array, np.float32)).ravel()
         results = (buffer for buffer in kernel.results if buffer not in kernel.arguments)
         machine.run((*results, *kernel.body), {})
         for step in steps:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tilewright.hardware.kernel import Body, Buffer, Call
 from tilewright.hardware.target import CONSTANT
 from tilewright.program.dtypes import DType
-from tilewright.program.index import Index
+from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply
 from tilewright.synthesis.blocks import Allocator, Placed
 from tilewright.synthesis.halos import unpadded
@@ -74,6 +74,8 @@ class _Lowering:
 
     def _compute(self, value: Value, scope: Scope) -> Placed:
         way, result = self.plan[value], self._new(value, scope)
+        if way.operation.scanned and self._is_blocked(way.operation.scanned):
+            return self._scan_on(value, scope, result)
         inside = {}
         if isinstance(value.term, Case) and not way.needs:  # fill the padding, and load the rest
             self._assign(result, value.term.otherwise, scope, {})
@@ -83,6 +85,33 @@ class _Lowering:
             }
         with loops(scope, {}, inside, self.namer) as narrowed:
             self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
+        return result
+
+    def _scan_on(self, value: Value, scope: Scope, result: Placed) -> Placed:
+        """One block of a longer scan. It starts from the reduction of all blocks before it."""
+        way, term = self.plan[value], value.term
+        operation, axis = way.operation, way.operation.scanned
+        data = [v for v in way.needs if v.term is operation.body]
+        initial = sorted(way.form.element.tensors - way.form.body.tensors)
+        if not (
+            isinstance(term, Fold)
+            and axis
+            and scope.parent
+            and scope.block == axis
+            and data
+            and initial
+        ):
+            raise Infeasible("cannot carry a scan from block to block")
+        others = Fold(
+            term.function, axis, ZERO, Index.of(self.whole[axis].most), _stand_in("block", result)
+        )
+        running = Value(others, value.lane, self.target.work_memory.name, DType.F32)
+        carry, part = self._new(running, scope.parent), self._new(running, scope)
+        self._assign(carry, IDENTITIES[term.function], scope.parent, {})
+        self.issue(value, way, scope, {way.form.instruction.result: result, initial[0]: carry}, {})
+        self._assign(part, others, scope, {others.body: self._block(data[0], scope)})
+        so_far, more = _stand_in("so far", carry), _stand_in("part", carry)
+        self._assign(carry, apply(term.function, so_far, more), scope, {so_far: carry, more: part})
         return result
 
     def _accumulate(self, value: Value, scope: Scope) -> Placed:
@@ -106,7 +135,7 @@ class _Lowering:
         goal = Value(term, result.lane, result.buffer.memory, result.buffer.dtype)
         for way in sorted(self.ways.of(goal, result.spanned), key=lambda way: way.cost):
             direct = all(memories.get(v.term, CONSTANT) == v.memory for v in way.operands.values())
-            plain = len(way.lanes) == 1 and not way.form.kind
+            plain = len(way.lanes) == len(way.form.instruction.written) == 1
             if direct and plain and self.schedule.selector.is_proved(way.match):
                 return self.issue(goal, way, scope, {way.form.instruction.result: result}, given)
         raise Infeasible("has no instruction to fill, copy or combine blocks")

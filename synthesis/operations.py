@@ -12,6 +12,8 @@ from tilewright.program.terms import Fold, Term, substitute
 from tilewright.synthesis.patterns import patterns
 from tilewright.synthesis.repertoire import Form, Kind, Match, repertoire_of
 
+LONGEST_WHOLE_SCAN = 2**13  # a longer one may be cut into blocks, with a carry
+
 
 @dataclass(frozen=True, eq=False)
 class Operation:

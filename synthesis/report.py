@@ -29,6 +29,7 @@ class Findings:
     gate: Passed | Failed  # how the first of the ranking fared
     floor_us: float
     variants: int
+    readings: Sequence[str]  # of literals as exact constants
 
 
 def winner_of(findings: Findings, workshop: Workshop) -> Winner:
@@ -57,7 +58,7 @@ def winner_of(findings: Findings, workshop: Workshop) -> Winner:
         },
         "float_gate": {"passed": not isinstance(gate, Failed), "trials": gate.trials}
         | ({"reason": gate.reason} if isinstance(gate, Failed) else {}),
-        "preconditions": _preconditions(best),
+        "preconditions": [*_preconditions(best), *findings.readings],
         "candidates": [
             {"time_us": c.profile.time_us, "rewrites": c.derivation} for c in findings.ranking
         ],

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from tilewright.synthesis.operations import LONGEST_WHOLE_SCAN
 from tilewright.synthesis.placements import EVERY_LANE
 from tilewright.synthesis.selection import Plan, Selector
 
@@ -49,7 +50,9 @@ def scheduled(
     for way in plan.values():
         form = way.form
         if way.operation.scanned:
-            legal[way.operation.scanned] = extents[way.operation.scanned]
+            if extents[axis := way.operation.scanned] <= LONGEST_WHOLE_SCAN:
+                legal[axis] = extents[axis]
+            order = tuple(sorted(order, key=axis.__eq__))  # a carry needs its loop innermost
         elif form.axis and not form.accumulates:
             room = form.instruction.limits.get(form.axis, _LONGEST_REDUCTION)
             for axis in reversed(way.groups.get(form.axis) or way.operation.reduced):

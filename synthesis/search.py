@@ -54,9 +54,8 @@ def search(
         ranking = run.ranking(baseline, designs)
         floor = floor_us([variant.graph for variant in variants], target)
         gate = run.rehearser.kernel(ranking[0].design, ranking[0].schedules).outcome
-        winner = winner_of(Findings(ranking, baseline, gate, floor, len(variants)), workshop)
-    winner.report["preconditions"] += readings
-    return winner
+        findings = Findings(ranking, baseline, gate, floor, len(variants), readings)
+        return winner_of(findings, workshop)
 
 
 class _Search:

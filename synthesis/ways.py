@@ -15,7 +15,7 @@ from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
-from tilewright.synthesis.operations import Operation, operations
+from tilewright.synthesis.operations import LONGEST_WHOLE_SCAN, Operation, operations
 from tilewright.synthesis.patterns import is_literal
 from tilewright.synthesis.placements import EVERY_LANE, Placement, Wanted, placements, tile_count
 from tilewright.synthesis.repertoire import Form, Match
@@ -112,6 +112,9 @@ class Ways:
             instruction = operation.instruction
             if memory not in instruction.slots[instruction.result].memories:
                 continue
+            carries = self.stage.extents.get(operation.scanned or "", 0) > LONGEST_WHOLE_SCAN
+            if carries and operation.body not in operation.inputs.values():
+                continue  # the carry is reduced from the scan's input, so that must be a tile
             reduced = self.in_order(operation.reduced)
             extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
             for placement in placements(operation, wanted, reduced, partitions):

@@ -43,6 +43,8 @@ PROGRAMS = [
     ),
     ("x: f32[20, 30]", f"np.tanh({WINDOWS}(x, 7, 1))[:, :, ::-2]"),
     ("x: f32[20, 30]", "np.pad(x, ((0, 0), (2, 1)), constant_values=3).sum(1)"),
+    ("x: f32[3, 60001]", "np.cumsum(np.abs(x), 1) + 1"),
+    ("x: f32[30001, 2]", "np.maximum.accumulate(x, 0)"),
     ("q: f32[130, 32]", "np.tril(q @ q.T) @ q"),
 ]
 EXAMPLES = {
