@@ -36,6 +36,7 @@ class Settings(BaseSettings):
 
     # Limits of the service.
     max_queued_runs: PositiveInt = 10_000
+    max_verifications: PositiveInt = 8
     max_budget_seconds: Seconds = 3600
     max_wait_seconds: Seconds = 600
     max_overrun_seconds: Seconds = 120

@@ -31,13 +31,13 @@ BINARY = (
 
 
 class Writer:
-    def __init__(self, seed, dtypes):
-        self.random = random.Random(seed)
+    def __init__(self, seed, dtypes, sizes):
+        self.random, self.sizes = random.Random(seed), sizes
         self.dtypes = self.random.choice(dtypes)
         self.arguments, self.lines, self.shapes = {}, [], {}
 
     def size(self, room):
-        return self.random.choice([size for size in SIZES if size <= max(room, 3)])
+        return self.random.choice([size for size in self.sizes if size <= max(room, 3)])
 
     def argument(self, shape):
         name = f"x{len(self.arguments)}"
@@ -96,9 +96,11 @@ class Writer:
         return pick(options)()
 
 
-def random_program(seed, dtypes=(("f32",), ("f32",), ("bf16",), ("f32", "bf16", "f16"))):
+def random_program(
+    seed, dtypes=(("f32",), ("f32",), ("bf16",), ("f32", "bf16", "f16")), sizes=SIZES
+):
     """Its source, and the dtype and shape of each argument."""
-    writer, shape = Writer(seed, dtypes), []
+    writer, shape = Writer(seed, dtypes, sizes), []
     for _ in range(writer.random.choice((1, 2, 2, 2, 3))):
         shape.append(writer.size(60_000 // np.prod(shape, dtype=int)))
     names = [writer.argument(shape)]

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tilewright.api.optimizer import optimize
     from tilewright.api.result import Result
+    from tilewright.api.verifier import Verification, verify
     from tilewright.program.errors import InputError
     from tilewright.synthesis.policy import NoProvedKernel
 
-__all__ = ["InputError", "NoProvedKernel", "Result", "optimize"]
+__all__ = ["InputError", "NoProvedKernel", "Result", "Verification", "optimize", "verify"]
 
 _HOMES = {
     "InputError": "tilewright.program.errors",
     "NoProvedKernel": "tilewright.synthesis.policy",
     "Result": "tilewright.api.result",
+    "Verification": "tilewright.api.verifier",
     "optimize": "tilewright.api.optimizer",
+    "verify": "tilewright.api.verifier",
 }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Contract, Reduce
+from tilewright.program.operators import Contract, Gather, Reduce
 
 _KEPT = 8  # a dimension up to this size is left alone
 _ENOUGH_WORK = 100_000
@@ -84,7 +84,7 @@ Shaper = Callable[[Array, DType], Array]
 def trials(graph: Graph) -> Iterator[Trial]:
     random = np.random.default_rng(0)
     floats = [node for node in graph.inputs if node.dtype.is_float]
-    plain = {node: _ordinary(node, random) for node in graph.inputs}
+    plain = {node: ordinary(node, graph, random) for node in graph.inputs}
 
     def trial(name: str, shape: Shaper, chosen: list[Node], masked: bool = False) -> Trial:
         arrays = {node: shape(a, node.dtype) if node in chosen else a for node, a in plain.items()}
@@ -120,8 +120,10 @@ def _reach(dtype: DType) -> float:
     return min(1e6, dtype.largest / 64)
 
 
-def _ordinary(node: Node, random: np.random.Generator) -> Array:
+def ordinary(node: Node, graph: Graph, random: np.random.Generator) -> Array:
     if node.dtype.is_float:
         return np.asarray(random.standard_normal(node.shape, np.float32))
-    low, high = (0, 2) if node.dtype is DType.BOOL else (-8, 9)
+    gathers = ((n.operands, n.operator) for n in graph.nodes if isinstance(n.operator, Gather))
+    rows = min([9, *(operands[0].shape[gather.axis] for operands, gather in gathers)])
+    low, high = (0, 2) if node.dtype is DType.BOOL else (1 - rows, rows)
     return np.asarray(random.integers(low, high, node.shape), np.float32)

@@ -3,25 +3,43 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import queue
+import re
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Self
 
 from tilewright.verifier.verdicts import Proved, Query, Unknown, Unproved, Verdict
 
-# One query a line. Expanding products first decides polynomial identities at once.
+# One request a line: the commands, a tab, and the terms whose values are wanted from a model.
 _SERVER = """
 import sys, z3
-context = z3.main_ctx().ref()
+z3.set_param("pp.decimal", True, "pp.decimal_precision", 40)
+def run(commands):
+    return " ".join(z3.Z3_eval_smtlib2_string(z3.main_ctx().ref(), commands).split())
 for line in sys.stdin:
-    check = "(check-sat-using (then (using-params simplify :som true :som_blowup 100000) smt))"
-    check = check if " Real" in line else "(check-sat)"
-    print(" ".join(z3.Z3_eval_smtlib2_string(context, f"(push){line}{check}(pop)").split()))
-    sys.stdout.flush()
+    commands, _, wanted = line.rstrip().partition("\\t")
+    answer = run(f"(push){commands}")
+    if wanted and answer == "sat":
+        answer += run(f"(get-value ({wanted}))")
+    run("(pop)")
+    print(answer, flush=True)
 """
+# Expanding products first decides polynomial identities at once.
+_EXPANDING = "(then (using-params simplify :som true :som_blowup 100000) smt)"
+
+
+def _check(assertions: str, patience: float | None) -> str:
+    if patience is None:
+        return f"(check-sat-using {_EXPANDING})" if " Real" in assertions else "(check-sat)"
+    tactics = (_EXPANDING, "(then simplify solve-eqs smt)", "smt")
+    share = round(1000 * patience / len(tactics))
+    tries = (f"(try-for (then {tactic} fail-if-undecided) {share})" for tactic in tactics)
+    return f"(check-sat-using (or-else {' '.join(tries)} skip))"
 
 
 class Solver:
@@ -29,6 +47,7 @@ class Solver:
 
     def __init__(self, timeout: float = 20.0) -> None:
         self.timeout = timeout
+        self._deadline = math.inf
         self._answers: dict[str, bool] = {}
         self._start()
 
@@ -45,22 +64,51 @@ class Solver:
             target=_relay, args=(self._process.stdout, self._lines), daemon=True
         ).start()
 
-    def unsatisfiable(self, assertions: str) -> bool:
+    @contextlib.contextmanager
+    def limited(self, seconds: float) -> Iterator[None]:
+        """Within this, all work ends as `Unproved` once the time has passed."""
+        before = self._deadline
+        self._deadline = min(before, time.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            self._deadline = before
+
+    def check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise Unproved("the time ran out")
+
+    def unsatisfiable(self, assertions: str, patience: float | None = None) -> bool:
+        """With `patience`, Z3 gives up after about that many seconds."""
+        self.check_time()
         if assertions not in self._answers:
-            answer = self._ask(" ".join(line.partition(";")[0] for line in assertions.splitlines()))
-            if not answer:
-                self.close()
-                self._start()
-                raise Unproved("the solver crashed or overran its time")
+            answer = self._ask(assertions, patience)
+            if answer not in ("sat", "unsat"):
+                return False
             self._answers[assertions] = answer == "unsat"
         return self._answers[assertions]
 
-    def _ask(self, line: str) -> str:
-        try:
-            print(line, file=self._process.stdin, flush=True)
-            return self._lines.get(timeout=self.timeout)
-        except (OSError, queue.Empty):
-            return ""
+    def model(self, assertions: str, names: Sequence[str], patience: float) -> list[float] | None:
+        """Values of the named reals that satisfy the assertions, if Z3 finds some."""
+        self.check_time()
+        answer = self._ask(assertions, patience, " ".join(names))
+        found = re.findall(r"\(\$\w+ (\(- )?([\d.]+)", answer)
+        values = [-float(digits) if minus else float(digits) for minus, digits in found]
+        return values if len(values) == len(names) else None
+
+    def _ask(self, assertions: str, patience: float | None, wanted: str = "") -> str:
+        line = " ".join(line.partition(";")[0] for line in assertions.splitlines())
+        wait = max(0, min(self.timeout, self._deadline - time.monotonic()))
+        answer = ""
+        with contextlib.suppress(OSError, queue.Empty):
+            request = f"{line}{_check(line, patience)}\t{wanted}"
+            print(request, file=self._process.stdin, flush=True)
+            answer = self._lines.get(timeout=wait)
+        if not answer:
+            self.close()
+            self._start()
+            raise Unproved("the solver crashed or overran its time")
+        return answer
 
     def close(self) -> None:
         self._process.kill()
@@ -102,8 +150,8 @@ class Proof:
         self.queries: dict[str, Query] = {}
         self.preconditions: list[str] = []
 
-    def shows(self, claim: str, assertions: str) -> bool:
-        if not self.solver.unsatisfiable(assertions):
+    def shows(self, claim: str, assertions: str, patience: float | None = None) -> bool:
+        if not self.solver.unsatisfiable(assertions, patience):
             return False
         self.queries.setdefault(assertions, Query(claim, assertions))
         return True

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from tilewright.program.build import coordinates
 from tilewright.program.dimensions import Dimensions
-from tilewright.program.elements import Elements
 from tilewright.program.graph import Node
 from tilewright.program.index import Index
 from tilewright.program.terms import Fold, Term, subterms
 from tilewright.verifier import smt
 from tilewright.verifier.context import Context
 from tilewright.verifier.equality import require_equal
+from tilewright.verifier.lookups import ProofElements
+from tilewright.verifier.refinement import require_defined
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.verdicts import Unproved, Verdict
 
@@ -29,7 +30,7 @@ def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Sol
             number = dimensions.of(node, axis)
             return Index.of(f"size{number}" if number in dimensions.free else node.shape[axis])
 
-        elements = Elements({leaf: f"t{n}" for n, leaf in enumerate(leaves)}, extent)
+        elements = ProofElements({leaf: f"t{n}" for n, leaf in enumerate(leaves)}, extent)
         at = [
             i if n > 1 else Index()
             for i, n in zip(coordinates(len(before.shape)), before.shape, strict=True)
@@ -40,6 +41,7 @@ def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Sol
         )
         left, right = (context.simplify(elements.of(node, tuple(at))) for node in (before, after))
         require_equal(left, right, context, "the rewritten element equals the original")
+        require_defined(left, right, context)
         fixed = {n for number, n in dimensions.sizes.items() if number not in dimensions.free}
         proof.preconditions += [f"an axis has {n} elements" for n in sorted(fixed - {1})]
 

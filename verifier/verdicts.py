@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tilewright.program.dtypes import Array
+
 
 @dataclass(frozen=True)
 class Query:
@@ -28,7 +30,26 @@ class Unknown:
     reason: str
 
 
-Verdict = Proved | Unknown
+@dataclass(frozen=True)
+class Difference:
+    """One element of one result, over the reals. `right` is NaN if it is undefined."""
+
+    result: int
+    index: tuple[int, ...]
+    left: float
+    right: float
+
+
+@dataclass(frozen=True)
+class Refuted:
+    """There is no `difference` if the results do not even have the same shapes."""
+
+    reason: str
+    inputs: tuple[Array, ...]
+    difference: Difference | None
+
+
+Verdict = Proved | Unknown  # of an attempt at a proof
 
 
 class Unproved(Exception):

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -19,8 +20,9 @@ from tilewright.server.store import blobs, runs
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Run
 from tilewright.server.web.problems import Problem, documented
-from tilewright.server.web.schemas import Health, RunReply, RunRequest
+from tilewright.server.web.schemas import Health, RunReply, RunRequest, VerifyReply, VerifyRequest
 from tilewright.server.web.submission import submit
+from tilewright.server.web.verifying import Verifier
 
 _POLL_SECONDS = 0.1
 
@@ -33,6 +35,10 @@ class Service:
     database: Database
     dispatch: Callable[[str], None]
     is_stopping: Callable[[], bool]
+
+    @cached_property
+    def verifier(self) -> Verifier:
+        return Verifier(self.settings, self.is_stopping)
 
 
 async def _service(request: Request) -> Service:
@@ -88,6 +94,12 @@ def get_artifact(id: str, name: str, service: Serving) -> Response:
     headers = {"ETag": f'"{run.artifacts[name]}"', "X-Content-Type-Options": "nosniff"}
     media_type = "application/json" if name.endswith(".json") else "text/plain"
     return Response(content, headers=headers, media_type=media_type)
+
+
+@router.post("/v1/verify", responses=documented(401, 413, 415, 422, 429))
+async def verify(request: VerifyRequest, service: Serving) -> VerifyReply:
+    """Prove that one program may replace another, or find inputs on which they differ."""
+    return await run_in_threadpool(service.verifier.answer, request)
 
 
 @router.get("/v1/targets", responses=documented(401))

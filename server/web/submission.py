@@ -15,12 +15,15 @@ from tilewright.server.store import runs
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import QueueFull, Run, Success
 from tilewright.server.web.problems import Problem
-from tilewright.server.web.schemas import PolicyBody, RunRequest
+from tilewright.server.web.schemas import PolicyBody, RunRequest, VerifyRequest
 from tilewright.synthesis.policy import Policy
 
 
 def submit(request: RunRequest, database: Database, settings: Settings) -> Run:
-    target, policy = _target(request.target), _policy(request.policy, settings)
+    target, policy = (
+        _target(request.target),
+        Policy(budget=allowed_budget(request.policy, settings)),
+    )
     job = Job(_program(request, settings.limits), target, policy)
     if answer := cached_answer(job, database):
         return runs.record(database, job.to_order(), Success(answer.report, answer.files))
@@ -52,12 +55,10 @@ def _target(name: str) -> Target:
     return load_target(name)
 
 
-def _policy(body: PolicyBody, settings: Settings) -> Policy:
+def allowed_budget(body: PolicyBody | VerifyRequest, settings: Settings) -> float:
     most = settings.max_budget_seconds
-    if "budget" not in body.model_fields_set:
-        return Policy(budget=min(body.budget, most))
-    if body.budget > most:
+    if "budget" in body.model_fields_set and body.budget > most:
         cause = f"a budget of {body.budget:g} s is past the limit of {most:g} s"
         remedy = "Ask for less, or raise TILEWRIGHT_MAX_BUDGET_SECONDS on the service."
         raise InputError("limit_budget", cause, remedy)
-    return Policy(budget=body.budget)
+    return min(body.budget, most)

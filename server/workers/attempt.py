@@ -4,25 +4,19 @@ This is all that a dispatcher has to call."""
 
 from __future__ import annotations
 
-import json
-import os
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Failure, Lease
-from tilewright.server.workers.process import kill_group
+from tilewright.server.workers.process import child_process
 
 _POLL_SECONDS = 0.05
-# Workers already fill the cores, and each BLAS thread's buffers would count against the memory cap.
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_CHILD = "tilewright.server.workers.child"
 
 
 def attempt(database: Database, lease: Lease, settings: Settings, stop: threading.Event) -> None:
@@ -31,7 +25,7 @@ def attempt(database: Database, lease: Lease, settings: Settings, stop: threadin
     if run is None:
         return
     allowed = run.policy["budget"] + settings.max_overrun_seconds
-    with _child(lease, settings) as child:
+    with child_process(_CHILD, {"lease": asdict(lease)}, settings, subprocess.DEVNULL) as child:
         in_time = _watch(child, database, lease, settings, time.monotonic() + allowed, stop)
     # If the child ended the run, the lease is void and these change nothing.
     if stop.is_set():
@@ -62,30 +56,6 @@ def _watch(
                 break
             renewed = time.monotonic()
     return True
-
-
-@contextmanager
-def _child(lease: Lease, settings: Settings) -> Iterator[subprocess.Popen[bytes]]:
-    assignment = {"lease": asdict(lease)}
-    assignment["settings"] = settings.model_dump(mode="json", exclude={"token"})
-    environment = {k: v for k, v in os.environ.items() if k != "TILEWRIGHT_TOKEN"} | _ONE_THREAD
-    # -P keeps the working folder, which may hold anybody's `numpy.py`, off the module path.
-    command = [sys.executable, "-P", "-m", "tilewright.server.workers.child"]
-    with subprocess.Popen(
-        command,
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        env=environment,
-        start_new_session=True,
-    ) as child:
-        try:
-            assert child.stdin
-            with suppress(BrokenPipeError):  # its exit status will tell
-                child.stdin.write(json.dumps(assignment).encode() + b"\n")
-            yield child
-        finally:
-            kill_group(child.pid)
 
 
 def _crash(status: int) -> Failure:

@@ -6,10 +6,8 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 import sys
 import threading
-from contextlib import suppress
 
 from tilewright.program.errors import InputError
 from tilewright.server.job import Job, run_job
@@ -17,7 +15,7 @@ from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database, StoreError
 from tilewright.server.store.runs import Failure, Lease, Success
-from tilewright.server.workers.process import kill_group, memory_cap
+from tilewright.server.workers.process import die_with_parent, memory_cap
 from tilewright.synthesis.policy import NoProvedKernel
 
 log = logging.getLogger("tilewright.worker")
@@ -25,7 +23,7 @@ log = logging.getLogger("tilewright.worker")
 
 def main() -> None:
     assignment = json.loads(sys.stdin.readline())
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=die_with_parent, daemon=True).start()
     settings, lease = Settings(**assignment["settings"]), Lease(**assignment["lease"])
     with Database(settings) as database:
         runs.end(database, lease, _outcome(database, lease, settings))
@@ -50,14 +48,6 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
         log.exception("run %s met a bug", lease.run)
         detail = f"the search met a bug ({type(error).__name__}); the service's log has the details"
         return Failure("internal_error", detail)
-
-
-def _die_with_parent() -> None:
-    # A thread inside `sys.stdin.read()` holds a lock that the interpreter needs in order to exit.
-    with suppress(OSError):
-        while os.read(sys.stdin.fileno(), 1):
-            pass
-    kill_group(os.getpid())
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ def test_equal_sides_are_proved(solver, left, right):
         ("a / 3", "a * 0.3333333"),
         ("a.sum(1)", "a[:, :5].sum(1)"),
         ("a.sum(1).max()", "a.max(0).sum()"),
+        ("a", "a + (1 / b - 1 / b)"),
+        ("a * s", "a * s + 0 * np.log(s)"),
     ],
 )
 def test_unequal_sides_are_not_proved(solver, left, right):

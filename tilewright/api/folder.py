@@ -6,23 +6,24 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from tilewright.program.errors import InputError
 from tilewright.server.job import KERNEL, PROOFS, REPORT, TRACE
 from tilewright.server.store.blobs import digest
+from tilewright.server.verification import COUNTEREXAMPLE
 
 CHECKSUMS = ".tilewright.sha256"
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(folder: Path, names: Sequence[str] = (KERNEL, REPORT, TRACE)) -> None:
     """Refuse now what `write_folder` would refuse after a search."""
     with explained(folder):
         check_writable(folder / PROOFS)
         ours = _our_files(folder)
-        for name in (KERNEL, REPORT, TRACE):
+        for name in names:
             _check_replaceable(folder, name, ours)
 
 
@@ -81,7 +82,8 @@ def _our_files(folder: Path) -> dict[str, str]:
         return {}
     listed = set((folder / CHECKSUMS).read_text("utf-8", "replace").splitlines(keepends=True))
     proofs = [f"{PROOFS}/{path.name}" for path in (folder / PROOFS).glob("*")]
-    names = [name for name in (KERNEL, REPORT, TRACE, *proofs) if (folder / name).is_file()]
+    known = KERNEL, REPORT, TRACE, COUNTEREXAMPLE, *proofs
+    names = [name for name in known if (folder / name).is_file()]
     entries = {name: _entry(name, (folder / name).read_bytes()) for name in names}
     return {name: entry for name, entry in entries.items() if entry in listed}
 

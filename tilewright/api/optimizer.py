@@ -14,6 +14,7 @@ from tilewright.api.result import Result
 from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
+from tilewright.program.graph import Program
 from tilewright.server.job import Answer, Job, Observer, run_job
 from tilewright.server.settings import read_settings
 from tilewright.server.store.database import Database
@@ -59,18 +60,21 @@ def read_job(
     function: str | None,
     budget: float | None,
 ) -> Job:
-    policy, limits = _policy(budget), read_settings().limits
-    sizes, types = _sizes(dims), _types(inputs)
+    policy = Policy() if budget is None else Policy(budget=checked_budget(budget))
+    program = read_program(source, dims, inputs, function)
+    return Job(program, load_target(os.fspath(target)), policy)
+
+
+def read_program(
+    source: Source, dims: Mapping[str, int], inputs: Mapping[str, str], function: str | None
+) -> Program:
+    sizes, types, limits = _sizes(dims), _types(inputs), read_settings().limits
     if isinstance(source, str | os.PathLike):
-        program = read_file(
-            Path(source), function=function, dims=sizes, inputs=types, limits=limits
-        )
-    elif function is None:
-        program = read_function(source, sizes, types, limits)
-    else:
+        return read_file(Path(source), function=function, dims=sizes, inputs=types, limits=limits)
+    if function is not None:
         cause = "`function` chooses among those of a file, but a function was given"
         raise InputError("bad_argument", cause, "Leave `function` out.")
-    return Job(program, load_target(os.fspath(target)), policy)
+    return read_function(source, sizes, types, limits)
 
 
 def do_job(job: Job, cache: bool, progress: Observer | None = None) -> Answer:
@@ -78,13 +82,11 @@ def do_job(job: Job, cache: bool, progress: Observer | None = None) -> Answer:
         return run_job(job, database, progress)
 
 
-def _policy(budget: object) -> Policy:
-    if budget is None:
-        return Policy()
+def checked_budget(budget: object) -> float:
     if not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
         remedy = "Give a positive number of seconds."
         raise InputError("bad_argument", f"the budget cannot be {budget!r}", remedy)
-    return Policy(budget=float(budget))
+    return float(budget)
 
 
 def _sizes(dims: Mapping[str, object]) -> dict[str, int]:

@@ -26,9 +26,14 @@ def read_flags(
     types: Sequence[str],
     budget: float | None,
 ) -> Job:
+    return read_job(file, target, *read_overrides(dims, types), function, budget)
+
+
+def read_overrides(
+    dims: Sequence[str], types: Sequence[str]
+) -> tuple[dict[str, int], dict[str, str]]:
     sizes = {name: _size(name, text) for name, text in _pairs("--dim", dims, "M=512").items()}
-    inputs = _pairs("--input", types, '"x=bf16[512,2048]"')
-    return read_job(file, target, sizes, inputs, function, budget)
+    return sizes, _pairs("--input", types, '"x=bf16[512,2048]"')
 
 
 def optimize(job: Job, file: Path, out: Path | None, cache: bool, as_json: bool) -> None:

@@ -84,6 +84,31 @@ def optimize(
 
 
 @app.command()
+def verify(
+    left: Annotated[
+        str, Argument(metavar="FILE", help="A file with `left` and `right`, or A.py:f.")
+    ],
+    right: Annotated[
+        str | None, Argument(metavar="[OTHER]", help="The program to replace it, as B.py:g.")
+    ] = None,
+    dims: Dims = None,
+    types: Types = None,
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="Answer `unknown` after this.  [default: 40]")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the proof or counterexample goes.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Prove two programs equal, or find inputs on which they differ."""
+    from tilewright.cli import verifying
+
+    if not verifying.verify((left, right), dims or [], types or [], budget, out, as_json):
+        raise typer.Exit(NEGATIVE_ANSWER)
+
+
+@app.command()
 def run(
     file: File,
     inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each argument, by name.")],

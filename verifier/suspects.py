@@ -1,0 +1,95 @@
+"""Inputs on which two programs are likely to differ, the cheapest guesses first."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tilewright.program.dtypes import Array
+from tilewright.program.graph import Graph, Node
+from tilewright.program.operators import Concatenate, Constant, Pad, View
+from tilewright.verifier.hard_inputs import ordinary, trials
+
+_MOST_CONSTANTS = 12
+_HEIGHTS = (64.0, -64.0, 0.0)
+
+
+class Suspects:
+    """`graph` holds the results of both programs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.random = graph, np.random.default_rng(1)
+        self.floats = [node for node in graph.inputs if node.dtype.is_float]
+
+    def _draw(self, change: Callable[[Array], Array], chosen: list[Node]) -> list[Array]:
+        arrays = {node: ordinary(node, self.graph, self.random) for node in self.graph.inputs}
+        with np.errstate(all="ignore"):
+            return [np.asarray(change(a) if node in chosen else a) for node, a in arrays.items()]
+
+    def _groups(self) -> list[list[Node]]:
+        """All arguments together, and each alone."""
+        inputs = self.graph.inputs
+        return [self.floats, *([node] for node in inputs if [node] != self.floats)]
+
+    def usual(self) -> Iterator[list[Array]]:
+        yield self._draw(lambda a: a, [])
+        yield self._draw(lambda a: np.abs(a) + 0.25, self.floats)
+
+    def unusual(self) -> Iterator[list[Array]]:
+        sources = [self._hard(), self._from_constants(), self._spikes()]
+        for batch in itertools.zip_longest(*sources):
+            yield from (inputs for inputs in batch if inputs is not None)
+
+    def _hard(self) -> Iterator[list[Array]]:
+        changes: list[Callable[[Array], Array]] = [
+            np.round,  # ties and zeros
+            lambda a: a * 30,
+            np.zeros_like,
+            lambda a: -np.abs(a) - 0.25,
+            lambda a: a * 10.0 ** self.random.uniform(-12, 12, a.shape),
+            lambda a: np.abs(a) * 1e30,
+            lambda a: np.abs(a) * -1e30,
+            lambda a: a * 1e-30,
+        ]
+        for change, chosen in itertools.product(changes, self._groups()):
+            yield self._draw(change, chosen)
+        yield from (trial.inputs for trial in trials(self.graph) if not trial.masked)
+
+    def _from_constants(self) -> Iterator[list[Array]]:
+        operators = (node.operator for node in self.graph.nodes)
+        exact = {o.value for o in operators if isinstance(o, Constant)}
+        sizes = {float(abs(v)) for v in exact if not isinstance(v, str) and 0 < abs(v) < 1e38}
+        for size in sorted(sizes, key=lambda size: -abs(np.log(size or 1)))[:_MOST_CONSTANTS]:
+            for value, chosen in itertools.product((size, -size), self._groups()):
+                for change in self._around(value):
+                    yield self._draw(change, chosen)
+
+    def _around(self, value: float) -> list[Callable[[Array], Array]]:
+        return [
+            lambda a: np.where(a > 0, value, a),
+            lambda a: value * (2 + np.abs(a)),
+            lambda a: value * (1 + a / 1024),
+            lambda a: np.full_like(a, value),
+        ]
+
+    def _spikes(self) -> Iterator[list[Array]]:
+        """One slab stands out, at an end of an axis or where a program cuts one."""
+        for at, node, height in itertools.product(self._edges(), self.floats, _HEIGHTS):
+            for axis, extent in enumerate(node.shape):
+                if -extent <= at < extent:
+                    inputs = self._draw(lambda a: a, [])
+                    np.moveaxis(inputs[self.graph.inputs.index(node)], axis, 0)[at] = height
+                    yield inputs
+
+    def _edges(self) -> list[int]:
+        edges = [0]
+        for node in self.graph.nodes:
+            if isinstance(view := node.operator, View):
+                for start, row in zip(view.starts, view.steps, strict=True):
+                    reach = sum(step * (n - 1) for step, n in zip(row, view.shape, strict=True))
+                    edges += [start, start + reach + 1]
+            elif isinstance(view, Concatenate | Pad):
+                edges += [extent for operand in node.operands for extent in operand.shape]
+        return list(dict.fromkeys(edge + step for step in (-1, 0, 1) for edge in edges))
