@@ -50,10 +50,14 @@ FITTED = [
     Timing("trn1", "Selective scan, length 512", selective_scan(512), 1_610, SDK),
     Timing("trn1", "Selective scan, length 4096", selective_scan(4096), 13_300, SDK),
 ]
-# Other sizes from the same tutorial, which had no part in choosing any figure.
+# More from the tutorial on scans. These had no part in choosing any figure.
 UNFITTED = [
-    Timing("trn1", f"Selective scan, length {length}", selective_scan(length), us, SDK)
-    for length, us in {1024: 3_300, 2048: 6_600, 6144: 19_600, 8192: 27_800}.items()
+    Timing("trn1", "Reloading scan, 256 channels", selective_scan(512, 256, True), 172.93, SDK),
+    Timing("trn1", "Reloading scan, 4096 channels", selective_scan(512, 4096, True), 2_340, SDK),
+    Timing("trn1", "Selective scan, length 1024", selective_scan(1024), 3_300, SDK),
+    Timing("trn1", "Selective scan, length 2048", selective_scan(2048), 6_600, SDK),
+    Timing("trn1", "Selective scan, length 6144", selective_scan(6144), 19_600, SDK),
+    Timing("trn1", "Selective scan, length 8192", selective_scan(8192), 27_800, SDK),
 ]
 
 

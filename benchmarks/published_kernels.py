@@ -81,8 +81,9 @@ def blocked_matmul(
     return Kernel((lhs, rhs), (out,), (_loop("n", columns // block, *body),))
 
 
-def selective_scan(length: int, channels: int = 4096) -> Kernel:
-    """Mamba's scan in float32, with 16 states, 512 steps at a time."""
+def selective_scan(length: int, channels: int = 4096, reload: bool = False) -> Kernel:
+    """Mamba's scan in float32, with 16 states, 512 steps at a time. With `reload`, its inputs are
+    loaded and multiplied again for every state."""
     c, s, t = map(Index.of, "cst")
     deltas, us, out = (Buffer(n, "hbm", F32, (channels, length)) for n in ("deltas", "us", "out"))
     rates = Buffer("rates", "hbm", F32, (channels, STATES))
@@ -119,11 +120,18 @@ def selective_scan(length: int, channels: int = 4096) -> Kernel:
         *((carry, _fill(carry)) if length > BANK else ()),
         _loop("t", length // BANK, *chunk),
     )
-    group = (
+    inputs = (
         *(delta, _copy("load", length, _whole(delta), _at(deltas, rows, F))),
         *(u, _copy("load", length, _whole(u), _at(us, rows, F))),
         *(driven, _binary("multiply", length, _whole(driven), _whole(delta), _whole(u))),
-        *(total, _fill(total), _loop("s", STATES, *one_state)),
+    )
+    states = (
+        (_loop("s", STATES, *inputs, *one_state),)
+        if reload
+        else (*inputs, _loop("s", STATES, *one_state))
+    )
+    group = (
+        *(total, _fill(total), *states),
         _copy("store", length, _at(out, rows, F), _whole(total)),
     )
     body = ones, _fill(ones, ONE), _loop("c", channels // LANES, *group)
