@@ -16,7 +16,7 @@ from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS
 from tilewright.program.index import Index
 from tilewright.program.numeric import constant_value, grid, index_values
-from tilewright.program.terms import Apply, Case, Fold, Read, Term, subterms
+from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -151,14 +151,17 @@ class _Tile:
                 return self.value(then if taken else otherwise)
             case Fold():
                 return self._fold(term)
+            case Position(index):
+                places = zip(self.axes, grid(tuple(self.sizes.values())), strict=True)
+                return np.asarray(index_values(index, dict(places)), np.float32)
             case Recurrence():
                 return self._recur(term)
         raise TypeError(term)
 
     def _recur(self, term: Recurrence) -> Array:
         axis, state = self.axes.index(term.axis), self.value(term.initial)
-        parts = [part for part in subterms(term.step) if isinstance(part, Read)]
-        inputs = {part: self.value(part) for part in parts if part is not PREVIOUS}
+        parts = [part for part in subterms(term.step) if PREVIOUS.tensor not in part.tensors]
+        inputs = {part: self.value(part) for part in parts if not part.is_constant}
         outside, states = self.known, []
         for at in range(self.sizes[term.axis]):
             self.known = {part: x.take([at], axis, mode="clip") for part, x in inputs.items()}

@@ -10,14 +10,24 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
 
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.index import ZERO, Index
 from tilewright.program.operators import REDUCTIONS
-from tilewright.program.terms import Apply, Fold, Read, Symbol, Term, case, number, substitute
+from tilewright.program.terms import (
+    Apply,
+    Fold,
+    Read,
+    Symbol,
+    Term,
+    case,
+    number,
+    position,
+    substitute,
+)
 
 Ranges = tuple[tuple[float, float], ...]
 TRUE, FALSE = Index.of(0), Index.of(-1)
@@ -54,6 +64,14 @@ class Recurrence(Term):
     @property
     def children(self) -> tuple[Term, ...]:
         return self.initial, self.step
+
+    @cached_property
+    def tensors(self) -> frozenset[str]:
+        return self.initial.tensors | self.step.tensors - PREVIOUS.tensors
+
+    @cached_property
+    def free(self) -> frozenset[str]:
+        return self.initial.free | self.step.free | {self.axis}
 
     def rebuilt(self, children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
         return Recurrence(self.axis, *children)
@@ -151,6 +169,8 @@ class _Reader:
                 return number(Fraction(repr(value)))
             case ast.Name(name) if name in SYMBOLS:
                 return Symbol(name)
+            case ast.BinOp(ast.Name(axis), ast.Mod(), ast.Constant(int() as period)) if period > 0:
+                return position(Index.of(axis) - Index.of(axis) // period * period)
             case ast.UnaryOp(ast.USub(), operand):
                 return -self.term(operand)
             case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:

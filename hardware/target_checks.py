@@ -14,7 +14,7 @@ from tilewright.hardware.meaning import Choice, Ranges, Recurrence, read_choice,
 from tilewright.hardware.target import CONSTANT, INDEX, Instruction, Slot, Target
 from tilewright.hardware.target_tables import MemoryTable, TargetFile, naming
 from tilewright.program.dtypes import DType
-from tilewright.program.terms import Read, subterms
+from tilewright.program.terms import Position, Read, subterms
 
 _FIELD, _OPTIONAL = re.compile(r"\{([^{}]*)\}"), re.compile(r"<[^<>]*>")
 _LONG_AXIS = 512  # the size at which a formula is tried, on an axis without a limit
@@ -129,8 +129,8 @@ def _check_meaning(instruction: Instruction) -> None:
         for name, term in results.items():
             in_memory = {CONSTANT, INDEX}.isdisjoint(slots[name].memories)
             _require(in_memory, f"'{name}' is assigned, so it must be in a memory")
-            provable = not any(isinstance(part, Recurrence) for part in subterms(term))
-            _require(provable or not instruction.selectable, "recur needs selectable = false")
+            provable = not any(isinstance(part, Recurrence | Position) for part in subterms(term))
+            _require(provable or not instruction.selectable, "recur and % need selectable = false")
             stray = min(term.free - everywhere - set(slots[name].axes), default="").split(".")[0]
             _require(not stray, f"'{name}' depends on '{stray}', which is none of its axes")
 

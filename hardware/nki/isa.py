@@ -214,6 +214,14 @@ def tensor_tensor_scan(
     )
 
 
+def bn_stats(dst: Tile, data: Tile, name: Any = None) -> None:
+    active().issue("nisa.bn_stats", dst=dst, data=data)
+
+
+def bn_aggr(dst: Tile, data: Tile, name: Any = None) -> None:
+    active().issue("nisa.bn_aggr", dst=dst, data=data)
+
+
 def reciprocal(dst: Tile, data: Tile, name: Any = None) -> None:
     active().issue("nisa.reciprocal", dst=dst, data=data)
 # fmt: on

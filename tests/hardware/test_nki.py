@@ -113,6 +113,11 @@ def test_our_printed_kernels_keep_their_values_and_their_time(name, trn1, solver
             "for i in (0, 1, 1):\n    nisa.nc_matmul(t[:, i, :64], a, b)\nc = t[:, :, :64]",
             np.stack([X.T @ Y, 2 * X.T @ Y], 1),
         ),
+        (
+            "for i, part in ((0, a[:, :40]), (6, a[:, 40:63]), (12, a[:, 63:])):\n"
+            "    nisa.bn_stats(b[:, i : i + 6], part)\nc = c[:, :2]\nnisa.bn_aggr(c, b[:, :18])",
+            np.stack([X.mean(1), X.var(1)], 1),
+        ),
         ("nisa.tensor_tensor_scan(c, a, b, 0, nl.multiply, nl.add)", recurrence(X, Y)),
         (
             "nisa.affine_select(c, [[-1, 64]], 1, a, -9.0, nl.greater_equal, offset=2)",
