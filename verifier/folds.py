@@ -11,7 +11,16 @@ from typing import NamedTuple, Protocol
 
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import Fold, Read, Term, position, substitute, subterms, unused
-from tilewright.verifier.algebra import UNIT, Monomial, Polynomial, leading, plus, scaled, single
+from tilewright.verifier.algebra import (
+    UNIT,
+    Monomial,
+    Polynomial,
+    leading,
+    plus,
+    scaled,
+    single,
+    written,
+)
 from tilewright.verifier.polynomials import product_of
 
 BOUND = "%"  # begins the name of every bound variable of a normal form
@@ -54,7 +63,7 @@ LEAST_EFFORT = Effort(0, {})
 class Folds:
     def __init__(self, forms: Forms, effort: Effort) -> None:
         self.forms, (self.reach, self.strides) = forms, effort
-        self._ends = [ZERO]
+        self._ends: list[Index] = []
 
     def __call__(self, term: Fold) -> Polynomial:
         if term.function == "minimum":
@@ -80,12 +89,14 @@ class Folds:
         varying = self.forms.term(scaled(inside, 1 / scale))
         binders = [binder]
         varying = _opened("maximum", varying, binders, varying.free)
-        binders, varying = _aligned(*_merged(binders, varying))
+        binders, varying = _aligned(*_merged("maximum", binders, varying))
         return plus(outside, scaled(self._closed("maximum", binders, varying), scale))
 
     def _sum(self, binder: Binder, monomial: Monomial) -> Polynomial:
         if not monomial:
             return self.forms(position(binder.stop - binder.start))
+        if (swapped := _triangle_swapped(binder, monomial)) is not None:
+            return self.forms(swapped)
         binders, factors = [binder], []
         taken = frozenset().union(*(atom.free for atom, _ in monomial))
         for atom, power in monomial:
@@ -93,7 +104,7 @@ class Folds:
                 factors += [_opened("add", atom, binders, taken) for _ in range(int(power))]
             else:
                 factors.append(self.forms.term(single(atom, power)))
-        binders, body = _aligned(*_merged(binders, product_of(factors)))
+        binders, body = _aligned(*_merged("add", binders, product_of(factors)))
         return self._interleaved(binders, body)
 
     def _interleaved(self, binders: list[Binder], body: Term) -> Polynomial:
@@ -132,7 +143,7 @@ class Folds:
 
     def _gap(self, end: Index) -> int:
         """How far an end is past the one that stands for it."""
-        for known in self._ends:
+        for known in [Index(end.parts), *self._ends]:
             if known.parts == end.parts and abs(end.constant - known.constant) <= self.reach:
                 return end.constant - known.constant
         self._ends.append(end)
@@ -164,6 +175,23 @@ def _nested(function: str, binders: list[Binder], body: Term) -> Term:
     return body
 
 
+def _triangle_swapped(binder: Binder, monomial: Monomial) -> Term | None:
+    """A sum over `j < i` in the other order, if that is the canonical one."""
+    i = binder.variable
+    for atom, power in monomial:
+        if isinstance(atom, Fold) and (atom.function, atom.stop.variable, power) == ("add", i, 1):
+            others = written({tuple(part for part in monomial if part[0] is not atom): UNIT})
+            j = unused("%open", others.free | atom.free | binder.start.free | binder.stop.free)
+            body = others * atom.renamed(j).body
+            if _uses(j, body) > _uses(i, body):
+                upper, lower = (
+                    Fold("add", j, ZERO, end, Fold("add", i, Index.of(j) + 1, end, body))
+                    for end in (binder.stop, binder.start)
+                )
+                return upper - lower
+    return None
+
+
 def _opened(function: str, term: Term, binders: list[Binder], taken: frozenset[str]) -> Term:
     """What is inside directly nested folds. Their binders join `binders` under new names, as far
     as all the ranges are independent."""
@@ -178,17 +206,17 @@ def _opened(function: str, term: Term, binders: list[Binder], taken: frozenset[s
     return term
 
 
-def _merged(binders: list[Binder], body: Term) -> tuple[list[Binder], Term]:
+def _merged(function: str, binders: list[Binder], body: Term) -> tuple[list[Binder], Term]:
     """Two binders that only occur as the digits of one number become that number."""
     for high, low in itertools.permutations(binders, 2):
-        if not (high.length and low.length):
+        if not (low.length and (high.length or function == "add")):
             continue
         digit = Index.of(low.variable) - Index.of(high.variable) * low.length
         joined = substitute(body, {low.variable: digit})
         if high.variable not in joined.free:
             ends = (end * low.length + low.start for end in (high.start, high.stop))
             others = [binder for binder in binders if binder not in (high, low)]
-            return _merged([*others, Binder(low.variable, *ends)], joined)
+            return _merged(function, [*others, Binder(low.variable, *ends)], joined)
     return binders, body
 
 
@@ -207,19 +235,22 @@ def _aligned(binders: list[Binder], body: Term) -> tuple[list[Binder], Term]:
 
 def _alignments(
     binder: Binder, body: Term, outer: frozenset[str]
-) -> Iterator[tuple[tuple[int, str, int, int], Binder, Index]]:
+) -> Iterator[tuple[tuple[int, bool, str, int, int], Binder, Index]]:
     """Each with its rank, the new binder, and the old variable in terms of the new."""
     variable, start, stop = binder
     for tensor, axis, digit in digits(body):
         if step := digit.factor(variable):
             known = {a: n for a, n in digit.parts if Index.of(a).free <= outer}
             shift = Index.linear(known, digit.constant).split(abs(step))[0]
+            moving = any(name.startswith(BOUND) for name in shift.free)
+            if window := moving and bool(binder.length):  # a fixed range can join the outer fold
+                shift = -start if step > 0 else stop - 1
             if step > 0:
                 new, old = Binder(variable, start + shift, stop + shift), Index.of(variable) - shift
             else:
                 new = Binder(variable, shift - stop + 1, shift - start + 1)
                 old = shift - Index.of(variable)
-            yield (len(new.start.parts), tensor, axis, new.start.constant), new, old
+            yield (len(new.start.parts), window, tensor, axis, new.start.constant), new, old
 
 
 def digits(*terms: Term) -> list[tuple[str, int, Index]]:
@@ -228,13 +259,13 @@ def digits(*terms: Term) -> list[tuple[str, int, Index]]:
     return [(read.tensor, axis, digit) for read in reads for axis, digit in enumerate(read.index)]
 
 
+def _uses(variable: str, body: Term) -> list[tuple[str, int]]:
+    return sorted({(tensor, axis) for tensor, axis, at in digits(body) if variable in at.free})
+
+
 def _orders(binders: list[Binder], body: Term) -> Iterator[list[Binder]]:
     """The binders sorted by where they are used, in every order that leaves open."""
-    read = digits(body)
-
-    def use(binder: Binder) -> list[tuple[str, int]]:
-        return sorted({(tensor, axis) for tensor, axis, at in read if binder.variable in at.free})
-
+    use = {binder: _uses(binder.variable, body) for binder in binders}.__getitem__
     ties = [list(tie) for _, tie in itertools.groupby(sorted(binders, key=use), use)]
     for arrangement in itertools.product(*map(itertools.permutations, ties)):
         yield [binder for tie in arrangement for binder in tie]

@@ -173,8 +173,13 @@ class NormalForms:
         return single(Apply("maximum", tuple(pair)))
 
     def _exp(self, x: Polynomial) -> Polynomial:
-        powers = (single(Apply("exp", (self.term({m: UNIT}),)), power) for m, power in x.items())
-        return reduce(times, powers, constant(1))
+        return self.product(self._exp_power(self.term({m: UNIT}), n) for m, n in x.items())
+
+    def _exp_power(self, x: Term, power: Fraction) -> Polynomial:
+        if is_call(x, "log") and abs(power) == 1 and self.sign(x.arguments[0]) is Sign.POSITIVE:
+            inside = self(x.arguments[0])
+            return inside if power > 0 else self._reciprocal(inside)
+        return single(Apply("exp", (x,)), power)
 
     def _multiplicative(
         self, function: str, exponent: Fraction, factors: list[tuple[Term, Fraction]]

@@ -143,8 +143,12 @@ def _branch(
     return case([guard], then(context.assuming(holds)), otherwise(context.assuming(fails)))
 
 
+def _taken(term: Term, context: Context) -> frozenset[str]:
+    return term.free.union(*(assumption.variables for assumption in context.assumptions))
+
+
 def _cut_fold(term: Fold, context: Context) -> Term:
-    taken = term.free.union(*(assumption.variables for assumption in context.assumptions))
+    taken = _taken(term, context)
     term = term.renamed(unused("k", taken))
     if digits := _in_digits(term, taken):
         return _cut(digits, context)
@@ -156,9 +160,11 @@ def _cut_fold(term: Fold, context: Context) -> Term:
 def _in_digits(term: Fold, taken: frozenset[str]) -> Term | None:
     """The fold as two nested ones, if its variable is divided by a factor of its length."""
     length = term.stop - term.start
+    if length.parts or term.variable in term.free:
+        return None
     atoms = (atom for t in subterms(term.body) for index in t.indices for atom, _ in index.parts)
     for atom in atoms:
-        if isinstance(atom, Quotient) and not length.parts:
+        if isinstance(atom, Quotient):
             base = atom.divisor // math.gcd(atom.dividend.factor(term.variable), atom.divisor)
             if 1 < base < length.constant and length.constant % base == 0:
                 high = unused("k", taken | {term.variable})
@@ -176,7 +182,8 @@ def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
     function, variable, (start, stop), body = term.function, term.variable, term.indices, term.body
     point = next((point for point in _turning_points(term) if point not in tried), None)
     if point is None:
-        return term
+        digits = _in_digits(term, _taken(term, context)) if tried else None
+        return _cut(digits, context) if digits else term
 
     def piece(start: Index, stop: Index, context: Context) -> Term:
         if function == "add" and context.proves(smt.equal(start, stop), "a piece is empty"):

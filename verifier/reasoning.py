@@ -55,6 +55,12 @@ class Reasoner:
         query.support(given)
         return self._shows(query.finished(context, goal, True), claim)
 
+    def contradictory(self, given: Sequence[Term], context: Context) -> bool:
+        query = _Query(self.forms, self._fresh)
+        query.support(given)
+        assertions = query.finished(context, "false", True)
+        return self._proof.solver.unsatisfiable(assertions, _GUESS_PATIENCE)
+
     def _shows(self, assertions: str, claim: str) -> bool:
         return self._proof.shows(
             claim, assertions, _GUESS_PATIENCE if self._guessing else _PATIENCE

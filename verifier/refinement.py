@@ -47,6 +47,8 @@ def require_defined(source: Term, rewritten: Term, context: Context) -> None:
 
 def _require_by_laws(left: Term, right: Term, source: Term, context: Context, claim: str) -> None:
     needs = Needs()
+    if needs(source) and Reasoner(context.proof).contradictory(needs(source), context):
+        raise Unproved("the original is defined for no input")
     for (one, other, whole), inside in cases((left, right, source), context):
         given = [*needs(whole), *Signs().of_sums(one, other)]
         goals = [_Goal(Reasoner(context.proof, e), inside, claim) for e in _efforts(one, other)]

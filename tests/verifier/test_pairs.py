@@ -18,6 +18,8 @@ def softmax(scores, shift=True):
 
 
 CAUSAL = "np.tril(np.ones((24, 24)))"
+BLOCKS = "x[0].reshape(4, 6)"
+CARRIES = f"(np.cumsum({BLOCKS}.sum(1)) - {BLOCKS}.sum(1))"
 EQUAL = [
     ("x @ w", "x[:, :7] @ w[:7] + x[:, 7:] @ w[7:]"),
     ("x.sum(1)", "x[:, :-1].sum(1) + x[:, -1]"),
@@ -36,6 +38,10 @@ EQUAL = [
     ("np.cumsum(x, axis=1)[:, 1:] - np.cumsum(x, axis=1)[:, :-1]", "x[:, 1:]"),
     ("np.cumsum(x[:, ::-1], axis=1)[:, ::-1]", "x.sum(1, keepdims=True) - np.cumsum(x, 1) + x"),
     ("np.tril(x @ y.T) @ w", "(x[:, :, None] * np.cumsum(y[:, :, None] * w[:, None], 0)).sum(1)"),
+    ("np.cumsum(x, axis=1).sum(1)", "(x * (24 - np.arange(24))).sum(1)"),
+    ("(np.cumsum(x, 1) * y).sum(1)", "(x * np.cumsum(y[:, ::-1], 1)[:, ::-1]).sum(1)"),
+    ("np.cumsum(x[0])", f"(np.cumsum({BLOCKS}, 1) + {CARRIES}[:, None]).reshape(-1)"),
+    ("np.log(np.exp(x[0]).sum())", f"np.log(np.exp(np.log(np.exp({BLOCKS}).sum(1))).sum())"),
     ("np.eye(24) @ x", "x"),
     ("np.pad(x, ((0, 0), (2, 3))) @ np.pad(w, ((2, 3), (0, 0)))", "x @ w"),
     ("np.roll(x, 5, axis=1).sum(1)", "x.sum(1)"),
@@ -81,6 +87,9 @@ UNEQUAL = [
     ("np.maximum(x, 0).max(1)", "x.max(1)"),
     ("np.where(x > 0, 1.0, y)", "np.where(x >= 0, 1.0, y)"),
     ("np.cumsum(x, axis=0)", f"{CAUSAL}.T @ x"),
+    ("np.cumsum(x, axis=1).sum(1)", "(x * (23 - np.arange(24))).sum(1)"),
+    ("np.cumsum(x[0])", f"(np.cumsum({BLOCKS}, 1) + {CARRIES}[::-1, None]).reshape(-1)"),
+    ("x.sum(1)", "x[:, ::3].sum(1) + 2 * x[:, 1::3].sum(1)"),
     ("x[i]", "x.T[i]"),
     ("x", "x.astype(np.float16).astype(np.float32)"),
     ("x", "x[1:]"),
@@ -146,6 +155,10 @@ def test_overflow_and_cancellation_refute_nothing(solver):
 def test_a_true_law_that_the_prover_lacks_is_unknown(solver):
     pair = (graph_of("x: f32[3]", side) for side in ("np.sin(2 * x)", "2 * np.sin(x) * np.cos(x)"))
     assert isinstance(compare(*pair, solver, budget=60).verdict, Unknown)
+
+
+def test_a_source_that_is_never_defined_proves_nothing(solver):
+    assert isinstance(prove_programs(*graphs("np.log(-1 - x * x)", "y"), solver), Unknown)
 
 
 def test_no_time_proves_nothing(solver):
