@@ -179,7 +179,11 @@ def _triangle_swapped(binder: Binder, monomial: Monomial) -> Term | None:
     """A sum over `j < i` in the other order, if that is the canonical one."""
     i = binder.variable
     for atom, power in monomial:
-        if isinstance(atom, Fold) and (atom.function, atom.stop.variable, power) == ("add", i, 1):
+        if isinstance(atom, Fold) and (atom.function, atom.stop.variable, power) == (
+            "add",
+            i,
+            UNIT,
+        ):
             others = written({tuple(part for part in monomial if part[0] is not atom): UNIT})
             j = unused("%open", others.free | atom.free | binder.start.free | binder.stop.free)
             body = others * atom.renamed(j).body
