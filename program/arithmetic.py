@@ -9,11 +9,11 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.program.arrange import broadcast, common_shape, repeated_scalar
+from tilewright.program.arrange import axis_of, broadcast, common_shape, repeated_scalar
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
 from tilewright.program.graph import Node
-from tilewright.program.operators import Cast, Constant, Map, Reduce, Shape
+from tilewright.program.operators import Cast, Constant, LinearScan, Map, Reduce, Shape
 
 _EXACT_BITS = 1000  # a fraction this short is always within the range of a float
 _MULTIPLIED_POWERS = 16
@@ -137,3 +137,10 @@ def reduce(function: str, node: Node, axes: Sequence[int]) -> Node:
 def mean(node: Node, axes: Sequence[int]) -> Node:
     count = math.prod(node.shape[axis] for axis in axes)
     return elementwise("multiply", reduce("add", as_float(node), axes), Fraction(1, count))
+
+
+def linear_scan(decay: Node, drive: Node, axis: int) -> Node:
+    """With NumPy's broadcasting. `axis` is one of the result's, and may count from the end."""
+    shape = common_shape([decay, drive])
+    operands = broadcast(decay, shape), broadcast(drive, shape)
+    return Node(LinearScan(axis_of(axis, len(shape))), operands)

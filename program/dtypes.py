@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-_finfo: Any = ml_dtypes.finfo
 
 
 class DType(StrEnum):
@@ -29,11 +28,18 @@ class DType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return _NUMPY[self]
+        if self is DType.BF16:
+            import ml_dtypes  # noqa: F401  (gives NumPy the name, and is too slow to load always)
+
+        return np.dtype(self.numpy_name)
 
     @property
+    def numpy_name(self) -> str:
+        return _NUMPY[self]
+
+    @cached_property
     def bytes(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self is DType.BF16 else self.numpy.itemsize
 
     @property
     def is_float(self) -> bool:
@@ -46,17 +52,17 @@ class DType(StrEnum):
     @property
     def largest(self) -> float:
         """The largest finite value of a float dtype."""
-        return float(_finfo(self.numpy).max)
+        return (2 - self.epsilon) * 2.0 ** _FLOATS[self].top_exponent
 
     @property
     def smallest(self) -> float:
         """The smallest normal value of a float dtype."""
-        return float(_finfo(self.numpy).tiny)
+        return 2.0 ** (1 - _FLOATS[self].top_exponent)
 
     @property
     def epsilon(self) -> float:
         """The gap between 1 and the next value of a float dtype."""
-        return float(_finfo(self.numpy).eps)
+        return 2.0 ** -_FLOATS[self].fraction_bits
 
     def holds(self, other: DType) -> bool:
         """Whether storing a value of dtype `other` in this one is no narrowing."""
@@ -67,19 +73,39 @@ class DType(StrEnum):
     def round(self, values: Array) -> Array:
         """The values as this dtype stores them, in the NumPy dtype that they came in."""
         with np.errstate(all="ignore"):
-            return values.astype(self.numpy, copy=False).astype(values.dtype, copy=False)
+            stored = _bf16(values) if self is DType.BF16 else values.astype(self.numpy, copy=False)
+            return stored.astype(values.dtype, copy=False)
 
 
-_NUMPY: dict[DType, np.dtype[Any]] = {
-    DType.BOOL: np.dtype(np.bool_),
-    DType.INT: np.dtype(np.int64),
-    DType.I8: np.dtype(np.int8),
-    DType.I32: np.dtype(np.int32),
-    DType.I64: np.dtype(np.int64),
-    DType.REAL: np.dtype(np.float32),
-    DType.F16: np.dtype(np.float16),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.F32: np.dtype(np.float32),
+def _bf16(values: Array) -> Array:
+    """The upper half of each float32, rounded to nearest with ties to even."""
+    singles = np.asarray(values, np.float32)
+    bits = singles.view(np.uint32)
+    rounded = np.asarray((bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000, np.uint32)
+    return np.where(np.isnan(singles), singles, rounded.view(np.float32))
+
+
+class _Format(NamedTuple):
+    fraction_bits: int
+    top_exponent: int
+
+
+_FLOATS = {
+    DType.REAL: _Format(23, 127),
+    DType.F16: _Format(10, 15),
+    DType.BF16: _Format(7, 127),
+    DType.F32: _Format(23, 127),
+}
+_NUMPY = {
+    DType.BOOL: "bool",
+    DType.INT: "int64",
+    DType.I8: "int8",
+    DType.I32: "int32",
+    DType.I64: "int64",
+    DType.REAL: "float32",
+    DType.F16: "float16",
+    DType.BF16: "bfloat16",
+    DType.F32: "float32",
 }
 _RANK = {dtype: rank for rank, dtype in enumerate(DType)}
 
@@ -88,3 +114,8 @@ def promote(*dtypes: DType) -> DType:
     if DType.F16 in dtypes and DType.BF16 in dtypes:
         return DType.F32
     return max(dtypes, key=_RANK.__getitem__)
+
+
+def compact(array: Array) -> Array:
+    """The array with length 1 along each axis that it is broadcast over."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

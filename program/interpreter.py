@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tilewright.program.dtypes import Array
+from tilewright.program.dtypes import Array, compact
 from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Cast, Contract, Map, Reduce, Scan
 
@@ -18,7 +19,7 @@ def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> l
     With `rounded`, the results of a plain machine instead: each operator computes in float32 and
     stores its result in the program's storage dtype."""
     working = np.float32 if rounded else np.float64
-    values = {node: np.asarray(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
+    values = {node: _converted(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
     uses = Counter(operand for node in graph.nodes for operand in node.operands)
     uses.update(graph.outputs)
     with np.errstate(all="ignore"):
@@ -33,6 +34,12 @@ def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> l
                 if not uses[operand]:
                     del values[operand]
     return [np.array(n.dtype.round(values[n]) if rounded else values[n]) for n in graph.outputs]
+
+
+def _converted(array: Array, dtype: type[np.floating[Any]]) -> Array:
+    """An array that is broadcast stays so."""
+    array = np.asarray(array)
+    return np.broadcast_to(np.asarray(compact(array), dtype), array.shape)
 
 
 def _computes(node: Node) -> bool:

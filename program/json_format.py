@@ -170,6 +170,17 @@ class Scan(Step):
         return Node(ops.Scan(self.function, axis), operands)
 
 
+class LinearScan(Step):
+    """`h[t] = a[t] * h[t - 1] + b[t]` along an axis, from `h = 0`. The operands broadcast."""
+
+    op: Literal["linear_scan"]
+    operands: Two
+    axis: Integer = -1
+
+    def build(self, *operands: Node) -> Node:
+        return arithmetic.linear_scan(operands[0], operands[1], self.axis)
+
+
 class Matmul(Step):
     """NumPy's `@`."""
 
@@ -314,6 +325,7 @@ AnyStep = Annotated[
     | Cast
     | Reduce
     | Scan
+    | LinearScan
     | Matmul
     | Einsum
     | Contract

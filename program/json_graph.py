@@ -59,6 +59,8 @@ def _fields(operator: Any) -> Json:
     match operator:
         case ops.Map(function):
             return {"op": function}
+        case ops.LinearScan(axis=axis):
+            return {"op": "linear_scan", "axis": axis}
         case ops.Reduce(function, axes):
             return {"op": "sum" if function == "add" else function[:3], "axes": list(axes)}
     fields = {f.name: _plain(getattr(operator, f.name)) for f in dataclasses.fields(operator)}

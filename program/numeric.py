@@ -10,11 +10,13 @@ import numpy as np
 from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.index import Index, Quotient
+from tilewright.program.recurrences import linear_states
 from tilewright.program.terms import (
     IDENTITIES,
     Apply,
     Case,
     Fold,
+    Link,
     Number,
     Position,
     Read,
@@ -108,7 +110,13 @@ class _Sampler:
         start, stop = self._index(term.start)[..., None], self._index(term.stop)[..., None]
         steps = np.arange(start.min(), stop.max())
         inner = {name: np.asarray(self.variables[name])[..., None] for name in term.free}
-        body = _Sampler(inner | {term.variable: steps}, self.tensors).value(term.body)
+        value = _Sampler(inner | {term.variable: steps}, self.tensors).value
+        inside = (start <= steps) & (steps < stop)
+        if isinstance(link := term.body, Link):
+            decay = np.where(inside, value(link.decay), 1)
+            drive, initial = np.where(inside, value(link.drive), 0), self.value(link.initial)
+            states = linear_states(decay, drive, -1, initial[..., None])
+            return states[..., -1] if steps.size else initial
         identity = self.value(IDENTITIES[term.function])
-        body = np.where((start <= steps) & (steps < stop), body, identity)
+        body = np.where(inside, value(term.body), identity)
         return np.asarray(getattr(np, term.function).reduce(body, axis=-1, initial=identity))

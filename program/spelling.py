@@ -10,7 +10,7 @@ from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 
 _STORED = [dtype for dtype in DType if dtype.is_stored]
-DTYPES = {name: dtype for dtype in _STORED for name in (dtype.value, dtype.numpy.name)}
+DTYPES = {name: dtype for dtype in _STORED for name in (dtype.value, dtype.numpy_name)}
 DTYPES |= {"fp32": DType.F32, "single": DType.F32, "fp16": DType.F16, "half": DType.F16}
 DTYPES |= {"bool_": DType.BOOL, "boolean": DType.BOOL}
 

@@ -14,6 +14,8 @@ from functools import cached_property
 from tilewright.program.index import Index
 from tilewright.program.interning import Interned
 
+LINEAR = "linear"
+
 
 class Term(metaclass=Interned):
     serial: int
@@ -135,7 +137,8 @@ class Apply(Term):
 
 @dataclass(frozen=True, eq=False)
 class Fold(Term):
-    """`add`, `maximum` or `minimum` over `body`, for `start <= variable < stop`."""
+    """`add`, `maximum` or `minimum` over `body`, for `start <= variable < stop`. Or `LINEAR`,
+    whose body is a `Link`: that one alone depends on the order of its elements."""
 
     function: str
     variable: str
@@ -164,8 +167,36 @@ class Fold(Term):
         return Fold(self.function, variable, self.start, self.stop, body)
 
     def __str__(self) -> str:
-        name = "sum" if self.function == "add" else self.function[:3]
+        name = {"add": "sum", LINEAR: LINEAR}.get(self.function, self.function[:3])
         return f"{name}({self.start} <= {self.variable} < {self.stop}: {self.body})"
+
+
+@dataclass(frozen=True, eq=False)
+class Link(Term):
+    """The body of a `LINEAR` fold: each element turns the state into `decay * state + drive`.
+    The state begins as `initial`, which does not depend on the fold's variable."""
+
+    decay: Term
+    drive: Term
+    initial: Term
+
+    @property
+    def children(self) -> tuple[Term, ...]:
+        return self.decay, self.drive, self.initial
+
+    def rebuilt(self, children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
+        return Link(*children)
+
+    def starting(self, initial: Term) -> Link:
+        return Link(self.decay, self.drive, initial)
+
+    @property
+    def once(self) -> Term:
+        """The state after this element alone."""
+        return self.drive if self.initial is NOUGHT else self.decay * self.initial + self.drive
+
+    def __str__(self) -> str:
+        return f"{self.decay} * state + {self.drive}, from {self.initial}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +233,7 @@ def as_term(value: Term | int) -> Term:
 
 NOUGHT, ONE, INFINITY = number(0), number(1), Symbol("inf")
 IDENTITIES = {"add": NOUGHT, "maximum": Apply("multiply", (INFINITY, number(-1)))}
-IDENTITIES |= {"minimum": INFINITY, "multiply": ONE}
+IDENTITIES |= {"minimum": INFINITY, "multiply": ONE, LINEAR: NOUGHT}
 _EXACT_BITS = 4096  # folding stops here, or repeated squaring would fill the memory
 
 
@@ -248,7 +279,7 @@ def position(index: Index) -> Term:
 
 def fold(function: str, variable: str, start: Index, stop: Index, body: Term) -> Term:
     if stop - start == Index.of(1):
-        return substitute(body, {variable: start})
+        return substitute(body.once if isinstance(body, Link) else body, {variable: start})
     return Fold(function, variable, start, stop, body)
 
 

@@ -172,6 +172,8 @@ def _text(node: Node, operands: Sequence[Text]) -> Text:
             return _call(
                 _REDUCTIONS[function], operands, f"axis={axes[0] if len(axes) == 1 else axes}"
             )
+        case ops.LinearScan(axis=axis):
+            return _call("linear_scan", operands, f"axis={axis}")
         case ops.Scan(function, axis):
             return _call(f"cum{_REDUCTIONS[function]}", operands, f"axis={axis}")
         case ops.Contract() as contract:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilewright.program import arrange
@@ -92,6 +91,8 @@ def _finfo(dtype: Value) -> Record:
     known = as_dtype(dtype)
     if not known.is_float:
         raise expected("a float dtype", dtype)
+    import ml_dtypes  # slow to load, and few programs need it
+
     finfo: Callable[[object], np.finfo[Any]] = ml_dtypes.finfo
     info = finfo(known.numpy if known.is_stored else np.float64)
     names = ("min", "max", "eps", "epsneg", "tiny", "smallest_normal", "resolution")

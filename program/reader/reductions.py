@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from tilewright.program import arrange
-from tilewright.program.arithmetic import as_float, cast, elementwise, mean, power, reduce
+from tilewright.program.arithmetic import (
+    as_float,
+    cast,
+    elementwise,
+    linear_scan,
+    mean,
+    power,
+    reduce,
+)
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
 from tilewright.program.operators import Scan
@@ -212,6 +220,11 @@ def _softmax(x: Value, axis: Value = None) -> Node:
 def _cumsum(a: Value, axis: Value = None, dtype: Value = None) -> Node:
     node, along = flat_or_along(a, axis)
     return Node(Scan("add", along), (_summand(node, dtype),))
+
+
+@TABLE.define("tilewright.ops.linear_scan")
+def _linear_scan(a: Value, b: Value, axis: Value = -1) -> Node:
+    return linear_scan(as_node(a), as_node(b), as_integer(axis))
 
 
 def _define_ufunc_methods(name: str, reduction: Callable[..., Node]) -> None:

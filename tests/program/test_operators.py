@@ -1,6 +1,6 @@
 """What an operator says one element is agrees with its fast evaluation, and with NumPy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -93,6 +93,11 @@ def draw_scan(rng):
     return ops.Scan(reduction(rng), int(rng.integers(x.ndim))), [x]
 
 
+def draw_linearscan(rng):
+    x = tensor(rng)
+    return ops.LinearScan(int(rng.integers(x.ndim))), [x, tensor(rng, x.shape)]
+
+
 def draw_view(rng):
     shape, rank = integers(rng, 1, 4, 2), rng.integers(3)
     steps = tuple(integers(rng, -2, 3, 2) for _ in range(rank))
@@ -124,9 +129,8 @@ def draw_gather(rng):
     return ops.Gather(axis), [x, np.asarray(picks)]
 
 
-DRAWN = [
-    kind.__name__ for kind in ops.Operator.__subclasses__() if kind not in (ops.Input, ops.Map)
-]
+KINDS = [kind for kind in vars(ops).values() if isinstance(kind, type) and is_dataclass(kind)]
+DRAWN = [kind.__name__ for kind in KINDS if kind not in (ops.Input, ops.Map)]
 
 
 @pytest.mark.parametrize("kind", DRAWN)

@@ -1,0 +1,68 @@
+"""A whole model: a program whose last inputs are weights, with the names that its file gave it."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+import ml_dtypes  # noqa: F401  (lets NumPy read the name `bfloat16` in a port)
+
+from tilewright.program.dtypes import Array
+from tilewright.program.graph import Node, Program
+
+
+class Port(NamedTuple):
+    """An input or output as the file declares it. `name` is any text. `dtype` is a NumPy name,
+    and may be narrower than the graph's: `uint8` is carried as `i32`."""
+
+    name: str
+    dtype: str
+
+
+class Origin(NamedTuple):
+    """The node of the file that a graph node was made for. `name` is any text."""
+
+    name: str
+    op_type: str
+
+    def __str__(self) -> str:
+        return f"{self.op_type} `{self.name}`"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The graph's inputs are `inputs` and then the weights, which are keyed by position.
+
+    A weight has its input's shape and dtype. It is read-only, and may be mapped from a file,
+    transposed or broadcast. Equal nodes are one node, whose origin is the first that made it."""
+
+    program: Program
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    weights: Mapping[int, Array]
+    origins: Mapping[Node, Origin]
+
+    def arguments(self, inputs: Sequence[Array]) -> list[Array]:
+        """A value for each input of the graph."""
+        return [*inputs, *(self.weights[position] for position in sorted(self.weights))]
+
+
+def identifiers(names: Iterable[str], fallback: str) -> list[str]:
+    """Distinct Python identifiers that resemble the names."""
+    found: dict[str, None] = {}
+    for name in names:
+        word = re.sub(r"\W+", "_", str(name), flags=re.ASCII).strip("_")[:60] or fallback
+        word = f"{fallback}_{word}" if word[0].isdigit() or keyword.iskeyword(word) else word
+        while word in found:
+            word = f"{word}_{len(found)}"
+        found[word] = None
+    return list(found)
+
+
+def model_name(file: str) -> str:
+    """The name of the program in that file."""
+    return identifiers([PurePath(file).stem], "model")[0]

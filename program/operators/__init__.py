@@ -1,0 +1,30 @@
+"""The closed set of operators. Each record says what one element of its result is, and holds
+the shape rule and the fast NumPy evaluation that are tested against that."""
+
+from tilewright.program.operators.base import At, Operand, Operator, Shape, TensorType
+from tilewright.program.operators.folding import REDUCTIONS, Contract, LinearScan, Reduce, Scan
+from tilewright.program.operators.moving import Concatenate, Gather, Pad, Reshape, View
+from tilewright.program.operators.pointwise import Cast, Constant, Input, Iota, Map
+
+__all__ = [
+    "REDUCTIONS",
+    "At",
+    "Cast",
+    "Concatenate",
+    "Constant",
+    "Contract",
+    "Gather",
+    "Input",
+    "Iota",
+    "LinearScan",
+    "Map",
+    "Operand",
+    "Operator",
+    "Pad",
+    "Reduce",
+    "Reshape",
+    "Scan",
+    "Shape",
+    "TensorType",
+    "View",
+]
