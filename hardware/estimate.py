@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from tilewright.hardware.cost import duration, ports
 from tilewright.hardware.kernel import Body, Buffer, Call, Loop
 from tilewright.hardware.liveness import footprint, peak_bytes
 from tilewright.hardware.target import Target
+
+_SAMPLES = 4  # stretches into which a loop is cut if its trips differ
 
 
 @dataclass(frozen=True)
@@ -81,15 +84,21 @@ class _Estimator:
         return self.known[key]
 
     def loop(self, loop: Loop, counters: Mapping[str, int]) -> _Span:
-        """Every trip but the last, which may be a tail, is like the first."""
+        """A few trips stand for all. Between two of them the work is at least the lesser's."""
         trips = loop.trips.evaluate(counters)
-        first = last = self.body(loop.body, {**counters, loop.counter: 0})
-        if loop.counter in loop.shaping:
-            last = self.body(loop.body, {**counters, loop.counter: trips - 1})
-        span = _Span(steady=first.steady * (trips - 1) + last.steady)
-        span.alone = span.steady + first.alone - first.steady
-        span.count(first, trips - 1)
-        span.count(last, 1)
+        if not loop.is_even(counters):
+            chosen = sorted({(trips - 1) * part // _SAMPLES for part in range(_SAMPLES + 1)})
+        else:
+            chosen = [0, trips - 1] if loop.counter in loop.shaping and trips > 1 else [0]
+        parts = [self.body(loop.body, {**counters, loop.counter: trip}) for trip in chosen]
+        span, uneven = _Span(), len(chosen) > 2
+        for at, (trip, following) in enumerate(itertools.pairwise([*chosen, trips])):
+            ends = parts[at : at + 1 + uneven]
+            span.count(parts[at], 1)
+            span.count(min(ends, key=lambda part: part.steady), following - trip - 1)
+            between = sum(part.steady for part in ends) / len(ends)
+            span.steady += parts[at].steady + between * (following - trip - 1)
+        span.alone = span.steady + parts[0].alone - parts[0].steady
         return span
 
     def call(self, call: Call, counters: Mapping[str, int]) -> _Span:

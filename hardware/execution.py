@@ -16,7 +16,8 @@ from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS
 from tilewright.program.index import Index
 from tilewright.program.numeric import constant_value, grid, index_values
-from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
+from tilewright.program.recurrences import linear_states
+from tilewright.program.terms import Apply, Case, Fold, Link, Position, Read, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,12 @@ class _Tile:
 
     def _fold(self, term: Fold) -> Array:
         name = term.variable.partition(".")[0]
-        axis, ufunc = self.axes.index(name), getattr(np, term.function)
+        axis = self.axes.index(name)
+        if isinstance(term.body, Link):
+            decay, drive, initial = map(self.value, term.body.children)
+            drive = drive + np.zeros(tuple(self.sizes.values()), np.float32)
+            return linear_states(decay, drive, axis, initial)
+        ufunc = getattr(np, term.function)
         if name != term.variable:
             return np.asarray(ufunc.accumulate(self.value(term.body), axis=axis))
         if term.function == "add" and isinstance(term.body, Apply):

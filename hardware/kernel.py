@@ -106,6 +106,26 @@ class Loop:
         inside = (s.shaping for s in self.body if not isinstance(s, Buffer))
         return self.trips.free.union(*inside)
 
+    def is_even(self, counters: Mapping[str, int]) -> bool:
+        """Whether all trips do the same work, but for a tail in the last."""
+        trips = self.trips.evaluate(counters)
+        if trips < 3 or not self._sizes:
+            return True
+        starts = dict.fromkeys(self.shaping, 0) | dict(counters)
+        places = (starts | {self.counter: trip} for trip in (0, trips // 2, trips - 2))
+        return len({tuple(size.evaluate(at) for size in self._sizes) for at in places}) == 1
+
+    @cached_property
+    def _sizes(self) -> list[Index]:
+        """The extents and trip counts inside that depend on the counter."""
+        sizes: list[Index] = []
+        for inner in statements(self.body) if self.counter in self.shaping else ():
+            if isinstance(inner, Call):
+                sizes += [size for group in inner.extents.values() for size in group]
+            elif isinstance(inner, Loop):
+                sizes.append(inner.trips)
+        return [size for size in dict.fromkeys(sizes) if self.counter in size.free]
+
 
 Statement: TypeAlias = Buffer | Call | Loop
 Body: TypeAlias = tuple[Statement, ...]

@@ -7,19 +7,21 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, permutations
 from typing import NamedTuple
 
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.index import ZERO, Index
 from tilewright.program.operators import REDUCTIONS
 from tilewright.program.terms import (
+    LINEAR,
     Apply,
     Fold,
+    Link,
     Read,
     Symbol,
     Term,
@@ -139,6 +141,27 @@ def _subscripted(node: ast.expr) -> tuple[str, tuple[str, ...]]:
     raise ValueError(f"cannot read {ast.unparse(node)!r}")
 
 
+def _scan(function: str, axis: str, body: Term) -> Term:
+    earlier = substitute(body, {axis: Index.of(f"{axis}.earlier")})
+    return Fold(function, f"{axis}.earlier", ZERO, Index.of(axis) + 1, earlier)
+
+
+def _recurrence(axis: str, initial: Term, step: Term) -> Term:
+    """A step of the form `a * previous + b` makes a linear scan, which can be proved."""
+    for product, drive in _operands(step, "add"):
+        for state, decay in _operands(product, "multiply"):
+            plain = PREVIOUS.tensor not in decay.tensors | drive.tensors
+            if state is PREVIOUS and plain and axis not in initial.free:
+                return _scan(LINEAR, axis, Link(decay, drive, initial))
+    return Recurrence(axis, initial, step)
+
+
+def _operands(term: Term, function: str) -> Iterable[tuple[Term, ...]]:
+    """In both orders, if the term applies the function."""
+    applies = isinstance(term, Apply) and term.function == function
+    return permutations(term.children) if applies else ()
+
+
 @dataclass
 class _Reader:
     axes: dict[str, tuple[str, ...]]
@@ -192,12 +215,10 @@ class _Reader:
                 stop = Index.of(size_of(axis))
                 return Fold(self._reduction(how), axis, ZERO, stop, self.term(body))
             case "scan", [ast.Name(how), ast.Name(axis), body]:
-                earlier = substitute(self.term(body), {axis: Index.of(f"{axis}.earlier")})
-                stop = Index.of(axis) + 1
-                return Fold(self._reduction(how), f"{axis}.earlier", ZERO, stop, earlier)
+                return _scan(self._reduction(how), axis, self.term(body))
             case "recur", [ast.Name(axis), initial, step] if axis in chain(*self.axes.values()):
                 inner = replace(self, axes=self.axes | {PREVIOUS.tensor: ()})
-                return Recurrence(axis, self.term(initial), inner.term(step))
+                return _recurrence(axis, self.term(initial), inner.term(step))
         return self._apply(name, [self.term(argument) for argument in arguments])
 
     def _apply(self, name: str, arguments: list[Term]) -> Term:

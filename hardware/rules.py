@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from tilewright.hardware.cost import call_facts
 from tilewright.hardware.grammar import malformations
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls
 from tilewright.hardware.liveness import peak_bytes
 from tilewright.hardware.target import Instruction, Target
-from tilewright.program.index import ZERO, Index
+from tilewright.program.index import ZERO, Index, options_of
 from tilewright.program.terms import Case, Term, subterms
 
 
@@ -68,10 +68,20 @@ def _call(call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]
         if isinstance(operand, Term):
             if not operand.is_constant:
                 yield f"{name} is no constant"
-        elif not all(i.is_affine and i.free <= allowed for i in _indices(operand)):
+        elif not all(_is_regular(i, trips) and i.free <= allowed for i in _indices(operand)):
             yield f"{name} is not affine in the loop counters and its own axes"
         elif isinstance(operand, Access) and target.memories[operand.buffer.memory].on_chip:
             yield from _tile(name, call, target, sizes)
+
+
+def _is_regular(index: Index, counters: Collection[str]) -> bool:
+    """Affine, but a tile may also start where a tail ends."""
+    tails = (Index.of(atom) for atom, _ in index.parts if not isinstance(atom, str))
+    return all(
+        option.is_affine and option.free.issubset(counters)
+        for tail in tails
+        for option in options_of(tail)
+    )
 
 
 def _indices(operand: Access | Index) -> tuple[Index, ...]:

@@ -131,11 +131,12 @@ class _Clock:
         return self._deaths[id(body)]
 
     def _count(self, loop: Loop, counters: dict[str, int]) -> int:
-        """Instructions in the loop, if every trip is like the first."""
+        """Instructions in the loop, if every trip is like a typical one."""
         key = loop, *[counters.get(name) for name in loop.shaping]
         if key not in self._counts:
-            inner = counters | {loop.counter: 0}
-            self._counts[key] = loop.trips.evaluate(counters) * sum(
+            trips = loop.trips.evaluate(counters)
+            inner = counters | {loop.counter: 0 if loop.is_even(counters) else trips // 2}
+            self._counts[key] = trips * sum(
                 self._count(s, inner) if isinstance(s, Loop) else isinstance(s, Call)
                 for s in loop.body
             )
@@ -148,6 +149,12 @@ class _Clock:
             for trip in range(trips):
                 self.run(loop.body, counters | {loop.counter: trip}, detail / trips)
             return
+        if not loop.is_even(counters):  # no steady state: trips from all over stand for the rest
+            mark = self.end, self.skipped, self.instructions, dict(self.busy)
+            for part in range(timed):
+                trip = (2 * part + 1) * trips // (2 * timed)
+                self.run(loop.body, counters | {loop.counter: trip}, detail / timed)
+            return self._extrapolate(*mark, trips / timed - 1)
         warm = timed // 3
         for trip in range(timed - 1):
             if trip == warm:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tilewright.program.index import Index, Quotient, least, total
-from tilewright.program.terms import Case, Fold, Read, Term, case, fold, unused
+from tilewright.program.index import Index, Quotient, least, options_of, total
+from tilewright.program.terms import Case, Fold, Read, Term, case, fold, substitute, unused
 from tilewright.verifier import smt
 from tilewright.verifier.solver import Proof
 from tilewright.verifier.verdicts import Unproved
@@ -25,6 +25,14 @@ class Context:
 
     def ranging(self, extents: Mapping[str, Index]) -> Context:
         return self.assuming(*(smt.within(Index.of(name), n) for name, n in extents.items()))
+
+    def entering(self, term: Fold) -> tuple[Fold, Context]:
+        """The fold under a name about which nothing is assumed yet, and the context of its body."""
+        taken = term.free.union(*(assumption.variables for assumption in self.assumptions))
+        if term.variable in taken:
+            term = term.renamed(unused("k", taken | term.body.free))
+        place = Index.of(term.variable) - term.start
+        return term, self.assuming(smt.within(place, term.stop - term.start))
 
     def proves(self, goal: smt.Condition, claim: str) -> bool:
         if goal in (smt.ALWAYS, smt.NEVER):
@@ -105,20 +113,37 @@ class _Simplifier:
         return term.rebuilt(tuple(self.visit(child, context) for child in term.children), indices)
 
     def _case(self, term: Case, guards: tuple[Index, ...], context: Context) -> Term:
+        if (pins := _pinned(guards)) and substitute(term.otherwise, pins) is substitute(
+            term.then, pins
+        ):
+            return self.visit(term.otherwise, context)
         condition = smt.all_of(map(smt.nonnegative, guards))
         taken = context.decide(condition, " and ".join(f"{guard} >= 0" for guard in guards))
         if taken is not None:
             return self.visit(term.then if taken else term.otherwise, context)
-        guards = tuple(g for g in guards if not context.proves(smt.nonnegative(g), f"{g} >= 0"))
-        then = self.visit(term.then, context.assuming(condition))
-        return case(
-            guards, then, self.visit(term.otherwise, context.assuming(smt.negation(condition)))
-        )
+        options = (option for guard in guards for option in options_of(guard))
+        guards = tuple(g for g in options if not context.proves(smt.nonnegative(g), f"{g} >= 0"))
+        single = (guard for guard in guards if len(guard.parts) == 1)
+        tight = [g for g in single if context.proves(smt.nonnegative(-g), f"{g} <= 0")]
+        then = substitute(term.then, _pinned((*tight, *(-guard for guard in tight))))
+        then = self.visit(then, context.assuming(condition))
+        elsewhere = context.assuming(smt.negation(condition))
+        otherwise = self.visit(term.otherwise, elsewhere)
+        if isinstance(then, Case) and elsewhere.simplify(then) is otherwise:
+            return then  # which makes the same choice by itself
+        return case(guards, then, otherwise)
 
     def _fold(self, term: Fold, *ends: Index, context: Context) -> Term:
         start, stop = ends
-        taken = term.free.union(*(assumption.variables for assumption in context.assumptions))
-        if term.variable in taken:
-            term = term.renamed(unused("k", taken))
-        inside = context.assuming(smt.within(Index.of(term.variable) - start, stop - start))
+        term, inside = context.entering(Fold(term.function, term.variable, start, stop, term.body))
         return fold(term.function, term.variable, start, stop, self.visit(term.body, inside))
+
+
+def _pinned(guards: tuple[Index, ...]) -> dict[str, Index]:
+    """The values of variables, where two of the guards make an equation that gives one."""
+    pins: dict[str, Index] = {}
+    for guard in (guard for guard in guards if guard.is_affine and -guard in guards):
+        name = next((str(name) for name, factor in guard.parts if factor == 1), None)
+        if name:
+            pins.setdefault(name, Index.of(name) - guard)
+    return pins

@@ -47,6 +47,12 @@ def require_equal(left: Term, right: Term, context: Context, claim: str) -> None
     raise Unproved(f"could not prove that {claim}")
 
 
+def are_alike(left: Term, right: Term) -> bool:
+    """Whether `require_equal` would have anything to ask Z3. This proves nothing."""
+    normaliser = _Normaliser()
+    return normaliser.canonical(left) is normaliser.canonical(right)
+
+
 class _Binder(NamedTuple):
     variable: str
     start: Index

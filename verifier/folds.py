@@ -10,18 +10,33 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from tilewright.program.index import ZERO, Index
-from tilewright.program.terms import Fold, Read, Term, position, substitute, subterms, unused
+from tilewright.program.terms import (
+    LINEAR,
+    NOUGHT,
+    ONE,
+    Fold,
+    Link,
+    Read,
+    Term,
+    apply,
+    number,
+    position,
+    substitute,
+    subterms,
+    unused,
+)
 from tilewright.verifier.algebra import (
     UNIT,
     Monomial,
     Polynomial,
+    is_call,
     leading,
     plus,
     scaled,
     single,
     written,
 )
-from tilewright.verifier.polynomials import product_of
+from tilewright.verifier.polynomials import product_of, sum_of
 
 BOUND = "%"  # begins the name of every bound variable of a normal form
 _MOST_BINDERS = 6
@@ -70,7 +85,10 @@ class Folds:
             negated = Fold("maximum", term.variable, term.start, term.stop, -term.body)
             return scaled(self.forms(negated), -1)
         term = term.renamed(unused("%open", term.free))
-        binder, body = Binder(term.variable, term.start, term.stop), self.forms(term.body)
+        binder = Binder(term.variable, term.start, term.stop)
+        if isinstance(term.body, Link):
+            return self._linear(binder, term.body)
+        body = self.forms(term.body)
         if term.function == "maximum":
             return self._maximum(binder, body)
         parts = []
@@ -79,6 +97,27 @@ class Folds:
             inside = tuple(part for part in monomial if binder.variable in part[0].free)
             parts.append(self.forms.product([{outside: coefficient}, self._sum(binder, inside)]))
         return plus(*parts)
+
+    def _linear(self, binder: Binder, link: Link) -> Polynomial:
+        """The initial state and each drive, times all the decays that come after it."""
+        variable, start, stop = binder
+        if link.drive is NOUGHT and link.initial is ONE:
+            return self._product(binder, self.forms(link.decay))
+
+        def decays(first: Index) -> Term:
+            return Fold(LINEAR, variable, first, stop, Link(link.decay, NOUGHT, ONE))
+
+        at = Index.of(name := unused("%open", link.free | start.free | stop.free | {variable}))
+        driven = substitute(link.drive, {variable: at}) * decays(at + 1)
+        return self.forms(link.initial * decays(start) + Fold("add", name, start, stop, driven))
+
+    def _product(self, binder: Binder, factor: Polynomial) -> Polynomial:
+        """A product of exponentials is the exponential of a sum. Any other is an atom."""
+        if list(factor.values()) == [1] and all(is_call(a, "exp") for m in factor for a, _ in m):
+            exponents = [atom.children[0] * number(n) for m in factor for atom, n in m]
+            return self.forms(apply("exp", Fold("add", *binder, sum_of(exponents))))
+        link = Link(self.forms.term(factor), NOUGHT, ONE)
+        return self._closed(LINEAR, *_aligned([binder], link))
 
     def _maximum(self, binder: Binder, body: Polynomial) -> Polynomial:
         inside = {m: c for m, c in body.items() if any(binder.variable in a.free for a, _ in m)}

@@ -62,7 +62,9 @@ class Gate:
 
     def __init__(self, source: Graph) -> None:
         judged = ((trial, _expectations(source, trial)) for trial in trials(source))
-        self._trials = [(trial, wanted) for trial, wanted in judged if _counts(trial, wanted)]
+        self._trials = [
+            (trial, wanted) for trial, wanted in judged if _counts(source, trial, wanted)
+        ]
 
     def test(
         self, candidate: Callable[[Sequence[Array], bool], Sequence[Array]]
@@ -89,7 +91,11 @@ def _expectations(source: Graph, trial: Trial) -> list[_Expected]:
     return expected
 
 
-def _counts(trial: Trial, wanted: list[_Expected]) -> bool:
+def _counts(source: Graph, trial: Trial, wanted: list[_Expected]) -> bool:
+    """A mask that reaches a product overflows in some orders of summation, also in the source."""
     if not trial.masked:
         return any(one.survives for one in wanted)
-    return all(one.survives and one.finite.all() and _norm(one.exact) < 1e30 for one in wanted)
+    if not all(one.survives and one.finite.all() and _norm(one.exact) < 1e30 for one in wanted):
+        return False
+    products = Graph(source.inputs, tuple(node for node in source.nodes if node.multiply_adds))
+    return all(_norm(values) < 1e30 for values in interpret(products, trial.inputs))

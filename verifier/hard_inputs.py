@@ -11,9 +11,10 @@ import numpy as np
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Contract, Gather, Reduce
+from tilewright.program.operators import Contract, Gather, Reduce, Scan
 
 _KEPT = 8  # a dimension up to this size is left alone
+_SCANNED = 150  # steps: enough for errors to build up, and few enough to take one at a time
 _ENOUGH_WORK = 100_000
 
 
@@ -40,6 +41,9 @@ def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
         for position, operand in enumerate(node.operands)
         for axis in _reduced_axes(node, position)
     }
+    scanned = {
+        dimensions.of(n, n.operator.axis) for n in graph.nodes if isinstance(n.operator, Scan)
+    }
     free = dimensions.free
     sizes = dict(dimensions.sizes)
 
@@ -53,7 +57,10 @@ def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
         return max(max(node.type.size, node.multiply_adds // 16) for node in nodes)
 
     for number in free:
-        if number not in reduced and sizes[number] > _KEPT:
+        if number in scanned and number not in reduced:
+            if sizes[number] > 2 * _SCANNED:
+                resize(number, _SCANNED)
+        elif number not in reduced and sizes[number] > _KEPT:
             resize(number, 3)
     while (large := [n for n in free if sizes[n] > 8 * _KEPT]) and work() > _ENOUGH_WORK:
         largest = max(large, key=sizes.__getitem__)
@@ -111,9 +118,16 @@ def trials(graph: Graph) -> Iterator[Trial]:
     yield from (trial(name, shaper, floats) for name, shaper in shapers.items())
     for node in floats[:4]:
         yield trial("a mask of -inf", lambda a, dtype: sprinkled(a, -np.inf, 0.2), [node], True)
+        yield trial("rows that begin with -inf", lambda a, dtype: _masked_start(a), [node], True)
         yield trial(
             "a mask of the lowest float", lambda a, d: sprinkled(a, -d.largest, 0.2), [node], True
         )
+
+
+def _masked_start(values: Array) -> Array:
+    """So that a reduction in blocks meets one that is masked whole."""
+    length = values.shape[-1] if values.ndim else 1
+    return np.where(np.arange(length) < length * 3 // 4, -np.inf, values).reshape(values.shape)
 
 
 def _reach(dtype: DType) -> float:

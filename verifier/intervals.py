@@ -13,7 +13,7 @@ from mpmath import libmp
 
 from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS
-from tilewright.program.terms import Apply, Case, Fold, Number, Position, Read, Symbol, Term
+from tilewright.program.terms import Apply, Case, Fold, Link, Number, Position, Read, Symbol, Term
 from tilewright.verifier.domains import REQUIRING
 
 Interval = tuple[Any, Any]  # mpmath's raw floats
@@ -172,6 +172,13 @@ class Enclosures:
             case Case(guards, then, otherwise):
                 taken = all(guard.evaluate(at) >= 0 for guard in guards)
                 return self._value(then if taken else otherwise, at, here)
+            case Fold(_, variable, start, stop, Link(decay, drive, initial)):
+                self._tick()
+                state = self._value(initial, at, here)
+                for step in range(start.evaluate(at), stop.evaluate(at)):
+                    a, b = (self._step(x, at | {variable: step}, step) for x in (decay, drive))
+                    state = _FUNCTIONS["add"](_FUNCTIONS["multiply"](a, state), b)
+                return state
             case Fold(function, variable, start, stop, body):
                 self._tick()
                 steps = range(start.evaluate(at), stop.evaluate(at))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,15 +13,15 @@ from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
 from tilewright.program.elements import Elements
 from tilewright.program.graph import Graph, Node
-from tilewright.program.index import ZERO, Index, flatten
-from tilewright.program.operators import At
-from tilewright.program.terms import Read, Term, substitute
+from tilewright.program.index import ZERO, Index, flatten, unflatten
+from tilewright.program.operators import REDUCTIONS, At
+from tilewright.program.terms import Fold, Read, Term, substitute
 from tilewright.verifier import smt
 from tilewright.verifier.carried import Recurrence
 from tilewright.verifier.context import Context
-from tilewright.verifier.loops import Trip
+from tilewright.verifier.loops import Count, Trip, end_to_end, with_own_tiles_read
 from tilewright.verifier.precision import Precision
-from tilewright.verifier.regrouping import regrouped, require_same
+from tilewright.verifier.results import require_result
 from tilewright.verifier.semantics import Instance
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.verdicts import Query, Unproved, Verdict
@@ -82,6 +82,9 @@ class _Validator:
         # Buffers that are proved whole and final, and those of them that hold a node unrounded.
         self.sealed = {buffer.name: buffer.dtype for buffer in kernel.arguments}
         self.inputs = dict(zip(graph.inputs, self.sealed, strict=False))
+        written = (c.accesses[n] for c in calls(kernel.body) for n in self._results(c))
+        # If any write to a buffer is by flat position, all are taken to be.
+        self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
         self.nodes: dict[str, Node] = {}
         self.precision = Precision(graph.storage, self.sealed)
 
@@ -132,17 +135,16 @@ class _Validator:
             for name, some in self.frames.pop().writes.items()
             if (buffer := self._allocation(name))
         }
-        recurrence = Recurrence(written)
+        recurrence = Recurrence(with_own_tiles_read(written))
         # Every summary reads the buffers as they were before the loop, so none is added earlier.
         for name, summary in [(trip.buffer.name, recurrence.summary(trip)) for trip in written]:
             self.frames[-1].writes.setdefault(name, []).extend(summary)
 
     def _written(self, some: Iterable[Call]) -> list[str]:
-        return [
-            call.accesses[name].buffer.name
-            for call in some
-            for name in self.target.instructions[call.instruction].written
-        ]
+        return [call.accesses[name].buffer.name for call in some for name in self._results(call)]
+
+    def _results(self, call: Call) -> Sequence[str]:
+        return self.target.instructions[call.instruction].written
 
     def _call(self, call: Call, names: Mapping[str, Index], context: Context) -> None:
         instruction = self.target.instructions[call.instruction]
@@ -157,16 +159,16 @@ class _Validator:
                 instance.extents(*instruction.slots[name].axes),
             )
             value = context.ranging(parameters).simplify(term, readers)
-            write = Write(
-                parameters,
-                instance.index(access),
-                self.precision.stored(value, access.buffer.dtype),
-            )
+            if isinstance(term, Fold) and isinstance(term.body, Read):
+                value = _with_parts_joined(value, instance.extents(*instruction.axes), context)
+            at = instance.index(access)
+            at = (Access(access.buffer, at).address,) if access.buffer in self.flat else at
+            write = Write(parameters, at, self.precision.stored(value, access.buffer.dtype))
             claim = f"{call.instruction} writes each element of {access.buffer.name} once"
             context.require(never_collide([write], list(parameters)), claim)
             writes.append((access, write))
         for access, write in writes:
-            if access.buffer.name in self.sealed or access.shape != access.buffer.shape:
+            if access.buffer.name in self.sealed:
                 raise Unproved(f"{access.buffer.name} must not be written here")
             self.frames[-1].writes.setdefault(access.buffer.name, []).append(write)
 
@@ -211,7 +213,7 @@ class _Validator:
     def _held(self, buffer: Buffer, at: At, context: Context) -> Term:
         """The element by the writes so far, as far back as a trip that may have changed it."""
         name = buffer.name
-        if len(at) != len(buffer.shape):
+        if len(at) != len(buffer.shape) or buffer in self.flat:
             raise Unproved(f"{name} is read by flat position while it is being written")
         writes: list[Write | Lost] = []
         for frame in reversed(self.frames):
@@ -238,7 +240,8 @@ class _Validator:
         if node.shape != buffer.shape or buffer.name not in self.frames[0].allocated:
             raise Unproved(f"{buffer.name} cannot hold a tensor of shape {node.shape}")
         writes = whole(self.frames[0].writes.get(buffer.name, []))
-        require_covered(writes, buffer.shape, self.top, buffer.name)
+        shape = (node.type.size,) if buffer in self.flat else buffer.shape
+        require_covered(writes, shape, self.top, buffer.name)
         read = frozenset().union(*(write.value.tensors for write in writes))
         leaves = {self.nodes[name]: name for name in sorted(read) if name in self.nodes}
         elements = Elements(leaves | self.inputs, read=_flat_read)
@@ -246,24 +249,28 @@ class _Validator:
         for write in writes:
             context = self.top.ranging(write.parameters)
             units = {name: ZERO for name, n in write.parameters.items() if n == Index.of(1)}
-            wanted = context.simplify(substitute(elements.of(node, write.index), units))
+            at = write.index if shape == node.shape else unflatten(write.index[0], node.shape)
+            wanted = context.simplify(substitute(elements.of(node, at), units))
             wanted = self.precision.essential(wanted)
             unrounded &= self.precision.keeps(wanted, buffer.dtype)
             found = context.simplify(substitute(write.value, units))
             claim = f"the kernel's {buffer.name} equals the program's"
-            _require_result(found, self.precision.stored(wanted, buffer.dtype), context, claim)
+            wanted = self.precision.stored(wanted, buffer.dtype)
+            require_result(found, wanted, write.parameters, context, claim)
         if unrounded:
             self.nodes[buffer.name] = node
 
 
-def _require_result(found: Term, wanted: Term, context: Context, claim: str) -> None:
-    """The second attempt is for a trip that is peeled off its loop."""
-    try:
-        require_same(found, wanted, context, claim)
-    except Unproved:
-        if (joined := regrouped(found, context)) is found:
-            raise
-        require_same(joined, regrouped(wanted, context), context, claim)
+def _with_parts_joined(value: Term, extents: Mapping[str, Index], context: Context) -> Term:
+    """A reduction of partial results, as one fold. `extents` are the tile's, and none is 0."""
+    if not isinstance(value, Fold) or extents.get(value.variable) != value.stop - value.start:
+        return value
+    count, others = Count(value.variable, value.stop), {**extents}
+    del others[value.variable]
+    joins = value.start == ZERO and value.function in REDUCTIONS
+    return (
+        joins and end_to_end(value.function, value.body, count, context.ranging(others))
+    ) or value
 
 
 def _flat_read(name: str, node: Node, index: At) -> Term:

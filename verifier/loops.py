@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 from tilewright.hardware.kernel import Buffer
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index, least, options_of
-from tilewright.program.operators import REDUCTIONS
+from tilewright.program.operators import REDUCTIONS, At
 from tilewright.program.terms import (
     Apply,
     Fold,
@@ -23,16 +25,22 @@ from tilewright.program.terms import (
 from tilewright.verifier import smt
 from tilewright.verifier.context import Context, Reader
 from tilewright.verifier.verdicts import Unproved
-from tilewright.verifier.writes import Write, never_collide
+from tilewright.verifier.writes import Lost, Write, never_collide
 
 
 @dataclass(frozen=True, eq=False)
-class Trip:
-    """One trip's view of a buffer. `carried` names what the buffer held when the trip began, and
-    `before` reads what it held before the loop. The context is the one outside the loop."""
+class Count:
+    """A counter from 0 that takes at least one value."""
 
     counter: str
     trips: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Trip(Count):
+    """One trip's view of a buffer. `carried` names what the buffer held when the trip began, and
+    `before` reads what it held before the loop. The context is the one outside the loop."""
+
     buffer: Buffer
     carried: str
     before: Reader
@@ -41,6 +49,9 @@ class Trip:
     @property
     def inside(self) -> Context:
         return self.context.ranging({self.counter: self.trips})
+
+
+Written = Mapping[Trip, Sequence[Write | Lost]]  # by one trip, to each buffer
 
 
 def mapped(writes: Sequence[Write], trip: Trip) -> list[Write]:
@@ -55,13 +66,50 @@ def _from_before(term: Term, write: Write, trip: Trip) -> Term:
     """The term, where no earlier trip has touched the element that `write` writes."""
     if trip.carried not in term.tensors:
         return term
-    bound = {
-        t.variable for t in subterms(term) if isinstance(t, Fold) and trip.carried in t.tensors
-    }
-    reads = {t for t in subterms(term) if isinstance(t, Read) and t.tensor == trip.carried}
-    if bound or reads != {Read(trip.carried, write.index)}:
+    if not _reads_only(term, Read(trip.carried, write.index)):
         raise Unproved(f"a trip of {trip.counter} reads what another wrote to {trip.buffer.name}")
     return trip.context.ranging(write.parameters).simplify(term, {trip.carried: trip.before})
+
+
+def _reads_only(term: Term, element: Read) -> bool:
+    """Whether every read of the element's tensor is that element, with no variable rebound."""
+    parts = [part for part in subterms(term) if element.tensor in part.tensors]
+    bound = {part.variable for part in parts if isinstance(part, Fold)}
+    reads = {part for part in parts if isinstance(part, Read)}
+    return reads == {element} and bound.isdisjoint(element.free)
+
+
+def with_own_tiles_read(written: Written) -> Written:
+    """Where each trip reads a buffer only at tiles that no other trip writes, it finds what was
+    there before the loop. A scan's carries are such a buffer, in a loop over its other axes."""
+    for trip, own in list(written.items()):
+        writes = [write for write in own if isinstance(write, Write)]
+        others = (w for other, some in written.items() if other is not trip for w in some)
+        shared = any(isinstance(w, Write) and trip.carried in w.value.tensors for w in others)
+        moving = all(any(trip.counter in digit.free for digit in w.index) for w in writes)
+        if shared and moving and len(writes) == len(own):
+            readers = {trip.carried: partial(_untouched, trip, writes)}
+            with suppress(Unproved):
+                written = {
+                    other: [_read_with(write, readers, trip) for write in some]
+                    for other, some in written.items()
+                }
+    return written
+
+
+def _untouched(trip: Trip, writes: Sequence[Write], at: At, context: Context) -> Term:
+    earlier = (Write({trip.counter: trip.trips, **w.parameters}, w.index, w.value) for w in writes)
+    reached = smt.any_of(write.reaches_otherwise(at, trip.counter) for write in earlier)
+    claim = f"no other trip of {trip.counter} writes what this one reads of {trip.buffer.name}"
+    context.require(smt.negation(reached), claim)
+    return trip.before(at, context)
+
+
+def _read_with(write: Write | Lost, readers: Mapping[str, Reader], trip: Trip) -> Write | Lost:
+    if isinstance(write, Lost) or write.value.tensors.isdisjoint(readers):
+        return write
+    value = trip.inside.ranging(write.parameters).simplify(write.value, readers)
+    return replace(write, value=value)
 
 
 def require_wide(trip: Trip) -> None:
@@ -91,7 +139,7 @@ def reduced(write: Write, trip: Trip) -> Write:
     return Write(write.parameters, write.index, apply(value.function, initial, total))
 
 
-def end_to_end(function: str, step: Term, trip: Trip, context: Context) -> Term | None:
+def end_to_end(function: str, step: Term, trip: Count, context: Context) -> Term | None:
     """The fold of `step` over all trips as one fold, if the trips' own folds join end to end."""
     around: list[Fold] = []
     inner = step
@@ -123,7 +171,7 @@ def _shifts(tile: Fold, counter: str) -> Iterator[int]:
         yield from (n.constant for n in options_of(tile.stop - tile.start) if not n.parts)
 
 
-def _joined(tile: Fold, shift: int, trip: Trip, context: Context) -> Term | None:
+def _joined(tile: Fold, shift: int, trip: Count, context: Context) -> Term | None:
     counter = Index.of(trip.counter)
     body = substitute(tile.body, {tile.variable: Index.of(tile.variable) - counter * shift})
     if trip.counter in body.free:
@@ -131,7 +179,7 @@ def _joined(tile: Fold, shift: int, trip: Trip, context: Context) -> Term | None
     start, stop = tile.start + counter * shift, least(tile.stop + counter * shift)
     last = smt.equal(counter, trip.trips - 1)
     adjacent = smt.any_of([last, smt.equal(stop, start.substitute({trip.counter: counter + 1}))])
-    claim = f"the tiles that {trip.counter} accumulates onto {trip.buffer.name} join end to end"
+    claim = f"the tiles that are reduced over {trip.counter} join end to end"
     goal = smt.all_of([smt.nonnegative(stop - start), adjacent])
     if not context.ranging({trip.counter: trip.trips}).proves(goal, claim):
         return None

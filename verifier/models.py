@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tilewright.program.dtypes import Array
 from tilewright.program.elements import Elements
 from tilewright.program.graph import Graph
 from tilewright.program.index import Index
-from tilewright.program.terms import Fold, Read, Term, apply, substitute
+from tilewright.program.terms import Fold, Link, Read, Term, apply, substitute
 from tilewright.verifier import smt
 from tilewright.verifier.facts import Interpreted
 from tilewright.verifier.solver import Solver
@@ -75,11 +76,16 @@ def _unrolled(term: Term, known: dict[Term, Term]) -> Term:
             if len(known) + len(steps) > _MOST_TERMS:
                 raise _TooLarge
             bodies = (substitute(term.body, {term.variable: Index.of(step)}) for step in steps)
-            parts = [_unrolled(body, known) for body in bodies]
-            while len(parts) > 1:
-                parts = [*parts[2:], apply(term.function, *parts[:2])]
-            known[term] = parts[0]
+            known[term] = _combined(term.function, [_unrolled(body, known) for body in bodies])
         else:
             children = tuple(_unrolled(child, known) for child in term.children)
             known[term] = term.rebuilt(children, term.indices)
     return known[term]
+
+
+def _combined(function: str, parts: list[Term]) -> Term:
+    if links := [part for part in parts if isinstance(part, Link)]:
+        return reduce(lambda state, link: link.starting(state).once, links, links[0].initial)
+    while len(parts) > 1:
+        parts = [*parts[2:], apply(function, *parts[:2])]
+    return parts[0]

@@ -12,7 +12,18 @@ from fractions import Fraction
 from functools import reduce
 
 from tilewright.program.index import Index
-from tilewright.program.terms import NOUGHT, ONE, Apply, Case, Fold, Number, Position, Term, number
+from tilewright.program.terms import (
+    NOUGHT,
+    ONE,
+    Apply,
+    Case,
+    Fold,
+    Link,
+    Number,
+    Position,
+    Term,
+    number,
+)
 from tilewright.verifier.algebra import (
     UNIT,
     Polynomial,
@@ -77,6 +88,8 @@ class NormalForms:
                 return self._chosen(single(Case(guards, ONE, NOUGHT)), self(then), self(otherwise))
             case Fold():
                 return self._folds(term)
+            case Link():
+                return single(Link(*(self.argument(self(child)) for child in term.children)))
             case Apply(function, (_, value)) if function == REQUIRING:
                 return self(value)
             case Apply(function, arguments):

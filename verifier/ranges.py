@@ -12,6 +12,7 @@ from tilewright.program.terms import (
     Apply,
     Case,
     Fold,
+    Link,
     Number,
     Position,
     Term,
@@ -160,7 +161,7 @@ def _cut_fold(term: Fold, context: Context) -> Term:
 def _in_digits(term: Fold, taken: frozenset[str]) -> Term | None:
     """The fold as two nested ones, if its variable is divided by a factor of its length."""
     length = term.stop - term.start
-    if length.parts or term.variable in term.free:
+    if length.parts or term.variable in term.free or isinstance(term.body, Link):
         return None
     atoms = (atom for t in subterms(term.body) for index in t.indices for atom, _ in index.parts)
     for atom in atoms:
@@ -185,7 +186,7 @@ def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
         digits = _in_digits(term, _taken(term, context)) if tried else None
         return _cut(digits, context) if digits else term
 
-    def piece(start: Index, stop: Index, context: Context) -> Term:
+    def piece(start: Index, stop: Index, context: Context, body: Term = body) -> Term:
         if function == "add" and context.proves(smt.equal(start, stop), "a piece is empty"):
             return NOUGHT
         part = context.simplify(fold(function, variable, start, stop, body))
@@ -195,7 +196,10 @@ def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
         return piece(start, stop, context)
 
     def halves(context: Context) -> Term:
-        return apply(function, piece(start, point, context), piece(point, stop, context))
+        first = piece(start, point, context)
+        if isinstance(body, Link):
+            return piece(point, stop, context, body.starting(first))
+        return apply(function, first, piece(point, stop, context))
 
     slack = int(function == "add")  # only a sum may have an empty piece
     return _branch(

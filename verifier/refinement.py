@@ -81,12 +81,16 @@ class _Goal:
             return False
         test, then, otherwise = _as_where(choice)
         failed = apply("equal", test, NOUGHT)
-        for holds, opposite, value in ((test, failed, then), (failed, test, otherwise)):
-            if not self.reasoner.true(opposite, self.context, given, "a choice goes one way"):
-                known: dict[Term, Term] = {choice: value}
-                narrowed = _replaced(left, known), _replaced(right, known), [*given, holds]
-                if not (self.directly(*narrowed) or self.by_choices(*narrowed, depth - 1)):
-                    return False
+        sides = [
+            (holds, value)
+            for holds, opposite, value in ((test, failed, then), (failed, test, otherwise))
+            if not self.reasoner.true(opposite, self.context, given, "a choice goes one way")
+        ]
+        for holds, value in sides:
+            known: dict[Term, Term] = {choice: value}
+            narrowed = _replaced(left, known), _replaced(right, known), [*given, holds]
+            if not (self.directly(*narrowed) or self.by_choices(*narrowed, depth + 1 - len(sides))):
+                return False
         return True
 
 

@@ -1,25 +1,31 @@
 """The laws that a proof by induction needs beyond those of `require_equal`.
 
-Trusted here: folds over adjacent ranges join, `exp(a) * exp(b) = exp(a + b)` for finite `a` and
-`b`, and `exp(-inf) = 0`. Z3 checks that the ranges are adjacent and that their bodies agree."""
+Trusted here: folds over adjacent ranges join, as does a linear scan with the one that it starts
+from; `exp(a) * exp(b) = exp(a + b)` for finite `a` and `b`; and `exp(-inf) = 0`.
+Z3 checks that the ranges are adjacent and that their bodies agree."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import cache
 
+from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, least, options_of
 from tilewright.program.operators import REDUCTIONS
 from tilewright.program.terms import (
     INFINITY,
     NOUGHT,
     Apply,
+    Case,
     Fold,
+    Link,
     Number,
     Symbol,
     Term,
     apply,
+    number,
     substitute,
     subterms,
     unused,
@@ -30,6 +36,8 @@ from tilewright.verifier.equality import require_equal
 from tilewright.verifier.verdicts import Unproved
 
 _NOT_NUMBERS = frozenset([INFINITY, Symbol("nan")])
+_LARGEST = Fraction(DType.F32.largest)
+FINITE_IDENTITIES = {"maximum": number(-_LARGEST), "minimum": number(_LARGEST)}
 _PARTIAL = (
     "reciprocal",
     "log",
@@ -46,14 +54,14 @@ def not_numbers(term: Term) -> frozenset[Term]:
 def require_same(found: Term, wanted: Term, context: Context, claim: str) -> None:
     """`found` equals `wanted`, and not by cancelling something like `inf` or `log(x)`, which may
     be no number and which `wanted` has no counterpart of."""
-    shared = set(_hazards(wanted))
-    for name, tensors in _hazards(found):
+    shared = set(hazards(wanted))
+    for name, tensors in hazards(found):
         if not any(name == other and tensors <= more for other, more in shared):
             raise Unproved(f"could not prove that {claim}: only the kernel computes this {name}")
     require_equal(found, wanted, context, claim)
 
 
-def _hazards(term: Term) -> Iterator[tuple[str, frozenset[str]]]:
+def hazards(term: Term) -> Iterator[tuple[str, frozenset[str]]]:
     for part in subterms(term):
         if part in _NOT_NUMBERS:
             yield str(part), part.tensors
@@ -70,20 +78,20 @@ def are_same(found: Term, wanted: Term, context: Context, claim: str) -> bool:
 
 
 def regrouped(term: Term, context: Context) -> Term:
-    return with_folds_joined(_bottom_up(without_infinities(term), _absorbing), context)
+    return with_folds_joined(bottom_up(without_infinities(term), _absorbing), context)
 
 
 def without_infinities(term: Term) -> Term:
     def step(term: Term) -> Term:
         match term:
-            case Apply("exp", (exponent,)) if _infinite_sign(exponent) < 0:
+            case Apply("exp", (exponent,)) if infinite_sign(exponent) < 0:
                 return NOUGHT
         return term
 
-    return _bottom_up(term, step)
+    return bottom_up(term, step)
 
 
-def _bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
+def bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
     @cache
     def visit(term: Term) -> Term:
         return step(term.rebuilt(tuple(map(visit, term.children)), term.indices))
@@ -91,14 +99,14 @@ def _bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
     return visit(term)
 
 
-def _infinite_sign(term: Term) -> int:
+def infinite_sign(term: Term) -> int:
     """1 or -1 if the term is certainly that infinity, else 0."""
     match term:
         case Apply("add" | "multiply" as function, (left, right)):
             infinite, other = (right, left) if not_numbers(right) else (left, right)
             if not_numbers(other) or not not_numbers(infinite):
                 return 0
-            return _infinite_sign(infinite) * (1 if function == "add" else _sign(other))
+            return infinite_sign(infinite) * (1 if function == "add" else _sign(other))
     return int(term is INFINITY)
 
 
@@ -118,12 +126,80 @@ def _sign(term: Term) -> int:
     return 0
 
 
+def _infinities(term: Term) -> frozenset[int]:
+    """The signs of the infinities that the term could be."""
+    if not not_numbers(term):
+        return frozenset()
+    match term:
+        case _ if sign := infinite_sign(term):
+            return frozenset([sign])
+        case Apply("maximum" | "minimum" as function, operands):
+            below = frozenset([-1 if function == "maximum" else 1])
+            one, other = map(_infinities, operands)
+            return (one | other) - below | (one & other)
+        case Apply("multiply", (left, right)) if _sign(right):
+            return frozenset(sign * _sign(right) for sign in _infinities(left))
+        case Apply("where", (_, *options)):
+            signs = frozenset().union(*map(_infinities, options))
+        case Apply("add") | Case() | Fold("maximum" | "minimum"):
+            signs = frozenset().union(*map(_infinities, term.children))
+        case _:
+            return frozenset([-1, 1])
+    return signs
+
+
+def unclamped(term: Term) -> Term:
+    """Inside an exponent, an extreme that starts from the last finite float32 is the plain one.
+    They differ only where that is infinite, and there `exp` gives no number, or 0 for both."""
+
+    def plain(term: Term) -> Term:
+        match term:
+            case Apply(function, (start, Fold() as whole)) if start is FINITE_IDENTITIES.get(
+                function
+            ):
+                return whole if whole.function == function else term
+        return term
+
+    def step(term: Term) -> Term:
+        return (
+            bottom_up(term, plain) if isinstance(term, Apply) and term.function == "exp" else term
+        )
+
+    return bottom_up(term, step)
+
+
+def with_digits_joined(term: Term) -> Term:
+    """Nested folds over the two digits of one number, as one fold."""
+
+    def step(term: Term) -> Term:
+        chain: list[Fold] = []
+        body = term
+        while isinstance(body, Fold) and body.function in REDUCTIONS and _is_plain(body, chain):
+            chain, body = [*chain, body], body.body
+        for high, low in itertools.permutations(chain, 2):
+            lower = Index.of(low.variable) - Index.of(high.variable) * low.stop.constant
+            joined = substitute(body, {low.variable: lower})
+            if low.variable in body.free and high.variable not in joined.free:
+                for part in (part for part in reversed(chain) if part is not high):
+                    stop = part.stop * (high.stop.constant if part is low else 1)
+                    joined = Fold(part.function, part.variable, part.start, stop, joined)
+                return step(joined)
+        return term
+
+    return bottom_up(term, step)
+
+
+def _is_plain(part: Fold, around: list[Fold]) -> bool:
+    alike = all(o.function == part.function and o.variable != part.variable for o in around)
+    return alike and part.start == Index() and not part.stop.parts and part.stop.constant > 0
+
+
 def _absorbing(term: Term) -> Term:
     """A product with an exponential, which is moved into the exponentials of the other factor."""
     if isinstance(term, Apply) and term.function == "multiply":
         for factor, other in itertools.permutations(term.arguments):
             match factor:
-                case Apply("exp", (exponent,)) if not not_numbers(term):
+                case Apply("exp", (exponent,)) if not _infinities(exponent):
                     if scaled := _times_exp(other, exponent):
                         return scaled
     return term
@@ -158,6 +234,11 @@ def with_folds_joined(term: Term, context: Context) -> Term:
         term = term.rebuilt(tuple(map(visit, term.children)), term.indices)
         if isinstance(term, Apply) and term.function in REDUCTIONS:
             return _join_operands(term, context)
+        match term:
+            case Fold(body=Link(initial=Fold(body=Link(initial=initial)) as first) as link):
+                if term.variable not in initial.free:  # a scan that goes on from another's end
+                    second = term.rebuilt((link.starting(initial),), term.indices)
+                    return _extended(first, second, context) or term
         return term
 
     return visit(term)

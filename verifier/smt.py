@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.program.index import Atom, Index, Quotient
-from tilewright.program.terms import Apply, Case, Fold, Number, Position, Read, Symbol, Term
+from tilewright.program.terms import Apply, Case, Fold, Link, Number, Position, Read, Symbol, Term
 
 _LEAST = "(define-fun least ((a Int) (b Int)) Int (ite (< a b) a b))"
 _ARITHMETIC = {"add": "+", "multiply": "*"}
@@ -142,6 +142,8 @@ class Definitions:
                 return f"({_ARITHMETIC[function]} {' '.join(children)})"
             case Apply(function):
                 return self._uninterpreted(f"{function}()", "Real", children)
+            case Link():
+                return self._uninterpreted("link()", "Real", children)
             case Case(guards):
                 return f"(ite {all_of(map(nonnegative, guards)).text} {' '.join(children)})"
             case Fold(function, variable, start, stop):

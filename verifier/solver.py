@@ -31,22 +31,32 @@ for line in sys.stdin:
 """
 # Expanding products first decides polynomial identities at once.
 _EXPANDING = "(then (using-params simplify :som true :som_blowup 100000) smt)"
+_TACTICS = (_EXPANDING, "(then simplify solve-eqs smt)", "smt")
+_STEPS_A_SECOND = 2_000_000  # of Z3's resource counter, roughly
+_HANG = 600.0  # seconds
 
 
-def _check(assertions: str, patience: float | None) -> str:
+def _checks(assertions: str, patience: float | None, steps: int | None) -> list[str]:
+    """Commands to try in turn, until one decides."""
     if patience is None:
-        return f"(check-sat-using {_EXPANDING})" if " Real" in assertions else "(check-sat)"
-    tactics = (_EXPANDING, "(then simplify solve-eqs smt)", "smt")
-    share = round(1000 * patience / len(tactics))
-    tries = (f"(try-for (then {tactic} fail-if-undecided) {share})" for tactic in tactics)
-    return f"(check-sat-using (or-else {' '.join(tries)} skip))"
+        limit = f"(set-option :rlimit {steps})" if steps else ""
+        plain = f"(check-sat-using {_EXPANDING})" if " Real" in assertions else "(check-sat)"
+        return [limit + plain]
+    if steps:
+        share = min(steps, round(_STEPS_A_SECOND * patience / len(_TACTICS)))
+        return [f"(set-option :rlimit {share})(check-sat-using {tactic})" for tactic in _TACTICS]
+    share = round(1000 * patience / len(_TACTICS))
+    tries = (f"(try-for (then {tactic} fail-if-undecided) {share})" for tactic in _TACTICS)
+    return [f"(check-sat-using (or-else {' '.join(tries)} skip))"]
 
 
 class Solver:
     """For one thread. Any answer but `unsat`, a crash or silence included, proves nothing."""
 
-    def __init__(self, timeout: float = 20.0) -> None:
-        self.timeout = timeout
+    def __init__(self, timeout: float = 20.0, steps: int | None = None) -> None:
+        """With `steps`, Z3 gives up after that much of its own work, and not by the clock. Its
+        answers are then the same on a fast machine and a slow one."""
+        self.timeout, self.steps = max(timeout, _HANG) if steps else timeout, steps
         self._deadline = math.inf
         self._answers: dict[str, bool] = {}
         self._start()
@@ -98,10 +108,15 @@ class Solver:
 
     def _ask(self, assertions: str, patience: float | None, wanted: str = "") -> str:
         line = " ".join(line.partition(";")[0] for line in assertions.splitlines())
+        for check in _checks(line, patience, self.steps):
+            if (answer := self._answer(f"{line}{check}\t{wanted}")).startswith(("sat", "unsat")):
+                break
+        return answer
+
+    def _answer(self, request: str) -> str:
         wait = max(0, min(self.timeout, self._deadline - time.monotonic()))
         answer = ""
         with contextlib.suppress(OSError, queue.Empty):
-            request = f"{line}{_check(line, patience)}\t{wanted}"
             print(request, file=self._process.stdin, flush=True)
             answer = self._lines.get(timeout=wait)
         if not answer:

@@ -13,7 +13,7 @@ from tilewright.verifier import smt
 from tilewright.verifier.context import Context
 from tilewright.verifier.equality import require_equal
 from tilewright.verifier.lookups import ProofElements
-from tilewright.verifier.refinement import require_defined
+from tilewright.verifier.refinement import require_defined, require_refinement
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.verdicts import Unproved, Verdict
 
@@ -40,8 +40,13 @@ def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Sol
             {str(i): extent(before, axis) for axis, i in enumerate(at) if i.parts}
         )
         left, right = (context.simplify(elements.of(node, tuple(at))) for node in (before, after))
-        require_equal(left, right, context, "the rewritten element equals the original")
-        require_defined(left, right, context)
+        claim = "the rewritten element equals the original"
+        try:
+            require_equal(left, right, context, claim)
+        except Unproved:
+            require_refinement(left, right, context, claim)
+        else:
+            require_defined(left, right, context)
         fixed = {n for number, n in dimensions.sizes.items() if number not in dimensions.free}
         proof.preconditions += [f"an axis has {n} elements" for n in sorted(fixed - {1})]
 

@@ -52,6 +52,11 @@ class Write:
         meet = (smt.equal(a, b.substitute(primed)) for a, b in zip(at, self.index, strict=True))
         return smt.all_of([*ranges, *meet])
 
+    def reaches_otherwise(self, at: At, parameter: str) -> smt.Condition:
+        """That it writes `at` while the parameter has another value than it has here."""
+        same = smt.equal(Index.of(parameter), _primed(parameter))
+        return smt.all_of([self.reaches(at), smt.negation(same)])
+
 
 @dataclass(frozen=True)
 class Lost:

@@ -66,3 +66,12 @@ def test_a_solver_that_does_not_answer_proves_nothing_and_is_replaced():
         )
         solver.timeout = 20
         assert isinstance(verdict("a + b", "b + a", solver), Proved)
+
+
+@pytest.mark.parametrize("patience", [None, 0.2])
+def test_a_solver_that_counts_steps_gives_up_and_goes_on(patience):
+    declared = "".join(f"(declare-const {name} Int)(assert (> {name} 0))" for name in "xyz")
+    fermat = f"{declared}(assert (= (+ (* x x x) (* y y y)) (* z z z)))"
+    with Solver(steps=20_000) as solver:
+        assert not solver.unsatisfiable(fermat, patience)
+        assert solver.unsatisfiable(f"{declared}(assert (< (+ x y) 2))", patience)

@@ -1,0 +1,53 @@
+"""Proves that what a kernel leaves in a result is the program's element, in ever more forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from tilewright.program.index import Index
+from tilewright.program.terms import Case, Position, Term, substitute, subterms
+from tilewright.verifier.context import Context
+from tilewright.verifier.masks import extended, guarded
+from tilewright.verifier.regrouping import (
+    are_same,
+    regrouped,
+    require_same,
+    unclamped,
+    with_digits_joined,
+)
+
+_MOST_CASES = 32
+
+
+def require_result(
+    found: Term, wanted: Term, parameters: Mapping[str, Index], context: Context, claim: str
+) -> None:
+    """`parameters` are the extents of the variables over which the element ranges."""
+    for sides in _forms(found, wanted, context):
+        if are_same(*sides, context, claim):
+            return
+    guards = (g for term in subterms(found) if isinstance(term, Case) for g in term.guards)
+    deciding = {name for guard in guards if len(guard.parts) == 1 for name in guard.free}
+    for name, extent in parameters.items():
+        if name in deciding and not extent.parts and extent.constant <= _MOST_CASES:
+            for value in range(extent.constant):
+                one, other = (
+                    context.simplify(substitute(s, {name: Index.of(value)}))
+                    for s in (found, wanted)
+                )
+                require_result(one, other, parameters, context, claim)
+            return
+    require_same(*sides, context, claim)
+
+
+def _forms(found: Term, wanted: Term, context: Context) -> Iterator[tuple[Term, Term]]:
+    yield found, wanted
+    if found is not (found := unclamped(found)):
+        yield found, wanted
+    if any(isinstance(term, Position) for term in subterms(found, wanted)):
+        wanted = context.simplify(guarded(wanted))
+        found = context.simplify(extended(guarded(found), wanted, context))
+        yield found, wanted
+    yield with_digits_joined(found), with_digits_joined(wanted)
+    if (joined := regrouped(found, context)) is not found:  # a trip is peeled off its loop
+        yield joined, regrouped(wanted, context)
