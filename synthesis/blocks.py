@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilewright.hardware.kernel import Access, Buffer
 from tilewright.hardware.target import Target
 from tilewright.program.index import ZERO, Index
-from tilewright.program.terms import Apply, Case, Fold, Read
+from tilewright.program.terms import Apply, Case, Fold, Read, Term
 from tilewright.synthesis.nest import Namer, Span
 from tilewright.synthesis.placements import EVERY_LANE
 from tilewright.synthesis.ways import Value
@@ -28,9 +28,9 @@ class Placed:
 
     @property
     def spanned(self) -> tuple[str, ...]:
-        return (
-            self.axes if self.lane is None or self.lane == EVERY_LANE else (self.lane, *self.axes)
-        )
+        fixed = dict(self.halo)
+        axes = tuple(axis for axis in self.axes if axis not in fixed)
+        return axes if self.lane is None or self.lane == EVERY_LANE else (self.lane, *axes)
 
     def at(self, positions: Mapping[str, Index], partition: Index) -> Access:
         positions = {**positions, **{axis: at.substitute(positions) for axis, at in self.halo}}
@@ -74,3 +74,8 @@ class Allocator:
             case Fold(function):
                 return "sum" if function == "add" else function[:3]
         return "index" if value.term.free else "constant"
+
+
+def stand_in(name: str, block: Placed) -> Term:
+    """A term for what the block holds, from which to build one that an instruction computes."""
+    return Read(name, tuple(map(Index.of, block.spanned)))

@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.hardware.estimate import estimate
-from tilewright.hardware.kernel import Call, Kernel, Statement
-from tilewright.hardware.timing import Profile, profile
+from tilewright.hardware.kernel import Call, Kernel, Statement, calls
+from tilewright.hardware.timing import FULL_DETAIL, Profile, profile
 from tilewright.program.graph import Node
 from tilewright.synthesis.fusion import Design
 from tilewright.synthesis.lowering import lower
 from tilewright.synthesis.nest import Namer
 from tilewright.synthesis.repertoire import Match
 from tilewright.synthesis.schedule import Schedule
-from tilewright.synthesis.stages import Staging
+from tilewright.synthesis.staging import Staging
 from tilewright.synthesis.ways import Goal, Way
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.steps import prove_rewrite
 from tilewright.verifier.verdicts import Proved, Unknown
+
+# What a reproducible search counts, in seconds of its budget: for each instruction as it is
+# written, and as it is simulated.
+_PROOF_COST, _EVENT_COST = 0.003, 2e-5
+QUICK_DETAIL = 4_000  # instructions simulated one by one; the rest of each loop is extrapolated
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,22 +64,32 @@ class Candidate:
         return list(dict.fromkeys(way.match for _, way in self.assembly.origins.values()))
 
 
-def admitted(design: Design, schedules: Sequence[Schedule], workshop: Workshop) -> Candidate | None:
-    """None if its lower bound shows that it cannot win, or if any part of it is not proved.
-
-    The rewrites are proved here again, whatever was remembered about them."""
+def admitted(
+    design: Design, schedules: Sequence[Schedule], workshop: Workshop, exact: bool = True
+) -> Candidate | None:
+    """None if any part of it is not proved. The rewrites are proved here again, whatever was
+    remembered about them. Unless `exact`, it is simulated in full detail only if it may lead."""
     target, solver, variant = workshop.target, workshop.solver, design.variant
     assembly = assemble(design.staging, schedules)
-    bound = target.launch_us + estimate(assembly.kernel.body, target).bound
-    if workshop.best_us is not None and bound >= workshop.best_us:
-        return None
-    verdicts = [prove_rewrite(m.before, m.after, m.leaves, solver) for m in variant.derivation]
-    verdicts.append(validate(assembly.kernel, variant.graph, target, solver, assembly.holds))
+    workshop.counted += _PROOF_COST * sum(1 for _ in calls(assembly.kernel.body))
+    with workshop.proving():
+        verdicts = [prove_rewrite(m.before, m.after, m.leaves, solver) for m in variant.derivation]
+        verdicts.append(validate(assembly.kernel, variant.graph, target, solver, assembly.holds))
     proofs = [verdict for verdict in verdicts if isinstance(verdict, Proved)]
-    if len(proofs) < len(verdicts):
-        workshop.dropped += [v.reason for v in verdicts if isinstance(v, Unknown)]
+    if unknown := next((verdict for verdict in verdicts if isinstance(verdict, Unknown)), None):
+        workshop.require(0)
+        workshop.drop(f"it was not proved: {unknown.reason}")
         return None
-    workshop.proved += 1
-    timed = profile(assembly.kernel.body, target)
-    workshop.profiled += 1
+    workshop.counts["proved"] += 1
+    best = None if exact else workshop.best_us
+    timed = simulated(assembly.kernel, workshop, QUICK_DETAIL if best else FULL_DETAIL)
+    if best and timed.time_us < best and len(timed.events) < timed.instructions:
+        timed = simulated(assembly.kernel, workshop)
+    workshop.counts["profiled"] += 1
     return Candidate(design, tuple(schedules), assembly, tuple(proofs[:-1]), proofs[-1], timed)
+
+
+def simulated(kernel: Kernel, workshop: Workshop, detail: int = FULL_DETAIL) -> Profile:
+    timed = profile(kernel.body, workshop.target, detail)
+    workshop.counted += _EVENT_COST * len(timed.events)
+    return timed

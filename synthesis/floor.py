@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.operators import Cast, Map, Reduce, Scan, View
+from tilewright.program.operators import Cast, Iota, Map, Reduce, Scan, View
+from tilewright.program.terms import Apply, Fold, subterms
+from tilewright.synthesis.masks import share_kept
+from tilewright.synthesis.stages import Infeasible, Stage
+from tilewright.synthesis.staging import staged
 
 
 def floor_us(variants: Sequence[Graph], target: Target) -> float:
     """A launch, plus the slower of moving each tensor once and the fewest matrix operations."""
-    products = min(_product_ns(graph, target) for graph in variants)
-    return target.launch_us + max(products, _traffic_ns(variants[0], target)) / 1e3
+    products = min(_product_ns(graph, target) * _unmasked(graph, target) for graph in variants)
+    traffic = min(traffic_ns(graph, target) for graph in variants)
+    return target.launch_us + max(products, traffic) / 1e3
 
 
 def rough_work(graph: Graph, target: Target) -> float:
@@ -33,6 +41,30 @@ def _product_ns(graph: Graph, target: Target) -> float:
     )
 
 
+@lru_cache(maxsize=64)
+def _unmasked(graph: Graph, target: Target) -> float:
+    """The share of its multiply-adds that no mask of positions makes needless."""
+    every, hidden = sum(node.multiply_adds for node in graph.nodes), 0.0
+    if every and any(isinstance(node.operator, Iota) for node in graph.nodes):
+        with suppress(Infeasible):
+            hidden = sum(_hidden(stage) for stage, _ in staged(graph, (), target).stages)
+    return max(1 - hidden / max(every, 1), 0)
+
+
+def _hidden(stage: Stage) -> float:
+    terms, extents = list(subterms(*(store.term for store in stage.stores))), dict(stage.extents)
+    for scan in (term for term in terms if isinstance(term, Fold) and term.stop.parts):
+        extents[scan.variable] = scan.stop.bounds(extents)[1]
+    summed = {t.body for t in terms if isinstance(t, Fold) and t.function == "add"}
+    products = [t for t in summed if isinstance(t, Apply) and t.function == "multiply"]
+    return sum(
+        math.prod(extents[axis] for axis in product.free) * (1 - share_kept(guards, stage.extents))
+        for guards in stage.supports.values()
+        for product in products
+        if all(guard.free <= product.free for guard in guards)
+    )
+
+
 def _source(node: Node) -> Node:
     """A product's operand need be no wider than it was before it was widened."""
     while isinstance(node.operator, Cast | View) and node.dtype.holds(node.operands[0].dtype):
@@ -40,7 +72,7 @@ def _source(node: Node) -> Node:
     return node
 
 
-def _traffic_ns(graph: Graph, target: Target) -> float:
+def traffic_ns(graph: Graph, target: Target) -> float:
     touched = Counter({node: node.type.size for node in graph.outputs})
     for node in walk(graph.outputs):
         for operand in node.operands:

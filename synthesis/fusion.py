@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Cast, Contract, Reduce, Reshape, Scan, View
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Node
+from tilewright.program.operators import Contract
+from tilewright.synthesis.cuts import MOST_FUSED, bounded, cuttable, is_fold, repeating
+from tilewright.synthesis.floor import floor_us, traffic_ns
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.stages import Infeasible, Staging, staged
+from tilewright.synthesis.staging import Staging, staged
 from tilewright.synthesis.workshop import Workshop
 
-_MOST_FUSED = 40  # operators in one stage
 _SHORTER_STAGES = 12, 5  # tried too, for where a long stage does not fit or cannot be proved
+_WORTH_GAINING = 0.985  # a design must be able to bring the best time below this share
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,77 +29,119 @@ class Design:
     score: float
 
 
-def _only_moves(node: Node) -> bool:
-    widens = isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
-    return widens or isinstance(node.operator, View | Reshape)
+def workspace_bytes(staging: Staging) -> int:
+    return sum(math.prod(buffer.shape) * buffer.dtype.bytes for buffer in staging.scratch)
 
 
-def cuttable(graph: Graph) -> dict[Node, list[Node]]:
-    """Each operator on data whose result others compute with, and those others."""
-    source: dict[Node, Node | None] = {}
-    users: dict[Node, list[Node]] = {}
-    for node in graph.nodes:
-        behind = [found for operand in node.operands if (found := source[operand])]
-        if _only_moves(node):
-            source[node] = source[node.operands[0]]
-            continue
-        source[node] = node if behind or node in graph.inputs else None
-        for used in behind:
-            if used.operands:
-                users.setdefault(used, []).append(node)
-    return users
+def least_us(staging: Staging, target: Target) -> float:
+    """The graph's floor, or else its traffic with each scratch buffer written and read once."""
+    scratch_ns = 2 * workspace_bytes(staging) / target.peak_bytes_per_ns
+    moving_us = target.launch_us + (traffic_ns(staging.graph, target) + scratch_ns) / 1e3
+    return max(floor_us([staging.graph], target), moving_us)
 
 
 def unfused(variant: Variant, workshop: Workshop) -> Design:
     """One stage for each operator. Raises `Infeasible` if the target cannot compute one."""
-    return _design(variant, _bounded(variant.graph, cuttable(variant.graph)), workshop, merge=False)
+    cuts = bounded(variant.graph, cuttable(variant.graph))
+    return scored(variant, staged(variant.graph, cuts, workshop.target, False), False, workshop)
 
 
-def _design(
-    variant: Variant, cuts: Iterable[Node], workshop: Workshop, merge: bool = True
-) -> Design:
-    staging = staged(variant.graph, frozenset(cuts), workshop.target, merge)
-    score = sum(workshop.tuner(stage).first().score for stage, _ in staging.stages)
-    return Design(variant, staging, merge, score)
-
-
-def _bounded(graph: Graph, cuts: Iterable[Node], most: int = _MOST_FUSED) -> frozenset[Node]:
-    """These cuts, and more wherever a stage would grow too long."""
-    kept = set(cuts)
-    inside: dict[Node, frozenset[Node]] = {}
-    for node in graph.nodes:
-        above = frozenset().union(*(inside[o] for o in node.operands if o not in kept))
-        inside[node] = above if _only_moves(node) or not node.operands else above | {node}
-        if len(inside[node]) >= most and not _only_moves(node) and node not in graph.outputs:
-            kept.add(node)
-    return frozenset(kept)
+def scored(variant: Variant, staging: Staging, merged: bool, workshop: Workshop) -> Design:
+    score = 0.0
+    for stage, _ in staging.stages:
+        workshop.checkpoint()
+        score += workshop.first(stage).score
+    return Design(variant, staging, merged, score)
 
 
 def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
     """The design without cuts; if `thorough`, also those from cuts around reductions."""
-    users = cuttable(variant.graph)
-    products = {node for node in users if isinstance(node.operator, Contract)}
-    factors = {
-        n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
-    }
-    reductions = {node for node in users if isinstance(node.operator, Reduce | Scan)}
-    joints = frozenset(products | factors | reductions)
-    tried: dict[frozenset[Node], Design | None] = {}
+    cutter = Cutter(variant, workshop)
+    cutter.refine() if thorough else cutter.start()
+    return cutter.designs
 
-    def score(cuts: frozenset[Node]) -> float:
-        if cuts not in tried and not (tried and workshop.expired()):
-            try:
-                tried[cuts] = _design(variant, _bounded(variant.graph, cuts), workshop)
-            except Infeasible:
-                tried[cuts] = None
-        design = tried.get(cuts)
+
+class Cutter:
+    """Tries sets of cuts of one variant, each once."""
+
+    def __init__(self, variant: Variant, workshop: Workshop) -> None:
+        self.variant, self.graph, self.workshop = variant, variant.graph, workshop
+        self.users = users = cuttable(variant.graph)
+        self.factors = frozenset(
+            n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
+        )
+        self.joints = self.factors.union(filter(is_fold, users))
+        self.least_workspace = math.inf  # of the designs that were past the limit
+        self._tried: dict[frozenset[Node], Design | None] = {}
+
+    @property
+    def designs(self) -> list[Design]:
+        return list(filter(None, self._tried.values()))
+
+    def start(self) -> None:
+        """Find one design, with the fewest cuts."""
+        any(self._score(cuts) < math.inf for cuts in self._seeds())
+
+    def sample(self) -> None:
+        """Also try keeping the factors of products, which saves computing them for each block."""
+        self.start()
+        if len(self.users) <= MOST_FUSED:
+            self._score(self.factors)
+
+    def explore(self) -> frozenset[Node]:
+        return min(self._seeds(), key=self._score)
+
+    def refine(self) -> None:
+        best = self.explore()
+        for node in (node for node in self.graph.nodes if node in self.joints):
+            if not self.workshop.expired():
+                best = min(best, bounded(self.graph, best ^ {node}), key=self._score)
+
+    def _seeds(self) -> Iterator[frozenset[Node]]:
+        periodic = repeating(self.graph, self.users)
+        if len(self.users) > MOST_FUSED:  # short stages are the quickest to lower
+            yield bounded(self.graph, periodic, _SHORTER_STAGES[0], weighed=True)
+        yield bounded(self.graph, periodic, weighed=True)
+        yield from (bounded(self.graph, c | periodic) for c in (self.factors, self.joints))
+        yield bounded(self.graph, ())
+        yield from (bounded(self.graph, (), most) for most in _SHORTER_STAGES)
+        if self.workshop.policy.workspace_limit is not None:
+            yield frozenset()
+
+    def _score(self, cuts: frozenset[Node]) -> float:
+        if not self.workshop.ablation.fusion:
+            cuts = frozenset(self.users)
+        if cuts not in self._tried:
+            self._tried[cuts] = None
+            with self.workshop.attempt():
+                self._tried[cuts] = self._design(cuts)
+        design = self._tried[cuts]
         return design.score if design else math.inf
 
-    best = frozenset[Node]()
-    if score(best) == math.inf or thorough:
-        seeds = best, frozenset(factors), joints
-        shorter = (_bounded(variant.graph, (), most) for most in _SHORTER_STAGES)
-        best = min(*seeds, *shorter, key=score)
-    for node in (node for node in variant.graph.nodes if thorough and node in joints):
-        best = min(best, best ^ {node}, key=score)
-    return list(filter(None, tried.values()))
+    def _design(self, cuts: frozenset[Node]) -> Design | None:
+        workshop, merged = self.workshop, self.workshop.ablation.fusion
+        workshop.checkpoint()
+        workshop.counts["designs"] += 1
+        staging = staged(self.graph, cuts, workshop.target, merged)
+        if not fits_workspace(staging, workshop):
+            self.least_workspace = min(self.least_workspace, workspace_bytes(staging))
+            return None
+        if not may_win(staging, workshop):
+            return None
+        return scored(self.variant, staging, merged, workshop)
+
+
+def fits_workspace(staging: Staging, workshop: Workshop) -> bool:
+    limit = workshop.policy.workspace_limit
+    if limit is not None and workspace_bytes(staging) > limit:
+        workshop.drop("it needs more workspace than the limit")
+        return False
+    return True
+
+
+def may_win(staging: Staging, workshop: Workshop) -> bool:
+    best = workshop.best_us
+    if best is not None and least_us(staging, workshop.target) > best * _WORTH_GAINING:
+        workshop.drop("the floor of its design is too near the best time, or above it")
+        return False
+    return True

@@ -3,25 +3,33 @@ that fixes its block; a value in a banked memory is computed tile by tile where 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tilewright.hardware.kernel import Body, Buffer, Call
 from tilewright.hardware.target import CONSTANT
-from tilewright.program.dtypes import DType
-from tilewright.program.index import ZERO, Index
-from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply
-from tilewright.synthesis.blocks import Allocator, Placed
+from tilewright.program.index import ZERO, Index, options_of
+from tilewright.program.terms import Case, Fold, Term
+from tilewright.synthesis.accumulation import accumulate
+from tilewright.synthesis.axes import Store
+from tilewright.synthesis.blocks import Allocator, Placed, stand_in
 from tilewright.synthesis.halos import unpadded
-from tilewright.synthesis.nest import Namer, Scope, Span, loops
+from tilewright.synthesis.interleaving import store_together
+from tilewright.synthesis.masks import edge, guard_of, unmasked
+from tilewright.synthesis.nest import Namer, Scope, Span, loops, trips_over
+from tilewright.synthesis.scans import scan_on
 from tilewright.synthesis.schedule import Schedule
-from tilewright.synthesis.stages import Infeasible, Store
+from tilewright.synthesis.selection import leavers
+from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.tiles import Tile, fit
 from tilewright.synthesis.ways import Goal, Value, Way
 
 # Where an operand comes from, if not from the plan: a block, or the part of a reduction that
 # the current block contributes.
 _Given = Mapping[Term, Placed | Value]
+_WORTH_PEELING = 4  # widths of a lane
 
 
 @dataclass(frozen=True)
@@ -32,108 +40,142 @@ class Lowered:
 
 def lower(schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
     """`buffers` has the buffer in main memory for each of the stage's tensors."""
-    lowering = _Lowering(schedule, buffers, namer)
+    lowering = Lowering(schedule, buffers, namer)
     top = Scope(lowering.whole)
-    steps = {axis: schedule.blocks[axis] for axis in schedule.order}
-    with loops(top, steps, {}, namer, blocks=True) as scope:
-        for store in schedule.selector.stage.stores:
-            lowering.issue(store, schedule.plan[store], scope, {}, {})
+    with lowering.block_loops(top, schedule.order) as scope:
+        for stores in schedule.selector.stage.interleaved:
+            store_together(lowering, stores, scope)
     return Lowered(tuple(top.body), lowering.origins)
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> None:
         self.schedule, self.plan, self.ways = schedule, schedule.plan, schedule.selector.ways
         self.target, self.buffers, self.namer = self.ways.target, buffers, namer
-        self.whole = {axis: Span.whole(extent) for axis, extent in self.ways.stage.extents.items()}
+        self.stage = self.ways.stage
+        self.whole = {axis: Span.whole(extent) for axis, extent in self.stage.extents.items()}
         self.allocate = Allocator(self.target, schedule.widths, buffers, namer)
         self.unborn: set[str] = set()  # buffers that are allocated just before their first write
         self.placed: dict[tuple[Scope, Value], Placed] = {}
+        self.moving: dict[Value | None, Scope] = {}  # running extremes, with their loops' bodies
         self.origins: dict[Call, tuple[Goal, Way]] = {}
+        self.leavers = leavers(self.plan)
 
-    def _is_blocked(self, axis: str) -> bool:
+    def is_blocked(self, axis: str) -> bool:
         return self.schedule.blocks[axis] < self.whole[axis].most
+
+    def block_loops(self, scope: Scope, axes: Sequence[str]) -> AbstractContextManager[Scope]:
+        steps = {axis: self.schedule.blocks[axis] for axis in axes}
+        spans = {axis: self._needed(axis, scope.spans) for axis in axes}
+        return loops(scope, steps, spans, self.namer, self._derived, always=self.is_blocked)
+
+    def _needed(self, axis: str, spans: Mapping[str, Span]) -> Span:
+        """All of the axis that is not masked for these spans of the others."""
+        if guards := self.stage.supports.get(axis):
+            extent, unit = self.whole[axis].most, self.schedule.widths.get(axis, 1)
+            return unmasked(axis, extent, guards, spans, unit, self.namer.trips)
+        return self.whole[axis]
+
+    def _unblocked(self, axes: Sequence[str], scope: Scope) -> dict[str, Span]:
+        return {axis: self._needed(axis, scope.spans) for axis in axes if not self.is_blocked(axis)}
+
+    def _derived(self, spans: Mapping[str, Span]) -> dict[str, Span]:
+        masked = (axis for axis in self.stage.supports if not self.is_blocked(axis))
+        derived = {axis: self._needed(axis, spans) for axis in masked}
+        return derived | {axis: halo.span(spans) for axis, halo in self.stage.halo_axes}
 
     def _in_bank(self, value: Value) -> bool:
         return self.target.memories[value.memory].bank > 0
 
     def _spans_blocks(self, value: Value) -> bool:
-        return any(map(self._is_blocked, self.plan[value].operation.reduced))
+        return any(map(self.is_blocked, self.plan[value].operation.reduced))
 
-    def _new(self, value: Value, scope: Scope, axes: tuple[str, ...] | None = None) -> Placed:
+    def new(self, value: Value, scope: Scope, axes: tuple[str, ...] | None = None) -> Placed:
         block = self.allocate(value, axes or self.ways.layout(value.term), scope.spans)
         self.unborn.add(block.buffer.name)
         return block
 
-    def _block(self, value: Value, scope: Scope) -> Placed:
-        home = scope.home(value.term.free)
+    def home(self, value: Value, scope: Scope) -> Scope:
+        """The outermost scope in which the value's block is the same as here."""
+        axes = self.stage.own_axes(value.term.free)
+        for extreme, loop in self.moving.items():
+            if loop.block and (value == extreme or extreme in self.schedule.beneath[value]):
+                axes |= {loop.block}
+        return scope.home(axes)
+
+    def block(self, value: Value, scope: Scope) -> Placed:
+        home = self.home(value, scope)
+        if (reduction := self.leavers.pop(value[:2], None)) and not self._spans_blocks(reduction):
+            self.block(reduction, home)  # which leaves this value behind
         if (home, value) not in self.placed:
-            make = self._accumulate if self._spans_blocks(value) else self._compute
-            self.placed[home, value] = make(value, home)
+            if self._spans_blocks(value):
+                accumulate(self, value, home)
+            else:
+                self.placed[home, value] = self._patched(value, home) or self.compute(value, home)
         return self.placed[home, value]
 
-    def _compute(self, value: Value, scope: Scope) -> Placed:
-        way, result = self.plan[value], self._new(value, scope)
-        if way.operation.scanned and self._is_blocked(way.operation.scanned):
-            return self._scan_on(value, scope, result)
+    def compute(self, value: Value, scope: Scope, result: Placed | None = None) -> Placed:
+        way, result = self.plan[value], result or self.new(value, scope)
+        if way.operation.scanned and self.is_blocked(way.operation.scanned):
+            return scan_on(self, value, scope, result)
         inside = {}
         if isinstance(value.term, Case) and not way.needs:  # fill the padding, and load the rest
-            self._assign(result, value.term.otherwise, scope, {})
-            box = unpadded(value.term, self.ways.stage.extents)
-            inside = {
-                a: Span.whole(len(r))._replace(start=Index.of(r.start)) for a, r in box.items()
-            }
-        with loops(scope, {}, inside, self.namer) as narrowed:
+            self.assign(result, value.term.otherwise, scope, {})
+            inside = unpadded(value.term, scope.spans, self.namer.trips)
+            sizes = (size for span in inside.values() for size in options_of(span.size))
+            if any(size.bounds(self.namer.trips)[0] < 1 for size in sizes):
+                raise Infeasible("would have a block of nothing but padding")
+        for part in self._peeled(value, scope):
+            with loops(scope, {}, inside | part, self.namer) as narrowed:
+                self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
+        return result
+
+    def _peeled(self, value: Value, scope: Scope) -> list[dict[str, Span]]:
+        """Only full widths of a lane can go side by side in one tile, so the tail of a long one
+        is copied apart."""
+        way, lane = self.plan[value], value.lane
+        steps = [way, *(self.plan[need] for need in way.needs if self._in_bank(need))]
+        copies = all(set(step.operation.inputs.values()) == {value.term} for step in steps)
+        if not (copies and lane and lane in scope.spans) or len(way.lanes) > 1:
+            return [{}]
+        (start, size, most), width = scope.spans[lane], self.schedule.widths[lane]
+        full = most - most % width
+        if size.parts or full == most or full < _WORTH_PEELING * width:
+            return [{}]
+        parts = (start, full), (start + full, most - full)
+        return [{lane: Span(at, Index.of(count), count)} for at, count in parts]
+
+    def compute_into(self, result: Placed, value: Value, scope: Scope) -> None:
+        if self._spans_blocks(value) or self.plan[value].operation.scanned:
+            source = stand_in("source", block := self.block(value, scope))
+            self.assign(result, source, scope, {source: block})
+        else:
+            self.compute(value, scope, result)
+
+    def _patched(self, value: Value, scope: Scope) -> Placed | None:
+        """A selection that masks only an edge of its operand's block, in place."""
+        way, guard = self.plan[value], guard_of(value.term)
+        axis = next((a for a, guards in self.stage.supports.items() if guard in guards), None)
+        if not (guard and axis) or self.is_blocked(axis) or axis == value.lane:
+            return None
+        kept = value._replace(term=value.term.children[1])
+        users = sum(kept in other.needs for other in self.plan.values())
+        span = edge(guard, axis, scope.spans, self.schedule.widths.get(axis, 1), self.namer.trips)
+        if not span or way.needs != (kept,) or users > 1 or kept.term.free != value.term.free:
+            return None
+        result = self.block(kept, scope)
+        with loops(scope, {}, {axis: span}, self.namer) as narrowed:
             self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
         return result
 
-    def _scan_on(self, value: Value, scope: Scope, result: Placed) -> Placed:
-        """One block of a longer scan. It starts from the reduction of all blocks before it."""
-        way, term = self.plan[value], value.term
-        operation, axis = way.operation, way.operation.scanned
-        data = [v for v in way.needs if v.term is operation.body]
-        initial = sorted(way.form.element.tensors - way.form.body.tensors)
-        if not (
-            isinstance(term, Fold)
-            and axis
-            and scope.parent
-            and scope.block == axis
-            and data
-            and initial
-        ):
-            raise Infeasible("cannot carry a scan from block to block")
-        others = Fold(
-            term.function, axis, ZERO, Index.of(self.whole[axis].most), _stand_in("block", result)
-        )
-        running = Value(others, value.lane, self.target.work_memory.name, DType.F32)
-        carry, part = self._new(running, scope.parent), self._new(running, scope)
-        self._assign(carry, IDENTITIES[term.function], scope.parent, {})
-        self.issue(value, way, scope, {way.form.instruction.result: result, initial[0]: carry}, {})
-        self._assign(part, others, scope, {others.body: self._block(data[0], scope)})
-        so_far, more = _stand_in("so far", carry), _stand_in("part", carry)
-        self._assign(carry, apply(term.function, so_far, more), scope, {so_far: carry, more: part})
-        return result
-
-    def _accumulate(self, value: Value, scope: Scope) -> Placed:
-        """A reduction over several blocks: a running value, and a loop that combines each part."""
-        assert isinstance(value.term, Fold)
-        running = self._new(
-            value._replace(memory=self.target.work_memory.name, dtype=DType.F32), scope
-        )
-        self._assign(running, IDENTITIES[value.term.function], scope, {})
-        so_far, part = _stand_in("so far", running), _stand_in("part", running)
-        steps = {axis: self.schedule.blocks[axis] for axis in self.plan[value].operation.reduced}
-        spans = {axis: self.whole[axis] for axis in steps}
-        with loops(scope, steps, spans, self.namer, blocks=True) as inner:
-            combined = apply(value.term.function, so_far, part)
-            self._assign(running, combined, inner, {so_far: running, part: value})
-        return running
-
-    def _assign(self, result: Placed, term: Term, scope: Scope, given: _Given) -> None:
-        """Issue the cheapest single instruction that computes `term` from what is given."""
+    def assign(self, result: Placed, term: Term, scope: Scope, given: _Given) -> None:
+        """Issue the cheapest single instruction that computes `term` from what is given. The engine
+        that makes an operand is preferred: on another, the wait for it would break up idle time."""
+        makers = {self.plan[s].resources[0] for s in given.values() if isinstance(s, Value)}
         memories = {t: (s.buffer if isinstance(s, Placed) else s).memory for t, s in given.items()}
         goal = Value(term, result.lane, result.buffer.memory, result.buffer.dtype)
-        for way in sorted(self.ways.of(goal, result.spanned), key=lambda way: way.cost):
+        ways = self.ways.of(goal, result.spanned)
+        for way in sorted(ways, key=lambda way: way.cost / (1 + (way.resources[0] in makers))):
             direct = all(memories.get(v.term, CONSTANT) == v.memory for v in way.operands.values())
             plain = len(way.lanes) == len(way.form.instruction.written) == 1
             if direct and plain and self.schedule.selector.is_proved(way.match):
@@ -145,21 +187,26 @@ class _Lowering:
     ) -> None:
         """Cover the goal's block with the instruction's tiles."""
         reduced, main = way.operation.reduced, way.form.instruction.result
-        unblocked = {axis: self.whole[axis] for axis in reduced if not self._is_blocked(axis)}
         blocks, banked = self._operands(way, scope, given)
+        along = self._unblocked(reduced, scope)
+        if source := given.get(way.operation.body):  # which says how much there is to reduce
+            along = {axis: source.origin[axis] for axis in reduced if isinstance(source, Placed)}
         if old := blocks.get(main):  # the instruction only updates its result
-            source = _stand_in("old", results[main])
-            self._assign(results[main], source, scope, {source: old})
-        tile = self._fit(way, {**scope.spans, **unblocked}, banked)
-        axes = self.ways.stage.loops if isinstance(goal, Store) else results[main].spanned
-        with loops(scope, tile.steps_along(axes), unblocked, self.namer) as outer:
+            term = stand_in("old", results[main])
+            self.assign(results[main], term, scope, {term: old})
+        tile = self._fit(way, {**scope.spans, **along}, banked)
+        axes = self.stage.loops if isinstance(goal, Store) else results[main].spanned
+        whole = results.get(main)
+        if tile.parted and whole:
+            results[main] = self._parts(goal, whole, tile, {**scope.spans, **along})
+        with loops(scope, tile.steps_along(axes), along, self.namer) as outer:
             inner_steps = tile.steps_along(sorted(reduced, key=lambda axis: axis in tile.steps))
             with loops(outer, inner_steps, {}, self.namer) as inner:
-                made = {
-                    value: self._compute(value, inner) for value in dict.fromkeys(banked.values())
-                }
+                made = {v: self.compute(v, inner) for v in dict.fromkeys(banked.values())}
                 results |= self._side_results(goal, way, scope)
                 blocks |= {name: made[value] for name, value in banked.items()} | results
+                if tile.parted:
+                    blocks[main] = replace(results[main], halo=((tile.parted, inner.counter),))
                 for block in results.values():
                     if block.buffer.name in self.unborn:
                         self.unborn.remove(block.buffer.name)
@@ -167,6 +214,18 @@ class _Lowering:
                 call = tile.call(goal, inner.spans, blocks, self.buffers, inner.trips_since(outer))
                 inner.body.append(call)
                 self.origins[call] = goal, way
+        if tile.parted and whole and isinstance(goal.term, Fold):
+            part = stand_in("part", results[main])
+            self.assign(
+                whole, goal.term.rebuilt((part,), goal.term.indices), scope, {part: results[main]}
+            )
+
+    def _parts(self, goal: Goal, whole: Placed, tile: Tile, spans: Mapping[str, Span]) -> Placed:
+        """A place for the result of each tile, where no instruction reduces the block at once."""
+        assert isinstance(goal, Value) and tile.parted
+        span, step = spans[tile.parted], tile.steps[tile.parted]
+        counted = Span(ZERO, trips_over(span, step, self.namer), -(-span.most // step))
+        return self.new(goal, Scope({**spans, tile.parted: counted}), (*whole.spanned, tile.parted))
 
     def _operands(
         self, way: Way, scope: Scope, given: _Given
@@ -183,11 +242,9 @@ class _Lowering:
             elif self._in_bank(source) and (value.term in given or not self._spans_blocks(source)):
                 banked[name] = source
             else:
-                blocks[name] = (self._compute if value.term in given else self._block)(
-                    source, scope
-                )
+                blocks[name] = (self.compute if value.term in given else self.block)(source, scope)
             if (term := way.operation.inputs[name]) is not value.term:
-                blocks[name] = replace(blocks[name], halo=self.ways.stage.halos[term].at)
+                blocks[name] = replace(blocks[name], halo=self.stage.halos[term].at)
         return blocks, banked
 
     def _side_results(self, goal: Goal, way: Way, scope: Scope) -> dict[str, Placed]:
@@ -195,15 +252,14 @@ class _Lowering:
         instruction, body, found = way.form.instruction, way.operation.body, {}
         for name in (name for name in instruction.written if name != instruction.result):
             lane = way.lanes[instruction.slots[name].axes[0]]
-            side = Value(body, lane, self.target.work_memory.name, self.ways.stage.storage)
+            side = Value(body, lane, self.target.work_memory.name, self.stage.storage)
             axes = goal.term.free.union(way.operation.reduced)
-            meaning = instruction.meaning(way.form.options, way.operands).results[name]
-            usable = scope.home(axes) is scope and axes == body.free and meaning is way.form.body
+            usable = way.leaves and scope.home(axes) is scope and axes == body.free
             alike = (v for v in self.plan if isinstance(v, Value) and v[:3] == side[:3])
             wanted = [v for v in alike if usable and (scope, v) not in self.placed][:1]
-            whole = {a: self.whole[a] for a in way.operation.reduced if not self._is_blocked(a)}
+            whole = self._unblocked(way.operation.reduced, scope)
             layout = self.ways.layout(body) if wanted else self.ways.in_order(axes)
-            found[name] = self._new([*wanted, side][0], Scope({**scope.spans, **whole}), layout)
+            found[name] = self.new([*wanted, side][0], Scope({**scope.spans, **whole}), layout)
             self.placed.update({(scope, value): found[name] for value in wanted})
         return found
 
@@ -211,9 +267,23 @@ class _Lowering:
         widths, memories = self.schedule.widths, self.target.memories
         rooms = [memories[v.memory].bank // v.dtype.bytes for v in banked.values() if v.dtype]
         producers = [self.plan[value] for value in banked.values()]
-        lanes = {a for p in producers for a in p.lanes.values() if a not in p.operation.reduced}
-        return fit(way, spans, widths, self.target, min(rooms, default=None), widths.keys() & lanes)
+        if not all(producer.can_feed(way) for producer in producers):
+            raise Infeasible("would start an instruction amid the partitions")
+        units = {
+            axis: min(spans[axis].most, self.target.work_memory.partitions)
+            for producer in producers
+            for axis in _starved(producer, way)
+        }
+        lanes = (a for p in producers for a in p.lanes.values() if a not in p.operation.reduced)
+        units |= {lane: widths[lane] for lane in lanes if lane in widths}
+        return fit(way, spans, widths, self.target, min(rooms, default=None), units)
 
 
-def _stand_in(name: str, block: Placed) -> Term:
-    return Read(name, tuple(map(Index.of, block.spanned)))
+def _starved(producer: Way, consumer: Way) -> Iterator[str]:
+    """Axes along which the producer's tile is wide, and that the consumer's would leave no room
+    for, as it first takes one that the producer only loops over."""
+    tiled = producer.tiled
+    for axes in consumer.groups.values():
+        if axes and axes[-1] not in tiled:
+            wide = (a for a in reversed(axes) if a in tiled and a not in producer.lanes.values())
+            yield from itertools.islice(wide, 1)

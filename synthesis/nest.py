@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -42,6 +42,10 @@ class Scope:
             scope = scope.parent
         return scope
 
+    def loops_over(self, axis: str) -> bool:
+        """Whether it lies in a loop over the axis's blocks."""
+        return self.home([axis]).block == axis
+
     def trips_since(self, outer: Scope) -> Index:
         """The sum of the counters of the loops between `outer` and here."""
         if self is outer or self.parent is None:
@@ -67,19 +71,23 @@ def loops(
     steps: Mapping[str, int],
     spans: Mapping[str, Span],
     namer: Namer,
-    blocks: bool = False,
+    derived: Callable[[Mapping[str, Span]], Mapping[str, Span]] | None = None,
+    always: Callable[[str], bool] | None = None,
 ) -> Iterator[Scope]:
-    """Nested loops that cut each axis's span into steps. An axis that fits in one step gets none.
+    """Nested loops that cut each axis's span into steps. An axis that fits in one step gets none,
+    unless `always` says so. Loops over blocks have `derived`, which gives the spans that follow
+    from the others.
 
     A loop joins its parent's body when it closes, so whatever is hoisted meanwhile comes first."""
     opened = []
     current = dict(scope.spans) | dict(spans)
     for axis, step in steps.items():
-        if current[axis].most > step:
+        if current[axis].most > step or (always and always(axis)):
             counter = namer(axis)
             trips, span = _divided(current[axis], step, counter, namer)
             current = current | {axis: span}
-            scope = Scope(current, scope, axis if blocks else None, Index.of(counter))
+            current |= derived(current) if derived else {}
+            scope = Scope(current, scope, axis if derived else None, Index.of(counter))
             opened.append((counter, trips, scope))
     inner = scope if opened or current == scope.spans else Scope(current, scope, body=scope.body)
     yield inner
@@ -88,16 +96,19 @@ def loops(
         closed.parent.body.append(Loop(counter, trips, tuple(closed.body)))
 
 
+def trips_over(span: Span, step: int, namer: Namer) -> Index:
+    return tightest([(size + (step - 1)) // step for size in options_of(span.size)], namer.trips)
+
+
 def _divided(span: Span, step: int, counter: str, namer: Namer) -> tuple[Index, Span]:
-    sizes = options_of(span.size)
-    trips = _tightest([(size + (step - 1)) // step for size in sizes], namer.trips)
+    sizes, trips = options_of(span.size), trips_over(span, step, namer)
     namer.trips[counter] = -(-span.most // step)
     done = Index.of(counter) * step
     tails = [size - done for size in sizes if size.split(step)[1] != ZERO]
-    return trips, Span(span.start + done, _tightest([Index.of(step), *tails], namer.trips), step)
+    return trips, Span(span.start + done, tightest([Index.of(step), *tails], namer.trips), step)
 
 
-def _tightest(options: list[Index], trips: Mapping[str, int]) -> Index:
+def tightest(options: list[Index], trips: Mapping[str, int]) -> Index:
     """The minimum, without options that can never be below another."""
     kept = list(dict.fromkeys(options))
     for one, other in itertools.permutations(list(kept), 2):

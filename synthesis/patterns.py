@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from tilewright.program.terms import Apply, Fold, Read, Term, subterms
+from tilewright.program.terms import Apply, Fold, Link, Read, Term, subterms
 from tilewright.verifier.precision import ROUNDED_TO
 
 MOST_OPERANDS = 3
@@ -39,6 +39,10 @@ def patterns(term: Term) -> list[Pattern]:
 
 def _patterns(term: Term) -> Iterator[Pattern]:
     """First the term as its own operand. A literal is either an operand or part of the shape."""
+    if isinstance(term, Link):  # it is no value, so only its operands can be any
+        operands = tuple(dict.fromkeys([term.decay, term.drive]))
+        yield Pattern(Link(variable(0), variable(len(operands) - 1), term.initial), operands)
+        return
     for frontier in _frontiers(term):
         literals = [leaf for leaf in frontier if is_literal(leaf)]
         room = MOST_OPERANDS - (len(frontier) - len(literals))

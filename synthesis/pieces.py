@@ -8,9 +8,7 @@ from functools import cache
 
 from tilewright.program.index import Index, Quotient, total
 from tilewright.program.operators import At
-from tilewright.program.terms import Case, Fold, Term, case, substitute, subterms
-
-_ROW = 1024  # a lone long axis is folded into rows of this length, to fill the partitions
+from tilewright.program.terms import Case, Fold, Term, case, substitute
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Splitter:
 
     def pieces(self, whole: Piece) -> Iterator[Piece]:
         piece = Piece(whole.axes, whole.index, self._pruned(whole.term))
-        parts = self._at_guard(piece) or self._at_quotient(piece) or self._into_rows(piece)
+        parts = self._at_guard(piece) or self._at_quotient(piece)
         if not parts:
             yield piece
         for part in parts:
@@ -100,16 +98,6 @@ class Splitter:
     def _digits(self, piece: Piece, axis: str, base: int) -> Piece:
         high = "high", self.extents[axis] // base, base
         return self._replaced(piece, axis, 0, high, ("low", base, 1))
-
-    def _into_rows(self, piece: Piece) -> list[Piece]:
-        if len(piece.axes) != 1 or any(isinstance(term, Fold) for term in subterms(piece.term)):
-            return []
-        (axis,), extent = piece.axes, self.extents[piece.axes[0]]
-        if extent < 8 * _ROW:
-            return []
-        if extent % _ROW:
-            return self._cut(piece, axis, extent - extent % _ROW)
-        return [self._digits(piece, axis, _ROW)]
 
 
 def _outer_indices(piece: Piece) -> Iterator[tuple[Term, Index]]:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.synthesis.operations import Operation
@@ -41,6 +42,37 @@ class Placement:
                 tile[own].insert(0, (axis, min(extents.get(axis, room), room)))
                 room = max(room // extents.get(axis, room), 1)
         return tile
+
+    @cached_property
+    def tiled(self) -> frozenset[str | None]:
+        """The stage's axes that its tile spans. It loops over the others."""
+        return frozenset([*self.lanes.values(), *itertools.chain(*self.groups.values())])
+
+    def can_feed(self, consumer: Placement) -> bool:
+        """Whether it can make the consumer's input tile by tile. It cannot start amid a lane."""
+        lanes = set(self.lanes.values()) - {None, EVERY_LANE, *self.operation.reduced}
+        return lanes <= consumer.tiled
+
+    def stackable(self, own: str) -> bool:
+        """Whether this axis of the instruction can take several widths of the lane side by side."""
+        operation, lane = self.operation, next(iter(self.lanes.values()), None)
+        if len(self.lanes) != 1 or lane in (None, EVERY_LANE, *operation.reduced):
+            return False
+        varying = (name for name, term in operation.inputs.items() if lane in term.free)
+        slots = operation.instruction.slots
+        return own != operation.form.axis and all(own in slots[name].axes for name in varying)
+
+    def stacking(
+        self, sizes: Mapping[str, int], extents: Mapping[str, int], axes: Sequence[str]
+    ) -> tuple[str | None, int]:
+        """The axis along which a typical tile of these sizes would be stacked, and how high.
+        A block spans the innermost of the result's `axes` even if the tile does not."""
+        for own in filter(self.stackable, self.groups):
+            ((across, lane),) = self.lanes.items()
+            room = _TYPICAL_TILE // math.prod(sizes[group] for group in self.groups)
+            room //= math.prod(extents[axis] for axis in axes[-1:] if axis not in self.tiled)
+            return own, max(min(room, extents[str(lane)] // sizes[across]), 1)
+        return None, 1
 
 
 def tile_count(tile: Mapping[str, list[tuple[str, int]]], extents: Mapping[str, int]) -> int:

@@ -23,7 +23,9 @@ from tilewright.program.terms import (
     ONE,
     Apply,
     Fold,
+    Link,
     Read,
+    Symbol,
     Term,
     replace_reads,
     substitute,
@@ -65,7 +67,9 @@ class Form:
 
     @property
     def body(self) -> Term:
-        return self.fold.body if self.fold else self.element
+        """What is computed from the inputs, before any fold and without a scan's first state."""
+        body = self.fold.body if self.fold else self.element
+        return body.starting(NOUGHT) if isinstance(body, Link) else body
 
     @cached_property
     def functions(self) -> frozenset[str]:
@@ -193,6 +197,8 @@ def _values(bound: int | Term) -> Array:
 
 def _fingerprints(term: Term, operands: Mapping[str, Array]) -> list[bytes]:
     """One for each row of the operands' values."""
+    if isinstance(term, Link):
+        term = term.starting(Symbol("pi")).once
     axes = dict.fromkeys(term.free, np.zeros((), int))
     values = sample(term, axes, lambda name, _: operands[name])
     with np.errstate(all="ignore"):

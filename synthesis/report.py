@@ -2,141 +2,176 @@
 
 from __future__ import annotations
 
-import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from tilewright.hardware.kernel import Call, calls
-from tilewright.hardware.liveness import peak_bytes
-from tilewright.hardware.meaning import Ranges
 from tilewright.hardware.trace import perfetto_trace
+from tilewright.program.graph import Graph
+from tilewright.synthesis import figures, proof_files
+from tilewright.synthesis.baseline import Baseline
 from tilewright.synthesis.candidates import Candidate
-from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.support import integer_preconditions
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.preparing import Division, steps_of
+from tilewright.synthesis.proof_files import Filed
+from tilewright.synthesis.recipes import recipe_of
+from tilewright.synthesis.winner import Making, Preparation, Step, Winner
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed, Passed
-from tilewright.verifier.kernels import KernelQuery
 from tilewright.verifier.verdicts import Proved
+
+Json = dict[str, Any]
+Stop = Literal["exhausted", "budget", "heuristic", "adapted"]
+
+_MOST_RANKED = 8  # and the baseline
+_FUNNEL = "variants", "designs", "enumerated", "kernels", "proved", "profiled"
+_OF_PREPARER = "time_us", "floor_us", "workspace_bytes", "rewrites", "float_gate", "preconditions"
 
 
 @dataclass(frozen=True)
 class Findings:
-    ranking: Sequence[Candidate]
-    baseline: Candidate
-    gate: Passed | Failed  # how the first of the ranking fared
+    contest: Contest
+    baseline: Baseline
     floor_us: float
-    variants: int
-    readings: Sequence[str]  # of literals as exact constants
+    stop: Stop
+    precedent: Winner | None = None  # that was adapted
 
 
-def winner_of(findings: Findings, workshop: Workshop) -> Winner:
-    best, target = findings.ranking[0], workshop.target
-    kernel, timed, gate = best.assembly.kernel, best.profile, findings.gate
-    proofs = _proof_files(best, workshop)
-    report: dict[str, Any] = {
+def winner_of(
+    source: Graph, findings: Findings, workshop: Workshop, readings: Sequence[str] = ()
+) -> Winner:
+    """`readings` are those of the source's literals as exact constants."""
+    ranking, baseline, target = _kept(findings), findings.baseline, workshop.target
+    best, gated = ranking[0], findings.contest.gated
+    kernel, variant, staging = best.assembly.kernel, best.design.variant, best.design.staging
+    filed, steps = proof_files.of_candidate(best, workshop.tools), steps_of(variant)
+    before = baseline.design.staging if baseline.design else None
+    report = {
         "verdict": "proved",
         "target": target.name,
         "timing": target.timing,
-        "time_us": timed.time_us,
-        "baseline_us": findings.baseline.profile.time_us,
+        **figures.candidate_figures(best, target),
+        "baseline_us": baseline.time_us,
+        "baseline": {"tuning": baseline.tuning, "stages": len(before.stages) if before else None},
         "floor_us": findings.floor_us,
-        "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
-        "engines": {
-            n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
-        },
-        "memory": dict(peak_bytes(kernel.body, target)),
-        "instructions": timed.instructions,
-        "rewrites": best.derivation,
+        "on_chip": figures.on_chip_figure(kernel.body, target),
+        "roofline": figures.roofline(best, target),
+        "derivation": _derivation(steps, best.rewrites, filed, "rewrite"),
         "proof": {
             "rewrites": len(best.rewrites),
             "instructions": len(best.matches),
             "kernel": len(best.validation.queries),
-            "queries": len(proofs) - 1,
+            "queries": len(filed.files),
         },
-        "float_gate": {"passed": not isinstance(gate, Failed), "trials": gate.trials}
-        | ({"reason": gate.reason} if isinstance(gate, Failed) else {}),
-        "preconditions": [*_preconditions(best), *findings.readings],
+        "float_gate": _gate(gated[best]),
+        "preconditions": [*proof_files.preconditions(best), *readings],
+        "graph": {
+            "before": figures.graph_figure(before.graph if before else source, before),
+            "after": figures.graph_figure(variant.graph, staging),
+        },
         "candidates": [
-            {"time_us": c.profile.time_us, "rewrites": c.derivation} for c in findings.ranking
+            {"rank": rank, "file": f"candidates/{rank}.py", **figures.candidate_figures(c, target)}
+            | {"baseline": c is baseline.candidate, "gated": c in gated}
+            for rank, c in enumerate(ranking, start=1)
         ],
-        "search": {
-            "seconds": round(workshop.seconds, 3),
-            "stop": "budget" if workshop.cut_short else "exhausted",
-            "enumerated": workshop.enumerated,
-            "proved": workshop.proved,
-            "profiled": workshop.profiled,
-            "variants": findings.variants,
-            "dropped": dict(Counter(workshop.dropped)),
-        },
+        "search": _search(findings, workshop, len(ranking)),
     }
-    return Winner(kernel, best.design.variant.graph, report, proofs, perfetto_trace(timed, target))
-
-
-def _preconditions(best: Candidate) -> list[str]:
-    return [*_valid_ranges(best.matches), *integer_preconditions(best.design.variant.graph)]
-
-
-def _valid_ranges(matches: Sequence[Match]) -> list[str]:
-    restrictions = (r for match in matches for r in match.form.restrictions)
-    ranges = (f"{r.name} is only given {_in_words(r.valid)}" for r in restrictions)
-    return list(dict.fromkeys(ranges))
-
-
-def _in_words(valid: Ranges) -> str:
-    if len(valid) == 1 and -valid[0][0] == valid[0][1] > 3e38:
-        return "finite values"
-    return " or ".join(
-        f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}" for low, high in valid
+    cuts = tuple(node for node in variant.graph.nodes if node in staging.cuts)
+    recipes = tuple(map(recipe_of, best.schedules))
+    policy = replace(workshop.policy, budget=workshop.budget, const=())
+    return Winner(
+        kernel,
+        variant.graph,
+        report,
+        filed.with_index(),
+        perfetto_trace(best.profile, target),
+        source,
+        replace(policy, reuse_shapes=findings.precedent is not None),
+        Making(steps, cuts, best.design.merged, recipes, best.assembly.holds),
+        tuple(candidate.assembly.kernel for candidate in ranking[1:]),
     )
 
 
-class _Part(NamedTuple):
-    """One proof behind a winner."""
+def prepared(
+    winner: Winner, weights: Sequence[int], division: Division, preparer: Winner
+) -> Winner:
+    """The winner for the rest of a program, joined with the one that prepares its weights."""
+    own, theirs = Filed.of(winner.proofs), Filed.of(preparer.proofs)
+    steps = proof_files.of_steps("split", division.steps, division.proofs)
+    files = steps.files | own.files | {f"prepare_{n}": text for n, text in theirs.files.items()}
+    renamed = [e | {"file": f"prepare_{e['file']}", "function": "prepare"} for e in theirs.entries]
+    later = [e | {"step": e["step"] and e["step"] + len(division.steps)} for e in own.entries]
+    report, other = winner.report, preparer.report
+    earlier = [step.description for step in division.steps]
+    counts = {"rewrites": report["proof"]["rewrites"] + len(earlier), "queries": len(files)}
+    report = report | {
+        "rewrites": earlier + report["rewrites"],
+        "derivation": _derivation(division.steps, division.proofs, steps, "split")
+        + report["derivation"],
+        "proof": report["proof"] | counts,
+        "preconditions": list(dict.fromkeys(report["preconditions"] + other["preconditions"])),
+        "graph": report["graph"] | {"prepare": other["graph"]["after"]},
+        "prepare": {name: other[name] for name in _OF_PREPARER},
+    }
+    return replace(
+        winner,
+        report=report,
+        proofs=Filed(files, [*steps.entries, *later, *renamed]).with_index(),
+        preparation=Preparation(
+            tuple(weights),
+            division.steps,
+            division.parts.rest,
+            replace(preparer, proofs={}, trace="", rivals=()),
+        ),
+    )
 
-    layer: str
-    subject: str
-    proof: Proved
-    step: int | None = None  # of the report's rewrites, from 1
-    calls: Sequence[Call] = ()
-    preconditions: Sequence[str] = ()  # on values, besides the proof's own
+
+def _kept(findings: Findings) -> list[Candidate]:
+    ranking = enumerate(findings.contest.ranking)
+    return [c for rank, c in ranking if rank < _MOST_RANKED or c is findings.baseline.candidate]
 
 
-def _parts(best: Candidate, workshop: Workshop) -> Iterator[_Part]:
-    for step, rewrite in enumerate(zip(best.derivation, best.rewrites, strict=True), start=1):
-        yield _Part("rewrite", *rewrite, step)
-    for match in best.matches:
-        if isinstance(verdict := workshop.verdicts[match], Proved):
-            uses = [call for call, (_, way) in best.assembly.origins.items() if way.match is match]
-            yield _Part("instruction", str(match.form), verdict, None, uses, _valid_ranges([match]))
-    subject = "the kernel equals the rewritten program"
-    yield _Part("kernel", subject, best.validation, preconditions=_preconditions(best))
+def _gate(outcome: Passed | Failed) -> Json:
+    if isinstance(outcome, Failed):
+        return {"passed": False, "trials": outcome.trials, "reason": outcome.reason}
+    return {"passed": True, "trials": outcome.trials}
 
 
-def _proof_files(best: Candidate, workshop: Workshop) -> dict[str, str]:
-    places = {call: n for n, call in enumerate(calls(best.assembly.kernel.body), start=1)}
-    files, index, numbers = {}, [], Counter[str]()
-    for part in _parts(best, workshop):
-        for query in part.proof.queries:
-            numbers[part.layer] += 1
-            name = f"{part.layer}_{numbers[part.layer]:03}.smt2"
-            files[name] = query.script
-            about = query.calls if isinstance(query, KernelQuery) else part.calls
-            index.append(
-                {
-                    "file": name,
-                    "layer": part.layer,
-                    "subject": part.subject,
-                    "shows": query.claim,
-                    "step": part.step,
-                    "instructions": [
-                        {"number": number, "name": call.instruction}
-                        for call, number in places.items()
-                        if call in about
-                    ],
-                    "preconditions": [*part.proof.preconditions, *part.preconditions],
-                }
-            )
-    return files | {"index.json": json.dumps({"version": 1, "queries": index}, indent=1)}
+def _derivation(
+    steps: Sequence[Step], proofs: Sequence[Proved], filed: Filed, layer: str
+) -> list[Json]:
+    """The texts of each step are added later, in the caller's names."""
+    entries = [entry for entry in filed.entries if entry["layer"] == layer]
+    return [
+        {
+            "description": step.description,
+            "proofs": [f"proof/{entry['file']}" for entry in entries if entry["step"] == number],
+            "preconditions": list(proof.preconditions),
+        }
+        for number, (step, proof) in enumerate(zip(steps, proofs, strict=True), start=1)
+    ]
+
+
+def _search(findings: Findings, workshop: Workshop, ranked: int) -> Json:
+    seconds, counts, precedent = workshop.seconds, workshop.counts, findings.precedent
+    ends = [*(began for _, began in workshop.activities[1:]), seconds]
+    funnel = {name: counts[name] for name in _FUNNEL} | {"ranked": ranked}
+    return {
+        "seconds": round(seconds, 3),
+        "stop": findings.stop,
+        **{name: counts[name] for name in ("enumerated", "proved", "profiled", "variants")},
+        "funnel": [{"stage": name, "count": count} for name, count in funnel.items()],
+        "dropped": dict(workshop.dropped.most_common()),
+        "history": [{"seconds": round(when, 3), "time_us": us} for when, us in workshop.history],
+        "phases": [
+            {"name": name, "start": round(began, 3), "seconds": round(end - began, 3)}
+            for (name, began), end in zip(workshop.activities, ends, strict=False)
+        ],
+        "adapted_from": _adapted_from(precedent) if precedent else None,
+    }
+
+
+def _adapted_from(precedent: Winner) -> Json:
+    inputs = (precedent.source or precedent.variant).inputs
+    types = [{"dtype": str(node.dtype), "shape": list(node.shape)} for node in inputs]
+    return {"inputs": types, "time_us": precedent.report["time_us"]}

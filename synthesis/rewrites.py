@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph
-from tilewright.synthesis.floor import rough_work
-from tilewright.synthesis.moves import Move, moves
+from tilewright.program.graph import Graph, Node, walk
+from tilewright.program.operators import Map
+from tilewright.synthesis.effort import effort, multiply_adds, product_ns
+from tilewright.synthesis.moves import Move, moves, regroupings, repetitions
 from tilewright.synthesis.policy import OPTIMIZER_VERSION, Memo
+from tilewright.synthesis.siblings import base, sibling_pairs
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.steps import prove_rewrite
 from tilewright.verifier.verdicts import Proved
 
-_MOST_VARIANTS = 24
-_MOST_MOVES = 64  # tried from each variant
-_DETOUR = 2.0  # a step may multiply the work by this much, on the way to something better
+_MOST_VISITS = 48
+_PATIENCE = 6  # visits in a row that find no graph with less work
+_GAIN = 0.999  # less than this share of the least work so far counts as less
+_MOST_MOVES = 64  # tried from each graph
+_MOST_RIVALS = 4  # variants whose products have other operands than in any with less work
+_MOST_FALLBACKS = 3  # on the way to the best, for when the floating-point gate refuses that
+_CLOSE = 1.5  # a variant with up to this many times the work may still make the faster kernel
 
 
 @dataclass(frozen=True)
@@ -34,30 +41,119 @@ def proved_variants(
     solver: Solver,
     memo: Memo | None = None,
     expired: Callable[[], bool] = lambda: False,
+    work: Callable[[Graph], float] | None = None,
 ) -> list[Variant]:
-    """The source comes first. Each step to any other is proved, or remembered as proved."""
-    neighbours = cache(lambda node: list(moves(node)))
-    arrival = itertools.count()
-    frontier = [(rough_work(graph, target), next(arrival), Variant(graph))]
-    found: dict[Graph, Variant] = {}
-    while frontier and len(found) < _MOST_VARIANTS and not (found and expired()):
-        work, _, variant = heapq.heappop(frontier)
-        if variant.graph in found:
-            continue
-        if variant.derivation and not _holds(variant.derivation[-1], solver, memo):
-            continue
-        found[variant.graph] = variant
-        nodes = itertools.takewhile(lambda _: not expired(), variant.graph.nodes)
-        for move in itertools.islice(
-            itertools.chain.from_iterable(map(neighbours, nodes)), _MOST_MOVES
-        ):
-            moved = variant.graph.replaced(move.before, move.after)
-            more = rough_work(moved, target)
-            # Elementwise operators can be rearranged without end, so only a saving counts.
-            if more < work * (1 - 1e-9 if move.elementwise else _DETOUR):
-                longer = Variant(moved, (*variant.derivation, move))
-                heapq.heappush(frontier, (more, next(arrival), longer))
-    return list(found.values())
+    """The source, then a few others in the order in which to try them. Each step to those is
+    proved, or remembered as proved. `work` replaces `effort`."""
+    holds = cache(partial(_holds, solver=solver, memo=memo))
+    explorer = _Explorer(target, cache(work or partial(effort, target=target)), holds, expired)
+    ranked = sorted(explorer.visit(graph), key=lambda variant: explorer.work(variant.graph))
+    rivals: dict[object, Variant] = {}
+    for variant in ranked:
+        close = explorer.work(variant.graph) <= _CLOSE * explorer.work(ranked[0].graph)
+        close &= _products(variant.graph) <= max(_products(graph), _products(ranked[0].graph))
+        wanted = close and len(rivals) < _MOST_RIVALS and _outline(variant.graph) not in rivals
+        if wanted and all(map(holds, variant.derivation)):
+            rivals[_outline(variant.graph)] = variant
+    steps = next(iter(rivals.values())).derivation
+    earlier = [v for v in ranked if v.derivation == steps[: len(v.derivation)]]
+    saving = [v for v in earlier[1:] if explorer.work(v.graph) < explorer.work(graph)]
+    return list(dict.fromkeys([Variant(graph), *rivals.values(), *saving[:_MOST_FALLBACKS]]))
+
+
+def _products(graph: Graph) -> int:
+    return sum(1 for node in graph.nodes if multiply_adds(node))
+
+
+def _outline(graph: Graph) -> object:
+    """The products, and what kind of operator feeds each."""
+
+    def kind(node: Node) -> str:
+        operator = base(node).operator
+        return operator.function if isinstance(operator, Map) else type(operator).__name__
+
+    products = (node for node in graph.nodes if multiply_adds(node))
+    return frozenset(
+        Counter((multiply_adds(n), *sorted(map(kind, n.operands))) for n in products).items()
+    )
+
+
+class _Explorer:
+    """Goes best-first on fingerprints alone, and has a derivation proved once it leads."""
+
+    def __init__(
+        self,
+        target: Target,
+        work: Callable[[Graph], float],
+        holds: Callable[[Move], bool],
+        expired: Callable[[], bool],
+    ) -> None:
+        self.target, self.work, self.holds, self.expired = target, work, holds, expired
+        self._moves = cache(lambda node: list(moves(node, target)))
+        self._regroupings = cache(lambda node, kept: list(regroupings(node, kept)))
+        self._repetitions = cache(lambda node, other: list(repetitions(node, other)))
+
+    def visit(self, source: Graph) -> list[Variant]:
+        arrival, least, stale = itertools.count(), self.work(source), 0
+        frontier = [(least, next(arrival), Variant(source))]
+        found: dict[Graph, Variant] = {}
+        while frontier and len(found) < _MOST_VISITS and stale < _PATIENCE:
+            variant = heapq.heappop(frontier)[2]
+            leads = self.work(variant.graph) < least
+            if variant.graph in found or (leads and not all(map(self.holds, variant.derivation))):
+                continue
+            found[variant.graph] = variant
+            stale = 0 if self.work(variant.graph) < _GAIN * least else stale + 1
+            least = min(least, self.work(variant.graph))
+            if self.expired():
+                break
+            for promise, longer in self._successors(variant):
+                heapq.heappush(frontier, (promise, next(arrival), longer))
+        return list(found.values())
+
+    def _successors(self, variant: Variant) -> Iterator[tuple[float, Variant]]:
+        graph, work = variant.graph, self.work(variant.graph)
+        for move in itertools.islice(self._all_moves(graph), _MOST_MOVES):
+            moved = _after(move, graph)
+            more = self.work(moved)
+            # A product that others still use goes only once they too have been rewritten.
+            bypassed = set(walk([move.before], stop=move.leaves)).intersection(moved.nodes)
+            spare = bypassed.difference(move.leaves, walk([move.after], stop=move.leaves))
+            hope = more - product_ns(sum(map(multiply_adds, spare)), graph, self.target)
+            if more < work or hope * _CLOSE < work or (move.detour and more < work * _CLOSE):
+                yield (
+                    hope if hope * _CLOSE < work else more,
+                    Variant(moved, (*variant.derivation, move)),
+                )
+
+    def _all_moves(self, graph: Graph) -> Iterator[Move]:
+        """From the largest nodes first."""
+        for pair in sibling_pairs(graph):
+            yield from self._repetitions(*pair)
+        uses = Counter(operand for node in graph.nodes for operand in set(node.operands))
+        uses.update(graph.outputs)
+        shared = {node for node in graph.nodes if uses[node] > 1 and node.operands}
+        for node in sorted(graph.nodes, key=_bulk, reverse=True):
+            if self.expired():
+                return
+            yield from self._moves(node)
+            if multiply_adds(node) and (kept := shared.intersection(walk(node.operands))):
+                yield from self._regroupings(node, frozenset(kept))
+
+
+def _after(move: Move, graph: Graph) -> Graph:
+    """As `graph.replaced`, but quicker for leaving alone the many nodes that do not change."""
+
+    def counterpart(node: Node, operands: tuple[Node, ...]) -> Node:
+        if node is move.before:
+            return move.after
+        return node if operands == node.operands else Node(node.operator, operands)
+
+    return graph.rebuilt(counterpart)[0]
+
+
+def _bulk(node: Node) -> int:
+    return max(n.type.size + multiply_adds(n) for n in (node, *node.operands))
 
 
 def _holds(move: Move, solver: Solver, memo: Memo | None) -> bool:

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from tilewright.synthesis.operations import LONGEST_WHOLE_SCAN
 from tilewright.synthesis.placements import EVERY_LANE
 from tilewright.synthesis.selection import Plan, Selector
+from tilewright.synthesis.ways import Goal, Value
 
 _LONGEST_REDUCTION = 2**15  # elements that one instruction reduces, unless it has its own limit
 
@@ -21,6 +22,23 @@ class Schedule:
     plan: Plan
     blocks: Mapping[str, int]
     order: tuple[str, ...]
+    online: bool = True  # whether a sum may follow a running extreme
+
+    @property
+    def key(self) -> object:
+        """The same for schedules that lower alike."""
+        extents = self.selector.stage.extents
+        looped = tuple(axis for axis in self.order if self.blocks[axis] < extents[axis])
+        return frozenset(self.plan.values()), tuple(self.blocks.values()), looped, self.online
+
+    @cached_property
+    def beneath(self) -> dict[Goal, frozenset[Value]]:
+        """The reductions that each value needs, directly or not."""
+        found: dict[Goal, frozenset[Value]] = {}
+        for goal, way in self.plan.items():
+            direct = frozenset(value for value in way.needs if self.plan[value].operation.reduced)
+            found[goal] = direct.union(*(found[value] for value in way.needs))
+        return found
 
     @cached_property
     def widths(self) -> dict[str, int]:
@@ -46,13 +64,11 @@ def scheduled(
     """With the nearest block sizes that the plan's instructions can work on."""
     extents, widths = selector.stage.extents, lane_widths(plan)
     legal = {axis: min(blocks.get(axis, extent), extent) for axis, extent in extents.items()}
-    legal |= dict(selector.stage.halo_axes)
+    legal |= {axis: extents[axis] for axis, _ in selector.stage.halo_axes}
     for way in plan.values():
         form = way.form
-        if way.operation.scanned:
-            if extents[axis := way.operation.scanned] <= LONGEST_WHOLE_SCAN:
-                legal[axis] = extents[axis]
-            order = tuple(sorted(order, key=axis.__eq__))  # a carry needs its loop innermost
+        if axis := way.operation.scanned:
+            legal[axis] = min(legal[axis], LONGEST_WHOLE_SCAN)
         elif form.axis and not form.accumulates:
             room = form.instruction.limits.get(form.axis, _LONGEST_REDUCTION)
             for axis in reversed(way.groups.get(form.axis) or way.operation.reduced):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tilewright.hardware.kernel import Access, Buffer, Call, Operand, tile_variable
@@ -11,10 +11,11 @@ from tilewright.hardware.target import Target
 from tilewright.program.index import ZERO, Index, least, options_of
 from tilewright.program.operators import At
 from tilewright.program.terms import Position, Read, Term
+from tilewright.synthesis.axes import Store
 from tilewright.synthesis.blocks import Placed
 from tilewright.synthesis.nest import Span
 from tilewright.synthesis.placements import EVERY_LANE
-from tilewright.synthesis.stages import Infeasible, Store
+from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.ways import Goal, Way
 
 _Member = tuple[str, int]  # an axis of the stage, and the distance between its elements
@@ -29,6 +30,7 @@ class Tile:
     partitions: int
     steps: dict[str, int] = field(default_factory=dict)
     members: dict[str, list[_Member]] = field(default_factory=dict)
+    parted: str | None = None  # a reduced axis along which each tile has a result of its own
 
     def steps_along(self, axes: Iterable[str]) -> dict[str, int]:
         return {axis: self.steps.get(axis, 1) for axis in axes}
@@ -92,10 +94,10 @@ def fit(
     widths: Mapping[str, int],
     target: Target,
     bank_room: int | None,
-    whole_lanes: Collection[str],
+    units: Mapping[str, int],
 ) -> Tile:
     """`widths` is the number of partitions that each lane takes. If an operand must fit one bank,
-    `bank_room` is its elements, and its producer needs whole widths of `whole_lanes`."""
+    `bank_room` is its elements, and its producer needs multiples of these `units`."""
     form, limits = way.form, target.operand_limits
     instruction, tile = form.instruction, Tile(way, target.work_memory.partitions)
     room = {own: instruction.limits.get(own, limits.elements) for own in instruction.axes}
@@ -103,13 +105,15 @@ def fit(
         tile.members[own] = [(axis, 1)] if axis else []
         if axis and axis != EVERY_LANE:
             tile.steps[axis] = widths[axis] if own in instruction.partition_axes else room[own]
-    fitter = _Fitter(tile, spans, {axis: widths[axis] for axis in whole_lanes}, limits.axes - 1)
+    fitter = _Fitter(tile, spans, units, limits.axes - 1)
     left = min(bank_room or limits.elements, limits.elements)
     for own in sorted(way.groups, key=lambda own: own != form.axis):
         left //= fitter.fill(own, min(room[own], left))
     along = [way.operation.scanned] if way.operation.scanned else way.operation.reduced
     if not form.accumulates and any(spans[a].most > tile.steps.get(a, 1) for a in along):
-        raise Infeasible(f"cannot cover a block with {instruction.name}")
+        if not (bank_room and way.operation.reduced == (*along,) == (along[0],)):
+            raise Infeasible(f"cannot cover a block with {instruction.name}")
+        tile.parted = along[0]
     return tile
 
 
@@ -143,20 +147,12 @@ class _Fitter:
         """Take several widths of the lane side by side, if all are full and the inputs allow it."""
         way, steps = self.tile.way, self.tile.steps
         lane = next(iter(way.lanes.values()), None)
-        if (
-            len(way.lanes) != 1
-            or lane is None
-            or lane not in steps
-            or lane in way.operation.reduced
-        ):
+        if lane is None or not way.stackable(own):
             return 1
-        width, span, slots = steps[lane], self.spans[lane], way.form.instruction.slots
+        width, span = steps[lane], self.spans[lane]
         full = all(size.split(width)[1] == ZERO for size in options_of(span.size))
-        varying = [name for name, term in way.operation.inputs.items() if lane in term.free]
         count = min(room, span.most // width)
-        if count < 2 or not (
-            self.spare_axes and full and all(own in slots[n].axes for n in varying)
-        ):
+        if count < 2 or not (self.spare_axes and full):
             return 1
         self.tile.members[own].insert(0, (lane, width))
         steps[lane], self.spare_axes = width * count, self.spare_axes - 1

@@ -3,39 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 
-from tilewright.hardware.estimate import Estimate, estimate
-from tilewright.hardware.kernel import Buffer
-from tilewright.hardware.rules import body_violations
 from tilewright.program.dtypes import DType
-from tilewright.synthesis.lowering import lower
-from tilewright.synthesis.nest import Namer
+from tilewright.synthesis.balancing import alternatives, balanced, loads
 from tilewright.synthesis.schedule import Schedule, block_sizes, lane_widths, scheduled
+from tilewright.synthesis.scoring import NEAR, Estimator, Simulator, Tuned
 from tilewright.synthesis.selection import Plan, Selector
 from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.ways import Goal, Way
 
-_ALTERNATIVES = 4  # ways tried for each value
 _GAIN = 0.997  # a step must bring the score below this share
-_NEAR = 1.05  # schedules within this of each other are left for the simulator to rank
+_FAR_WORSE = 2.5
+_HOPELESS = 1.1  # times the score, for the busiest engine of a plan that is not worth lowering
+_MISLED = 1.06  # how far above its estimate a simulated schedule must be to tune by simulation
 # In partitions' worth: of the lane, of the results' other axes, and of the reduced axes.
 _SEEDS = (1, 32, 64), (4, 8, 64), (2, 4, 64), (1, 8, 16), (1, 1, 64), (1, 1, 4)
-_UNFIT = 1e30  # scores from here on belong to schedules that cannot run
-
-
-@dataclass(frozen=True, eq=False)
-class Tuned:
-    schedule: Schedule
-    estimate: Estimate | None
-    score: float
-
-    @property
-    def fits(self) -> bool:
-        return self.score < _UNFIT
 
 
 Move = Callable[[Tuned], Iterable[Tuned]]
@@ -48,45 +33,68 @@ class Tuner:
     def __init__(self, selector: Callable[[bool], Selector], tick: Callable[[], bool]) -> None:
         self.selector, self.tick = cache(selector), tick
         self.stage, self.target = self.selector(False).stage, self.selector(False).target
-        memory = self.target.main_memory.name
-        self.buffers = {name: Buffer(name, memory, *type_) for name, type_ in self.stage.tensors}
-        self.tried: dict[object, Tuned] = {}
-        self.in_time = True
+        self.estimator = Estimator(self.stage, self.target, tick)
+        self.scorer: Estimator | Simulator = self.estimator
         self._first: Tuned | None = None
 
     def first(self) -> Tuned:
         """A schedule that fits, found quickly."""
         if self._first is None:
             best = self._tiled(self.selector(False), {})
-            for pins in [] if best.fits else self._other_lanes(best):
+            for pins in self._other_lanes(best) if self._disappoints(best) else ():
                 best = min(best, self._tiled(self.selector(False), pins), key=_score)
+            best = self._climb(best, self._retiled, enough=lambda t: not self._disappoints(t))
             self._first = best
         if not self._first.fits:
             raise Infeasible("has too little memory on the chip for one of the operators")
         return self._first
 
+    def _disappoints(self, tuned: Tuned) -> bool:
+        """Whether its tiles do far worse than the typical ones by which its plan was chosen."""
+        promised = max(loads(tuned.schedule.selector, tuned.schedule.plan).values()) / 1e3
+        return not tuned.fits or tuned.score > _FAR_WORSE * promised + self.target.launch_us
+
     def best(self, count: int) -> list[Tuned]:
         """The best schedules after a thorough search, each clearly different in its estimate."""
-        self.in_time = self.tick()
+        if self.scorer is self.estimator:
+            self._search()
+            self._polish()
+        return self._leaders(count)
+
+    def _search(self) -> None:
+        self.estimator.in_time = self.tick()
         first = self._climb(self.first(), self._retiled)
         starts = [first]
         for narrow, pins in self._other_starts(first):
             if not self._is_done(min(starts, key=_score)):
                 starts.append(self._tiled(self.selector(narrow), pins))
         for start in sorted(starts, key=_score)[:2]:
-            leader = min(self.tried.values(), key=_score)
+            leader = min(self.scorer.tried.values(), key=_score)
             if start.score < 1.5 * leader.score and not self._is_done(leader):
                 self._climb(start, self._reselected, self._retiled)
-        return self._leaders(count)
+
+    def _polish(self) -> None:
+        ranked = sorted(self.estimator.tried.values(), key=_score)
+        if self._is_done(ranked[0]):
+            return
+        simulator = Simulator(self.estimator)
+        if simulator(ranked[0].schedule).score > _MISLED * ranked[0].score:
+            self.scorer = simulator
+            self._climb(simulator(ranked[0].schedule), self._one_reselected, self._retiled)
 
     def _leaders(self, count: int) -> list[Tuned]:
         leaders: list[Tuned] = []
-        for tuned in sorted(self.tried.values(), key=_score):
-            if len(leaders) == count or (leaders and tuned.score > _NEAR * leaders[0].score):
+        for tuned in sorted(self.scorer.tried.values(), key=_score):
+            if len(leaders) == count or (leaders and tuned.score > NEAR * leaders[0].score):
                 break
-            if all(tuned.schedule.blocks != other.schedule.blocks for other in leaders):
+            simulated = self.scorer is not self.estimator
+            if simulated or all(tuned.schedule.blocks != one.schedule.blocks for one in leaders):
                 leaders.append(tuned)
-        return leaders
+        # In case a running extreme fails its proof or the floating-point gate.
+        twice = self.estimator(replace(leaders[0].schedule, online=False))
+        return (
+            [*leaders, twice] if twice.fits and twice.estimate != leaders[0].estimate else leaders
+        )
 
     def _is_done(self, tuned: Tuned) -> bool:
         """Whether time is up, or the schedule takes hardly longer than moving each tensor once."""
@@ -94,7 +102,10 @@ class Tuner:
             return False
         traffic = sum(t.size * t.dtype.bytes for t in self.stage.types.values())
         least_us = traffic / self.target.peak_bytes_per_ns / 1e3
-        return not self.in_time or least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
+        return (
+            not self.scorer.in_time
+            or least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
+        )
 
     def _other_starts(self, first: Tuned) -> Iterator[tuple[bool, Plan]]:
         yield from ((False, pins) for pins in self._other_lanes(first))
@@ -107,15 +118,20 @@ class Tuner:
         used = set(tuned.schedule.plan[stores[0]].lanes.values())
         longest = sorted(self.stage.loops, key=self.stage.extents.__getitem__, reverse=True)
         for axis in [axis for axis in longest if axis not in used][:2]:
-            ways = ((s, w) for s in stores for w in reversed(selector.ranked(s, {})))
+            ways = ((s, w) for s in stores for w in reversed(selector.ranking({})(s)))
             yield {store: way for store, way in ways if axis in way.lanes.values()}
 
     def _tiled(self, selector: Selector, pins: Plan) -> Tuned:
+        """Loads are those of typical tiles, so a balanced plan must prove itself on real ones."""
         plan = selector.plan(pins.get)
-        seeds = (
-            self._try(scheduled(selector, plan, *seed)) for seed in self._seeds(selector, plan)
-        )
-        return self._climb(min(seeds, key=_score), self._retiled, enough=lambda tuned: tuned.fits)
+        best = self._seeded(selector, plan)
+        if not self._is_done(best) and (other := balanced(selector, plan, pins)) is not plan:
+            best = min(best, self._seeded(selector, other), key=_score)
+        return self._climb(best, self._retiled, enough=lambda tuned: tuned.fits)
+
+    def _seeded(self, selector: Selector, plan: Plan) -> Tuned:
+        seeds = (scheduled(selector, plan, *seed) for seed in self._seeds(selector, plan))
+        return min(map(self.scorer, seeds), key=_score)
 
     def _seeds(
         self, selector: Selector, plan: Plan
@@ -162,11 +178,13 @@ class Tuner:
     def _retiled(self, tuned: Tuned) -> Iterator[Tuned]:
         now = tuned.schedule
         for change in self._block_changes(now):
-            yield self._try(scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order))
+            yield self.scorer(
+                scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order)
+            )
         for axis in now.order:
             rest = tuple(other for other in now.order if other != axis)
             for order in ((axis, *rest), (*rest, axis)):
-                yield self._try(scheduled(now.selector, now.plan, now.blocks, order))
+                yield self.scorer(scheduled(now.selector, now.plan, now.blocks, order))
 
     def _block_changes(self, schedule: Schedule) -> Iterator[Mapping[str, int]]:
         """One axis a little or much smaller or larger; or one smaller and another larger."""
@@ -185,48 +203,25 @@ class Tuner:
         """Each value in turn takes the best of a few other ways."""
         for goal in reversed(list(tuned.schedule.plan)):
             if goal in tuned.schedule.plan and not self._is_done(tuned):
-                ways = _alternatives(tuned.schedule, goal)
+                ways = alternatives(tuned.schedule.selector, tuned.schedule.plan, goal)
                 tuned = min([tuned, *(self._pinned(tuned, goal, way) for way in ways)], key=_score)
         yield tuned
+
+    def _one_reselected(self, tuned: Tuned) -> Iterator[Tuned]:
+        """All changes of one value's way. Taking the first that pays would often idle an engine."""
+        now = tuned.schedule
+        for goal in now.plan:
+            for way in alternatives(now.selector, now.plan, goal) if self.scorer.in_time else ():
+                yield self._pinned(tuned, goal, way)
 
     def _pinned(self, tuned: Tuned, goal: Goal, way: Way) -> Tuned:
         now = tuned.schedule
         plan = now.selector.plan({**now.plan, goal: way}.get)
-        return self._try(scheduled(now.selector, plan, now.blocks, now.order))
-
-    def _try(self, schedule: Schedule) -> Tuned:
-        looped = tuple(a for a in schedule.order if schedule.blocks[a] < self.stage.extents[a])
-        key = frozenset(schedule.plan.values()), tuple(schedule.blocks.values()), looped
-        if key not in self.tried:
-            self.in_time = self.tick()
-            self.tried[key] = Tuned(schedule, *self._scored(schedule))
-        return self.tried[key]
-
-    def _scored(self, schedule: Schedule) -> tuple[Estimate | None, float]:
-        """Besides the time, a little of all work counts, so that a step can pay off later."""
-        try:
-            body = lower(schedule, self.buffers, Namer()).body
-        except Infeasible:
-            return None, math.inf
-        found = estimate(body, self.target)
-        if found.overflow:
-            return found, _UNFIT * (1 + found.overflow)
-        bans = sum(schedule.selector.is_banned(goal, way) for goal, way in schedule.plan.items())
-        score = (found.time + 0.03 * found.work + 1e-4 * found.instructions) * (1 + 1000 * bans)
-        leading = all(score <= _NEAR * other.score for other in self.tried.values())
-        if leading and any(body_violations(body, self.target, {})):
-            return found, _UNFIT
-        return found, score
+        before, after = (max(loads(now.selector, one).values()) / 1e3 for one in (now.plan, plan))
+        if after > _HOPELESS * max(before, tuned.score):
+            return tuned
+        return self.scorer(scheduled(now.selector, plan, now.blocks, now.order))
 
 
 def _score(tuned: Tuned) -> float:
     return tuned.score
-
-
-def _alternatives(schedule: Schedule, goal: Goal) -> list[Way]:
-    """The cheapest few that differ from each other in engine, lanes or operands."""
-    distinct: dict[object, Way] = {}
-    for way in (schedule.plan[goal], *schedule.selector.ranked(goal, schedule.plan)):
-        sources = frozenset(value[:3] for value in way.operands.values())
-        distinct.setdefault((way.form.instruction.engine.name, *way.lanes.values(), sources), way)
-    return list(distinct.values())[1 : 1 + _ALTERNATIVES]

@@ -6,20 +6,22 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from tilewright.hardware.cost import tile_facts
 from tilewright.hardware.formula import Facts
 from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
 from tilewright.program.dtypes import DType
-from tilewright.program.index import Index
+from tilewright.program.index import Index, flatten
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
-from tilewright.synthesis.operations import LONGEST_WHOLE_SCAN, Operation, operations
+from tilewright.synthesis.axes import Store
+from tilewright.synthesis.masks import selections
+from tilewright.synthesis.operations import operations
 from tilewright.synthesis.patterns import is_literal
 from tilewright.synthesis.placements import EVERY_LANE, Placement, Wanted, placements, tile_count
 from tilewright.synthesis.repertoire import Form, Match
-from tilewright.synthesis.stages import Stage, Store
+from tilewright.synthesis.stages import Stage
 from tilewright.verifier.precision import ROUNDED_TO, Precision
 
 
@@ -41,6 +43,7 @@ class Way(Placement):
     operands: Mapping[str, Value]
     needs: tuple[Value, ...]  # the operands that other instructions must produce
     cost: float  # nanoseconds for the whole stage, in typical tiles
+    resources: tuple[str, ...]  # its engine, and the ports that it holds
 
     @property
     def match(self) -> Match:
@@ -49,6 +52,18 @@ class Way(Placement):
     @property
     def form(self) -> Form:
         return self.operation.form
+
+    @cached_property
+    def leaves(self) -> tuple[Term, str | None] | None:
+        """The term and lane of what it reduces, if it also writes that."""
+        instruction, body = self.form.instruction, self.operation.body
+        for name in (name for name in instruction.written if name != instruction.result):
+            meaning = instruction.meaning(self.form.options, self.operands).results[name]
+            slot = instruction.slots[name]
+            needed = any(v.term is body and v.memory in slot.memories for v in self.needs)
+            if meaning is self.form.body and not needed:
+                return body, self.lanes[slot.axes[0]]
+        return None
 
 
 class _Draft(NamedTuple):
@@ -59,6 +74,8 @@ class _Draft(NamedTuple):
     sizes: Mapping[str, int]
     tiles: int
     sources: list[list[tuple[Value, Facts]]]  # for each input
+    stacked: str | None  # the instruction's axis that can take several widths of the lane
+    stacks: int
 
 
 class Ways:
@@ -76,6 +93,12 @@ class Ways:
             return self.stage.address(term.tensor, term.index)
         return None
 
+    def _stored_at(self, store: Store) -> Index:
+        """Stores that interleave leave as one, and cost what they would if each were dense."""
+        address = self.stage.address(store.tensor, store.at)
+        count = next(len(group) for group in self.stage.interleaved if store in group)
+        return address.split(count)[0] if not address.split(count)[1].parts else address
+
     def _layout(self, term: Term) -> tuple[str, ...]:
         """The order of a value's axes on the chip, outermost first. A tensor keeps its own."""
         address = self._address(term)
@@ -88,7 +111,7 @@ class Ways:
         """`axes` are those of the result, if it is to have more than its term."""
         term, address = goal.term, None
         if isinstance(goal, Store):
-            address = self.stage.address(goal.tensor, goal.at)
+            address = self._stored_at(goal)
             memory, dtype = self.target.main_memory.name, self.stage.types[goal.tensor].dtype
             wanted = Wanted(_by_stride(frozenset(self.stage.loops), address), False, None)
         else:
@@ -108,13 +131,10 @@ class Ways:
 
     def _draft_all(self, term: Term, wanted: Wanted, memory: str) -> list[_Draft]:
         drafts, partitions = [], self.target.work_memory.partitions
-        for operation in operations(term, self.target):
+        for operation in (*operations(term, self.target), *selections(term, self.target)):
             instruction = operation.instruction
             if memory not in instruction.slots[instruction.result].memories:
                 continue
-            carries = self.stage.extents.get(operation.scanned or "", 0) > LONGEST_WHOLE_SCAN
-            if carries and operation.body not in operation.inputs.values():
-                continue  # the carry is reduced from the scan's input, so that must be a tile
             reduced = self.in_order(operation.reduced)
             extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
             for placement in placements(operation, wanted, reduced, partitions):
@@ -122,9 +142,11 @@ class Ways:
                 sources = [self._inputs(placement, name, term, tile) for name in operation.inputs]
                 if all(sources):
                     sizes = {own: math.prod(n for _, n in some) for own, some in tile.items()}
-                    drafts.append(
-                        _Draft(placement, tile, sizes, tile_count(tile, extents), sources)
+                    tiles, stacking = (
+                        tile_count(tile, extents),
+                        placement.stacking(sizes, extents, wanted.axes),
                     )
+                    drafts.append(_Draft(placement, tile, sizes, tiles, sources, *stacking))
         return drafts
 
     def _finished(
@@ -136,17 +158,45 @@ class Ways:
         for name in instruction.written:
             where = memory if name == instruction.result else self.target.work_memory.name
             written[name] = self._facts(where, dtype, instruction.slots[name], draft.tile, address)
-        least = instruction.engine.issue / instruction.engine.ghz
         for chosen in itertools.product(*draft.sources):
             values, facts = zip(*chosen, strict=True)
             known = dict(zip(operation.inputs, facts, strict=True)) | written
             if instruction.refusal(options, known) is None:
-                held = max(instruction.duration(options, known, draft.sizes), least)
+                held = self._duration(draft, known)
                 bulk = sum(fact.bytes for fact in known.values())  # breaks ties
                 operands = dict(zip(operation.inputs, values, strict=True))
                 needs = tuple(dict.fromkeys(v for v in values if self._is_on_chip(v.memory)))
                 cost = draft.tiles * held * (1 + bulk / 1000)
-                yield Way(operation, placement.lanes, placement.groups, operands, needs, cost)
+                held_by = self._resources(instruction.engine.name, known.values())
+                yield Way(
+                    operation, placement.lanes, placement.groups, operands, needs, cost, held_by
+                )
+
+    def _duration(self, draft: _Draft, known: Mapping[str, Facts]) -> float:
+        """Of the typical tile. A real one is smaller where an input must fit a bank, and larger
+        where widths of the lane can lie side by side."""
+        operation, memories, sizes = draft.placement.operation, self.target.memories, draft.sizes
+        instruction, share = operation.instruction, 1.0
+        own = draft.stacked or max(draft.placement.groups, key=sizes.__getitem__, default=None)
+        if own:
+            inputs = (known[name] for name in operation.inputs if known[name].memory in memories)
+            rooms = (bank // f.bytes for f in inputs if (bank := memories[f.memory].bank))
+            size = min([sizes[own] * draft.stacks, *rooms])
+            if size != sizes[own]:
+                known = {
+                    name: f._replace(run=size)
+                    if f.run == sizes[own] and self._is_on_chip(f.memory)
+                    else f
+                    for name, f in known.items()
+                }
+                share, sizes = sizes[own] / size, {**sizes, own: size}
+        held = instruction.duration(operation.form.options, known, sizes)
+        return share * max(held, instruction.engine.issue / instruction.engine.ghz)
+
+    def _resources(self, engine: str, operands: Iterable[Facts]) -> tuple[str, ...]:
+        memories = {operand.memory for operand in operands}
+        shared = (p for p in self.target.ports if engine in p.engines and p.memory in memories)
+        return engine, *(f"{port.name} port" for port in shared if not port.per_bank)
 
     def _is_on_chip(self, memory: str) -> bool:
         return memory in self.target.memories and self.target.memories[memory].on_chip
@@ -159,10 +209,10 @@ class Ways:
         tile: Mapping[str, list[tuple[str, int]]],
         address: Index | None,
     ) -> Facts:
-        """On the chip a tile is taken to be contiguous."""
+        """Without an address, the tile is taken to be contiguous."""
         place = self.target.memories[memory]
         members = [member for own in slot.axes[place.on_chip :] for member in tile[own]]
-        if address and not place.on_chip:
+        if address:
             return tile_facts(place, dtype, [(address.factor(axis), n) for axis, n in members])
         return tile_facts(place, dtype, [(1, math.prod(n for _, n in members))])
 
@@ -174,19 +224,21 @@ class Ways:
         tile: Mapping[str, list[tuple[str, int]]],
     ) -> list[tuple[Value, Facts]]:
         slot, found = placement.operation.instruction.slots[name], []
+        term = placement.operation.inputs[name]
         for value in self._sources(placement, name, result):
             facts = Facts(value.memory)
             if value.dtype:
-                own = {
-                    o: [m for m in some if m[0] in placement.operation.inputs[name].free]
-                    for o, some in tile.items()
-                }
-                spanned = own if self._is_on_chip(value.memory) else tile
-                facts = self._facts(
-                    value.memory, value.dtype, slot, spanned, self._address(value.term)
-                )
+                dense = value.term is term and self._is_on_chip(value.memory)
+                address = self._dense(value, tile) if dense else self._address(term)
+                facts = self._facts(value.memory, value.dtype, slot, tile, address)
             found.append((value, facts))
         return found
+
+    def _dense(self, value: Value, tile: Mapping[str, list[tuple[str, int]]]) -> Index:
+        """Where the value's elements lie in a partition, if its block is just the tile."""
+        sizes = dict(itertools.chain(*tile.values()))
+        axes = [axis for axis in self.layout(value.term) if axis in sizes and axis != value.lane]
+        return flatten(map(Index.of, axes), tuple(sizes[axis] for axis in axes))
 
     def _sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
         """Where an input may come from. A window may be read from its region, in place."""
@@ -210,7 +262,7 @@ class Ways:
             if not memory.on_chip:
                 if isinstance(term, Read) and term.tensor in self.stage.types:
                     yield Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
-            elif not memory.bank or self._may_be_banked(operation, name, result, memory.bank):
+            elif not memory.bank or self._may_be_banked(placement, name, result, memory.bank):
                 lane = placement.lanes[slot.axes[0]]
                 lane = lane if lane is None or lane in term.free else EVERY_LANE
                 dtypes = [d for d in self._dtypes(term) if d in (slot.dtypes or [d])]
@@ -220,14 +272,22 @@ class Ways:
                     Value(term, lane, memory.name, d) for d in dtypes[: None if picky else 1]
                 )
 
-    def _may_be_banked(self, operation: Operation, name: str, result: Term, bank: int) -> bool:
+    def _may_be_banked(self, placement: Placement, name: str, result: Term, bank: int) -> bool:
         """A banked input is made afresh for every tile, so it must not be one that tiles share,
-        and all that one instruction reduces must fit in the bank."""
-        term = operation.inputs[name]
-        if name == operation.instruction.result or term.free != operation.body.free:
+        and what is reduced along several axes at once must fit in the bank."""
+        operation = placement.operation
+        term, lane = (
+            operation.inputs[name],
+            placement.lanes[operation.instruction.slots[name].axes[0]],
+        )
+        spread = {lane} if isinstance(term, Read) and term.free else set()
+        if (
+            name == operation.instruction.result
+            or term.free | spread != operation.body.free | spread
+        ):
             return False
         reduced = self._size(operation.reduced)
-        return reduced * DType.F32.bytes <= bank and (
+        return (len(operation.reduced) == 1 or reduced * DType.F32.bytes <= bank) and (
             term is result or isinstance(term, Fold | Read)
         )
 
@@ -247,6 +307,8 @@ class Ways:
             )
             natural = storage if self.narrow and tiled else DType.F32
         options = [natural, exact, DType.F32, storage]
+        if term in self.stage.delicate:
+            options = [exact, DType.F32]
         if is_literal(term):  # it must match whatever it is multiplied with
             options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
         stored = (d for d in dict.fromkeys(options) if d and d in self.target.syntax.dtypes)

@@ -3,48 +3,195 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
-from tilewright.program.graph import Graph, Program
+from tilewright.program.dtypes import DType
+from tilewright.program.graph import Graph, Node, Program
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.limits import Limits
+from tilewright.program.operators import Cast
+from tilewright.synthesis.policy import Policy
 
-VERSION = 1
+VERSION = 2
 _NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the program was admitted when it was read
+
+Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Step:
+    """One rewrite: `after` equals `before` for any values of the leaves."""
+
+    description: str
+    before: Node
+    after: Node
+    leaves: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The choices of one stage's schedule, as `recipes.py` writes and follows them."""
+
+    outlines: tuple[str, ...]
+    choices: tuple[tuple[str, ...], ...]
+    narrow: bool
+    blocks: Mapping[str, int]
+    whole: tuple[str, ...]  # the axes that are one block
+    order: tuple[str, ...]
+    online: bool
+
+
+@dataclass(frozen=True)
+class Making:
+    """How a kernel came from its program: all that is needed to adapt it, or prove it again."""
+
+    steps: tuple[Step, ...]
+    cuts: tuple[Node, ...]
+    merged: bool
+    recipes: tuple[Recipe, ...]
+    holds: Mapping[str, Node]  # what each scratch buffer is meant to hold
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """The source, after these steps, is `rest` applied to its other arguments and then to the
+    results of `winner`, which takes the weights."""
+
+    weights: tuple[int, ...]  # positions among the source's arguments
+    steps: tuple[Step, ...]
+    rest: Graph
+    winner: Winner
+
+
+@dataclass(frozen=True, eq=False)
 class Winner:
+    """A record of version 1 has only the first five fields."""
+
     kernel: Kernel
-    variant: Graph  # the program after its rewrites
-    report: dict[str, Any]
+    variant: Graph  # what the kernel computes: the source, or the rest of it, after its rewrites
+    report: Json
     proofs: dict[str, str]  # by file name
     trace: str
+    source: Graph | None = None
+    policy: Policy = field(default_factory=Policy)  # without names in `const`
+    making: Making | None = None
+    rivals: tuple[Kernel, ...] = ()  # the ranked candidates after the first
+    preparation: Preparation | None = None
+
+    @property
+    def weights(self) -> tuple[int, ...]:
+        return self.preparation.weights if self.preparation else ()
 
     def to_json(self) -> str:
-        arguments = tuple(buffer.name for buffer in self.kernel.arguments)
-        variant = Program("variant", arguments, self.variant, len(self.variant.outputs) > 1)
-        return json.dumps(
-            {
-                "version": VERSION,
-                "kernel": dump_kernel(self.kernel),
-                "variant": dump_program(variant),
-                "report": self.report,
-                "proofs": self.proofs,
-                "trace": self.trace,
-            }
-        )
+        return json.dumps(_dump(self))
 
     @staticmethod
-    def from_json(text: str) -> Winner:
-        data = json.loads(text)
-        if data["version"] != VERSION:
-            raise ValueError(f"cannot read a winner of format version {data['version']}")
-        kernel, variant = (
-            load_kernel(data["kernel"]),
-            load_program(data["variant"], limits=_NO_LIMITS).graph,
+    def from_json(text: str, limits: Limits = _NO_LIMITS) -> Winner:
+        return _load(json.loads(text), limits)
+
+
+def _dump(winner: Winner) -> Json:
+    data = {
+        "version": VERSION,
+        "kernel": dump_kernel(winner.kernel),
+        "variant": _dump_graph(winner.variant),
+        "report": winner.report,
+        "proofs": winner.proofs,
+        "trace": winner.trace,
+        "source": winner.source and _dump_graph(winner.source),
+        "policy": winner.policy.to_json(),
+        "rivals": [dump_kernel(kernel) for kernel in winner.rivals],
+    }
+    if making := winner.making:
+        inputs = winner.variant.inputs
+        data["making"] = {
+            "steps": [_dump_step(step, inputs) for step in making.steps],
+            "cuts": _dump_nodes(making.cuts, inputs),
+            "merged": making.merged,
+            "recipes": [asdict(recipe) for recipe in making.recipes],
+            "scratch": list(making.holds),
+            "holds": _dump_nodes(making.holds.values(), inputs),
+        }
+    if (preparation := winner.preparation) and winner.source:
+        data["preparation"] = {
+            "weights": preparation.weights,
+            "steps": [_dump_step(step, winner.source.inputs) for step in preparation.steps],
+            "rest": _dump_graph(preparation.rest),
+            "winner": _dump(preparation.winner),
+        }
+    return data
+
+
+def _load(data: Json, limits: Limits) -> Winner:
+    if data["version"] not in (1, VERSION):
+        raise ValueError(f"cannot read a winner of format version {data['version']}")
+    source, making, preparation = (data.get(name) for name in ("source", "making", "preparation"))
+    return Winner(
+        load_kernel(data["kernel"]),
+        _load_graph(data["variant"], limits),
+        data["report"],
+        data["proofs"],
+        data["trace"],
+        _load_graph(source, limits) if source else None,
+        Policy.from_json(data.get("policy", {})),
+        _load_making(making, limits) if making else None,
+        tuple(map(load_kernel, data.get("rivals", ()))),
+        _load_preparation(preparation, limits) if preparation else None,
+    )
+
+
+def _load_making(data: Json, limits: Limits) -> Making:
+    recipes = (
+        Recipe(
+            tuple(recipe["outlines"]),
+            tuple(map(tuple, recipe["choices"])),
+            recipe["narrow"],
+            recipe["blocks"],
+            tuple(recipe["whole"]),
+            tuple(recipe["order"]),
+            recipe["online"],
         )
-        return Winner(kernel, variant, data["report"], data["proofs"], data["trace"])
+        for recipe in data["recipes"]
+    )
+    steps = tuple(_load_step(step, limits) for step in data["steps"])
+    holds = dict(zip(data["scratch"], _load_nodes(data["holds"], limits), strict=True))
+    return Making(steps, _load_nodes(data["cuts"], limits), data["merged"], tuple(recipes), holds)
+
+
+def _load_preparation(data: Json, limits: Limits) -> Preparation:
+    steps = tuple(_load_step(step, limits) for step in data["steps"])
+    rest, winner = _load_graph(data["rest"], limits), _load(data["winner"], limits)
+    return Preparation(tuple(data["weights"]), steps, rest, winner)
+
+
+def _dump_step(step: Step, inputs: tuple[Node, ...]) -> Json:
+    nodes = _dump_nodes([step.before, step.after, *step.leaves], inputs)
+    return {"description": step.description, "nodes": nodes}
+
+
+def _load_step(data: Json, limits: Limits) -> Step:
+    before, after, *leaves = _load_nodes(data["nodes"], limits)
+    return Step(str(data["description"]), before, after, tuple(leaves))
+
+
+def _dump_nodes(nodes: Iterable[Node], inputs: tuple[Node, ...]) -> Json | None:
+    """As the results of a graph. Those need a stored dtype, so each is wrapped in a cast."""
+    wrapped = tuple(Node(Cast(DType.F32), (node,)) for node in nodes)
+    return _dump_graph(Graph(inputs, wrapped)) if wrapped else None
+
+
+def _load_nodes(data: Json | None, limits: Limits) -> tuple[Node, ...]:
+    return tuple(cast.operands[0] for cast in _load_graph(data, limits).outputs) if data else ()
+
+
+def _dump_graph(graph: Graph) -> Json:
+    arguments = tuple(f"in{position}" for position in range(len(graph.inputs)))
+    return dump_program(Program("variant", arguments, graph, len(graph.outputs) > 1))
+
+
+def _load_graph(data: Json, limits: Limits) -> Graph:
+    return load_program(data, limits=limits).graph

@@ -24,7 +24,8 @@ P, F, K, M, N = (Index.of(f"{axis}.0") for axis in "pfkmn")
 def source_of(arguments, result):
     """From 'x: f32[3, 4]' and 'x + 1'."""
     annotated = re.sub(r": *(\w+\[[\d, ]*\])", r': "\1"', arguments)
-    return f"import numpy as np\ndef f({annotated}):\n    return {result}\n"
+    ops = "from tilewright import ops\n" * ("ops." in result)
+    return f"import numpy as np\n{ops}def f({annotated}):\n    return {result}\n"
 
 
 def graph_of(arguments, result):

@@ -7,6 +7,7 @@ import numpy as np
 
 DTYPES = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16}
 SIZES = (1, 2, 3, 7, 31, 64, 127, 129, 200, 257, 515)
+MIXES = (("f32",), ("f32",), ("bf16",), ("f32", "bf16", "f16"))
 UNARY = (
     "np.tanh({0})",
     "np.abs({0})",
@@ -52,6 +53,11 @@ class Writer:
         self.lines.append(f"    {name} = {expression}")
         return name
 
+    def source(self, results):
+        parameters = (f'{name}: "{d}{list(shape)}"' for name, (d, shape) in self.arguments.items())
+        lines = ["import numpy as np", f"def f({', '.join(parameters)}):", *self.lines]
+        return "\n".join([*lines, f"    return {', '.join(results)}", ""])
+
     def partner(self, shape):
         def fits(other):
             pairs = zip(reversed(other), reversed(shape), strict=False)
@@ -96,9 +102,63 @@ class Writer:
         return pick(options)()
 
 
-def random_program(
-    seed, dtypes=(("f32",), ("f32",), ("bf16",), ("f32", "bf16", "f16")), sizes=SIZES
-):
+class VariedWriter(Writer):
+    """Adds batched products, sums and scans of any kind, masks, and joins of separate tensors."""
+
+    def step(self, x):
+        shape, pick = self.shapes[x], self.random.choice
+        if not shape or self.random.random() < 0.6:
+            return super().step(x)
+        axis, other = (self.random.randrange(len(shape)) for _ in range(2))
+        extent, room = shape[axis], 60_000 * shape[axis] // np.prod(shape, dtype=int)
+        axes = tuple(sorted({axis, other}))
+
+        def resized(size):
+            return (*shape[:axis], size, *shape[axis + 1 :])
+
+        def positions(axis):
+            return f"np.arange({shape[axis]}).reshape({(-1, *[1] * (len(shape) - axis - 1))})"
+
+        def mask():
+            if axis == other:
+                return f"{positions(axis)} <= {self.random.randrange(extent)}"
+            return f"{positions(axis)} <= {positions(other)} + {pick((0, 1))}"
+
+        def contraction():
+            own = "abc"[: len(shape)]
+            batch = [a for a in range(len(shape)) if a != axis and self.random.random() < 0.6][:1]
+            sizes = {own[a]: shape[a] for a in (*batch, axis)} | {"z": self.size(min(room, 257))}
+            labels = "".join(self.random.sample(list(sizes), len(sizes)))
+            factor = self.argument([sizes[label] for label in labels])
+            result = own.replace(own[axis], "z")
+            return f"np.einsum('{own},{labels}->{result}', {x}, {factor}) / {extent}"
+
+        return pick(
+            [contraction] * 3
+            + [
+                lambda: f"{x}.sum(axis={axes}, keepdims={pick((True, False))}) / {extent}",
+                lambda: f"np.exp({x} - {x}.max(axis={axis}, keepdims=True))",
+                lambda: f"np.{pick(('maximum', 'minimum'))}.accumulate({x}, axis={axis})",
+                lambda: f"np.where({mask()}, {x}, {pick((0, -2.5))})",
+                lambda: f"np.where({mask()}, {x}, -np.inf).max(axis={axis})",
+                lambda: f"np.concatenate([{self.argument(resized(self.size(room)))}, {x}], {axis})",
+            ]
+        )()
+
+
+def varied_program(seed):
+    """The source of 2 to 12 steps of every kind, with up to three results."""
+    writer, shape = VariedWriter(seed, MIXES, SIZES), []
+    for _ in range(writer.random.choice((1, 2, 2, 3, 3))):
+        shape.append(writer.size(60_000 // np.prod(shape, dtype=int)))
+    names = [writer.argument(shape)]
+    for _ in range(writer.random.randint(2, 12)):
+        names.append(writer.assign(writer.step(names[-1])))
+    more = min(writer.random.choice((0, 0, 1, 2)), len(names) - 2)
+    return writer.source([names[-1], *writer.random.sample(names[1:-1], more)])
+
+
+def random_program(seed, dtypes=MIXES, sizes=SIZES):
     """Its source, and the dtype and shape of each argument."""
     writer, shape = Writer(seed, dtypes, sizes), []
     for _ in range(writer.random.choice((1, 2, 2, 2, 3))):
@@ -107,6 +167,4 @@ def random_program(
     for _ in range(writer.random.randint(2, 7)):
         names.append(writer.assign(writer.step(names[-1])))
     results = [names[-1], *writer.random.sample(names[:-1], writer.random.random() < 0.2)]
-    parameters = (f'{name}: "{d}{list(shape)}"' for name, (d, shape) in writer.arguments.items())
-    lines = ["import numpy as np", f"def f({', '.join(parameters)}):", *writer.lines]
-    return "\n".join([*lines, f"    return {', '.join(results)}", ""]), writer.arguments
+    return writer.source(results), writer.arguments

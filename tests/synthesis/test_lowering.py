@@ -46,6 +46,11 @@ PROGRAMS = [
     ("x: f32[3, 60001]", "np.cumsum(np.abs(x), 1) + 1"),
     ("x: f32[30001, 2]", "np.maximum.accumulate(x, 0)"),
     ("q: f32[130, 32]", "np.tril(q @ q.T) @ q"),
+    ("x: f32[3, 4, 5, 6], y: f32[3, 2, 5, 6]", "np.concatenate([x * 2, y[..., ::-1]], 1)"),
+    (
+        "x: f32[3, 9, 9]",
+        f"{WINDOWS}(np.pad(np.tanh(x), ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2)).sum((3, 4))",
+    ),
 ]
 EXAMPLES = {
     "silu_gate": {"M": 129, "N": 513},

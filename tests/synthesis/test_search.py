@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pytest
 import z3
+from accuracy import assert_as_accurate_as_its_source
 from kernels import assert_matches_numpy, example, graph_of, source_of
-from random_programs import random_program
+from random_programs import varied_program
 
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import calls
@@ -79,12 +80,18 @@ def test_what_the_target_lacks_is_refused_by_name(trn1, arguments, result, cause
     assert cause in error.value.cause
 
 
-@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_programs_get_a_winner_with_numpys_values(trn1, seed):
-    source = random_program(seed)[0]
-    assert_matches_numpy(
-        source, search(read_source(source).graph, trn1, Policy(budget=2)).kernel, trn1
-    )
+    source = varied_program(seed)
+    winner = search(read_source(source).graph, trn1, Policy(budget=0.5, reproducible=True))
+    assert not any("bug" in reason for reason in winner.report["search"]["dropped"])
+    assert_as_accurate_as_its_source(source, winner.kernel, trn1)
+
+
+def test_the_random_programs_cover_every_kind_of_operator():
+    sources = "".join(map(varied_program, range(60)))
+    kinds = " @ ", "einsum('abc,a", ".sum(axis=(0", ".max(", "cumsum", ".accumulate", "concatenate"
+    assert all(kind in sources for kind in (*kinds, "np.pad", "-np.inf", "bf16", '"f16', ", t"))
 
 
 def test_a_rounded_constant_is_read_as_the_instructions_and_reported(trn1):

@@ -1,0 +1,154 @@
+"""The parts of a report that a chart is drawn from: graphs, stages, engines and a roofline."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from tilewright.hardware.kernel import Body, Buffer, Call, Loop
+from tilewright.hardware.liveness import peak_bytes
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Graph, Node, walk
+from tilewright.program.operators import Constant, Input, Map, Reduce, Scan
+from tilewright.synthesis.candidates import Candidate
+from tilewright.synthesis.fusion import workspace_bytes
+from tilewright.synthesis.schedule import Schedule
+from tilewright.synthesis.staging import Staging
+
+Json = dict[str, Any]
+_SAMPLED_TRIPS = 32  # of a longer loop whose trips differ
+_FOLDS = {"add": "sum", "maximum": "max", "minimum": "min"}
+
+
+def graph_figure(graph: Graph, staging: Staging | None) -> Json:
+    """Nodes in an order in which operands come first. One that is computed anew in several stages
+    lists them all."""
+    stages = _stages_of_nodes(staging) if staging else {}
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    nodes = [
+        {"id": number, **_operator(node), "dtype": str(node.dtype), "shape": list(node.shape)}
+        | {"stage": stages.get(node, [None])[0], "stages": stages.get(node, [])}
+        | {"stored": bool(staging and node in staging.cuts)}
+        for node, number in numbers.items()
+    ]
+    edges = [
+        {"from": numbers[operand], "to": number, "operand": position}
+        for node, number in numbers.items()
+        for position, operand in enumerate(node.operands)
+    ]
+    return {"nodes": nodes, "edges": edges, "results": [numbers[n] for n in graph.outputs]}
+
+
+def _operator(node: Node) -> Json:
+    match node.operator:
+        case Input(position):
+            return {"op": "input", "argument": position}
+        case Constant(value):
+            return {"op": "constant", "value": str(value)}
+        case Map(function):
+            return {"op": function}
+        case Reduce(function, axes):
+            return {"op": _FOLDS.get(function, function), "axes": list(axes)}
+        case Scan(function, axis):
+            return {"op": f"cum{_FOLDS.get(function, function)}", "axes": [axis]}
+    return {"op": type(node.operator).__name__.lower()}
+
+
+def _stages_of_nodes(staging: Staging) -> dict[Node, list[int]]:
+    held = dict(zip(staging.results, staging.graph.outputs, strict=True)) | staging.scratch
+    found: dict[Node, list[int]] = {}
+    for number, (stage, buffers) in enumerate(staging.stages):
+        written = (buffers[store.tensor] for store in stage.stores)
+        roots = [held[buffer] for buffer in written if buffer in held]
+        inside = walk([operand for root in roots for operand in root.operands], stop=staging.cuts)
+        for node in dict.fromkeys([*roots, *(n for n in inside if n not in staging.cuts)]):
+            if not isinstance(node.operator, Input):
+                found.setdefault(node, []).append(number)
+    return found
+
+
+def candidate_figures(candidate: Candidate, target: Target) -> Json:
+    timed = candidate.profile
+    return {
+        "time_us": timed.time_us,
+        "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
+        "engines": {
+            n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
+        },
+        "memory": dict(peak_bytes(candidate.assembly.kernel.body, target)),
+        "workspace_bytes": workspace_bytes(candidate.design.staging),
+        "instructions": timed.instructions,
+        "rewrites": candidate.derivation,
+        "stages": [_stage(schedule) for schedule in candidate.schedules],
+    }
+
+
+def _stage(schedule: Schedule) -> Json:
+    return {
+        "axes": dict(schedule.selector.stage.extents),
+        "blocks": dict(schedule.blocks),
+        "order": list(schedule.order),
+        "instructions": sorted({str(way.form) for way in schedule.plan.values()}),
+    }
+
+
+def on_chip_figure(body: Body, target: Target) -> Json:
+    peaks = peak_bytes(body, target)
+    return {
+        name: {"peak_bytes": peaks[name], "capacity_bytes": m.bytes, "partitions": m.partitions}
+        for name, m in target.memories.items()
+        if m.on_chip
+    }
+
+
+def roofline(candidate: Candidate, target: Target) -> Json:
+    graph, rates = candidate.design.variant.graph, target.peak_multiply_adds_per_ns
+    others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
+    return {
+        "matrix_flops": 2 * sum(node.multiply_adds for node in graph.nodes),
+        "other_flops": sum(node.operands[0].type.size for node in others),
+        "bytes_moved": round(_bytes_moved(candidate.assembly.kernel.body, target)),
+        "dtype": str(graph.storage),
+        "peak_flops_per_us": {str(dtype): 2e3 * rate for dtype, rate in rates.items()},
+        "peak_bytes_per_us": 1e3 * target.peak_bytes_per_ns,
+    }
+
+
+def _bytes_moved(body: Body, target: Target) -> float:
+    """To and from main memory."""
+
+    def of_body(inside: Body, counters: Mapping[str, int]) -> float:
+        return sum(
+            of_statement(s, tuple((n, counters[n]) for n in sorted(s.shaping) if n in counters))
+            for s in inside
+            if not isinstance(s, Buffer)
+        )
+
+    @cache
+    def of_statement(statement: Call | Loop, known: tuple[tuple[str, int], ...]) -> float:
+        counters = dict(known)
+        if isinstance(statement, Call):
+            return _bytes_of_call(statement, counters, target)
+        if (last := statement.trips.evaluate(counters) - 1) < 0:
+            return 0
+        *earlier, final = (
+            of_body(statement.body, counters | {statement.counter: trip})
+            for trip in [*range(0, last, -(-last // _SAMPLED_TRIPS) or 1), last]
+        )
+        return final + last * sum(earlier) / max(len(earlier), 1)
+
+    return of_body(body, {})
+
+
+def _bytes_of_call(call: Call, counters: Mapping[str, int], target: Target) -> int:
+    total = 0
+    for name, access in call.accesses.items():
+        if not target.memories[access.buffer.memory].on_chip:
+            moved = access.buffer.dtype.bytes
+            for n in call.variables(
+                *target.instructions[call.instruction].slots[name].axes
+            ).values():
+                moved *= n.evaluate(counters)
+            total += moved
+    return total

@@ -1,0 +1,160 @@
+"""Regions: groups of a model's nodes as graphs of their own, equal wherever the work is equal."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tilewright.program.arrange import permute
+from tilewright.program.build import coordinates, view
+from tilewright.program.graph import Graph, Node, input_node, walk
+from tilewright.program.operators import Contract, Input, View
+from tilewright.synthesis.plans.anatomy import Anatomy, Role, behind_aliases
+from tilewright.synthesis.plans.grouping import Group, groups, halves
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`graph` gives `writes` from `reads`. Those are nodes over the model's inputs."""
+
+    members: Group
+    graph: Graph
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+    host_reason: str | None = None  # None for a kernel
+
+
+def cut(anatomy: Anatomy) -> list[Region]:
+    hosted = [_region((node,), anatomy, reason) for node, reason in anatomy.reasons.items()]
+    return [*hosted, *(_region(group, anatomy) for group in groups(anatomy))]
+
+
+def without_kernel(region: Region, reason: str, anatomy: Anatomy) -> list[Region]:
+    """What stands in for a region that got no kernel: its halves, or in the end the host."""
+    if len(region.members) == 1:
+        return [_region(region.members, anatomy, reason)]
+    return [_region(half, anatomy) for half in halves(region.members, anatomy)]
+
+
+def in_order(regions: Sequence[Region], anatomy: Anatomy) -> list[Region]:
+    """Each region after those that it reads, and otherwise as the graph has them."""
+    makers = {node: region for region in regions for node in region.members}
+    waits: dict[Region, set[Region]] = {}
+    readers: dict[Region, list[Region]] = {region: [] for region in regions}
+    for region in regions:
+        sources = (s for node in region.members for s in anatomy.sources[node])
+        waits[region] = {makers[s] for s in sources if s in makers} - {region}
+        for maker in waits[region]:
+            readers[maker].append(region)
+    ready = sorted(anatomy.position[r.members[-1]] for r in regions if not waits[r])
+    ordered = []
+    while ready:
+        ordered.append(region := makers[anatomy.graph.nodes[heapq.heappop(ready)]])
+        for reader in readers[region]:
+            waits[reader].remove(region)
+            if not waits[reader]:
+                heapq.heappush(ready, anatomy.position[reader.members[-1]])
+    return ordered
+
+
+def recomposes(regions: Sequence[Region], anatomy: Anatomy) -> bool:
+    """Whether the regions, run in this order, build the model's own results node for node.
+
+    It trusts only the regions' graphs and their wiring, and not how they were chosen."""
+    plain = _plain([*anatomy.graph.outputs, *(read for r in regions for read in r.reads)])
+    made = set(anatomy.having(Role.ARGUMENT))
+
+    def exists(node: Node) -> bool:
+        return (base := behind_aliases(node)) in made or base not in anatomy.varying
+
+    for region in regions:
+        given = [plain[read] for read in region.reads]
+        if [node.type for node in given] != [node.type for node in region.graph.inputs]:
+            return False
+        built = _applied(region.graph, given)
+        if not all(map(exists, region.reads)) or built != tuple(map(plain.get, region.writes)):
+            return False
+        made.update(region.writes)
+    return all(map(exists, anatomy.graph.outputs))
+
+
+def _applied(graph: Graph, given: Sequence[Node]) -> tuple[Node, ...]:
+    def make(node: Node, operands: tuple[Node, ...]) -> Node:
+        is_input = isinstance(node.operator, Input)
+        return given[graph.inputs.index(node)] if is_input else _merged(node, operands)
+
+    return graph.rebuilt(make)[0].outputs
+
+
+def _plain(roots: Iterable[Node]) -> dict[Node, Node]:
+    return Graph((), tuple(roots)).rebuilt(_merged)[1]
+
+
+def _merged(node: Node, operands: tuple[Node, ...]) -> Node:
+    """The node over other operands. A view of a view is one view, so permutations cancel."""
+    if isinstance(node.operator, View):
+        return view(operands[0], node.shape, node.operator.source(coordinates(len(node.shape))))
+    return Node(node.operator, operands)
+
+
+def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) -> Region:
+    inside = set(members)
+    writes = tuple(
+        node
+        for node in members
+        if node in anatomy.results or not inside.issuperset(anatomy.users[node])
+    )
+    edge = _Edge(inside, anatomy)
+    copies: dict[Node, Node] = {}
+    reads: dict[Node, Node] = {}
+
+    def argument(node: Node) -> Node:
+        return reads.setdefault(node, input_node(len(reads), *node.type))
+
+    def operand(user: Node, position: int) -> Node:
+        node = user.operands[position]
+        if isinstance(user.operator, Contract) and _is_weight(node, anatomy) and not host_reason:
+            order = _layout(user.operator, position)
+            back = [order.index(axis) for axis in range(len(order))]
+            return permute(argument(permute(node, order)), back)
+        return argument(node) if node in edge else copies[node]
+
+    for node in walk(writes, stop=edge):
+        if node not in edge:
+            operands = tuple(operand(node, n) for n in range(len(node.operands)))
+            copies[node] = Node(node.operator, operands)
+    graph = Graph(tuple(reads.values()), tuple(copies[node] for node in writes))
+    return Region(members, graph, tuple(reads), writes, host_reason)
+
+
+class _Edge(set[Node]):
+    """The tensors that a group reads from outside, each in the shape that it is read in."""
+
+    def __init__(self, inside: set[Node], anatomy: Anatomy) -> None:
+        seen, stack = set(inside), list(inside)
+        while stack:
+            for node in set(stack.pop().operands) - seen:
+                seen.add(node)
+                base = behind_aliases(node) if node in anatomy.varying else node
+                if base in inside or anatomy.roles[base] is Role.INLINE:
+                    stack.append(node)
+                else:
+                    self.add(node)
+
+
+def _is_weight(node: Node, anatomy: Anatomy) -> bool:
+    """A factor that is one number throughout counts too: a kernel for it would fit no other."""
+    filled = node in anatomy.literals and node.dtype.is_stored
+    return filled or anatomy.roles[node] is Role.PREPARED
+
+
+def _layout(product: Contract, position: int) -> list[int]:
+    """The order in which to store a weight's axes: batches, then those that are summed over, then
+    the rest. A matrix engine lays a summed axis across its partitions and streams the rest."""
+    own, other = (product.right, product.left) if position else (product.left, product.right)
+
+    def rank(axis: int) -> int:
+        return 1 if own[axis] not in product.result else 0 if own[axis] in other else 2
+
+    return sorted(range(len(own)), key=rank)

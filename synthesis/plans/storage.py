@@ -1,0 +1,186 @@
+"""A plan as two files: `plan.json`, and its weights beside it."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from tilewright.hardware.kernel_json import dump_kernel, load_kernel
+from tilewright.program.dtypes import Array, DType, compact
+from tilewright.program.errors import InputError
+from tilewright.program.graph import Graph, Node, Program
+from tilewright.program.host import Host
+from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.limits import Limits
+from tilewright.program.model import Port
+from tilewright.program.operators import TensorType
+from tilewright.synthesis.plans.plan import Alias, Binding, Launch, OnHost, Plan, Step
+
+FORMAT, VERSION = "tilewright-plan", 1
+PLAN, WEIGHTS = "plan.json", "weights.bin"
+Json = dict[str, Any]
+
+_ALIGNMENT = 64
+_NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the model was admitted when it was read
+_SAVE_AGAIN = "Copy the plan's folder again, or make it anew with `tilewright optimize --out`."
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A plan that was read back. Its weights are empty until `with_weights` gives them."""
+
+    plan: Plan
+    report: Json
+    table: Json  # where the weights are in their file
+
+
+def dump_plan(plan: Plan, report: Json) -> dict[str, bytes]:
+    weights, places = _packed(plan.weights)
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": plan.name,
+        "inputs": [{**port._asdict(), "tensor": tensor} for port, tensor in plan.inputs],
+        "outputs": [{**port._asdict(), "tensor": tensor} for port, tensor in plan.outputs],
+        "tensors": [{"dtype": t.dtype.value, "shape": list(t.shape)} for t in plan.tensors],
+        "weights": {"bytes": len(weights), "sha256": _digest(weights), "tensors": places},
+        "steps": [_dump_step(step) for step in plan.steps],
+        "kernels": {name: dump_kernel(kernel) for name, kernel in plan.kernels.items()},
+        "report": report,
+    }
+    text = json.dumps(document | {"sha256": _seal(document)}, separators=(",", ":"))
+    return {PLAN: text.encode() + b"\n", WEIGHTS: weights}
+
+
+def load_plan(content: bytes) -> Saved:
+    document = _opened(content)
+    try:
+        tensors = tuple(
+            TensorType(DType(t["dtype"]), tuple(t["shape"])) for t in document["tensors"]
+        )
+        table = document["weights"]
+        plan = Plan(
+            document["name"],
+            tensors,
+            tuple(map(_load_binding, document["inputs"])),
+            tuple(map(_load_binding, document["outputs"])),
+            {place["tensor"]: np.empty(0) for place in table["tensors"]},
+            tuple(map(_load_step, document["steps"])),
+            {name: load_kernel(kernel) for name, kernel in document["kernels"].items()},
+        )
+        _check_wiring(plan)
+        return Saved(plan, document["report"], table)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise _damaged(f"the plan is malformed ({type(error).__name__}: {error})") from None
+
+
+def load_weights(saved: Saved, content: bytes) -> dict[int, Array]:
+    if len(content) != saved.table["bytes"]:
+        raise _damaged(f"{WEIGHTS} has {len(content):,} bytes, not {saved.table['bytes']:,}")
+    if _digest(content) != saved.table["sha256"]:
+        raise _damaged(f"{WEIGHTS} is damaged, or belongs to another plan")
+    weights = {}
+    for place in saved.table["tensors"]:
+        (dtype, shape), stored = saved.plan.tensors[place["tensor"]], place["shape"]
+        flat = np.frombuffer(content, dtype.numpy, math.prod(stored), place["offset"])
+        weights[place["tensor"]] = np.broadcast_to(flat.reshape(stored), shape)
+    return weights
+
+
+def _damaged(cause: str) -> InputError:
+    return InputError("bad_plan", cause, _SAVE_AGAIN)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _seal(document: Json) -> str:
+    """Of the content, so that another layout or line ending is no change."""
+    return _digest(json.dumps(document, sort_keys=True).encode())
+
+
+def _opened(content: bytes) -> Json:
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(f"the plan is cut short or is not JSON ({error})") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _damaged("this is not a plan")
+    if document.get("version") != VERSION:
+        cause = f"the plan has format version {document.get('version')!r:.40}, not {VERSION}"
+        raise InputError("unknown_version", cause, "Upgrade Tilewright.")
+    if document.pop("sha256", None) != _seal(document):
+        raise _damaged("the plan was changed after it was saved, so its proofs are not about it")
+    return document
+
+
+def _packed(weights: Mapping[int, Array]) -> tuple[bytes, list[Json]]:
+    """An axis along which a weight only repeats itself is stored once."""
+    content, places = io.BytesIO(), list[Json]()
+    for tensor, array in weights.items():
+        once = compact(array)
+        content.write(bytes(-content.tell() % _ALIGNMENT))
+        places.append({"tensor": tensor, "offset": content.tell(), "shape": list(once.shape)})
+        content.write(once.tobytes())
+    return content.getvalue(), places
+
+
+def _load_binding(data: Json) -> Binding:
+    return Binding(Port(data["name"], data["dtype"]), data["tensor"])
+
+
+def _dump_step(step: Step) -> Json:
+    wiring = {"reads": list(step.reads), "writes": list(step.writes)}
+    if isinstance(step, Alias):
+        return {"op": "alias", **wiring}
+    if isinstance(step, Launch):
+        return {"op": "launch", "kernel": step.kernel, **wiring}
+    # A JSON graph has no ONNX operators, so there it computes only such an operator's operands.
+    graph, last = step.graph, step.graph.outputs[0]
+    written: Json = {"op": "host", "label": step.label, **wiring}
+    if isinstance(last.operator, Host):
+        written["then"], graph = last.operator.to_json(), Graph(graph.inputs, last.operands)
+    arguments = tuple(f"x{n}" for n in range(len(graph.inputs)))
+    return written | {"graph": dump_program(Program("host", arguments, graph))}
+
+
+def _load_step(data: Json) -> Step:
+    reads, writes = tuple(data["reads"]), tuple(data["writes"])
+    if data["op"] == "alias":
+        return Alias((reads[0],), (writes[0],))
+    if data["op"] == "launch":
+        return Launch(reads, writes, data["kernel"])
+    graph = load_program(data["graph"], limits=_NO_LIMITS).graph
+    if "then" in data:
+        graph = Graph(graph.inputs, (Node(Host.from_json(data["then"]), graph.outputs),))
+    return OnHost(reads, writes, graph, data["label"])
+
+
+def _check_wiring(plan: Plan) -> None:
+    known = {*plan.weights, *(binding.tensor for binding in plan.inputs)}
+    for number, step in enumerate(plan.steps, start=1):
+        if not (known.issuperset(step.reads) and known.isdisjoint(step.writes)):
+            raise ValueError(f"step {number} reads a tensor before it is made, or makes one twice")
+        if not _fits(step, plan):
+            raise ValueError(f"step {number} is given tensors of other types than it takes")
+        known.update(step.writes)
+    if not known.issuperset(binding.tensor for binding in plan.outputs):
+        raise ValueError("a result is never made")
+
+
+def _fits(step: Step, plan: Plan) -> bool:
+    types = [plan.tensors[tensor] for tensor in (*step.reads, *step.writes)]
+    if isinstance(step, Alias):
+        return len({(tensor.dtype, tensor.size) for tensor in types}) == 1
+    if isinstance(step, OnHost):
+        return types == [node.type for node in (*step.graph.inputs, *step.graph.outputs)]
+    kernel = plan.kernels[step.kernel]
+    return types == [TensorType(b.dtype, b.shape) for b in (*kernel.arguments, *kernel.results)]

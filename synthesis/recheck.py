@@ -1,0 +1,138 @@
+"""Proves a stored winner again. Nothing in the record is believed, nor kept unless it is shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from tilewright.hardware.kernel_json import dump_kernel
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Graph
+from tilewright.synthesis.baseline import baseline_of
+from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.constants import with_exact_constants
+from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.floor import floor_us
+from tilewright.synthesis.fusion import Design, fits_workspace
+from tilewright.synthesis.moves import Move
+from tilewright.synthesis.policy import PROGRAM_BUDGET
+from tilewright.synthesis.preparing import Division
+from tilewright.synthesis.recipes import followed
+from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
+from tilewright.synthesis.rewrites import Variant
+from tilewright.synthesis.staging import staged
+from tilewright.synthesis.strategies import variants_of
+from tilewright.synthesis.support import require_supported
+from tilewright.synthesis.weights import Split, composes
+from tilewright.synthesis.winner import Making, Preparation, Step, Winner
+from tilewright.synthesis.workshop import Workshop, opened
+from tilewright.verifier.kernels import validate
+from tilewright.verifier.steps import prove_rewrite
+from tilewright.verifier.verdicts import Proved
+
+
+@dataclass(frozen=True)
+class Rejected:
+    reason: str
+
+
+class _Fault(Exception):
+    pass
+
+
+def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Rejected:
+    """The same kernel with fresh proofs and figures, and without the candidates that it beat.
+    Of the old report only the reason for stopping is kept, which no proof can show."""
+    if source is None:
+        return Rejected("the record is of version 1, which does not hold its program")
+    try:
+        with opened(target, replace(winner.policy, budget=PROGRAM_BUDGET)) as workshop:
+            return replace(_rechecked(source, winner, workshop), policy=winner.policy)
+    except _Fault as fault:
+        return Rejected(str(fault))
+    except Exception as error:  # a forged record can break any assumption of the code that reads it
+        return Rejected(f"the record is damaged: {type(error).__name__}: {str(error)[:200]}")
+
+
+def _rechecked(source: Graph, winner: Winner, workshop: Workshop) -> Winner:
+    require_supported(source, workshop.target)
+    exact, readings = with_exact_constants(source, workshop.target)
+    workshop.begin("checking a stored winner", share=1.0)
+    if (preparation := winner.preparation) is None:
+        return winner_of(source, _findings(exact, exact, winner, workshop), workshop, readings)
+    division = _division(exact, preparation, workshop)
+    preparing, rest = division.parts
+    aside = workshop.aside(replace(workshop.policy, strategy="heuristic"))
+    preparer = winner_of(
+        preparing, _findings(preparing, preparing, preparation.winner, aside), aside
+    )
+    main = winner_of(source, _findings(rest, exact, winner, workshop), workshop, readings)
+    return prepared(main, preparation.weights, division, preparer)
+
+
+def _division(source: Graph, preparation: Preparation, workshop: Workshop) -> Division:
+    graph, proofs = _rewritten(source, preparation.steps, workshop)
+    weights, preparing = preparation.weights, preparation.winner.source
+    if not weights or list(weights) != [n for n in range(len(source.inputs)) if n in weights]:
+        raise _Fault("its weights are not arguments of the program")
+    if not preparing or not composes(Split(preparing, preparation.rest), graph, weights):
+        raise _Fault("`prepare` and the kernel together are not the program")
+    if not Contest(source, workshop).is_safe(graph):
+        raise _Fault(_last_reason(workshop))
+    return Division(Split(preparing, preparation.rest), preparation.steps, proofs)
+
+
+def _rewritten(
+    graph: Graph, steps: Sequence[Step], workshop: Workshop
+) -> tuple[Graph, tuple[Proved, ...]]:
+    proofs = []
+    for number, step in enumerate(steps, start=1):
+        if step.before not in graph.nodes:
+            raise _Fault(f"step {number} rewrites what is no part of the program")
+        verdict = prove_rewrite(step.before, step.after, step.leaves, workshop.solver)
+        if not isinstance(verdict, Proved):
+            raise _Fault(f"step {number} is not proved: {verdict.reason}")
+        graph = graph.replaced(step.before, step.after)
+        proofs.append(verdict)
+    return graph, tuple(proofs)
+
+
+def _findings(graph: Graph, whole: Graph, winner: Winner, workshop: Workshop) -> Findings:
+    if (making := winner.making) is None:
+        raise _Fault("the record does not say how its kernel was made")
+    if _rewritten(graph, making.steps, workshop)[0] != winner.variant:
+        raise _Fault("its steps do not lead from the program to the one that its kernel computes")
+    target = workshop.target
+    verdict = validate(winner.kernel, winner.variant, target, workshop.solver, making.holds)
+    if not isinstance(verdict, Proved):
+        raise _Fault(f"its kernel is not proved: {verdict.reason}")
+    contest = Contest(graph, workshop, heeds_ranges=False)  # they are reported as preconditions
+    _enter(contest, winner, making)
+    others = [variant.graph for variant in variants_of(graph, workshop, None)]
+    tuned = workshop.policy.strategy == "profile" and not workshop.policy.reuse_shapes
+    baseline = baseline_of(Contest(whole, workshop), tuned, enter=False)
+    claimed = winner.report["search"]["stop"]
+    stop: Stop = claimed if claimed in get_args(Stop) else "budget"
+    return Findings(contest, baseline, floor_us([*others, winner.variant], target), stop)
+
+
+def _enter(contest: Contest, winner: Winner, making: Making) -> None:
+    """The gate runs a schedule at small sizes, so the kernel must be what that gives."""
+    workshop = contest.workshop
+    moves = (Move(s.description, s.before, s.after, s.leaves, False) for s in making.steps)
+    staging = staged(winner.variant, making.cuts, workshop.target, making.merged)
+    schedules = [
+        followed(recipe, workshop.selector(stage, recipe.narrow, frozenset()), recipe.blocks)
+        for (stage, _), recipe in zip(staging.stages, making.recipes, strict=True)
+    ]
+    if dump_kernel(assemble(staging, schedules).kernel) != dump_kernel(winner.kernel):
+        raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
+    design = Design(Variant(winner.variant, tuple(moves)), staging, making.merged, math.inf)
+    if not (fits_workspace(staging, workshop) and contest.enter(design, schedules)):
+        raise _Fault(_last_reason(workshop))
+
+
+def _last_reason(workshop: Workshop) -> str:
+    return list(workshop.dropped)[-1]

@@ -1,0 +1,90 @@
+"""What searches for one target in one process hand on to each other: a running solver, the
+instructions that it has proved, and the first schedules of recent stages."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright.hardware.target import Target
+from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.scoring import Tuned
+from tilewright.verifier.solver import Solver
+from tilewright.verifier.verdicts import Proved, Verdict
+
+_MOST_SEARCHES = 64  # with one solver, whose memory only grows
+_MOST_STAGES = 96
+
+
+@dataclass
+class Tools:
+    solver: Solver
+    verdicts: dict[Match, Verdict] = field(default_factory=dict)
+    firsts: OrderedDict[object, Tuned] = field(default_factory=OrderedDict)
+    searches: int = 0
+    interrupt: Callable[[], None] | None = None  # the running search's; it raises when time is up
+
+    def interruptible(self, function: Any) -> Any:
+        def checked(*arguments: object) -> object:
+            if self.interrupt:
+                self.interrupt()
+            return function(*arguments)
+
+        return checked
+
+    def is_proved(self, match: Match) -> bool:
+        if match not in self.verdicts:
+            self.verdicts[match] = match.prove(self.solver)
+        return isinstance(self.verdicts[match], Proved)
+
+    def tidy(self) -> None:
+        """Forget old stages, and failed proofs, which may only have run out of time."""
+        self.searches, self.interrupt = self.searches + 1, None
+        self.verdicts = {m: v for m, v in self.verdicts.items() if isinstance(v, Proved)}
+        while len(self.firsts) > _MOST_STAGES:
+            self.firsts.popitem(last=False)
+
+
+_idle: list[tuple[Target, Tools]] = []  # one at most, so a process keeps one solver
+_lock = threading.Lock()
+
+
+@contextmanager
+def borrowed(target: Target) -> Iterator[Tools]:
+    """For one thread. After an exception the solver may owe an answer, so it is not kept."""
+    tools = _taken(target) or Tools(Solver())
+    try:
+        yield tools
+    except BaseException:
+        tools.solver.close()
+        raise
+    tools.tidy()
+    with _lock:
+        if _idle or tools.searches >= _MOST_SEARCHES:
+            tools.solver.close()
+        else:
+            _idle.append((target, tools))
+
+
+def _taken(target: Target) -> Tools | None:
+    with _lock:
+        if _idle and _idle[0][0] is target:
+            return _idle.pop()[1]
+    _release()
+    return None
+
+
+@atexit.register
+def _release() -> None:
+    with _lock:
+        while _idle:
+            _idle.pop()[1].solver.close()
+
+
+os.register_at_fork(after_in_child=_idle.clear)  # the solver is the parent's
