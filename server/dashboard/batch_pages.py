@@ -1,0 +1,88 @@
+"""The list of batches, and one batch as a table that sorts, with a chart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from tilewright.server.batches.rows import row_of
+from tilewright.server.batches.table import Row
+from tilewright.server.dashboard.list_pages import PAGE_LENGTH
+from tilewright.server.dashboard.rendering import page, page_router
+from tilewright.server.store import batches, listing
+from tilewright.server.web.problems import Problem
+from tilewright.server.web.service import Serving
+
+Column = Literal[
+    "", "name", "status", "time_us", "speedup", "over_floor", "covered", "kernels", "search_seconds"
+]
+_ROWS = 100
+router = page_router()
+
+
+@dataclass(frozen=True)
+class _Entry(Row):
+    run_id: str = ""
+
+    @property
+    def over_floor(self) -> float | None:
+        return self.time_us / self.floor_us if self.time_us and self.floor_us else None
+
+    def value(self, column: Column) -> Any:
+        return self.name.casefold() if column == "name" else getattr(self, column)
+
+
+@router.get("/batches")
+def show_batches(request: Request, service: Serving, cursor: str | None = None) -> Response:
+    found = listing.list_batches(service.database, PAGE_LENGTH, cursor)
+    return page(request, "batches", batches=found, cursor=cursor)
+
+
+@router.get("/batches/{id}")
+def show_batch(
+    id: str,
+    request: Request,
+    service: Serving,
+    sort: Column = "",
+    descending: bool = False,
+    start: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    batch = service.find_batch(id)
+    named = batches.entries(service.database, id)
+    entries = [_Entry(**vars(row_of(name, run)), run_id=run.id) for name, run in named]
+    if sort:  # entries without the figure come last either way
+        known = [entry for entry in entries if entry.value(sort) is not None]
+        unknown = [entry for entry in entries if entry.value(sort) is None]
+        entries = sorted(known, key=lambda entry: entry.value(sort), reverse=descending) + unknown
+    return page(
+        request,
+        "batch",
+        batch=batch,
+        entries=entries[start : start + _ROWS],
+        timing=next((entry.timing for entry in entries if entry.timing), None),
+        means={column: _mean(entries, column) for column in ("speedup", "over_floor")},
+        sort=sort,
+        descending=descending,
+        start=start,
+        length=_ROWS,
+    )
+
+
+@router.post("/batches/{id}/cancel")
+def cancel_batch_from_page(id: str, service: Serving) -> Response:
+    """If the batch ended first, its page shows how."""
+    try:
+        service.cancel_batch(id)
+    except Problem as problem:
+        if problem.code != "batch_has_ended":
+            raise
+    return RedirectResponse(f"/batches/{id}", 303)
+
+
+def _mean(entries: list[_Entry], column: Column) -> float | None:
+    ratios = [value for entry in entries if (value := entry.value(column))]
+    return geometric_mean(ratios) if ratios else None

@@ -1,0 +1,66 @@
+"""The lists of runs, cached winners and targets."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Annotated, Literal
+
+from fastapi import Query, Request, Response
+
+from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.server.dashboard.rendering import page, page_router
+from tilewright.server.dashboard.units import timing_of
+from tilewright.server.store import listing
+from tilewright.server.store.listing import RunFilter
+from tilewright.server.store.runs import Status
+from tilewright.server.web.service import Serving
+from tilewright.synthesis.policy import OPTIMIZER_VERSION
+
+PAGE_LENGTH = 50
+Words = Annotated[str, Query(max_length=200)]
+router = page_router()
+
+
+@router.get("/")
+def show_runs(
+    request: Request,
+    service: Serving,
+    q: Words = "",
+    status: Status | Literal[""] = "",
+    target: Words = "",
+    kind: Words = "",
+    cursor: str | None = None,
+) -> Response:
+    which = RunFilter(status or None, target or None, kind or None, q.strip() or None)
+    return page(
+        request,
+        "runs",
+        runs=listing.list_runs(service.database, which, PAGE_LENGTH, cursor),
+        counts=listing.count_runs(service.database),
+        which=which,
+        cursor=cursor,
+        targets=installed_targets(),
+        address=str(request.base_url).rstrip("/"),
+    )
+
+
+@router.get("/cache")
+def show_cache(
+    request: Request, service: Serving, target: Words = "", cursor: str | None = None
+) -> Response:
+    return page(
+        request,
+        "cache",
+        entries=listing.list_cache(service.database, target, PAGE_LENGTH, cursor),
+        totals=listing.count_cache(service.database),
+        verdicts=listing.count_verdicts(service.database),
+        target=target,
+        cursor=cursor,
+        version=OPTIMIZER_VERSION,
+        timing_of=cache(timing_of),
+    )
+
+
+@router.get("/targets")
+def show_targets(request: Request) -> Response:
+    return page(request, "targets", targets=[load_target(name) for name in installed_targets()])

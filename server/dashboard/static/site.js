@@ -1,0 +1,91 @@
+// What script adds to the pages: live regions, copying, and the editor's line numbers.
+
+const POLL_MILLISECONDS = 1500;
+const MOST_NUMBERED_LINES = 5000;
+
+document.documentElement.classList.add("has-script");
+
+// Unlike DOMParser, this needs no exception from the policy on trusted types.
+function fetchThisPage() {
+  return new Promise((resolve) => {
+    const request = new XMLHttpRequest();
+    request.open("GET", location.href);
+    request.responseType = "document";
+    request.timeout = 30000;
+    request.onloadend = () => resolve(request);
+    request.send();
+  });
+}
+
+function replaceRegion(region, fresh) {
+  const focused = region.contains(document.activeElement) && document.activeElement.href;
+  const scrolled = [...region.querySelectorAll(".scrolls")].map((part) => part.scrollLeft);
+  region.replaceChildren(...fresh.childNodes);
+  region.querySelectorAll(".scrolls").forEach((part, n) => (part.scrollLeft = scrolled[n] ?? 0));
+  [...region.querySelectorAll("a")].find((a) => a.href === focused)?.focus({ preventScroll: true });
+}
+
+// Each region marked `data-live` follows the server's. One marked `data-reloads` reloads the page
+// once the server no longer marks it, as when a run has ended.
+async function refresh(regions) {
+  const reply = await fetchThisPage();
+  if (reply.status === 401) return location.reload();
+  const isUp = reply.status === 200;
+  document.getElementById("offline").textContent = isUp ? "" : "The service does not answer. Retrying…";
+  for (const region of isUp ? regions : []) {
+    const fresh = reply.response.getElementById(region.id);
+    if ("reloads" in region.dataset && !fresh?.hasAttribute("data-reloads")) return location.reload();
+    const selection = getSelection();
+    const inUse = region.matches(":active") || (!selection.isCollapsed && selection.containsNode(region, true));
+    if (fresh && !inUse && !fresh.isEqualNode(region)) replaceRegion(region, fresh);
+  }
+}
+
+async function keepLive(regions) {
+  for (let taken = 0; regions.length; ) {
+    // A page that is slow to make, such as that of a huge batch, is asked for less often.
+    await new Promise((resolve) => setTimeout(resolve, Math.max(POLL_MILLISECONDS, 4 * taken)));
+    const started = performance.now();
+    if (!document.hidden) await refresh(regions);
+    taken = performance.now() - started;
+  }
+}
+
+async function copy(button) {
+  const source = document.getElementById(button.dataset.copy);
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(source); // there is no clipboard API over plain HTTP
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+function setUpEditor(text) {
+  const gutter = text.previousElementSibling;
+  const leastRows = 17;
+  text.addEventListener("input", () => {
+    const lines = Math.min(text.value.split("\n").length, MOST_NUMBERED_LINES);
+    text.rows = Math.max(lines + 1, leastRows);
+    gutter.querySelector(".fault")?.classList.remove("fault");
+    while (gutter.children.length > lines) gutter.lastElementChild.remove();
+    for (let n = gutter.children.length + 1; n <= lines; n++) {
+      gutter.appendChild(document.createElement("span")).textContent = n;
+    }
+  });
+  if (!text.dataset.line) return;
+  const before = text.value.split("\n").slice(0, text.dataset.line - 1);
+  const start = before.reduce((sum, line) => sum + line.length + 1, Math.max(text.dataset.column - 1, 0));
+  text.focus({ preventScroll: true });
+  text.setSelectionRange(start, start + Number(text.dataset.width));
+  const fault = gutter.querySelector(".fault");
+  if (fault) text.parentElement.scrollTop = fault.offsetTop - gutter.offsetTop - 120;
+}
+
+for (const button of document.querySelectorAll("[data-copy]")) {
+  button.addEventListener("click", () => copy(button));
+}
+document.querySelectorAll(".editor textarea").forEach(setUpEditor);
+keepLive([...document.querySelectorAll("[data-live]")]);

@@ -1,0 +1,276 @@
+"""The dashboard in Chromium, against a real service. No page may log an error."""
+
+import json
+import re
+
+import browsers
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from playwright.sync_api import expect
+from servers import PATIENCE, require
+
+TOKEN = "a token for the tests"
+MARKUP = "<img src=x onerror=alert(1)></textarea><b id=injected>\"'&amp;"
+CHAIN = """\
+def chain(a: "f32[N, N]", b: "f32[N, N]", v: "f32[N, 1]"):
+    return (a @ b) @ v
+N = 8
+"""
+QUICK = {"strategy": "heuristic"}
+
+
+@pytest.fixture(scope="module")
+def service(serving, tmp_path_factory):
+    require(browsers.CHROMIUM, "Chromium")
+    with serving(tmp_path_factory.mktemp("dashboard"), token=TOKEN) as running:
+        running.headers["Authorization"] = f"Bearer {TOKEN}"
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser(service):
+    expect.set_options(timeout=1000 * PATIENCE)
+    with browsers.chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def errors():
+    """What the console and the pages' scripts reported, but for refusals that a test asks for."""
+    logged = []
+    yield logged
+    assert [text for text in logged if "status of 422" not in text] == []
+
+
+@pytest.fixture
+def page(browser, service, errors, request):
+    options = getattr(request, "param", {})
+    with browser.new_context(base_url=service.url, **options) as context:
+        context.set_default_timeout(1000 * PATIENCE)
+        opened = context.new_page()
+        opened.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        opened.on("pageerror", lambda error: errors.append(str(error)))
+        opened.on("request", lambda r: r.url.startswith(service.url) or errors.append(r.url))
+        opened.goto("/new")
+        opened.get_by_label("Token").fill(TOKEN)
+        opened.keyboard.press("Enter")
+        opened.wait_for_url("/new")
+        yield opened
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+    page.wait_for_load_state()
+
+
+def run_shown(page, service):
+    page.wait_for_url(re.compile("/runs/"))
+    return service.ended({"id": page.url.rpartition("/")[2]})
+
+
+def fits_a_narrow_window(page):
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    fits = page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_viewport_size(wide)
+    return fits
+
+
+def test_a_program_is_submitted_watched_and_shown_in_each_view(page, service):
+    page.locator("#source").fill(CHAIN)
+    page.get_by_label("Sizes").fill("N=256")
+    page.get_by_text("More options").click()
+    page.get_by_label("Give the same kernel each time").check()
+    press(page, "Optimize")
+    expect(page.locator("#status")).to_have_text("succeeded")
+    run = run_shown(page, service)
+    report = run["report"]
+    expect(page.locator(".tiles > div").first).to_have_text(
+        re.compile(rf"Time simulated\s*{report['time_us']:.1f}\sµs")
+    )
+    expect(page.locator("#roofline circle")).to_be_visible()
+    assert fits_a_narrow_window(page)
+
+    follow(page, "Graph")
+    expect(page.locator(".graph").last.locator(".group")).to_have_count(len(report["stages"]))
+    expect(page.locator(".graph").first.locator(".input text:not(.type)")).to_have_count(3)
+    assert fits_a_narrow_window(page)
+
+    follow(page, "Derivation")
+    step = page.locator("#step-1")
+    expect(step).to_contain_text(report["derivation"][0]["after"])
+    step.locator("summary").click()
+    assert fits_a_narrow_window(page)
+    step.get_by_role("link").first.click()
+    expect(page.locator("#listing")).to_contain_text("(check-sat)")
+
+    follow(page, "Search")
+    last = len(report["candidates"])
+    page.get_by_label(f"Candidate {last} as B").check()
+    assert fits_a_narrow_window(page)
+    press(page, "Compare A with B")
+    page.wait_for_url(f"**/compare?a=1&b={last}")
+    expect(page.locator(".only-b").first).to_be_visible()
+    assert fits_a_narrow_window(page)
+
+    follow(page, "Kernel")
+    kernel = service.get(f"/v1/runs/{run['id']}/artifacts/kernel.py").text
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(page, "Copy")
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == kernel
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    assert download.value.path().read_text() == kernel
+
+    for name, text in [("Files", "report.json"), ("Cache", "chain(a"), ("Targets", "sbuf")]:
+        follow(page, name)
+        expect(page.locator("main")).to_contain_text(text)
+        assert fits_a_narrow_window(page)
+
+
+def test_the_timeline_zooms_and_pans_and_its_view_has_a_url(page, service, scaled_source):
+    run = service.ended(service.submit(source=scaled_source, policy=QUICK).json())
+    trace = service.get(f"/v1/runs/{run['id']}/artifacts/trace.json").json()
+    slices, whole = sum(e["ph"] == "X" for e in trace["traceEvents"]), run["report"]["time_us"]
+    page.goto(f"/runs/{run['id']}/timeline")
+    summary, canvas = page.locator("[data-summary]"), page.locator("canvas")
+    expect(summary).to_contain_text(f"{slices} slices")
+    fitted = canvas.screenshot()
+
+    def view_after(action):
+        before = page.url
+        action()
+        expect(page).not_to_have_url(before)
+        return [float(n) / whole for n in re.findall(r"=([\d.]+)", page.url)]
+
+    def drag():
+        page.mouse.down()
+        page.mouse.move(box["x"] + 900, box["y"] + 50)
+        page.mouse.up()
+
+    assert view_after(lambda: canvas.press("+")) == pytest.approx([0.25, 0.75], abs=1e-3)
+    assert view_after(lambda: canvas.press("ArrowRight")) == pytest.approx([0.35, 0.85], abs=1e-3)
+    box = canvas.bounding_box()
+    page.mouse.move(box["x"] + 600, box["y"] + 50)
+    start, end = view_after(lambda: page.mouse.wheel(0, -300))
+    assert 0.35 < start < end < 0.85
+    earlier, later = view_after(drag)
+    assert earlier < start and later - earlier == pytest.approx(end - start, abs=1e-3)
+    assert canvas.screenshot() != fitted
+
+    seen = summary.inner_text()
+    page.reload()
+    expect(summary).to_have_text(seen)
+    assert view_after(lambda: press(page, "Fit")) == []
+
+
+def test_the_list_follows_a_search_which_is_then_cancelled(page, service):
+    follow(page, "attention")
+    press(page, "Optimize")
+    expect(page.locator("#progress")).to_contain_text("Best so far")
+    address = page.url
+    listing = page.context.new_page()
+    listing.goto("/?q=ATTENT")
+    expect(listing.locator("tbody .status")).to_have_text("running")
+    listing.get_by_role("link", name="attention").focus()
+    press(page, "Cancel")
+    expect(page.locator("#status")).to_have_text("cancelled")
+    assert run_shown(page, service)["status"] == "cancelled"
+    expect(listing.locator("tbody .status")).to_have_text("cancelled")
+    listing.keyboard.press("Enter")  # the focus outlived the new rows
+    listing.wait_for_url(address)
+
+
+@pytest.mark.parametrize("page", [{"java_script_enabled": False}], indirect=True)
+def test_without_script_an_error_is_at_its_line_and_the_text_is_kept(page, service):
+    text = f'\n# {MARKUP}\ndef double(x: "f32[8, 8]"):\n    return x + y  # {MARKUP}\n'
+    page.locator("#source").fill(text)
+    page.get_by_label("Strategy").select_option("heuristic")
+    press(page, "Optimize")
+    expect(page.get_by_role("alert")).to_contain_text("Line 4: `y` is not defined")
+    expect(page.get_by_role("alert")).to_contain_text(MARKUP)
+    expect(page.locator(".gutter .fault")).to_have_text("4")
+    expect(page.locator("#source")).to_have_value(text)
+    expect(page.locator("#injected")).to_have_count(0)
+
+    page.locator("#source").fill(text.replace("+ y", "+ x"))
+    press(page, "Optimize")
+    expect(page.locator("#status")).to_have_text("succeeded")
+    assert run_shown(page, service)["policy"]["strategy"] == "heuristic"
+    press(page, "Dark")
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    expect(page.locator("h1")).to_have_text("double")
+
+
+def test_a_batch_sorts_and_its_names_and_errors_stay_text(page, service, scaled_source):
+    good = {"source": scaled_source, "policy": QUICK}
+    entries = [
+        good | {"name": "small"},
+        {"name": MARKUP, "source": f'def f(x: "f32[8]"):\n    return y  # {MARKUP}\n'},
+        good | {"name": "large", "dims": {"M": 512}},
+    ]
+    service.post("/v1/batches", json={"name": MARKUP, "runs": entries}).raise_for_status()
+    follow(page, "Batches")
+    follow(page, MARKUP)
+    expect(page.locator("#status")).to_have_text("failed")
+    expect(page).to_have_title(f"{MARKUP} · Tilewright")
+    names = page.locator("tbody .name a")
+    expect(names).to_have_text(["small", MARKUP, "large"])
+    follow(page, "Time")
+    expect(names).to_have_text(["large", "small", MARKUP])
+    expect(page.locator(".bars").first.locator("dt")).to_have_text(["large", "small"])
+    page.locator("[aria-sort=descending] a").click()
+    expect(names).to_have_text(["small", "large", MARKUP])
+    assert fits_a_narrow_window(page)
+    follow(page, MARKUP)
+    expect(page.get_by_role("alert")).to_contain_text(f"return y  # {MARKUP}")
+    follow(page, "Runs")
+    expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
+    expect(page.locator("#injected")).to_have_count(0)
+    assert fits_a_narrow_window(page)
+
+
+def test_an_uploaded_model_shows_its_kernels_and_host_operations(page, service):
+    graph = helper.make_graph(
+        [
+            helper.make_node("Gather", ["table", "ids"], ["rows"], name=MARKUP),
+            helper.make_node("Tanh", ["rows"], ["y"]),
+        ],
+        "embedding",
+        [helper.make_tensor_value_info("ids", TensorProto.INT64, ["n"])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", 8])],
+        [numpy_helper.from_array(np.eye(8, dtype=np.float32), "table")],
+    )
+    content = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    file = {"name": "<i>.onnx", "mimeType": "text/plain", "buffer": content.SerializeToString()}
+    page.get_by_label("Or upload").set_input_files(file)
+    page.get_by_label("Sizes").fill("n=4")
+    page.get_by_label("Strategy").select_option("heuristic")
+    press(page, "Optimize")
+    expect(page.locator("#status")).to_have_text("succeeded")
+    expect(page.locator("h1")).to_have_text("<i>")
+    expect(page.get_by_role("row").filter(has_text="Gather")).to_contain_text(MARKUP)
+    assert fits_a_narrow_window(page)
+    (kernel,) = run_shown(page, service)["report"]["kernels"]
+    expect(page.get_by_role("row").filter(has_text=kernel["name"])).to_contain_text("100%")
+    follow(page, kernel["name"])
+    expect(page.locator("[data-summary]")).to_contain_text("slices")
+    expect(page.locator("#listing")).to_contain_text(f"def {kernel['name']}(")
+
+
+def test_the_policy_stops_markup_that_got_through(page, errors):
+    ours = page.request.get("/").headers["content-security-policy"]
+    body = '<body style="color: red"><script>document.title = "ran"</script>'
+    headers = {"Content-Type": "text/html", "Content-Security-Policy": ours}
+    page.route("/leak", lambda route: route.fulfill(headers=headers, body=body))
+    page.goto("/leak")
+    assert page.title() == ""
+    expect(page.locator("body")).to_have_css("color", "rgb(0, 0, 0)")
+    assert "Content Security Policy" in json.dumps(errors)
+    errors.clear()
