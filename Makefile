@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 setup: $(INSTALLED)
 
 test: $(INSTALLED)
-	"$(BIN)/python" -m pytest
+	"$(BIN)/python" -m pytest --numprocesses 2
 
 # mypy and import-linter do not read the package-dir mapping, so links lay out the installed tree.
 lint: $(INSTALLED)
@@ -38,5 +38,6 @@ $(INSTALLED): pyproject.toml constraints.txt
 		$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 			"Tilewright needs Python 3.11 or newer. Name one: make PYTHON=python3.11")' && \
 		$(PYTHON) -m venv .venv; }
-	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt --editable ".[cluster,dev]"
+	@"$(BIN)/python" -m compileall -q $(LAYERS) tilewright
 	@touch $@

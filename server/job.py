@@ -2,93 +2,144 @@
 
 from __future__ import annotations
 
-import copy
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
-from tilewright.hardware.printer import print_kernel
+from pydantic_core import to_json  # much faster than `json` when it indents
+
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import load_target
+from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.limits import Limits
-from tilewright.program.text import format_graph
+from tilewright.program.spelling import suggestion
+from tilewright.server.presenting import PREPARE, Presentation
 from tilewright.server.store import winners
 from tilewright.server.store.database import Database
 from tilewright.server.store.memo import SqlMemo
 from tilewright.server.store.runs import Order
+from tilewright.server.store.winners import Question
 from tilewright.synthesis.policy import Memo, Policy, Progress
 from tilewright.synthesis.winner import Winner
 
 REPORT_VERSION = 1
 REPORT, KERNEL, TRACE, PROOFS = "report.json", "kernel.py", "trace.json", "proof"
+CANDIDATES = "candidates"
 
 Observer = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
 class Job:
+    """Building one raises `InputError` if the policy does not fit the program."""
+
     program: Program
     target: Target
     policy: Policy
 
+    def __post_init__(self) -> None:
+        function, arguments = self.program.name, self.program.arguments
+        for name in (name for name in self.policy.const if name not in arguments):
+            cause = f"{name[:100]!r} cannot be const: {function} has no such argument"
+            remedy = f"{suggestion(name[:100], arguments)}Choose among: {', '.join(arguments)}."
+            raise InputError("unknown_input", cause, remedy)
+        if self.policy.const and function == PREPARE:
+            cause = f"with const arguments, `{PREPARE}` is the name of the kernel's second function"
+            raise InputError("bad_name", cause, "Give the program another name.")
+
+    @cached_property
+    def question(self) -> Question:
+        names = enumerate(self.program.arguments)
+        weights = tuple(position for position, name in names if name in self.policy.const)
+        return Question(self.program.graph, self.target, self.policy, weights)
+
+    @property
+    def title(self) -> str:
+        pairs = zip(self.program.arguments, self.program.graph.inputs, strict=True)
+        return f"{self.program.name}({', '.join(f'{name}: {node.type}' for name, node in pairs)})"
+
     def to_order(self) -> Order:
-        key = winners.cache_key(self.program.graph, self.target, self.policy)
         graph = json.dumps(dump_program(self.program)).encode()
-        return Order(key, self.program.name, self.target.name, asdict(self.policy), graph)
+        policy = self.policy.to_json() | {"budget": self.policy.program_budget}
+        return Order(self.question.key, self.program.name, self.target.name, policy, graph)
 
     @staticmethod
     def from_order(order: Order, limits: Limits) -> Job:
         program = load_program(json.loads(order.program), file="<graph>", limits=limits)
-        return Job(program, load_target(order.target), Policy(**order.policy))
+        return Job(program, load_target(order.target), Policy.from_json(order.policy))
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A winner, with its report and kernel printed in the caller's names."""
+    """A winner, with its report and kernels printed in the caller's names."""
 
     winner: Winner
     report: dict[str, Any]
     source: str
+    candidates: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # by file name
 
     @property
     def files(self) -> dict[str, bytes]:
-        texts = {KERNEL: self.source, REPORT: json.dumps(self.report, indent=2) + "\n"}
+        texts = {KERNEL: self.source, REPORT: to_json(self.report, indent=2).decode() + "\n"}
         texts[TRACE] = self.winner.trace
         texts |= {f"{PROOFS}/{name}": text for name, text in self.winner.proofs.items()}
+        texts |= self.candidates
         return {name: text.encode() for name, text in texts.items()}
 
 
 def run_job(job: Job, database: Database | None, progress: Observer | None = None) -> Answer:
     """Without a database, nothing learned before is read, and nothing is kept."""
     if database is None:
-        return _answer(job, _search(job, None, progress), cached=False)
+        return _answer(job, _search(job, None, None, progress), cached=False)
     if answer := cached_answer(job, database):
         return answer
-    memo = SqlMemo(database)
-    winner = _search(job, memo, progress)
+    memo, policy = SqlMemo(database), job.policy
+    if policy.reproducible:  # what it finds must not depend on what others found
+        winner = _search(job, None, None, progress)
+    else:
+        precedent = winners.nearest(database, job.question) if policy.reuse_shapes else None
+        winner = _search(job, memo, precedent, progress)
     answer = _answer(job, winner, cached=False)
-    memo.save()
-    winners.keep(database, job.program.graph, job.target, job.policy, winner)
+    if policy.strategy != "cached":
+        memo.save()
+        winners.keep(database, winner, job.target, job.title)
     return answer
 
 
 def cached_answer(job: Job, database: Database) -> Answer | None:
-    winner = winners.find(database, job.program.graph, job.target, job.policy)
+    winner = winners.find(database, job.question)
     return _answer(job, winner, cached=True) if winner else None
 
 
-def _search(job: Job, memo: Memo | None, progress: Observer | None) -> Winner:
+def _search(
+    job: Job, memo: Memo | None, precedent: Winner | None, progress: Observer | None
+) -> Winner:
     from tilewright.synthesis.search import search  # a cache hit must not load Z3
 
-    return search(job.program.graph, job.target, job.policy, memo=memo, progress=progress)
+    graph, weights, policy = job.program.graph, job.question.weights, job.policy
+    policy = replace(policy, strategy="heuristic") if policy.strategy == "cached" else policy
+    return search(
+        graph,
+        job.target,
+        policy,
+        weights=weights,
+        precedent=precedent,
+        memo=memo,
+        progress=progress,
+    )
+
+
+# Printing is most of a hit's time, and the store gives the same winner for the same record.
+_remembered = lru_cache(maxsize=32)(Presentation)
 
 
 def _answer(job: Job, winner: Winner, cached: bool) -> Answer:
-    program = job.program
-    before, after = (format_graph(g, program.arguments) for g in (program.graph, winner.variant))
-    report = {"version": REPORT_VERSION, "function": program.name, "cached": cached}
-    report |= copy.deepcopy(winner.report) | {"program": {"before": before, "after": after}}
-    return Answer(winner, report, print_kernel(winner.kernel, job.target, program))
+    presentation = (_remembered if cached else Presentation)(winner, job.program, job.target)
+    policy = winner.policy.to_json() | {"const": list(job.policy.const)}
+    report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
+    report |= json.loads(presentation.report) | {"policy": policy}
+    return Answer(winner, report, presentation.source, candidates=presentation.candidates)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from platformdirs import user_data_path
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
@@ -22,6 +22,7 @@ class Settings(BaseSettings):
 
     home: Path = Field(default_factory=lambda: user_data_path("tilewright", appauthor=False))
     database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
     token: SecretStr | None = None
 
     # Limits on a program, wherever it is read.
@@ -35,6 +36,9 @@ class Settings(BaseSettings):
     max_integer_bits: PositiveInt = _USUAL.integer_bits
 
     # Limits of the service.
+    max_upload_bytes: PositiveInt = 4 << 30
+    # Well under the grace that retention gives a blob between its mark and its run.
+    max_reading_seconds: Annotated[Seconds, Field(le=120)] = 60
     max_queued_runs: PositiveInt = 10_000
     max_verifications: PositiveInt = 8
     max_budget_seconds: Seconds = 3600
@@ -42,7 +46,16 @@ class Settings(BaseSettings):
     max_overrun_seconds: Seconds = 120
     max_memory_bytes: PositiveInt = 4 << 30
     max_attempts: PositiveInt = 3
+
+    # How it runs.
+    searches_per_model: PositiveInt = 1
     lease_seconds: Seconds = 10
+    drain_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 10
+    outage_seconds: Seconds = 60
+    retention_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 30  # 0 keeps all
+    search_niceness: Annotated[int, Field(ge=0, le=19)] = 10
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
 
     @field_validator("token", mode="before")
     @classmethod

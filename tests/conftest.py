@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-SETTINGS = ("HOME", "DATABASE_URL", "BROKER_URL", "TOKEN", "MAX_", "LEASE_")
+from tilewright.server.settings import Settings
+
 SCALED = """\
 import numpy as np
 
@@ -20,9 +21,11 @@ def scaled(x: "f32[M, N]", y: "f32[M, N]"):
 def _no_user_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.upper().startswith(tuple(f"TILEWRIGHT_{setting}" for setting in SETTINGS)):
+            if name.lower() in {f"tilewright_{field}" for field in Settings.model_fields}:
                 patch.delenv(name)
         patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
+        # On a busy machine, searches that yield would wait for every other test.
+        patch.setenv("TILEWRIGHT_SEARCH_NICENESS", "0")
         yield
 
 

@@ -1,20 +1,23 @@
-"""Runs and their queue. A worker holds a run by a lease that it must keep renewing, and only the
-holder can end it: so whatever dies, a run ends exactly once."""
+"""The record of each run: adding one, reading it and cancelling it. Workers use `leases`."""
 
 from __future__ import annotations
 
+import io
 import time
 import uuid
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from tilewright.server.store import blobs
-from tilewright.server.store.database import Database
-from tilewright.server.store.tables import runs
+from tilewright.server.store.database import Database, Lock, upsert
+from tilewright.server.store.tables import runs, winners
+
+PROGRAM, MODEL = "program", "model"  # the kinds of run
+_LONGEST_NAME = 200  # of a function as listed; PostgreSQL cannot index much more
 
 
 class Status(StrEnum):
@@ -31,19 +34,34 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Order:
-    """All that a worker on any machine needs: `program` is a JSON graph, `key` its cache key."""
+    """All that a worker on any machine needs. Runs with one `key` never run at the same time.
+
+    `kind` says how to read `program`. For a program it is a JSON graph, and `key` its cache key.
+    For a model it is an `UploadedModel`."""
 
     key: str
     function: str
     target: str
     policy: dict[str, Any]
     program: bytes
+    kind: str = PROGRAM
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Digests of a caller's idempotency key, and of the request that it came with."""
+
+    idempotency_key: str
+    request: str
 
 
 @dataclass(frozen=True)
 class Success:
+    """Files whose names start with a dot are kept for our own use, and not listed."""
+
     report: dict[str, Any]
     files: Mapping[str, bytes]
+    stored: Mapping[str, str] = field(default_factory=dict)  # more files, which are blobs already
 
 
 @dataclass(frozen=True)
@@ -53,143 +71,182 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Lease:
-    run: str
-    token: str
-
-
-@dataclass(frozen=True)
 class Run:
     id: str
+    kind: str
     status: Status
+    key: str
     function: str
     target: str
     policy: dict[str, Any]
+    program: str  # a blob
     attempts: int
     created_at: float
     started_at: float | None
     ended_at: float | None
+    progress: dict[str, Any] | None
     report: dict[str, Any] | None
     error: Failure | None
-    artifacts: dict[str, str]
+    artifacts: dict[str, str]  # blobs, by file name
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name in self.artifacts if not name.startswith(".")]
+
+    @staticmethod
+    def of(row: Mapping[Any, Any]) -> Run:
+        stored = Run(**{name: row[name] for name in Run.__dataclass_fields__})
+        error = Failure(**row["error"]) if row["error"] else None
+        return replace(stored, status=Status(row["status"]), error=error)
+
+
+@dataclass(frozen=True)
+class State:
+    """What changes while a run is watched."""
+
+    status: Status
+    attempts: int
+    progress: dict[str, Any] | None
 
 
 class QueueFull(Exception):
-    """As many runs are waiting as may."""
+    """There is no room for so many more runs, and nothing was stored."""
+
+    def __init__(self, more: int, most: int) -> None:
+        super().__init__(more, most)
+        self.more, self.most = more, most
 
 
-_FREE = {"lease": None, "leased_until": None}
+class TicketUsed(Exception):
+    """A run or batch has this idempotency key already, and nothing was stored."""
 
 
-def enqueue(database: Database, order: Order, most_queued: int) -> Run:
+UNLEASED = {"lease": None, "leased_until": None}
+# Building a statement costs more than SQLite takes to run it, so those of a cache hit are kept.
+_INSERT = insert(runs)
+_COUNT_HIT = (
+    update(winners)
+    .where(winners.c.key == bindparam("entry"), winners.c.winner == bindparam("blob"))
+    .values(hits=winners.c.hits + 1, used_at=bindparam("now"))
+)
+
+
+def enqueue(
+    database: Database, order: Order, most_queued: int, ticket: Ticket | None = None
+) -> Run:
+    with database.writing(Lock.QUEUE) as connection:
+        require_room(connection, 1, most_queued)
+        return _insert(
+            connection, vars(order) | {"program": blobs.put(connection, order.program)}, ticket
+        )
+
+
+def require_room(connection: Connection, more: int, most_queued: int) -> None:
+    """The transaction must hold `Lock.QUEUE`."""
     queued = select(func.count()).where(runs.c.status == Status.QUEUED)
-    with database.writing() as connection:
-        if connection.execute(queued).scalar_one() >= most_queued:
-            raise QueueFull
-        return _insert(connection, order, {"status": Status.QUEUED, "artifacts": {}})
+    if more and connection.execute(queued).scalar_one() + more > most_queued:
+        raise QueueFull(more, most_queued)
 
 
-def record(database: Database, order: Order, success: Success) -> Run:
+def record(database: Database, order: Order, success: Success, ticket: Ticket | None = None) -> Run:
     """Add a run that the cache answered, and that needs no worker."""
     with database.writing() as connection:
-        return _insert(connection, order, _ending(connection, success))
+        digests = blobs.put_all(connection, {**success.files, "": order.program})
+        state = {"status": Status.SUCCEEDED, "report": success.report, "program": digests.pop("")}
+        return _insert(connection, vars(order) | state | {"artifacts": digests}, ticket)
+
+
+def stowed(database: Database, success: Success) -> Success:
+    """The same, with its files stored. Weights in one transaction would block every lease."""
+    small = {name: c for name, c in success.files.items() if len(c) <= blobs.CHUNK_BYTES}
+    with database.writing() as connection:
+        stored = blobs.put_all(connection, small)
+    for name in success.files.keys() - small:
+        stored[name] = blobs.put_file(database, io.BytesIO(success.files[name]))
+    return Success(success.report, {}, {**success.stored, **{n: stored[n] for n in success.files}})
+
+
+def ending(connection: Connection, outcome: Success | Failure) -> dict[str, Any]:
+    """The columns of a run that ends so."""
+    ended: dict[str, Any] = {"ended_at": time.time(), **UNLEASED}
+    if isinstance(outcome, Failure):
+        # A detail may quote a lone surrogate, which no reply could then hold.
+        error = replace(outcome, detail=outcome.detail.encode(errors="backslashreplace").decode())
+        return ended | {"status": Status.FAILED, "error": asdict(error)}
+    artifacts = {**outcome.stored, **blobs.put_all(connection, outcome.files)}
+    return ended | {"status": Status.SUCCEEDED, "report": outcome.report, "artifacts": artifacts}
+
+
+def repeat(database: Database, hit: Run, winner: str, ticket: Ticket | None = None) -> Run | None:
+    """Add a copy of a recent cache hit, if the cache still holds that winner for it."""
+    with database.writing() as connection:
+        entry = {"entry": hit.key, "blob": winner, "now": time.time()}
+        if connection.execute(_COUNT_HIT, entry).rowcount == 0:
+            return None
+        return _insert(connection, vars(hit), ticket)
 
 
 def get(database: Database, run_id: str) -> Run | None:
     with database.reading() as connection:
-        row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
-    return _run(row._asdict()) if row else None
+        row = connection.execute(select(runs).where(runs.c.id == run_id)).mappings().first()
+    return Run.of(row) if row else None
+
+
+def with_ticket(database: Database, idempotency_key: str) -> tuple[Run, Ticket] | None:
+    query = select(runs).where(runs.c.idempotency_key == idempotency_key)
+    with database.reading() as connection:
+        row = connection.execute(query).mappings().first()
+    return (Run.of(row), Ticket(idempotency_key, row["request"])) if row else None
+
+
+def states(database: Database, run_ids: Collection[str]) -> dict[str, State]:
+    query = select(runs.c.id, runs.c.status, runs.c.attempts, runs.c.progress)
+    with database.reading() as connection:
+        rows = connection.execute(query.where(runs.c.id.in_(run_ids)))
+        return {row.id: State(Status(row.status), row.attempts, row.progress) for row in rows}
+
+
+def has_succeeded(database: Database, program: bytes) -> bool:
+    """Whether some run of this program or model has."""
+    same = runs.c.program == blobs.digest(program), runs.c.status == Status.SUCCEEDED
+    with database.reading() as connection:
+        return connection.scalar(select(runs.c.id).where(*same).limit(1)) is not None
 
 
 def order_of(database: Database, run_id: str) -> Order:
     with database.reading() as connection:
         row = connection.execute(select(runs).where(runs.c.id == run_id)).one()
         program = blobs.get(connection, row.program)
-    return Order(row.key, row.function, row.target, row.policy, program)
+    return Order(row.key, row.function, row.target, row.policy, program, row.kind)
 
 
-def claim(database: Database, seconds: float) -> Lease | None:
-    """Start the run that has waited longest, and hold it for so many seconds."""
-    oldest = select(runs.c.id).where(runs.c.status == Status.QUEUED).order_by(runs.c.created_at)
-    with database.reading() as connection:
-        if connection.scalar(oldest.limit(1)) is None:
-            return None  # an idle worker takes no write lock
-    with database.writing() as connection:
-        run_id = connection.scalar(oldest.limit(1).with_for_update(skip_locked=True))
-        if run_id is None:
-            return None
-        lease, now = Lease(run_id, uuid.uuid4().hex), time.time()
-        held = {"status": Status.RUNNING, "lease": lease.token, "leased_until": now + seconds}
-        start = update(runs).values(attempts=runs.c.attempts + 1, started_at=now, **held)
-        connection.execute(start.where(runs.c.id == run_id))
-    return lease
+def cancel(database: Database, run_id: str) -> bool:
+    """End a run unless it has ended. Its worker finds its lease gone, and kills the search."""
+    return cancel_where(database, runs.c.id == run_id) > 0
 
 
-def renew(database: Database, lease: Lease, seconds: float) -> bool:
-    """Whether the lease still held. If not, its work must stop."""
-    with database.writing() as connection:
-        return _change(connection, _held(lease), {"leased_until": time.time() + seconds})
+def cancel_where(database: Database, which: ColumnElement[bool]) -> int:
+    unended = runs.c.status.in_([Status.QUEUED, Status.RUNNING])
+    change = update(runs).values(status=Status.CANCELLED, ended_at=time.time(), **UNLEASED)
+    # Ending a run ends its twins too. Two writers of several runs could deadlock without the lock.
+    with database.writing(Lock.QUEUE) as connection:
+        return connection.execute(change.where(which, unended)).rowcount
 
 
-def end(database: Database, lease: Lease, outcome: Success | Failure) -> bool:
-    """Whether the lease still held. If not, the run is left as it is."""
-    with database.writing() as connection:
-        return _change(connection, _held(lease), _ending(connection, outcome))
+def new_row(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The row of a run that is made now. It is queued unless `state` has a status."""
+    now, usual = time.time(), {"status": Status.QUEUED, "artifacts": {}}
+    row: dict[str, Any] = {**dict.fromkeys(runs.c.keys()), **usual, **state}
+    row |= {"id": uuid.uuid4().hex, "attempts": 0, "function": state["function"][:_LONGEST_NAME]}
+    return row | {"created_at": now, "ended_at": now if row["status"].has_ended else None}
 
 
-def release(database: Database, lease: Lease) -> None:
-    """Put a run back in the queue through no fault of its own: the attempt does not count."""
-    uncounted = {"status": Status.QUEUED, "attempts": runs.c.attempts - 1, "started_at": None}
-    with database.writing() as connection:
-        _change(connection, _held(lease), uncounted | _FREE)
-
-
-def retry(database: Database, lease: Lease, failure: Failure, most_attempts: int) -> None:
-    """Put a run back in the queue, or fail it if that was its last attempt."""
-    with database.writing() as connection:
-        _retry(connection, _held(lease), failure, most_attempts)
-
-
-def recover(database: Database, most_attempts: int) -> None:
-    """Retry the runs whose workers have fallen silent."""
-    expired = and_(runs.c.status == Status.RUNNING, runs.c.leased_until < time.time())
-    with database.reading() as connection:
-        if connection.scalar(select(runs.c.id).where(expired).limit(1)) is None:
-            return
-    failure = Failure("worker_lost", "the worker stopped answering, on the last attempt too")
-    with database.writing() as connection:
-        _retry(connection, expired, failure, most_attempts)
-
-
-def _retry(connection: Connection, which: ColumnElement[bool], failure: Failure, most: int) -> None:
-    _change(connection, and_(which, runs.c.attempts >= most), _ending(connection, failure))
-    _change(connection, which, {"status": Status.QUEUED, "started_at": None} | _FREE)
-
-
-def _held(lease: Lease) -> ColumnElement[bool]:
-    return and_(runs.c.id == lease.run, runs.c.lease == lease.token)
-
-
-def _change(connection: Connection, which: ColumnElement[bool], values: Mapping[str, Any]) -> bool:
-    return connection.execute(update(runs).where(which).values(**values)).rowcount > 0
-
-
-def _ending(connection: Connection, outcome: Success | Failure) -> dict[str, Any]:
-    ended: dict[str, Any] = {"ended_at": time.time(), **_FREE}
-    if isinstance(outcome, Failure):
-        return ended | {"status": Status.FAILED, "error": asdict(outcome)}
-    artifacts = blobs.put_all(connection, outcome.files)
-    return ended | {"status": Status.SUCCEEDED, "report": outcome.report, "artifacts": artifacts}
-
-
-def _insert(connection: Connection, order: Order, state: dict[str, Any]) -> Run:
-    row = dict.fromkeys(runs.c.keys()) | vars(order) | state
-    row |= {"id": uuid.uuid4().hex, "attempts": 0, "created_at": row["ended_at"] or time.time()}
-    row["program"] = blobs.put(connection, order.program)
-    connection.execute(insert(runs), row)
-    return _run(row)
-
-
-def _run(row: dict[str, Any]) -> Run:
-    row = row | {"status": Status(row["status"]), "error": row["error"] and Failure(**row["error"])}
-    return Run(**{name: row[name] for name in Run.__dataclass_fields__})
+def _insert(connection: Connection, state: dict[str, Any], ticket: Ticket | None) -> Run:
+    row = new_row(state | (vars(ticket) if ticket else {}))
+    if ticket is None:
+        connection.execute(_INSERT, row)
+    else:
+        once = upsert(connection, runs).on_conflict_do_nothing(index_elements=["idempotency_key"])
+        if connection.scalar(once.returning(runs.c.id), row) is None:
+            raise TicketUsed
+    return Run.of(row)

@@ -17,7 +17,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0001"  # the migration that yields these tables
+REVISION = "0003"  # the migration that yields these tables
 
 # Constraints have names so that a later migration can alter them, on SQLite too.
 metadata = MetaData(
@@ -32,6 +32,7 @@ blobs = Table(
     Column("digest", Digest, primary_key=True),
     Column("size", BigInteger, nullable=False),
     Column("created_at", Instant, nullable=False),
+    Column("used_at", Instant, nullable=False, server_default="0"),  # when it was last stored
 )
 
 chunks = Table(
@@ -52,6 +53,14 @@ winners = Table(
     Column("cut_at", Double),
     Column("winner", Digest, ForeignKey("blobs.digest"), nullable=False),
     Column("created_at", Instant, nullable=False),
+    Column("shape_key", Digest),  # the key, with the sizes left out
+    Column("sizes", JSON(none_as_null=True)),
+    Column("title", Text),  # for people
+    Column("time_us", Double),
+    Column("hits", BigInteger, nullable=False, server_default="0"),
+    Column("used_at", Instant),
+    Index("ix_winners_shape_key", "shape_key"),
+    Index("ix_winners_winner", "winner"),
 )
 
 verdicts = Table(
@@ -81,5 +90,37 @@ runs = Table(
     Column("report", JSON(none_as_null=True)),
     Column("error", JSON(none_as_null=True)),
     Column("artifacts", JSON, nullable=False),  # file name -> digest
+    Column("kind", String(16), nullable=False, server_default="program"),
+    Column("progress", JSON(none_as_null=True)),
+    # Digests of the caller's `Idempotency-Key`, and of the request that came with it.
+    Column("idempotency_key", Digest),
+    Column("request", Digest),
     Index("ix_runs_status_created_at", "status", "created_at"),
+    Index("ix_runs_idempotency_key", "idempotency_key", unique=True),
+    # With the name in it, a search by text reads no row that does not match.
+    Index("ix_runs_created_at", "created_at", "id", "function"),
+    Index("ix_runs_target_created_at", "target", "created_at"),
+    Index("ix_runs_program", "program"),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("name", Text),
+    Column("created_at", Instant, nullable=False),
+    Column("idempotency_key", Digest),
+    Column("request", Digest),
+    Index("ix_batches_created_at", "created_at", "id"),
+    Index("ix_batches_idempotency_key", "idempotency_key", unique=True),
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("batch", String(32), ForeignKey("batches.id", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("run", String(32), ForeignKey("runs.id"), nullable=False),
+    Index("ix_entries_run", "run"),
 )

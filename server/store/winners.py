@@ -4,55 +4,129 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import asdict
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
-from sqlalchemy import or_, select
+from sqlalchemy import select, update
 
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.server.store import blobs
-from tilewright.server.store.database import Database, upsert
+from tilewright.server.store.database import Database, StoreError, upsert
 from tilewright.server.store.tables import winners
-from tilewright.synthesis.policy import OPTIMIZER_VERSION, Policy
+from tilewright.synthesis import outlines
+from tilewright.synthesis.policy import OPTIMIZER_VERSION, Policy, Strategy
 from tilewright.synthesis.winner import Winner
 
 
-def cache_key(graph: Graph, target: Target, policy: Policy) -> str:
-    """The budget is left out: one entry answers for every budget that it covers."""
-    choices = {name: value for name, value in asdict(policy).items() if name != "budget"}
-    parts = [graph.key, target.digest, choices, OPTIMIZER_VERSION]
-    return blobs.digest(json.dumps(parts, sort_keys=True).encode())
+@dataclass(frozen=True)
+class Question:
+    """What is asked of the cache. `weights` are the positions of the policy's `const` names."""
+
+    graph: Graph
+    target: Target
+    policy: Policy
+    weights: tuple[int, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        """The budget is left out, so one entry answers for every budget that it covers. But a
+        reproducible search must give what its own budget gives."""
+        policy = self.policy
+        budget = policy.program_budget if policy.reproducible else None
+        return self._digest(self.graph.key, policy.reuse_shapes and budget is None, budget)
+
+    @cached_property
+    def shape_key(self) -> str:
+        return self._digest(outlines.outline(self.graph))
+
+    def _digest(self, *own: object) -> str:
+        policy = self.policy
+        choices = policy.strategy, policy.reproducible, policy.workspace_limit, self.weights
+        parts = [*own, self.target.digest, choices, OPTIMIZER_VERSION]
+        return blobs.digest(json.dumps(parts).encode())
+
+    def answered_by(self) -> Iterator[Question]:
+        """The questions whose winners will do for this one, the best first."""
+        strategies: list[Strategy] = [self.policy.strategy]
+        if self.policy.strategy == "cached":
+            strategies = ["profile", "heuristic"]
+        for strategy in strategies:
+            for adapted in sorted({False, self.policy.reuse_shapes}):
+                policy = replace(self.policy, strategy=strategy, reuse_shapes=adapted)
+                yield replace(self, policy=policy)
 
 
-def find(database: Database, graph: Graph, target: Target, policy: Policy) -> Winner | None:
-    """The winner of a search that was exhaustive, or that had at least this budget."""
-    covers = or_(winners.c.cut_at.is_(None), winners.c.cut_at >= policy.budget)
-    query = select(winners.c.winner).where(
-        winners.c.key == cache_key(graph, target, policy), covers
-    )
+def question_of(winner: Winner, target: Target) -> Question:
+    if winner.source is None:
+        raise ValueError("a winner of format version 1 does not hold its program")
+    return Question(winner.source, target, winner.policy, winner.weights)
+
+
+def find(database: Database, question: Question) -> Winner | None:
+    """The winner of a search that was not cut short, or that had at least this budget. The
+    strategy `cached` takes any, and does not count its hit."""
+    keys, policy = [other.key for other in question.answered_by()], question.policy
+    query = select(winners.c.key, winners.c.winner).where(winners.c.key.in_(keys))
+    if policy.strategy != "cached":
+        query = query.where(
+            winners.c.cut_at.is_(None) | (winners.c.cut_at >= policy.program_budget)
+        )
     with database.reading() as connection:
-        address = connection.scalar(query)
-    return _load(database, address) if address else None
+        found = {row.key: row.winner for row in connection.execute(query)}
+    if (key := next((key for key in keys if key in found), None)) is None:
+        return None
+    if policy.strategy != "cached":
+        _count_hit(database, key)
+    return _load(database, found[key])
 
 
-def keep(database: Database, graph: Graph, target: Target, policy: Policy, winner: Winner) -> None:
-    """Store a winner, unless that of a search that went as far is there already."""
-    cut_at = None if winner.report["search"]["stop"] == "exhausted" else policy.budget
+def nearest(database: Database, question: Question) -> Winner | None:
+    """The winner of a search for the same program at the most similar other sizes."""
+    sizes = outlines.sizes(question.graph)
+    for shape_key in dict.fromkeys(other.shape_key for other in question.answered_by()):
+        query = select(winners.c.sizes, winners.c.winner).where(winners.c.shape_key == shape_key)
+        with database.reading() as connection:
+            rows = connection.execute(query.order_by(winners.c.key)).all()
+        # At the same sizes, only a search with other constants or a shorter budget can be here.
+        others = [row for row in rows if row.sizes != sizes]
+        if others:
+            row = min(others, key=lambda row: outlines.distance(row.sizes, sizes))
+            return _load(database, row.winner)
+    return None
+
+
+def keep(database: Database, winner: Winner, target: Target, title: str | None = None) -> None:
+    """Store a winner, unless that of a search that went as far is there already. One that was
+    adapted gets no shape key, so that adaptations do not drift ever further from a search."""
+    question, now = question_of(winner, target), time.time()
+    cut_at = winner.policy.program_budget if winner.report["search"]["stop"] == "budget" else None
     shorter = winners.c.cut_at.is_not(None) if cut_at is None else winners.c.cut_at < cut_at
     content = winner.to_json().encode()
     with database.writing() as connection:
         found = {"cut_at": cut_at, "winner": blobs.put(connection, content)}
-        found["created_at"] = time.time()
+        found |= {"created_at": now, "used_at": now, "time_us": winner.report["time_us"]}
         insert = upsert(connection, winners).values(
-            key=cache_key(graph, target, policy),
+            key=question.key,
             target=target.name,
             optimizer_version=OPTIMIZER_VERSION,
+            shape_key=None if winner.policy.reuse_shapes else question.shape_key,
+            sizes=outlines.sizes(question.graph),
+            title=title,
             **found,
         )
         connection.execute(
             insert.on_conflict_do_update(index_elements=["key"], set_=found, where=shorter)
         )
+
+
+def _count_hit(database: Database, key: str) -> None:
+    """A hit goes uncounted rather than wait for another writer, or fail."""
+    counted = update(winners).where(winners.c.key == key)
+    with suppress(StoreError), database.writing_if_free() as connection:
+        connection.execute(counted.values(hits=winners.c.hits + 1, used_at=time.time()))
 
 
 @lru_cache(maxsize=32)

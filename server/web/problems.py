@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from tilewright.program.errors import InputError, Place
 from tilewright.server.store.database import StoreError
+from tilewright.server.store.runs import QueueFull
 from tilewright.server.web.schemas import ProblemBody
 
 log = logging.getLogger("tilewright.service")
@@ -53,24 +54,30 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {s: {"description": HTTPStatus(s).phrase, "content": content} for s in statuses}
 
 
-def answer_errors(app: FastAPI) -> None:
+def answer_errors(app: FastAPI, show: Callable[[Request, Problem], Response]) -> None:
     async def handle(request: Request, error: Exception) -> Response:
-        return _problem(request, error).response()
+        return show(request, problem_of(request, error))
 
-    for kind in (HTTPException, RequestValidationError, InputError, Exception):
+    for kind in (HTTPException, RequestValidationError, InputError, QueueFull, Exception):
         app.add_exception_handler(kind, handle)
 
 
-def _problem(request: Request, error: Exception) -> Problem:
+def problem_of(request: Request, error: Exception) -> Problem:
     match error:
         case Problem():
             return error
         case StoreError():
             log.error("%s", error.cause)  # it names a file or a host, which callers need not know
-            detail = "the database cannot be used; try again later"
+            state = "'s disk is full" if error.code == "store_full" else " cannot be used"
+            detail = f"the database{state}; try again later"
             return Problem(503, error.code, detail, {"Retry-After": "5"})
         case InputError():
             return Problem(422, error.code, str(error), place=error.place)
+        case QueueFull(more=more, most=most):
+            advice = "send fewer runs at a time" if more > most else "try again later"
+            limit = f"{most} runs (TILEWRIGHT_MAX_QUEUED_RUNS)"
+            detail = f"with {more} more, the queue would be past its limit of {limit}; {advice}"
+            return Problem(429, "queue_full", detail, {"Retry-After": "10"})
         case RequestValidationError():
             return _invalid(error)
         case HTTPException(status_code=400):
@@ -97,5 +104,6 @@ def _fault(fault: Mapping[str, Any]) -> str:
 
 
 def _unparsed(cause: BaseException | None) -> Problem:
-    reason = "it is nested past the limit" if isinstance(cause, RecursionError) else cause
+    too_deep = "it is past the limit on nesting (TILEWRIGHT_MAX_NESTING)"
+    reason = too_deep if isinstance(cause, RecursionError) else cause
     return Problem(422, "invalid_json", f"the body cannot be read as JSON: {reason}")

@@ -1,55 +1,50 @@
-"""The routes of the HTTP API."""
+"""The routes of runs, comparisons and housekeeping."""
 
 from __future__ import annotations
 
-import asyncio
-import re
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from pathlib import PurePosixPath
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from sqlalchemy import select
 
 from tilewright.server.catalogue import Catalogue, catalogue
-from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, runs
-from tilewright.server.store.database import Database
-from tilewright.server.store.runs import Run
+from tilewright.server.store import blobs, listing
+from tilewright.server.store.listing import RunFilter
+from tilewright.server.store.runs import Status
 from tilewright.server.web.problems import Problem, documented
-from tilewright.server.web.schemas import Health, RunReply, RunRequest, VerifyReply, VerifyRequest
-from tilewright.server.web.submission import submit
-from tilewright.server.web.verifying import Verifier
+from tilewright.server.web.schemas import (
+    Health,
+    RunPage,
+    RunReply,
+    RunRequest,
+    VerifyReply,
+    VerifyRequest,
+)
+from tilewright.server.web.service import Service, Serving
+from tilewright.server.web.submission import Submitted
+from tilewright.server.web.uploads import FORM, FORM_SCHEMA
 
-_POLL_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Service:
-    """What the routes work with. `dispatch` is told the id of each run that is queued."""
-
-    settings: Settings
-    database: Database
-    dispatch: Callable[[str], None]
-    is_stopping: Callable[[], bool]
-
-    @cached_property
-    def verifier(self) -> Verifier:
-        return Verifier(self.settings, self.is_stopping)
-
-
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-Serving = Annotated[Service, Depends(_service)]
 Wait = Annotated[
-    float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for the run to end.")
+    float, Query(ge=0, allow_inf_nan=False, description="Seconds to wait for it to end.")
 ]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="A repeat of the request with this key gets what the first one made.",
+    ),
+]
+Limit = Annotated[int, Query(ge=1, le=500)]
+Cursor = Annotated[
+    str | None, Query(pattern=listing.CURSOR, description="The `next` of the page before.")
+]
+_MEDIA_TYPES = {".json": "application/json", ".bin": "application/octet-stream"}
 router = APIRouter()
 
 
@@ -57,43 +52,98 @@ router = APIRouter()
     "/v1/runs",
     responses={202: {"model": RunReply, "description": "The run has not ended yet"}}
     | documented(401, 413, 415, 422, 429, 503),
+    openapi_extra={"requestBody": {"content": {FORM: {"schema": FORM_SCHEMA}}}},
 )
 async def create_run(
-    request: RunRequest, response: Response, service: Serving, wait: Wait = 0
+    request: RunRequest,
+    http: Request,
+    response: Response,
+    service: Serving,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
 ) -> RunReply:
-    """Optimize a program. A cached winner is returned at once."""
-    run = await run_in_threadpool(submit, request, service.database, service.settings)
-    if not run.status.has_ended:
-        service.dispatch(run.id)
-    run = await _awaited(service, run, wait)
+    """Optimize a program or a model. A program's cached winner is returned at once."""
+    if request.model:
+        submitted = await service.submit_model(request, idempotency_key)
+    else:
+        async with await service.turn_to_read(http):
+            submitted = await run_in_threadpool(service.submit, request, idempotency_key)
+    return await run_reply(submitted, response, service, wait)
+
+
+async def run_reply(
+    submitted: Submitted, response: Response, service: Service, wait: float
+) -> RunReply:
+    run = await service.watcher.awaited(submitted.run, wait)
     response.status_code = 200 if run.status.has_ended else 202
     response.headers["Location"] = f"/v1/runs/{run.id}"
+    if submitted.how == "replayed":
+        response.headers["Idempotent-Replayed"] = "true"
     return RunReply.of(run)
+
+
+@router.get("/v1/runs", responses=documented(401, 422, 503))
+def list_runs(
+    service: Serving,
+    status: Status | None = None,
+    target: Annotated[str | None, Query(max_length=200)] = None,
+    kind: Annotated[str | None, Query(max_length=200)] = None,
+    q: Annotated[
+        str | None,
+        Query(max_length=200, description="Part of the function's name, or the start of an id."),
+    ] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
+) -> RunPage:
+    """Runs, newest first."""
+    page = listing.list_runs(service.database, RunFilter(status, target, kind, q), limit, cursor)
+    return RunPage(runs=[RunReply.of(run) for run in page.items], next=page.next)
 
 
 @router.get("/v1/runs/{id}", responses=documented(401, 404, 422, 503))
 async def get_run(id: str, service: Serving, wait: Wait = 0) -> RunReply:
-    run = await run_in_threadpool(_find, service.database, id)
-    return RunReply.of(await _awaited(service, run, wait))
+    run = await run_in_threadpool(service.find, id)
+    return RunReply.of(await service.watcher.awaited(run, wait))
+
+
+@router.get(
+    "/v1/runs/{id}/events",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}} | documented(401, 404, 422, 503),
+)
+async def stream_events(id: str, service: Serving) -> Response:
+    """Server-sent events: `status` and `progress` as they change, then `end` with the run."""
+    events = service.watcher.events(await run_in_threadpool(service.find, id))
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+
+
+@router.post("/v1/runs/{id}/cancel", responses=documented(401, 404, 409, 422, 503))
+def cancel_run(id: str, service: Serving) -> RunReply:
+    """End a run that is queued or running, and stop its search. Cancelling twice is harmless."""
+    return RunReply.of(service.cancel(id))
 
 
 @router.get(
     "/v1/runs/{id}/artifacts/{name:path}",
     response_class=Response,
-    responses={200: {"content": {"text/plain": {}, "application/json": {}}}}
+    responses={200: {"content": {t: {} for t in ("text/plain", *_MEDIA_TYPES.values())}}}
     | documented(401, 404, 422, 503),
 )
 def get_artifact(id: str, name: str, service: Serving) -> Response:
     """One of the files that the run lists, such as `kernel.py`."""
-    run = _find(service.database, id)
+    run = service.find(id)
     if name not in run.artifacts:
         why = "lists its artifacts" if run.artifacts else f"has none, as its status is {run.status}"
         raise Problem(404, "artifact_not_found", f"no artifact {name[:100]!r}: the run {why}")
+    address = run.artifacts[name]
+    headers = {"ETag": f'"{address}"', "X-Content-Type-Options": "nosniff"}
+    media_type = _MEDIA_TYPES.get(PurePosixPath(name).suffix, "text/plain")
     with service.database.reading() as connection:
-        content = blobs.get(connection, run.artifacts[name])
-    headers = {"ETag": f'"{run.artifacts[name]}"', "X-Content-Type-Options": "nosniff"}
-    media_type = "application/json" if name.endswith(".json") else "text/plain"
-    return Response(content, headers=headers, media_type=media_type)
+        if (size := blobs.size(connection, address) or 0) <= blobs.CHUNK_BYTES:
+            return Response(blobs.get(connection, address), headers=headers, media_type=media_type)
+    headers["Content-Length"] = str(size)
+    return StreamingResponse(blobs.stream(service.database, address), 200, headers, media_type)
 
 
 @router.post("/v1/verify", responses=documented(401, 413, 415, 422, 429))
@@ -107,7 +157,7 @@ def list_targets() -> Catalogue:
     return catalogue()
 
 
-@router.get("/healthz", responses=documented(503))
+@router.get("/healthz", responses=documented(503), openapi_extra={"security": []})
 def check_health(service: Serving) -> Health:
     """Whether the service can reach its database."""
     with service.database.reading() as connection:
@@ -115,17 +165,11 @@ def check_health(service: Serving) -> Health:
     return Health(status="ok")
 
 
-def _find(database: Database, run_id: str) -> Run:
-    run = runs.get(database, run_id) if re.fullmatch("[0-9a-f]{32}", run_id) else None
-    if run is None:
-        raise Problem(404, "run_not_found", f"there is no run {run_id[:100]!r}")
-    return run
-
-
-async def _awaited(service: Service, run: Run, seconds: float) -> Run:
-    """Watch the database, since any process may end the run. Waiting holds no thread."""
-    until = time.monotonic() + min(seconds, service.settings.max_wait_seconds)
-    while not (run.status.has_ended or service.is_stopping()) and time.monotonic() < until:
-        await asyncio.sleep(min(_POLL_SECONDS, until - time.monotonic()))
-        run = await run_in_threadpool(_find, service.database, run.id)
-    return run
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}} | documented(401),
+)
+def get_metrics(service: Serving) -> Response:
+    """In Prometheus's text format."""
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

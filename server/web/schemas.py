@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from tilewright.server.batches.table import Row
 from tilewright.server.job import REPORT_VERSION
+from tilewright.server.store.batches import LONGEST_NAME, Batch
 from tilewright.server.store.runs import Failure, Run, Status
 from tilewright.server.verification import DEFAULT_BUDGET
-from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.policy import Strategy
+
+_MOST_ENTRIES = 10_000
+_LISTS = ("dims", "inputs", "const", "external_data", "runs")
+_MODEL_FIELDS = ("filename", "external_data", "spare_dims")
+_TEXT = r"^[^\x00]+$"  # PostgreSQL stores no NUL
+DIGEST = r"^[0-9a-f]{64}$"
+Digest = Annotated[str, Field(pattern=DIGEST, description="The SHA-256 of a blob.")]
+Name = Annotated[str, Field(pattern=_TEXT, max_length=LONGEST_NAME)]
 
 
 class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _is_small(cls, given: object) -> object:
+        """Listing a fault for each of a million entries would take seconds and gigabytes."""
+        if isinstance(given, dict):
+            for part in (given, *(given.get(name) for name in _LISTS)):
+                if isinstance(part, dict | list) and len(part) > _MOST_ENTRIES:
+                    raise ValueError(f"a part is past the limit of {_MOST_ENTRIES:,} entries")
+        return given
+
 
 class PolicyBody(_Request):
-    budget: float = Field(
-        default=Policy().budget,
+    strategy: Strategy = "profile"
+    budget: float | None = Field(
+        default=None,
         gt=0,
         allow_inf_nan=False,
-        description="Seconds of search, after which the best kernel so far is returned.",
+        description="Seconds (60; 600 for a model) after which the best so far is returned.",
+    )
+    reproducible: bool = Field(default=False, description="The same kernel on every request.")
+    workspace_limit: int | None = Field(
+        default=None, ge=0, description="Most bytes of scratch memory outside the chip."
+    )
+    const: list[str] = Field(default=[], description="The arguments that are weights.")
+    reuse_shapes: bool = Field(
+        default=False, description="Adapt the winner of the nearest cached shape."
     )
 
 
@@ -41,10 +71,39 @@ class Side(_Request):
 
 
 class RunRequest(Side):
+    """One program, or one model."""
+
+    model: Digest | None = Field(default=None, description="An ONNX model's blob, instead.")
+    filename: Name = Field(default="model.onnx", description="Names the model's plan.")
+    external_data: dict[Name, Digest] = Field(
+        default={}, description="Blobs, by the relative names that the model has for them."
+    )
+    spare_dims: bool = Field(default=False, description="Pass over `dims` that the model lacks.")
     dims: dict[str, int] = Field(default={}, examples=[{"M": 512}])
     inputs: dict[str, str] = Field(default={}, examples=[{"x": "bf16[512, 2048]"}])
     target: str = Field(default="trn1", description="A name from `/v1/targets`.")
     policy: PolicyBody = PolicyBody()
+    cache: bool = Field(default=True, description="Use, and add to, what was learned before.")
+
+    @model_validator(mode="after")
+    def _has_one_program(self) -> Self:
+        if [self.source, self.graph, self.model].count(None) != 2:
+            raise ValueError("give one of `source`, `graph` and `model`")
+        if self.model and self.function is not None:
+            raise ValueError("`function` chooses among those of `source`, but this is a model")
+        for name in () if self.model else _MODEL_FIELDS:
+            if getattr(self, name) != RunRequest.model_fields[name].default:
+                raise ValueError(f"`{name}` applies only to a `model`")
+        return self
+
+
+class BatchEntry(RunRequest):
+    name: Name | None = Field(default=None, description="By default the function's or model's.")
+
+
+class BatchRequest(_Request):
+    name: Name | None = None
+    runs: list[BatchEntry] = Field(min_length=1, max_length=_MOST_ENTRIES, fail_fast=True)
 
 
 class VerifyRequest(_Request):
@@ -103,6 +162,7 @@ class VerifyReply(BaseModel):
 
 class RunReply(BaseModel):
     id: str
+    kind: str
     status: Status
     function: str
     target: str
@@ -111,13 +171,62 @@ class RunReply(BaseModel):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    progress: dict[str, Any] | None = Field(description="The search's latest word.")
     report: dict[str, Any] | None
     error: Failure | None
     artifacts: list[str]
 
     @classmethod
-    def of(cls, run: Run) -> Self:
-        return cls.model_validate(vars(run) | {"artifacts": list(run.artifacts)})
+    def of(cls, run: Run, **more: object) -> Self:
+        return cls.model_validate(vars(run) | {"artifacts": run.files} | more)
+
+
+class RunPage(BaseModel):
+    runs: list[RunReply] = Field(description="Newest first.")
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+class BlobReply(BaseModel):
+    digest: Digest
+    size: int
+
+
+class EntryReply(RunReply):
+    name: str
+
+
+class BatchSummary(BaseModel):
+    id: str
+    name: str | None
+    status: Status = Field(description="Once all runs have ended, the worst of theirs.")
+    counts: dict[Status, int] = Field(description="How many runs have each status.")
+    created_at: datetime
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, batch: Batch, **more: object) -> Self:
+        return cls.model_validate(vars(batch) | {"status": batch.status} | more)
+
+
+class BatchReply(BatchSummary):
+    runs: list[EntryReply] = Field(description="In the order in which they were given.")
+
+    @classmethod
+    def with_runs(cls, batch: Batch, entries: Sequence[tuple[str, Run]]) -> Self:
+        return cls.of(batch, runs=[EntryReply.of(run, name=name) for name, run in entries])
+
+
+class BatchPage(BaseModel):
+    batches: list[BatchSummary] = Field(description="Newest first.")
+    next: str | None = Field(description="Pass it as `cursor` for the next page.")
+
+
+class BatchTable(BaseModel):
+    version: int
+    target: str
+    succeeded: int
+    failed: int
+    rows: list[Row]
 
 
 class Health(BaseModel):

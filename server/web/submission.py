@@ -2,37 +2,184 @@
 
 from __future__ import annotations
 
+import json
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
+
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import installed_targets, load_target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
+from tilewright.program.onnx.external import relative_name
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job, cached_answer
+from tilewright.server.models.job import check_policy
+from tilewright.server.models.upload import UploadedModel
+from tilewright.server.outcomes import success_of
 from tilewright.server.settings import Settings
-from tilewright.server.store import runs
+from tilewright.server.store import blobs, listing, runs
 from tilewright.server.store.database import Database
-from tilewright.server.store.runs import QueueFull, Run, Success
+from tilewright.server.store.runs import Order, Run, Success, Ticket, TicketUsed
 from tilewright.server.web.problems import Problem
-from tilewright.server.web.schemas import PolicyBody, RunRequest, VerifyRequest
-from tilewright.synthesis.policy import Policy
+from tilewright.server.web.schemas import RunRequest
+from tilewright.server.workers.inspection import inspect_apart
+from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
+
+Made = TypeVar("Made")
+_MOST_REMEMBERED = 256
 
 
-def submit(request: RunRequest, database: Database, settings: Settings) -> Run:
-    target, policy = (
-        _target(request.target),
-        Policy(budget=allowed_budget(request.policy, settings)),
+@dataclass(frozen=True)
+class Submitted:
+    run: Run
+    how: Literal["hit", "queued", "replayed"]
+
+
+@dataclass(frozen=True)
+class _Hit:
+    run: Run
+    winner: str  # the blob that the cache held for it
+    expires: float
+
+
+class Submitter:
+    """Remembers recent hits by their request: reading and printing are most of a hit's cost."""
+
+    def __init__(
+        self, database: Database, settings: Settings, is_stopping: Callable[[], bool]
+    ) -> None:
+        self._database, self._settings, self._is_stopping = database, settings, is_stopping
+        self._hits: dict[str, _Hit] = {}
+        self._lock = threading.Lock()
+
+    def submit(self, request: RunRequest, idempotency_key: str | None = None) -> Submitted:
+        new = partial(self._model if request.model else self._program, request)
+        return once(request, idempotency_key, self._settings.limits, new, self._earlier)
+
+    def _earlier(self, idempotency_key: str) -> tuple[Submitted, Ticket] | None:
+        found = runs.with_ticket(self._database, idempotency_key)
+        return found and (Submitted(found[0], "replayed"), found[1])
+
+    def _program(self, request: RunRequest, asked: str, ticket: Ticket | None) -> Submitted:
+        database, hit = self._database, self._hits.get(asked)
+        recent = hit and hit.expires > time.monotonic()
+        if hit and recent and (run := runs.repeat(database, hit.run, hit.winner, ticket)):
+            return Submitted(run, "hit")
+        job = job_of(request, self._settings)
+        order = order_of(job, request)
+        entry = listing.cache_entry(database, order.key)
+        if (success := cached_success(job, request, database)) is None:
+            return self._queued(order, ticket)
+        run = runs.record(database, order, success, ticket)
+        if entry:
+            self._remember(asked, _Hit(run, entry.winner, time.monotonic() + blobs.MARK_SECONDS))
+        return Submitted(run, "hit")
+
+    def _model(self, request: RunRequest, _: str, ticket: Ticket | None) -> Submitted:
+        order = model_order(request, self._database, self._settings)
+        if not runs.has_succeeded(self._database, order.program):
+            inspect_apart(UploadedModel.from_json(order.program), self._settings, self._is_stopping)
+        return self._queued(order, ticket)
+
+    def _queued(self, order: Order, ticket: Ticket | None) -> Submitted:
+        most = self._settings.max_queued_runs
+        return Submitted(runs.enqueue(self._database, order, most, ticket), "queued")
+
+    def _remember(self, asked: str, hit: _Hit) -> None:
+        with self._lock:
+            self._hits.pop(asked, None)
+            self._hits[asked] = hit
+            if len(self._hits) > _MOST_REMEMBERED:
+                del self._hits[next(iter(self._hits))]
+
+
+def once(
+    request: BaseModel,
+    idempotency_key: str | None,
+    limits: Limits,
+    new: Callable[[str, Ticket | None], Made],
+    earlier: Callable[[str], tuple[Made, Ticket] | None],
+) -> Made:
+    """What `earlier` finds for the key, or else what `new` makes, given the request's digest."""
+    asked = _digest(request, limits)
+    if idempotency_key is None:
+        return new(asked, None)
+    ticket = Ticket(blobs.digest(idempotency_key.encode()), asked)
+    while not (found := earlier(ticket.idempotency_key)):
+        try:
+            return new(asked, ticket)
+        except TicketUsed:
+            continue  # a twin of this request came first
+    if found[1] != ticket:
+        detail = "this Idempotency-Key came with another request before; use a new one"
+        raise Problem(422, "idempotency_key_reused", detail)
+    return found[0]
+
+
+def job_of(request: RunRequest, settings: Settings) -> Job:
+    target, policy = target_and_policy(request, settings)
+    return Job(_program(request, settings.limits), target, policy)
+
+
+def order_of(job: Job, request: RunRequest) -> Order:
+    return _with_cache(job.to_order(), request.cache)
+
+
+def cached_success(job: Job, request: RunRequest, database: Database) -> Success | None:
+    answer = cached_answer(job, database) if request.cache else None
+    return success_of(answer) if answer else None
+
+
+def model_order(request: RunRequest, database: Database, settings: Settings) -> Order:
+    """Checks all that can be checked without reading the model."""
+    assert request.model
+    target, policy = target_and_policy(request, settings)
+    data = {relative_name(name): address for name, address in request.external_data.items()}
+    given = request.dims, request.inputs, request.spare_dims
+    upload = UploadedModel(request.model, request.filename, data, *given)
+    upload.claim(database)
+    return _with_cache(upload.to_order(target.name, policy), request.cache)
+
+
+def _with_cache(order: Order, cache: bool) -> Order:
+    return order if cache else replace(order, policy=order.policy | {"cache": False})
+
+
+def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, Policy]:
+    target, usual = (
+        installed_target(request.target),
+        MODEL_BUDGET if request.model else PROGRAM_BUDGET,
     )
-    job = Job(_program(request, settings.limits), target, policy)
-    if answer := cached_answer(job, database):
-        return runs.record(database, job.to_order(), Success(answer.report, answer.files))
-    try:
-        return runs.enqueue(database, job.to_order(), settings.max_queued_runs)
-    except QueueFull:
-        limit = f"{settings.max_queued_runs} runs (TILEWRIGHT_MAX_QUEUED_RUNS)"
-        detail = f"the queue is at its limit of {limit}; try again later"
-        raise Problem(429, "queue_full", detail, {"Retry-After": "10"}) from None
+    budget = allowed_budget(request.policy.budget, usual, settings)
+    policy = Policy.from_json(vars(request.policy) | {"budget": budget})
+    if request.model:
+        check_policy(policy)
+    return target, policy
+
+
+def installed_target(name: str) -> Target:
+    """`load_target` also takes a path, which a caller over HTTP must never reach."""
+    if name not in installed_targets():
+        remedy = f"Choose one of: {', '.join(installed_targets())}."
+        raise InputError("unknown_target", f"no target named {name[:100]!r} is installed", remedy)
+    return load_target(name)
+
+
+def allowed_budget(asked: float | None, usual: float, settings: Settings) -> float:
+    most = settings.max_budget_seconds
+    if asked is not None and asked > most:
+        cause = f"a budget of {asked:g} s is past the limit of {most:g} s"
+        remedy = "Ask for less, or raise TILEWRIGHT_MAX_BUDGET_SECONDS on the service."
+        raise InputError("limit_budget", cause, remedy)
+    return min(asked or usual, most)
 
 
 def _program(request: RunRequest, limits: Limits) -> Program:
@@ -47,18 +194,9 @@ def _program(request: RunRequest, limits: Limits) -> Program:
     return load_program(request.graph or {}, file="<graph>", limits=limits)
 
 
-def _target(name: str) -> Target:
-    """`load_target` also takes a path, which a caller over HTTP must never reach."""
-    if name not in installed_targets():
-        remedy = f"Choose one of: {', '.join(installed_targets())}."
-        raise InputError("unknown_target", f"no target named {name[:100]!r} is installed", remedy)
-    return load_target(name)
-
-
-def allowed_budget(body: PolicyBody | VerifyRequest, settings: Settings) -> float:
-    most = settings.max_budget_seconds
-    if "budget" in body.model_fields_set and body.budget > most:
-        cause = f"a budget of {body.budget:g} s is past the limit of {most:g} s"
-        remedy = "Ask for less, or raise TILEWRIGHT_MAX_BUDGET_SECONDS on the service."
-        raise InputError("limit_budget", cause, remedy)
-    return min(body.budget, most)
+def _digest(request: BaseModel, limits: Limits) -> str:
+    """Equal for requests that differ only in spacing, order of fields, or spelling out defaults."""
+    try:
+        return blobs.digest(json.dumps(request, default=vars, sort_keys=True).encode())
+    except RecursionError:
+        raise limits.exceeded("nesting", "the request") from None

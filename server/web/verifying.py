@@ -26,13 +26,20 @@ class Verifier:
         self._slots = threading.Semaphore(settings.max_verifications)
 
     def answer(self, request: VerifyRequest) -> VerifyReply:
-        budget = allowed_budget(request, self._settings)
-        sides = (_program(request, s, self._settings.limits) for s in (request.left, request.right))
-        pair = Pair(next(sides), next(sides), budget)
+        asked = request.budget if "budget" in request.model_fields_set else None
+        budget = allowed_budget(asked, request.budget, self._settings)
         if not self._slots.acquire(blocking=False):
             limit = f"{self._settings.max_verifications} (TILEWRIGHT_MAX_VERIFICATIONS)"
             detail = f"comparisons under way are at their limit of {limit}; try again later"
             raise Problem(429, "verifier_busy", detail, {"Retry-After": "1"})
+        try:
+            limits = self._settings.limits
+            left, right = (_program(request, s, limits) for s in (request.left, request.right))
+            return self._compare(Pair(left, right, budget))
+        finally:
+            self._slots.release()
+
+    def _compare(self, pair: Pair) -> VerifyReply:
         started = time.monotonic()
         try:
             return VerifyReply(**compare_apart(pair, self._settings, self._is_stopping))
@@ -46,8 +53,6 @@ class Verifier:
                 float_safe=False,
                 float_gate=FloatGate(passed=False, trials=0, reason="it was not tested"),
             )
-        finally:
-            self._slots.release()
 
 
 def _program(request: VerifyRequest, side: str | Side, limits: Limits) -> Program:

@@ -1,41 +1,71 @@
-"""One attempt at a claimed run: start its child process, keep its lease, hold it to its deadline.
-
-This is all that a dispatcher has to call."""
+"""One attempt at a claimed run: start its child, keep its lease, hold it to its deadline."""
 
 from __future__ import annotations
 
+import logging
 import subprocess
-import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from enum import Enum, auto
 
+from tilewright.server import logs
 from tilewright.server.settings import Settings
-from tilewright.server.store import runs
-from tilewright.server.store.database import Database
-from tilewright.server.store.runs import Failure, Lease
+from tilewright.server.store import leases, runs
+from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.leases import Lease
+from tilewright.server.store.runs import Failure, Run
 from tilewright.server.workers.process import child_process
+from tilewright.synthesis.policy import MODEL_BUDGET
 
-_POLL_SECONDS = 0.05
+log = logging.getLogger("tilewright.worker")
+STORE_FULL, STORE_UNAVAILABLE = 74, 75  # the child's exit statuses
 _CHILD = "tilewright.server.workers.child"
+_POLL_SECONDS = 0.02
+_RENEW_SECONDS = 0.5  # at most: renewing is also how a worker learns of a cancellation
+_REPRODUCIBLE_SLACK = 10  # such a budget counts steps, which a slow machine takes longer over
 
 
-def attempt(database: Database, lease: Lease, settings: Settings, stop: threading.Event) -> None:
+class _Why(Enum):
+    EXITED = auto()
+    LEASE_GONE = auto()
+    STOPPED = auto()
+    LATE = auto()
+
+
+def attempt(
+    database: Database, lease: Lease, settings: Settings, must_stop: Callable[[], bool]
+) -> None:
     """Returns once the run has ended, gone back to the queue or passed to another worker."""
-    run = runs.get(database, lease.run)
-    if run is None:
+    if (run := runs.get(database, lease.run)) is None:
         return
-    allowed = run.policy["budget"] + settings.max_overrun_seconds
+    logs.event(log, "attempt started", run=run.id, function=run.function, attempt=run.attempts)
+    started, allowed = time.monotonic(), _allowed_seconds(run, settings)
     with child_process(_CHILD, {"lease": asdict(lease)}, settings, subprocess.DEVNULL) as child:
-        in_time = _watch(child, database, lease, settings, time.monotonic() + allowed, stop)
+        why = _watch(child, database, lease, settings, started + allowed, must_stop)
     # If the child ended the run, the lease is void and these change nothing.
-    if stop.is_set():
-        runs.release(database, lease)
-    elif not in_time:
-        detail = f"the search was stopped after {allowed:g} s, its budget plus the limit of "
+    if why is _Why.STOPPED:
+        leases.release(database, lease)
+    elif why is _Why.LATE:
+        detail = f"the search was stopped after {allowed:g} s: its budget allows it to overrun by "
         detail += f"{settings.max_overrun_seconds:g} s (TILEWRIGHT_MAX_OVERRUN_SECONDS)"
-        runs.end(database, lease, Failure("deadline_exceeded", detail))
+        late = Failure("deadline_exceeded", detail)
+        leases.end(database, lease, late, shared=late)
     else:
-        runs.retry(database, lease, _crash(child.returncode), settings.max_attempts)
+        leases.retry(database, lease, _crash(child.returncode), settings.max_attempts)
+    if after := runs.get(database, run.id):
+        facts = {"status": after.status, "error": after.error and after.error.code}
+        seconds = round(time.monotonic() - started, 3)
+        logs.event(log, "attempt ended", run=run.id, seconds=seconds, **facts)
+
+
+def _allowed_seconds(run: Run, settings: Settings) -> float:
+    slack = _REPRODUCIBLE_SLACK if run.policy.get("reproducible") else 1
+    budget = float(run.policy["budget"])
+    if run.kind == runs.MODEL:  # every region gets a first kernel, however small the budget
+        budget = max(budget, min(MODEL_BUDGET, settings.max_budget_seconds))
+    return budget * slack + settings.max_overrun_seconds
 
 
 def _watch(
@@ -44,20 +74,28 @@ def _watch(
     lease: Lease,
     settings: Settings,
     deadline: float,
-    stop: threading.Event,
-) -> bool:
-    """Wait while there is a reason to. False if the deadline came first."""
+    must_stop: Callable[[], bool],
+) -> _Why:
     renewed = time.monotonic()
-    while child.poll() is None and not stop.wait(_POLL_SECONDS):
+    while child.poll() is None:
+        if must_stop():
+            return _Why.STOPPED
         if time.monotonic() > deadline:
-            return False
-        if time.monotonic() > renewed + settings.lease_seconds / 5:
-            if not runs.renew(database, lease, settings.lease_seconds):
-                break
+            return _Why.LATE
+        if time.monotonic() > renewed + min(settings.lease_seconds / 5, _RENEW_SECONDS):
+            # The search goes on through an outage: without the lease it could end nothing.
+            with suppress(StoreError):
+                if not leases.renew(database, lease, settings.lease_seconds):
+                    return _Why.LEASE_GONE
             renewed = time.monotonic()
-    return True
+        time.sleep(_POLL_SECONDS)
+    return _Why.EXITED
 
 
 def _crash(status: int) -> Failure:
+    if status == STORE_FULL:
+        return Failure("store_full", "the database's disk was full, on the last attempt too")
+    if status == STORE_UNAVAILABLE:
+        return Failure("store_unavailable", "the database failed, on the last attempt too")
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     return Failure("worker_crashed", f"the search process {how}, on the last attempt too")

@@ -4,37 +4,101 @@ It reads its assignment as one line of JSON on stdin, and lives only while stdin
 
 from __future__ import annotations
 
-import json
 import logging
 import sys
-import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import TypeVar
 
 from tilewright.program.errors import InputError
-from tilewright.server.job import Job, run_job
+from tilewright.server import logs
+from tilewright.server.job import Job, Observer, run_job
+from tilewright.server.outcomes import as_cached, success_of
 from tilewright.server.settings import Settings
-from tilewright.server.store import runs
+from tilewright.server.store import leases, runs
 from tilewright.server.store.database import Database, StoreError
-from tilewright.server.store.runs import Failure, Lease, Success
-from tilewright.server.workers.process import die_with_parent, memory_cap
-from tilewright.synthesis.policy import NoProvedKernel
+from tilewright.server.store.leases import Lease
+from tilewright.server.store.runs import Failure, Order, Success
+from tilewright.server.workers.attempt import STORE_FULL, STORE_UNAVAILABLE
+from tilewright.server.workers.process import assigned, memory_cap
+from tilewright.synthesis.policy import NoProvedKernel, Policy, Progress
 
 log = logging.getLogger("tilewright.worker")
+Value = TypeVar("Value")
+_PROGRESS_SECONDS = 0.25  # between writes within one stage
+
+
+def _optimize(
+    order: Order, database: Database, cache: Database | None, settings: Settings, progress: Observer
+) -> Success:
+    return success_of(run_job(Job.from_order(order, settings.limits), cache, progress))
+
+
+def _plan(
+    order: Order, database: Database, cache: Database | None, settings: Settings, progress: Observer
+) -> Success:
+    # A program's run would start later for these.
+    from tilewright.server.models.job import run_model_job
+    from tilewright.server.models.searchers import Searchers
+    from tilewright.server.models.upload import UploadedModel
+
+    progress(Progress("reading the model", 0, 0, 0, 0, None))
+    model = UploadedModel.from_json(order.program).read(database, settings.limits)
+    inherited = settings.model_copy(update={"search_niceness": 0})  # this process has it already
+    with Searchers(order.target, cache, inherited, settings.searches_per_model) as searchers:
+        answer = run_model_job(model, Policy.from_json(order.policy), searchers, progress)
+    return Success(answer.report, answer.files)
+
+
+_KINDS = {runs.PROGRAM: _optimize, runs.MODEL: _plan}
 
 
 def main() -> None:
-    assignment = json.loads(sys.stdin.readline())
-    threading.Thread(target=die_with_parent, daemon=True).start()
-    settings, lease = Settings(**assignment["settings"]), Lease(**assignment["lease"])
-    with Database(settings) as database:
-        runs.end(database, lease, _outcome(database, lease, settings))
+    assignment, settings = assigned()
+    lease = Lease(**assignment["lease"])
+    logs.configure(settings)
+    try:
+        with _patiently(lambda: Database(settings), settings) as database:
+            outcome = _patiently(lambda: _outcome(database, lease, settings), settings)
+            _patiently(lambda: _end(database, lease, outcome), settings)
+    except StoreError as error:
+        logs.event(log, "store error", logging.ERROR, run=lease.run, cause=error.cause)
+        sys.exit(STORE_FULL if error.code == "store_full" else STORE_UNAVAILABLE)
+
+
+def _end(database: Database, lease: Lease, outcome: Success | Failure) -> None:
+    if isinstance(outcome, Success):
+        stored = runs.stowed(database, outcome)
+        leases.end(database, lease, stored, shared=as_cached(stored))
+    else:
+        leases.end(database, lease, outcome, shared=outcome)
+
+
+def _patiently(step: Callable[[], Value], settings: Settings) -> Value:
+    """Outlast an outage, so that it costs the run no attempt."""
+    give_up = None
+    while True:
+        try:
+            return step()
+        except StoreError as error:
+            give_up = give_up or time.monotonic() + settings.outage_seconds
+            if time.monotonic() > give_up or error.code == "store_damaged":
+                raise
+            time.sleep(min(1, settings.outage_seconds))
 
 
 def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | Failure:
     try:
-        job = Job.from_order(runs.order_of(database, lease.run), settings.limits)
+        order = runs.order_of(database, lease.run)
+        if order.kind not in _KINDS:
+            return Failure("unknown_kind", f"this worker cannot do a {order.kind}; upgrade it")
+        policy, progress = dict(order.policy), _reporter(database, lease)
+        cache = database if policy.pop("cache", True) else None
+        order = replace(order, policy=policy)
         with memory_cap(settings.max_memory_bytes):
-            answer = run_job(job, database)
-        return Success(answer.report, answer.files)
+            return _KINDS[order.kind](order, database, cache, settings, progress)
     except StoreError:
         raise  # an outage is no fault of the run, which is tried again
     except InputError as error:
@@ -45,9 +109,23 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
         limit = f"{settings.max_memory_bytes} bytes (TILEWRIGHT_MAX_MEMORY_BYTES)"
         return Failure("out_of_memory", f"the search needed more than the limit of {limit}")
     except Exception as error:
-        log.exception("run %s met a bug", lease.run)
+        log.exception("the search met a bug", extra={"facts": {"run": lease.run}})
         detail = f"the search met a bug ({type(error).__name__}); the service's log has the details"
         return Failure("internal_error", detail)
+
+
+def _reporter(database: Database, lease: Lease) -> Observer:
+    """Progress goes through the database, so that any API process can stream it."""
+    stage, written = "", 0.0
+
+    def report(progress: Progress) -> None:
+        nonlocal stage, written
+        if progress.stage != stage or time.monotonic() > written + _PROGRESS_SECONDS:
+            with suppress(StoreError):
+                leases.report_progress(database, lease, asdict(progress))
+            stage, written = progress.stage, time.monotonic()
+
+    return report
 
 
 if __name__ == "__main__":

@@ -8,13 +8,34 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from tilewright.server.settings import Settings
 
 # Workers already fill the cores, and each BLAS thread's buffers would count against the memory cap.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+# How loading a library, starting a thread and starting a process fail under the cap.
+_SIGNS_OF_NO_MEMORY = (
+    "failed to map segment",
+    "cannot map zero-fill",
+    "can't start new thread",
+    "Cannot allocate memory",
+)
+_SECRETS = ("TILEWRIGHT_TOKEN", "TILEWRIGHT_BROKER_URL")
+_POLL_SECONDS = 0.1
+
+
+class Stopped(Exception):
+    """A child was killed before it answered. The message says why."""
+
+
+class Crashed(Exception):
+    """A child ended without an answer."""
 
 
 @contextmanager
@@ -22,10 +43,9 @@ def child_process(
     module: str, assignment: Mapping[str, object], settings: Settings, output: int = subprocess.PIPE
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run a module, which gets the assignment and the settings as one line of JSON on stdin."""
-    line = json.dumps(
-        {**assignment, "settings": settings.model_dump(mode="json", exclude={"token"})}
-    )
-    environment = {k: v for k, v in os.environ.items() if k != "TILEWRIGHT_TOKEN"} | _ONE_THREAD
+    shared = settings.model_dump(mode="json", exclude={"token", "broker_url"})
+    line = json.dumps({**assignment, "settings": shared})
+    environment = {k: v for k, v in os.environ.items() if k not in _SECRETS} | _ONE_THREAD
     # -P keeps the working folder, which may hold anybody's `numpy.py`, off the module path.
     with subprocess.Popen(
         [sys.executable, "-P", "-m", module],
@@ -33,19 +53,58 @@ def child_process(
         stdin=subprocess.PIPE,
         stdout=output,
         env=environment,
-        start_new_session=True,
+        # Not a session of its own: Linux shares the processor between sessions whatever their
+        # niceness, and searches must yield to the API.
+        process_group=0,
     ) as child:
         try:
+            _lower_priority(child.pid, settings.search_niceness)
             assert child.stdin
+            unsent = memoryview(line.encode() + b"\n")
             with suppress(BrokenPipeError):  # its exit status will tell
-                child.stdin.write(line.encode() + b"\n")
+                while unsent:
+                    unsent = unsent[child.stdin.write(unsent) :]
             yield child
         finally:
             kill_group(child.pid)
 
 
-def die_with_parent() -> None:
-    """For a thread of a child process: end its group once stdin is closed."""
+def ask_child(
+    module: str,
+    assignment: Mapping[str, object],
+    settings: Settings,
+    seconds: float,
+    stopping: Callable[[], bool],
+) -> dict[str, Any]:
+    """Run a module that prints one JSON object and ends."""
+    deadline = time.monotonic() + seconds
+    with ThreadPoolExecutor(1) as reader, child_process(module, assignment, settings) as child:
+        assert child.stdout
+        reply = reader.submit(child.stdout.read)
+        while not wait([reply], _POLL_SECONDS).done:
+            if stopping():
+                raise Stopped("the service is stopping")
+            if time.monotonic() > deadline:
+                raise Stopped(f"its process was stopped after {seconds:g} s")
+    try:
+        return dict(json.loads(reply.result()))
+    except ValueError:
+        raise Crashed from None
+
+
+def assigned() -> tuple[dict[str, Any], Settings]:
+    """For a child process: what it was given. From now on it lives only while stdin is open."""
+    assignment = json.loads(sys.stdin.readline())
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    return assignment, Settings(**assignment["settings"])
+
+
+def _lower_priority(process: int, steps: int) -> None:
+    with suppress(OSError):  # it has ended already
+        os.setpriority(os.PRIO_PROCESS, process, os.getpriority(os.PRIO_PROCESS, 0) + steps)
+
+
+def _die_with_parent() -> None:
     # A thread inside `sys.stdin.read()` holds a lock that the interpreter needs in order to exit.
     with suppress(OSError):
         while os.read(sys.stdin.fileno(), 1):
@@ -68,5 +127,16 @@ def memory_cap(most_bytes: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
     try:
         yield
+    except Exception as error:
+        if lacked_memory(error):
+            raise MemoryError from error
+        raise
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def lacked_memory(error: Exception) -> bool:
+    """A library that cannot load or start a thread under the cap says so in its own way."""
+    if isinstance(error, ImportError | OSError | RuntimeError):
+        return any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
+    return isinstance(error, MemoryError)

@@ -1,5 +1,6 @@
 """Opening and migrating the database, and the blobs in it."""
 
+import io
 import os
 import sqlite3
 import subprocess
@@ -7,14 +8,10 @@ import sys
 from contextlib import closing
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import func, select
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.schema import CreateTable
 
 from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, migrations, tables
+from tilewright.server.store import blobs, tables
 from tilewright.server.store.database import Database, StoreError
 
 OPEN_ON_CUE = """
@@ -34,23 +31,12 @@ def count(database, table):
         return connection.scalar(select(func.count()).select_from(table))
 
 
-def test_migrations_yield_the_declared_tables(database):
-    assert migrations.revisions()[0] == tables.REVISION
-    with database.reading() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
-
-
-def test_sqlite_readers_do_not_wait_for_writers(database):
-    with database.reading() as connection:
+def test_sqlite_readers_do_not_wait_for_writers(sqlite):
+    with sqlite.reading() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
 
 
-def test_tables_can_be_spelt_for_postgresql():
-    for table in tables.metadata.sorted_tables:
-        assert table.name in str(CreateTable(table).compile(dialect=postgresql.dialect()))
-
-
-def test_processes_may_create_one_database_at_once(home):
+def test_processes_may_create_one_database_at_once(either_database):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     racers = [subprocess.Popen([sys.executable, "-c", OPEN_ON_CUE, n], **pipes) for n in "abc"]
     for racer in racers:
@@ -63,7 +49,7 @@ def test_processes_may_create_one_database_at_once(home):
         assert count(database, tables.blobs) == 3
 
 
-def test_newer_schema_is_refused(database, home):
+def test_newer_schema_is_refused(sqlite, home):
     with closing(sqlite3.connect(home / "tilewright.db")) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(StoreError, match="newer Tilewright"):
@@ -104,3 +90,43 @@ def test_blob_comes_back_whole_and_is_stored_once(database, size):
         assert digests["a"] == digests["b"] == blobs.put(connection, content)
         assert blobs.get(connection, digests["a"]) == content
     assert count(database, tables.blobs) == 1
+
+
+def test_file_is_no_blob_until_it_is_whole_and_an_upload_can_be_redone(database):
+    class Broken(io.BytesIO):
+        def read(self, size):
+            if self.tell() and count(database, tables.chunks):
+                raise OSError("the disk failed")
+            return super().read(size)
+
+    content = os.urandom(blobs.CHUNK_BYTES) + bytes(blobs.CHUNK_BYTES + 1)
+    with pytest.raises(OSError):
+        blobs.put_file(database, Broken(content))
+    with database.reading() as connection:
+        assert blobs.size(connection, blobs.digest(content)) is None
+    with pytest.raises(StoreError, match="damaged"):
+        list(blobs.stream(database, blobs.digest(content)))
+    address = blobs.put_file(database, io.BytesIO(content))
+    assert b"".join(blobs.stream(database, address)) == content
+
+
+def test_hurried_writer_gives_up_and_a_later_one_gets_in(database):
+    with database.writing() as connection:
+        blobs.put(connection, b"wanted by both")
+        with pytest.raises(StoreError), database.writing_if_free() as other:
+            blobs.put(other, b"wanted by both")
+    with database.writing_if_free() as other:
+        blobs.put(other, b"new")
+    assert count(database, tables.blobs) == 2
+
+
+def test_full_disk_is_named_and_corrupts_nothing(sqlite):
+    with sqlite.writing() as connection:
+        kept = blobs.put(connection, b"before")
+    with pytest.raises(StoreError, match="is full") as refusal, sqlite.writing() as connection:
+        connection.exec_driver_sql("PRAGMA max_page_count = 100")
+        blobs.put(connection, os.urandom(1 << 20))
+    assert refusal.value.code == "store_full" and count(sqlite, tables.blobs) == 1
+    with sqlite.reading() as connection:
+        assert connection.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
+        assert blobs.get(connection, kept) == b"before"

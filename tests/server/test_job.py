@@ -24,9 +24,7 @@ def winner(scaled_source):
 
 def keep(database, job, winner, stop="exhausted"):
     report = winner.report | {"search": winner.report["search"] | {"stop": stop}}
-    winners.keep(
-        database, job.program.graph, job.target, job.policy, replace(winner, report=report)
-    )
+    winners.keep(database, replace(winner, report=report, policy=job.policy), job.target)
 
 
 def test_second_job_is_answered_from_the_cache(database, scaled_source):

@@ -7,6 +7,8 @@ import pytest
 
 from tilewright.program.json_graph import dump_program
 from tilewright.program.reader import read_source
+from tilewright.server.web.schemas import PolicyBody
+from tilewright.synthesis.policy import Policy
 
 HEAD = 'import numpy as np\ndef f(x: "f32[4, 8]"):\n'
 GOOD = HEAD + "    return x + 1"
@@ -68,7 +70,7 @@ def test_run_outlives_a_kill_and_its_winner_a_restart(serving, home, scaled_sour
 def test_token_guards_all_but_health_and_the_queue_has_a_limit(serving, home):
     with serving(home, workers=0, token="open sesame", max_queued_runs=1) as service:
         assert service.get("/healthz").json() == {"status": "ok"}
-        for path in ("/v1/targets", "/v1/runs/0", "/openapi.json", "/nowhere"):
+        for path in ("/v1/targets", "/v1/runs/0", "/metrics", "/openapi.json", "/nowhere"):
             assert code(service.get(path), 401) == "unauthorized"
         service.headers["Authorization"] = "Bearer open barley"
         assert code(service.submit(source=GOOD), 401) == "unauthorized"
@@ -98,6 +100,10 @@ def test_source_is_never_executed(idle, tmp_path):
     assert code(reply, 422) and not (tmp_path / "ran").exists()
 
 
+def test_policy_of_a_request_has_the_fields_of_a_search():
+    assert vars(PolicyBody()) | {"budget": None} == Policy().to_json() | {"budget": None}
+
+
 def test_target_cannot_be_a_path(idle, request):
     path = request.config.rootpath / "hardware/targets/trn1.toml"
     assert (
@@ -114,6 +120,8 @@ def test_target_cannot_be_a_path(idle, request):
         {"source": GOOD, "dims": {"M": 1.5}},
         {"source": GOOD, "policy": {"budget": 0}},
         {"source": GOOD, "policy": {"speed": "ludicrous"}},
+        {"source": GOOD, "policy": {"strategy": "guess"}},
+        {"source": GOOD, "policy": {"const": [0] * 10_001}},
         {"graph": {}, "dims": {"M": 1}},
     ],
 )
@@ -152,6 +160,8 @@ def test_large_body_is_refused_whether_or_not_it_declares_its_length(idle):
 def test_routing_errors_are_problems_too(idle):
     assert code(idle.get("/v1/runs/" + "0" * 32), 404) == "run_not_found"
     assert code(idle.get("/nowhere"), 404) == "not_found"
+    assert code(idle.get("/v1/runs", params={"cursor": "x"}), 422) == "invalid_request"
+    assert code(idle.get("/v1/runs/0/events"), 404) == "run_not_found"
     assert code(idle.delete("/v1/targets"), 405) == "method_not_allowed"
     assert code(idle.submit(source=GOOD, wait=-1), 422) == "invalid_request"
     assert code(idle.post("/v1/runs", data={"source": GOOD}), 415) == "unsupported_media_type"

@@ -1,19 +1,21 @@
 """Attempts in real child processes, and what stops them."""
 
-import threading
+import os
+import signal
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from servers import eventually, searches
 
 from tilewright.hardware.target_file import load_target
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job
 from tilewright.server.settings import Settings
-from tilewright.server.store import runs
+from tilewright.server.store import leases, runs
 from tilewright.server.store.runs import Status
 from tilewright.server.workers.attempt import attempt
-from tilewright.server.workers.process import memory_cap
+from tilewright.server.workers.process import child_process, memory_cap
 from tilewright.synthesis.policy import Policy
 
 
@@ -23,10 +25,8 @@ def order(scaled_source):
 
 
 def attempted(database, order, stopped=False, **settings):
-    run, stop = runs.enqueue(database, order, 10), threading.Event()
-    if stopped:
-        stop.set()
-    attempt(database, runs.claim(database, 3600), Settings(**settings), stop)
+    run = runs.enqueue(database, order, 10)
+    attempt(database, leases.claim(database, 3600), Settings(**settings), lambda: stopped)
     return runs.get(database, run.id)
 
 
@@ -40,13 +40,20 @@ def test_stopping_returns_the_run_to_the_queue(database, order):
     assert (run.status, run.attempts) == (Status.QUEUED, 0)
 
 
-def test_process_that_dies_fails_the_run_on_its_last_attempt(database, order):
-    run = attempted(database, order, database_url="nonsense", max_attempts=1)
-    assert (run.status, run.error.code) == (Status.FAILED, "worker_crashed")
+def test_lasting_outage_fails_the_run_on_its_last_attempt(sqlite, order):
+    run = attempted(sqlite, order, database_url="nonsense", max_attempts=1, outage_seconds=0.01)
+    assert (run.status, run.error.code) == (Status.FAILED, "store_unavailable")
 
 
-def test_refusal_in_the_worker_is_the_runs_error(database, order):
-    run = attempted(database, replace(order, target="retired"))
+def test_search_yields_to_the_service():
+    settings, own = Settings(search_niceness=5), os.getpriority(os.PRIO_PROCESS, 0)
+    with child_process("json.tool", {}, settings) as child:
+        assert os.getpriority(os.PRIO_PROCESS, child.pid) == min(own + 5, 19)
+        assert os.getsid(child.pid) == os.getsid(0)  # or Linux would not heed its niceness
+
+
+def test_refusal_in_the_worker_is_the_runs_error(sqlite, order):
+    run = attempted(sqlite, replace(order, target="retired"))
     assert run.status is Status.FAILED and "retired" in run.error.detail
 
 
@@ -55,3 +62,33 @@ def test_memory_cap_makes_allocations_fail_and_is_lifted():
     with pytest.raises(MemoryError), memory_cap(1 << 30):
         np.empty(1 << 30, np.uint8)
     assert np.empty(1 << 30, np.uint8).size
+
+
+@pytest.mark.skipif("sys.platform != 'linux'", reason="only Linux enforces the cap")
+def test_search_past_the_memory_cap_fails_and_names_it(sqlite, order):
+    run = attempted(sqlite, order, max_memory_bytes=1)
+    assert run.error.code == "out_of_memory" and "MAX_MEMORY_BYTES" in run.error.detail
+
+
+def test_third_crash_fails_a_run_and_sigterm_returns_one_that_outlasts_the_drain(
+    serving, sqlite, home, scaled_source
+):
+    def signal_next(number):
+        (search,) = eventually(lambda: set(searches(service.process)) - seen)
+        seen.add(search)
+        os.kill(search, number)
+
+    seen = set()
+    with serving(home, drain_seconds=0.2) as service:
+        crashing = service.submit(source=scaled_source).json()
+        for _ in range(3):
+            signal_next(signal.SIGKILL)
+        failed = service.ended(crashing)
+        slow = service.submit(source=scaled_source).json()
+        signal_next(signal.SIGSTOP)
+        service.process.terminate()
+        assert service.process.wait(120) == 0
+    assert (failed["status"], failed["attempts"]) == ("failed", 3)
+    assert failed["error"]["code"] == "worker_crashed" and "signal 9" in failed["error"]["detail"]
+    returned = runs.get(sqlite, slow["id"])
+    assert (returned.status, returned.attempts) == (Status.QUEUED, 0)

@@ -24,9 +24,9 @@ def revisions() -> list[str]:
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     """Apply the missing revisions inside the connection's transaction."""
     config = _config()
     config.attributes["connection"] = connection
     with _lock:
-        command.upgrade(config, "head")
+        command.upgrade(config, revision)

@@ -1,0 +1,77 @@
+"""Optimizes the entries of a batch side by side, on one set of searchers."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import partial
+
+from tilewright.program.errors import InputError
+from tilewright.program.graph import Program
+from tilewright.program.model import Model
+from tilewright.server.batches.table import Row
+from tilewright.server.job import Answer
+from tilewright.server.models.job import ModelAnswer, run_model_job
+from tilewright.server.models.searchers import Refused, Searchers
+from tilewright.server.store.database import StoreError
+from tilewright.synthesis.policy import Policy, Progress
+
+log = logging.getLogger("tilewright.batch")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """It is read only when its turn comes, and dropped once its answer is kept."""
+
+    name: str
+    read: Callable[[], Model | Program]
+    keep: Callable[[Mapping[str, bytes]], None] | None = None  # is given the answer's files
+
+
+def run_batch(
+    entries: Sequence[Entry],
+    policy: Policy,
+    searchers: Searchers,
+    progress: Callable[[Entry, Progress], None] = lambda *_: None,
+) -> Iterator[tuple[int, Row]]:
+    """Each entry's position and row, as it ends. The budget is for each entry."""
+    threads = ThreadPoolExecutor(searchers.width)
+    try:
+        positions = {
+            threads.submit(_row, entry, policy, searchers, partial(progress, entry)): position
+            for position, entry in enumerate(entries)
+        }
+        yield from ((positions[done], done.result()) for done in as_completed(positions))
+    finally:  # those under way end when the searchers are closed
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _row(
+    entry: Entry, policy: Policy, searchers: Searchers, progress: Callable[[Progress], None]
+) -> Row:
+    try:
+        subject = entry.read()
+        if isinstance(subject, Model):
+            outcome: Answer | ModelAnswer | Refused
+            outcome = run_model_job(subject, policy, searchers, progress)
+        else:
+            outcome = searchers.ask(subject, policy).result()
+        if isinstance(outcome, Refused):
+            return Row.failed(entry.name, outcome.code, outcome.reason)
+        if entry.keep:
+            entry.keep(outcome.files)
+        return Row.succeeded(entry.name, outcome.report)
+    except StoreError:
+        raise  # no fault of the entry, and the others would meet it too
+    except InputError as error:
+        return Row.failed(entry.name, error.code, str(error))
+    except MemoryError:
+        return Row.failed(entry.name, "out_of_memory", "the memory ran out")
+    except Exception as error:
+        if searchers.closed:
+            raise
+        log.exception("%r met a bug", entry.name)
+        detail = f"this is a bug in Tilewright: {type(error).__name__}: {error}"
+        return Row.failed(entry.name, "internal_error", detail)

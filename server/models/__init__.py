@@ -1,0 +1,1 @@
+"""The job for a whole model: a plan of proved kernels."""

@@ -1,0 +1,188 @@
+"""Spends a model's budget: a first kernel for every region, then searches where most is to gain."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import asdict, dataclass, field, replace
+
+from tilewright.program.graph import Graph, Program
+from tilewright.server.job import Answer, Observer
+from tilewright.server.models.searchers import LOST, Outcome, Refused, Searchers
+from tilewright.server.store.memo import SqlMemo
+from tilewright.synthesis.plans.anatomy import Anatomy
+from tilewright.synthesis.plans.regions import Region, cut, in_order, without_kernel
+from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy, Progress
+
+# At the usual budget, a kernel is searched if reaching its floor would save this share of the
+# model's time. A larger budget lowers the bar in proportion.
+_WORTH_A_SEARCH = 0.01
+_MOST_OF_BUDGET = 0.1  # for one search, but never less than a program gets
+_LEAST_SECONDS = 1.0
+
+
+@dataclass
+class Record:
+    """What the clock and the failures decided. A rerun follows it, and so searches nothing."""
+
+    refused: dict[str, str] = field(default_factory=dict)  # reasons, by the key of a graph
+    budgets: dict[str, float] = field(default_factory=dict)  # of the searches that gave a kernel
+    stop: str = "exhausted"
+
+
+class Campaign:
+    def __init__(
+        self, anatomy: Anatomy, policy: Policy, searchers: Searchers, progress: Observer | None
+    ) -> None:
+        self.anatomy, self.policy, self.searchers = anatomy, policy, searchers
+        self.regions = cut(anatomy)
+        self.kernels: dict[str, Answer] = {}  # by the key of a region's graph
+        self.answers: list[Answer] = []  # every one that was asked for
+        self.split: list[tuple[Region, str]] = []
+        self.record = Record()
+        self.cached = True
+        self._progress, self._started, self._lost = progress, time.monotonic(), False
+        self._running: dict[Future[Outcome], Graph] = {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(r.graph.key for r in self.regions if r.host_reason is None)
+
+    @property
+    def time_us(self) -> float:
+        return sum(n * float(self.kernels[key].report["time_us"]) for key, n in self.counts.items())
+
+    def run(self) -> None:
+        memo = SqlMemo(self.searchers.database) if self.searchers.database else None
+        about = sorted(self.counts.items()), self.searchers.target.digest, self.policy.to_json()
+        key = f"model {json.dumps(about)}"
+        earlier = memo.recall(key) if memo else None
+        self.record = Record(**json.loads(earlier)) if earlier else Record()
+        self._first_kernels()
+        if earlier:
+            self._search_again()
+        elif self.policy.strategy == "profile":
+            self._search()
+        self.regions = in_order(self.regions, self.anatomy)
+        if memo and not (earlier or self._lost) and self.policy.strategy != "cached":
+            memo.remember(key, json.dumps(asdict(self.record)))
+            memo.save()
+
+    def _first_kernels(self) -> None:
+        """A region that gets none is split, and its parts are tried in turn."""
+        policy = replace(self.policy, budget=PROGRAM_BUDGET)
+        if policy.strategy == "profile":
+            policy = replace(policy, strategy="heuristic", reuse_shapes=False)
+        while True:
+            self._split_refused()
+            asked = {*self.kernels, *(graph.key for graph in self._running.values())}
+            waiting = [graph for key, graph in self._graphs().items() if key not in asked]
+            # The longest first, so that no core is left alone with one at the end.
+            waiting.sort(key=lambda graph: -len(graph.nodes))
+            for graph in waiting[: 2 * self.searchers.width - len(self._running)]:
+                self._ask(graph, policy)
+            if not self._running:
+                return
+            for graph, outcome in self._next():
+                if isinstance(outcome, Refused):
+                    self.record.refused[graph.key] = outcome.reason
+                elif self._is_news(outcome):
+                    self._tell(f"first kernels, {len(self.kernels)} of {len(self.counts)}", None)
+
+    def _split_refused(self) -> None:
+        waiting, self.regions = self.regions, []
+        while waiting:
+            region = waiting.pop()
+            reason = None if region.host_reason else self.record.refused.get(region.graph.key)
+            if reason is None:
+                self.regions.append(region)
+            else:
+                waiting += without_kernel(region, reason, self.anatomy)
+                self.split += [(region, reason)] * (len(region.members) > 1)
+        self.regions.sort(key=lambda region: self.anatomy.position[region.members[0]])
+
+    def _search(self) -> None:
+        budget, waiting = self.policy.model_budget, self._promising()
+        most, granted = max(PROGRAM_BUDGET, _MOST_OF_BUDGET * budget), dict[str, float]()
+        for number, graph in enumerate(waiting, start=1):
+            while len(self._running) >= self.searchers.width:
+                self._keep_budgets(granted)
+            # No clock decides a reproducible plan: each search is charged all that it may take.
+            spent = sum(granted.values()) if self.policy.reproducible else self.seconds
+            if budget - spent < _LEAST_SECONDS:
+                self.record.stop = "budget"
+                break
+            granted[graph.key] = min(most, round(budget - spent, 1))
+            if not self._ask(graph, replace(self.policy, budget=granted[graph.key])).done():
+                self._tell(f"searching the slowest, {number} of {len(waiting)}", self.time_us)
+        while self._running:
+            self._keep_budgets(granted)
+
+    def _keep_budgets(self, granted: dict[str, float]) -> None:
+        for graph, outcome in self._next():
+            if isinstance(outcome, Answer):
+                self.record.budgets[graph.key] = granted[graph.key]
+                if outcome.report["search"]["stop"] == "budget":
+                    self.record.stop = "budget"
+
+    def _search_again(self) -> None:
+        for key, graph in self._graphs().items():
+            if key in self.record.budgets:
+                self._ask(graph, replace(self.policy, budget=self.record.budgets[key]))
+        while self._running:
+            self._next()
+
+    def _promising(self) -> list[Graph]:
+        """The regions whose kernels are furthest above their floors, over all their launches."""
+        reports = {key: self.kernels[key].report for key in self.counts}
+        gaps = {
+            key: count * (reports[key]["time_us"] - reports[key]["floor_us"])
+            for key, count in self.counts.items()
+        }
+        bar = _WORTH_A_SEARCH * self.time_us * min(1, MODEL_BUDGET / self.policy.model_budget)
+        graphs = [graph for key, graph in self._graphs().items() if gaps[key] > bar]
+        return sorted(graphs, key=lambda graph: -gaps[graph.key])
+
+    def _graphs(self) -> dict[str, Graph]:
+        return {r.graph.key: r.graph for r in self.regions if r.host_reason is None}
+
+    def _ask(self, graph: Graph, policy: Policy) -> Future[Outcome]:
+        arguments = tuple(f"x{position}" for position in range(len(graph.inputs)))
+        future = self.searchers.ask(Program("region", arguments, graph), policy)
+        self._running[future] = graph
+        return future
+
+    def _next(self) -> Sequence[tuple[Graph, Outcome]]:
+        """Wait for some searches to end, and keep each kernel that is the best so far."""
+        done = wait(self._running, return_when=FIRST_COMPLETED).done
+        ended = [(self._running.pop(future), future.result()) for future in done]
+        for graph, outcome in ended:
+            self.cached &= not self._is_news(outcome)
+            if isinstance(outcome, Refused):
+                self._lost |= outcome.code == LOST
+                continue
+            self.answers.append(outcome)
+            best = self.kernels.setdefault(graph.key, outcome)
+            if outcome.report["time_us"] <= best.report["time_us"]:
+                self.kernels[graph.key] = outcome
+        return ended
+
+    @staticmethod
+    def _is_news(outcome: Outcome) -> bool:
+        return isinstance(outcome, Refused) or not outcome.report["cached"]
+
+    def totals(self) -> dict[str, int]:
+        searches = [answer.report["search"] for answer in self.answers]
+        return {n: sum(s[n] for s in searches) for n in ("enumerated", "proved", "profiled")}
+
+    def _tell(self, stage: str, best_us: float | None) -> None:
+        if self._progress:
+            enumerated, proved, profiled = self.totals().values()
+            self._progress(Progress(stage, self.seconds, enumerated, proved, profiled, best_us))

@@ -1,0 +1,81 @@
+"""The job for a model, which the command line, the Python API and the workers all run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.hardware.printer import print_kernel
+from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError
+from tilewright.program.graph import Program
+from tilewright.program.model import Model
+from tilewright.server.job import PROOFS, REPORT, Observer
+from tilewright.server.models.campaign import Campaign
+from tilewright.server.models.report import KERNELS, model_report
+from tilewright.server.models.searchers import Searchers
+from tilewright.synthesis.plans.anatomy import Anatomy
+from tilewright.synthesis.plans.assembly import assemble, kernel_names
+from tilewright.synthesis.plans.plan import Launch, Plan
+from tilewright.synthesis.plans.regions import recomposes
+from tilewright.synthesis.plans.storage import dump_plan
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.winner import Winner
+
+TRACES = "traces"
+
+
+@dataclass(frozen=True)
+class ModelAnswer:
+    plan: Plan
+    target: Target
+    report: dict[str, Any]
+    winners: Mapping[str, Winner]  # by the name of a kernel
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The text of each kernel, by its name."""
+        first = {s.kernel: s for s in reversed(self.plan.steps) if isinstance(s, Launch)}
+        return {name: self._source(first[name]) for name in self.winners}
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """Asking for them prepares the weights."""
+        texts = {REPORT: json.dumps(self.report, indent=2) + "\n"}
+        texts |= {f"{KERNELS}/{name}.py": source for name, source in self.sources.items()}
+        for name, winner in self.winners.items():
+            texts[f"{TRACES}/{name}.json"] = winner.trace
+            texts |= {f"{PROOFS}/{name}/{file}": text for file, text in winner.proofs.items()}
+        encoded = {name: text.encode() for name, text in texts.items()}
+        return encoded | dump_plan(self.plan, self.report)
+
+    def _source(self, launch: Launch) -> str:
+        winner, weights = self.winners[launch.kernel], self.plan.weights
+        arguments = (f"{'w' if t in weights else 'x'}{n}" for n, t in enumerate(launch.reads))
+        program = Program(launch.kernel, tuple(arguments), winner.variant, len(launch.writes) > 1)
+        return print_kernel(winner.kernel, self.target, program)
+
+
+def run_model_job(
+    model: Model, policy: Policy, searchers: Searchers, progress: Observer | None = None
+) -> ModelAnswer:
+    """`searchers` has the target and the cache. Models that share it share their kernels."""
+    check_policy(policy)
+    anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
+    campaign = Campaign(anatomy, policy, searchers, progress)
+    campaign.run()
+    if not recomposes(campaign.regions, anatomy):
+        raise RuntimeError("the regions do not add up to the model")
+    names = kernel_names(campaign.regions, model)
+    winners = {key: campaign.kernels[key].winner for key in names}
+    plan = assemble(model, anatomy, campaign.regions, {k: w.kernel for k, w in winners.items()})
+    report = model_report(model, plan, campaign, names)
+    return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
+
+
+def check_policy(policy: Policy) -> None:
+    if policy.const:
+        cause = "`const` is for programs: a model's weights are its initializers"
+        raise InputError("bad_argument", cause, "Leave it out. They are always prepared once.")

@@ -1,0 +1,37 @@
+"""A job's answer as the store keeps it for a run."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+
+from tilewright.server.job import REPORT, Answer
+from tilewright.server.store.runs import Success
+from tilewright.synthesis.winner import Winner
+
+WINNER = ".winner.json"  # the kernel as IR, with which a client can run it
+
+
+def success_of(answer: Answer) -> Success:
+    return Success(answer.report, answer.files | {WINNER: _runnable(answer.winner)})
+
+
+def as_cached(success: Success) -> Success:
+    """The same result, for a run that did no search of its own."""
+    report = success.report | {"cached": True}
+    files = {**success.files, REPORT: f"{json.dumps(report, indent=2)}\n".encode()}
+    return Success(report, files, success.stored)
+
+
+@lru_cache(maxsize=32)
+def _runnable(winner: Winner) -> bytes:
+    return _bare(winner).to_json().encode()
+
+
+def _bare(winner: Winner) -> Winner:
+    before = winner.preparation
+    before = before and replace(before, winner=_bare(before.winner))
+    return replace(
+        winner, report={}, proofs={}, trace="", making=None, rivals=(), preparation=before
+    )

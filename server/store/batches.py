@@ -1,0 +1,155 @@
+"""Batches: named lists of ordinary runs. A batch has no state but that of its runs."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, insert, null, select
+
+from tilewright.server.store import blobs, tables
+from tilewright.server.store.database import Database, Lock, upsert
+from tilewright.server.store.runs import (
+    Failure,
+    Order,
+    Run,
+    Status,
+    Success,
+    Ticket,
+    TicketUsed,
+    cancel_where,
+    ending,
+    new_row,
+    require_room,
+)
+from tilewright.server.store.tables import batches, runs
+
+LONGEST_NAME = 1000  # of a batch or an entry
+_entries = tables.entries
+
+
+@dataclass(frozen=True)
+class NewEntry:
+    """It has an outcome if the cache answered it, or if it was refused."""
+
+    name: str
+    order: Order
+    outcome: Success | Failure | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    id: str
+    name: str | None
+    created_at: float
+    ended_at: float | None
+    counts: dict[Status, int]  # of its runs
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def status(self) -> Status:
+        if self.counts[Status.QUEUED] == self.size:
+            return Status.QUEUED
+        if self.ended_at is None:
+            return Status.RUNNING
+        worst = (s for s in (Status.CANCELLED, Status.FAILED) if self.counts[s])
+        return next(worst, Status.SUCCEEDED)
+
+
+def add(
+    database: Database,
+    name: str | None,
+    given: Sequence[NewEntry],
+    most_queued: int,
+    ticket: Ticket | None = None,
+) -> tuple[str, list[str]]:
+    """Add all the runs or none. Gives the ids of the batch, and of the runs that were queued."""
+    batch = {"id": uuid.uuid4().hex, "name": name, "created_at": time.time()}
+    with database.writing(Lock.QUEUE) as connection:
+        once = upsert(connection, batches).on_conflict_do_nothing(
+            index_elements=["idempotency_key"]
+        )
+        ticketed = batch | (vars(ticket) if ticket else {})
+        if connection.scalar(once.returning(batches.c.id), ticketed) is None:
+            raise TicketUsed
+        require_room(connection, sum(entry.outcome is None for entry in given), most_queued)
+        programs = {str(position): entry.order.program for position, entry in enumerate(given)}
+        rows = []
+        for entry, program in zip(given, blobs.put_all(connection, programs).values(), strict=True):
+            state = ending(connection, entry.outcome) if entry.outcome else {}
+            rows.append(new_row(vars(entry.order) | state | {"program": program}))
+        connection.execute(insert(runs), rows)
+        listed = [
+            {"batch": batch["id"], "position": position, "name": entry.name, "run": row["id"]}
+            for position, (entry, row) in enumerate(zip(given, rows, strict=True))
+        ]
+        connection.execute(insert(_entries), listed)
+    return str(batch["id"]), [row["id"] for row in rows if row["status"] is Status.QUEUED]
+
+
+def get(database: Database, batch_id: str) -> Batch | None:
+    row = _row(database, batches.c.id == batch_id)
+    return counted(database, [row])[0] if row else None
+
+
+def with_ticket(database: Database, idempotency_key: str) -> tuple[str, Ticket] | None:
+    row = _row(database, batches.c.idempotency_key == idempotency_key)
+    return (row["id"], Ticket(idempotency_key, row["request"])) if row else None
+
+
+def counted(database: Database, rows: Sequence[Mapping[Any, Any]]) -> list[Batch]:
+    """The batches of these rows."""
+    counts = {row["id"]: dict.fromkeys(Status, 0) for row in rows}
+    latest = dict.fromkeys(counts, 0.0)
+    group = _entries.c.batch, runs.c.status
+    query = select(*group, func.count(), func.max(runs.c.ended_at)).join_from(_entries, runs)
+    with database.reading() as connection:
+        found = connection.execute(query.where(_entries.c.batch.in_(counts)).group_by(*group))
+        for batch, status, count, ended_at in found:
+            counts[batch][Status(status)] = count
+            latest[batch] = max(latest[batch], ended_at or 0)
+    ended = {b: at for b, at in latest.items() if all(s.has_ended for s in Status if counts[b][s])}
+    return [
+        Batch(row["id"], row["name"], row["created_at"], ended.get(row["id"]), counts[row["id"]])
+        for row in rows
+    ]
+
+
+def entries(database: Database, batch_id: str, reports: bool = True) -> list[tuple[str, Run]]:
+    """Names and runs, as they were given. Without `reports`, those and the artifacts are left."""
+    heavy = () if reports else ("report", "artifacts")
+    columns = (null().label(c.name) if c.name in heavy else c for c in runs.c)
+    query = select(_entries.c.name, *columns).join_from(_entries, runs)
+    query = query.where(_entries.c.batch == batch_id).order_by(_entries.c.position)
+    with database.reading() as connection:
+        return [
+            (row["name"], Run.of({**row, "artifacts": row["artifacts"] or {}}))
+            for row in connection.execute(query).mappings()
+        ]
+
+
+def unended_run(database: Database, batch_id: str) -> Run | None:
+    """The last of those that have not ended."""
+    query = select(runs).join_from(_entries, runs).order_by(_entries.c.position.desc()).limit(1)
+    which = _entries.c.batch == batch_id, runs.c.ended_at.is_(None)
+    with database.reading() as connection:
+        row = connection.execute(query.where(*which)).mappings().first()
+    return Run.of(row) if row else None
+
+
+def cancel(database: Database, batch_id: str) -> int:
+    """How many runs had not ended."""
+    return cancel_where(
+        database, runs.c.id.in_(select(_entries.c.run).where(_entries.c.batch == batch_id))
+    )
+
+
+def _row(database: Database, which: ColumnElement[bool]) -> Mapping[Any, Any] | None:
+    with database.reading() as connection:
+        return connection.execute(select(batches).where(which)).mappings().first()

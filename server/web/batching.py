@@ -1,0 +1,77 @@
+"""From a request to a batch: each entry is answered from the cache, queued, or failed."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from tilewright.program.errors import InputError
+from tilewright.server.settings import Settings
+from tilewright.server.store import batches, runs
+from tilewright.server.store.batches import NewEntry
+from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.runs import Failure, Order, Ticket
+from tilewright.server.web.schemas import BatchEntry, BatchRequest
+from tilewright.server.web.submission import cached_success, job_of, model_order, once, order_of
+
+
+@dataclass(frozen=True)
+class Accepted:
+    batch: str
+    queued: list[str]  # runs
+    hits: int = 0
+    replayed: bool = False
+
+
+def accept_batch(
+    request: BatchRequest, idempotency_key: str | None, database: Database, settings: Settings
+) -> Accepted:
+    def new(_: str, ticket: Ticket | None) -> Accepted:
+        entries = _entries(request, database, settings)
+        added = batches.add(database, request.name, entries, settings.max_queued_runs, ticket)
+        return Accepted(*added, sum(isinstance(e.outcome, runs.Success) for e in entries))
+
+    def earlier(key: str) -> tuple[Accepted, Ticket] | None:
+        found = batches.with_ticket(database, key)
+        return found and (Accepted(found[0], [], replayed=True), found[1])
+
+    return once(request, idempotency_key, settings.limits, new, earlier)
+
+
+def _entries(request: BatchRequest, database: Database, settings: Settings) -> list[NewEntry]:
+    entries, until = list[NewEntry](), time.monotonic() + settings.max_reading_seconds
+    for entry in request.runs:
+        if entries and time.monotonic() > until:
+            cause = f"reading the batch is past the limit of {settings.max_reading_seconds:g} s"
+            remedy = f"Send at most {len(entries):,} of these runs at a time."
+            raise InputError("limit_reading", f"{cause} (TILEWRIGHT_MAX_READING_SECONDS)", remedy)
+        new = _entry(entry, database, settings)
+        entries.append(replace(new, name=entry.name or new.order.function))
+    return entries
+
+
+def _entry(entry: BatchEntry, database: Database, settings: Settings) -> NewEntry:
+    """A model is not read here. If it is bad, its run fails with the code of a refusal."""
+    try:
+        if entry.model:
+            return NewEntry("", model_order(entry, database, settings))
+        job = job_of(entry, settings)
+        success = cached_success(job, entry, database)
+        return NewEntry("", order_of(job, entry), success and runs.stowed(database, success))
+    except StoreError:
+        raise
+    except InputError as error:
+        return NewEntry("", _refused(entry), Failure(error.code, str(error)))
+
+
+def _refused(entry: BatchEntry) -> Order:
+    """What a run is listed as when there is nothing that a worker could do."""
+    name = PurePosixPath(entry.filename).stem if entry.model else entry.function or "program"
+    function, target = (_storable(text) for text in (entry.name or name, entry.target))
+    return Order("", function, target, {}, b"", runs.MODEL if entry.model else runs.PROGRAM)
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL holds no NUL, and UTF-8 no lone surrogate."""
+    return text[:200].replace("\0", "?").encode(errors="replace").decode()

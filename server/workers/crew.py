@@ -1,0 +1,90 @@
+"""What a worker process does under either dispatcher: take runs, tidy up, and drain."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tilewright.server import logs
+from tilewright.server.settings import Settings
+from tilewright.server.store import leases, retention
+from tilewright.server.store.database import Database, StoreError
+from tilewright.server.workers.attempt import attempt
+
+log = logging.getLogger("tilewright.worker")
+_TIDY_SECONDS, _PRUNE_SECONDS = 1, 600
+
+
+class Crew:
+    """Any number of threads may `work` at once. Nothing that goes wrong escapes from it."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self.database, self._settings = database, settings
+        self._stop_at = math.inf
+        self._prune_at = time.monotonic() + _PRUNE_SECONDS
+
+    @property
+    def is_draining(self) -> bool:
+        return self._stop_at < math.inf
+
+    def drain(self, patiently: bool) -> None:
+        """Take no more runs, and put back those that do not end in time. A second call ends the
+        patience. A signal handler may call this."""
+        wait = self._settings.drain_seconds if patiently and not self.is_draining else 0
+        self._stop_at = min(self._stop_at, time.monotonic() + wait)
+
+    def work(self) -> None:
+        """Do runs until none is waiting. If this fails, the lease expires and another tries."""
+        with _surviving():
+            while not self.is_draining and (
+                lease := leases.claim(self.database, self._settings.lease_seconds)
+            ):
+                attempt(self.database, lease, self._settings, self._must_stop)
+
+    @contextmanager
+    def tidying(self, also: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Keep the queue in order from a thread, even while every worker is busy."""
+        done = threading.Event()
+
+        def keep_order() -> None:
+            while not done.wait(min(_TIDY_SECONDS, self._settings.lease_seconds / 2)):
+                self._tidy()
+                with _surviving():
+                    also()
+
+        threading.Thread(target=keep_order, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _tidy(self) -> None:
+        """Retry the runs of silent workers, and now and then delete what is past retention."""
+        with _surviving():
+            for run_id in leases.recover(self.database, self._settings.max_attempts):
+                logs.event(log, "lease expired", logging.WARNING, run=run_id)
+            if self._settings.retention_days and time.monotonic() > self._prune_at:
+                self._prune_at = time.monotonic() + _PRUNE_SECONDS
+                self._prune(time.time() - self._settings.retention_days * retention.DAY)
+
+    def _prune(self, before: float) -> None:
+        runs = retention.delete_runs(self.database, before)
+        if (blobs := retention.delete_blobs(self.database, before)) or runs:
+            logs.event(log, "pruned", runs=runs, blobs=blobs)
+
+    def _must_stop(self) -> bool:
+        return time.monotonic() >= self._stop_at
+
+
+@contextmanager
+def _surviving() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        logs.event(log, "store error", logging.ERROR, cause=error.cause)
+    except Exception:
+        log.exception("a worker failed, and carries on")
