@@ -8,18 +8,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tilewright.api.client import Client
+    from tilewright.api.client_http import ServiceError
     from tilewright.api.optimizer import optimize
     from tilewright.api.result import Result
     from tilewright.api.verifier import Verification, verify
     from tilewright.program.errors import InputError
     from tilewright.synthesis.policy import NoProvedKernel
 
-__all__ = ["InputError", "NoProvedKernel", "Result", "Verification", "optimize", "verify"]
+__all__ = [
+    "Client",
+    "InputError",
+    "NoProvedKernel",
+    "Result",
+    "ServiceError",
+    "Verification",
+    "optimize",
+    "verify",
+]
 
 _HOMES = {
+    "Client": "tilewright.api.client",
     "InputError": "tilewright.program.errors",
     "NoProvedKernel": "tilewright.synthesis.policy",
     "Result": "tilewright.api.result",
+    "ServiceError": "tilewright.api.client_http",
     "Verification": "tilewright.api.verifier",
     "optimize": "tilewright.api.optimizer",
     "verify": "tilewright.api.verifier",

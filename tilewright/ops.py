@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS
+from tilewright.program.recurrences import linear_states
 
-__all__ = ["erf"]
+__all__ = ["erf", "linear_scan"]
 
 
 def erf(x: ArrayLike) -> Array:
@@ -16,3 +17,14 @@ def erf(x: ArrayLike) -> Array:
     array = np.asarray(x)
     values = FUNCTIONS["erf"].numpy(array.astype(np.float64))
     return values if array.dtype.kind in "biu" else values.astype(array.dtype)
+
+
+def linear_scan(a: ArrayLike, b: ArrayLike, axis: int = -1) -> Array:
+    """Every `h[t] = a[t] * h[t - 1] + b[t]` along an axis, from `h = 0`. `a` and `b` broadcast.
+
+    The result has the dtype of `a * b`, or float64 for integers. The state is at least float32."""
+    # A Python number takes the other operand's dtype, as it does in `a * b`.
+    dtype = np.result_type(*(x if isinstance(x, int | float) else np.asarray(x) for x in (a, b)))
+    dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
+    wide = np.promote_types(dtype, np.float32)
+    return linear_states(np.asarray(a, wide), np.asarray(b, wide), axis).astype(dtype)

@@ -33,12 +33,18 @@ def arguments(program: Program, given: Mapping[str, object]) -> list[Array]:
 
 def simulate(job: Job, winner: Winner, arrays: Sequence[Array]) -> Results:
     """NumPy has no bf16 of its own, so such a result comes as the float32 that equals it."""
+    strays = set[str]()
+    if preparation := winner.preparation:
+        weights = [arrays[position] for position in preparation.weights]
+        ready = execute(preparation.winner.kernel, job.target, weights)
+        others = (array for n, array in enumerate(arrays) if n not in preparation.weights)
+        arrays, strays = [*others, *ready.outputs], {*ready.out_of_range}
     execution = execute(winner.kernel, job.target, arrays)
     results = []
     for node, values in zip(job.program.graph.outputs, execution.outputs, strict=True):
         dtype = DType.F32 if node.dtype is DType.BF16 else node.dtype
         results.append(np.asarray(values).reshape(node.shape).astype(dtype.numpy))
-    return Results(results, sorted(execution.out_of_range))
+    return Results(results, sorted(strays.union(execution.out_of_range)))
 
 
 def range_warning(functions: Collection[str]) -> str:
@@ -48,7 +54,8 @@ def range_warning(functions: Collection[str]) -> str:
     )
 
 
-def _argument(name: str, wanted: TensorType, given: object) -> Array:
+def real_array(name: str, wanted: TensorType, given: object) -> Array:
+    """What was given as an array of real numbers, of any shape."""
     try:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:
@@ -57,6 +64,11 @@ def _argument(name: str, wanted: TensorType, given: object) -> Array:
         array = array.view(DType.BF16.numpy)  # what `np.savez` makes of bf16
     if array.dtype.kind not in "biuf" and array.dtype != DType.BF16.numpy:
         raise InputError("bad_array", f"{name} holds {array.dtype}", "Give it real numbers.")
+    return array
+
+
+def _argument(name: str, wanted: TensorType, given: object) -> Array:
+    array = real_array(name, wanted, given)
     if array.shape != wanted.shape:
         cause = f"{name} has shape {list(array.shape)}, but the program takes {wanted}"
         raise InputError("bad_array", cause, "Reshape the array, or optimize for its sizes.")

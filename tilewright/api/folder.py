@@ -7,13 +7,12 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tilewright.program.errors import InputError
-from tilewright.server.job import KERNEL, PROOFS, REPORT, TRACE
+from tilewright.server.job import CANDIDATES, KERNEL, PROOFS, REPORT, TRACE
 from tilewright.server.store.blobs import digest
-from tilewright.server.verification import COUNTEREXAMPLE
 
 CHECKSUMS = ".tilewright.sha256"
 
@@ -23,7 +22,9 @@ def check_folder(folder: Path, names: Sequence[str] = (KERNEL, REPORT, TRACE)) -
     with explained(folder):
         check_writable(folder / PROOFS)
         ours = _our_files(folder)
-        for name in names:
+        check_writable(folder / CANDIDATES)
+        ranked = (f"{CANDIDATES}/{path.name}" for path in (folder / CANDIDATES).glob("[1-9].py"))
+        for name in (*names, *(ranked if KERNEL in names else ())):
             _check_replaceable(folder, name, ours)
 
 
@@ -39,7 +40,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             write_whole(folder / name, content)
         for name in ours.keys() - files.keys():
-            (folder / name).unlink(missing_ok=True)
+            _remove(folder, Path(name))
         write_whole(folder / CHECKSUMS, "".join(new).encode())
 
 
@@ -81,11 +82,26 @@ def _our_files(folder: Path) -> dict[str, str]:
     if not (folder / CHECKSUMS).is_file():
         return {}
     listed = set((folder / CHECKSUMS).read_text("utf-8", "replace").splitlines(keepends=True))
-    proofs = [f"{PROOFS}/{path.name}" for path in (folder / PROOFS).glob("*")]
-    known = KERNEL, REPORT, TRACE, COUNTEREXAMPLE, *proofs
-    names = [name for name in known if (folder / name).is_file()]
+    known = (entry.rstrip("\n").partition("  ")[2] for entry in sorted(listed))
+    names = [name for name in known if _is_file_inside(folder, name)]
     entries = {name: _entry(name, (folder / name).read_bytes()) for name in names}
     return {name: entry for name, entry in entries.items() if entry in listed}
+
+
+def _is_file_inside(folder: Path, name: str) -> bool:
+    """The list may have been edited, and must never lead to a file elsewhere."""
+    if "\0" in name or Path(name).is_absolute() or ".." in Path(name).parts:
+        return False
+    path = folder / name
+    return os.path.isfile(path) and path.parent.resolve().is_relative_to(folder.resolve())
+
+
+def _remove(folder: Path, name: Path) -> None:
+    """The file, and the folders that it leaves empty."""
+    (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        for parent in name.parents[:-1]:
+            (folder / parent).rmdir()
 
 
 def _check_replaceable(folder: Path, name: str, ours: Mapping[str, str]) -> None:

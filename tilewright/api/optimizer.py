@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 
 from tilewright.api.live_function import read_function
+from tilewright.api.model_kinds import is_model
 from tilewright.api.result import Result
 from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
@@ -17,8 +17,8 @@ from tilewright.program.files import read_file
 from tilewright.program.graph import Program
 from tilewright.server.job import Answer, Job, Observer, run_job
 from tilewright.server.settings import read_settings
-from tilewright.server.store.database import Database
-from tilewright.synthesis.policy import Policy
+from tilewright.server.store.database import Database, exists
+from tilewright.synthesis.policy import Policy, Strategy
 
 Source = Callable[..., object] | str | os.PathLike[str]
 
@@ -30,25 +30,45 @@ def optimize(
     dims: Mapping[str, int] | None = None,
     inputs: Mapping[str, str] | None = None,
     function: str | None = None,
+    strategy: Strategy = "profile",
     budget: float | None = None,
+    reproducible: bool = False,
+    workspace_limit: int | None = None,
+    const: Sequence[str] = (),
+    reuse_shapes: bool = False,
     cache: bool = True,
 ) -> Result:
     """Find the fastest kernel that is proved equal to a NumPy program.
 
     Args:
-        function_or_path: A function, or the path of a `.py` file or a `.json` graph.
+        function_or_path: A function, or the path of a `.py` file, a `.json` graph or an `.onnx`
+            model, for which the result is a plan of such kernels.
         target: The name of an installed target, or the path of a target file.
         dims: Sizes that override the module's, such as `{"M": 512}`.
         inputs: Types that override the annotations, such as `{"x": "bf16[512, 2048]"}`.
         function: Which function of the file to read, if it has several.
-        budget: Seconds of search, after which the best kernel so far is returned. 60 if not given.
+        strategy: "profile" searches; "heuristic" takes the estimate's first choice; "cached" takes
+            the cached winner, or else the heuristic's, and writes nothing. All three prove it.
+        budget: Seconds of search, after which the best kernel so far is returned. If not given, 60
+            for a program and 600 for a model.
+        reproducible: Count candidates and solver steps, not seconds, for the same kernel each time.
+        workspace_limit: The most bytes of scratch memory outside the chip.
+        const: The arguments that are weights. Work on them alone moves to a `prepare` kernel.
+        reuse_shapes: Adapt and prove again the winner of the nearest cached shape, if there is one.
         cache: Whether to use, and add to, what was learned before.
 
     Raises:
         InputError: The request cannot be used. The message says where, why and what to do.
         NoProvedKernel: No kernel for the program could be proved.
     """
-    job = read_job(function_or_path, target, dims or {}, inputs or {}, function, budget)
+    names = (const,) if isinstance(const, str) else const
+    policy = Policy(strategy, budget, reproducible, workspace_limit, tuple(names), reuse_shapes)
+    if isinstance(function_or_path, str | os.PathLike) and is_model(function_or_path):
+        from tilewright.api.model_result import optimize_model  # programs need none of it
+
+        sizes, types = checked_sizes(dims or {}), checked_types(inputs or {})
+        return optimize_model(function_or_path, target, sizes, types, function, policy, cache)
+    job = read_job(function_or_path, target, dims or {}, inputs or {}, function, policy)
     return Result(job, do_job(job, cache))
 
 
@@ -58,9 +78,8 @@ def read_job(
     dims: Mapping[str, int],
     inputs: Mapping[str, str],
     function: str | None,
-    budget: float | None,
+    policy: Policy,
 ) -> Job:
-    policy = Policy() if budget is None else Policy(budget=checked_budget(budget))
     program = read_program(source, dims, inputs, function)
     return Job(program, load_target(os.fspath(target)), policy)
 
@@ -68,7 +87,7 @@ def read_job(
 def read_program(
     source: Source, dims: Mapping[str, int], inputs: Mapping[str, str], function: str | None
 ) -> Program:
-    sizes, types, limits = _sizes(dims), _types(inputs), read_settings().limits
+    sizes, types, limits = checked_sizes(dims), checked_types(inputs), read_settings().limits
     if isinstance(source, str | os.PathLike):
         return read_file(Path(source), function=function, dims=sizes, inputs=types, limits=limits)
     if function is not None:
@@ -78,18 +97,13 @@ def read_program(
 
 
 def do_job(job: Job, cache: bool, progress: Observer | None = None) -> Answer:
+    if cache and job.policy.strategy == "cached":
+        cache = exists(read_settings())  # it writes nothing, not even an empty database
     with Database(read_settings()) if cache else nullcontext() as database:
         return run_job(job, database, progress)
 
 
-def checked_budget(budget: object) -> float:
-    if not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
-        remedy = "Give a positive number of seconds."
-        raise InputError("bad_argument", f"the budget cannot be {budget!r}", remedy)
-    return float(budget)
-
-
-def _sizes(dims: Mapping[str, object]) -> dict[str, int]:
+def checked_sizes(dims: Mapping[str, object]) -> dict[str, int]:
     sizes = {}
     for name, size in dims.items():
         if isinstance(size, bool) or not isinstance(size, Integral):
@@ -98,7 +112,7 @@ def _sizes(dims: Mapping[str, object]) -> dict[str, int]:
     return sizes
 
 
-def _types(inputs: Mapping[str, object]) -> dict[str, str]:
+def checked_types(inputs: Mapping[str, object]) -> dict[str, str]:
     for name, text in inputs.items():
         if not isinstance(text, str):
             cause = f"the type of {name} must be a string, not a {type(text).__name__}"

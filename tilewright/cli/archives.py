@@ -18,7 +18,7 @@ from tilewright.program.graph import Program
 
 def read_arguments(path: Path, program: Program) -> list[Array]:
     try:
-        return arguments(program, _load(path, program.arguments))
+        return arguments(program, load_arrays(path, program.arguments))
     except InputError as error:
         raise error.at(Place(str(path))) from None
 
@@ -52,7 +52,7 @@ def _is_archive(path: Path) -> bool:
         return False
 
 
-def _load(path: Path, wanted: Sequence[str]) -> dict[str, Array | None]:
+def load_arrays(path: Path, wanted: Sequence[str]) -> dict[str, Array | None]:
     """Every name in the archive, with its array if it is wanted. Pickles are never loaded."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:

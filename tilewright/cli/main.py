@@ -12,6 +12,9 @@ import typer
 from typer import Argument, Option
 
 import tilewright
+from tilewright.cli import model_commands, service
+from tilewright.cli.optimizing import optimize, run
+from tilewright.cli.options import Dims, Json, Types
 from tilewright.cli.profiling import profile
 from tilewright.cli.terminal import print_error
 from tilewright.program.errors import InputError
@@ -23,27 +26,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-File = Annotated[Path, Argument(metavar="FILE", help="A NumPy program (.py) or a graph (.json).")]
-Function = Annotated[
-    str | None, Option(metavar="NAME", help="The function to read, if the file has several.")
-]
-Target = Annotated[str, Option(metavar="NAME", help="An installed target, or a target file.")]
-Dims = Annotated[
-    list[str] | None, Option("--dim", metavar="M=512", help="Override a size. May be repeated.")
-]
-Types = Annotated[
-    list[str] | None,
-    Option("--input", metavar="x=bf16[8,4]", help="Give an argument's type. May be repeated."),
-]
-Budget = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="Return the best kernel found in this time.  [default: 60]"),
-]
-NoCache = Annotated[
-    bool, Option("--no-cache", help="Neither read nor write anything learned before.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON value to stdout, and nothing else.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -59,28 +41,7 @@ def overview(
         print(context.get_help())
 
 
-@app.command()
-def optimize(
-    file: File,
-    function: Function = None,
-    target: Target = "trn1",
-    dims: Dims = None,
-    types: Types = None,
-    budget: Budget = None,
-    out: Annotated[
-        Path | None,
-        Option(
-            metavar="DIR", help="Where the files go.  [default: out/FUNCTION; none with --json]"
-        ),
-    ] = None,
-    no_cache: NoCache = False,
-    as_json: Json = False,
-) -> None:
-    """Find the fastest kernel that is proved equal to a program."""
-    from tilewright.cli import commands
-
-    job = commands.read_flags(file, function, target, dims or [], types or [], budget)
-    commands.optimize(job, file, out, not no_cache, as_json)
+app.command()(optimize)
 
 
 @app.command()
@@ -108,45 +69,10 @@ def verify(
         raise typer.Exit(NEGATIVE_ANSWER)
 
 
-@app.command()
-def run(
-    file: File,
-    inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each argument, by name.")],
-    outputs: Annotated[Path, Option(metavar="OUT.npz", help="Where the results go, in order.")],
-    function: Function = None,
-    target: Target = "trn1",
-    dims: Dims = None,
-    types: Types = None,
-    budget: Budget = None,
-    no_cache: NoCache = False,
-    as_json: Json = False,
-) -> None:
-    """Optimize a program, then run its kernel on the simulator."""
-    from tilewright.cli import commands
-
-    job = commands.read_flags(file, function, target, dims or [], types or [], budget)
-    commands.run(job, file, inputs, outputs, not no_cache, as_json)
-
-
+app.command()(run)
 app.command()(profile)
-
-
-@app.command()
-def serve(
-    host: Annotated[
-        str, Option(metavar="ADDRESS", help="Any but loopback needs TILEWRIGHT_TOKEN.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8000,
-    workers: Annotated[
-        int | None,
-        Option(metavar="N", min=0, max=1024, help="Searches at once.  [default: cores, at most 4]"),
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Serve the HTTP API, with local worker processes."""
-    from tilewright.cli import serving
-
-    serving.serve(host, port, workers, as_json)
+model_commands.register(app)
+service.register(app)
 
 
 @app.command()
@@ -188,6 +114,14 @@ def _diagnose(error: Exception) -> tuple[int, dict[str, Any]]:
         }
     if isinstance(error, tilewright.NoProvedKernel):
         return NEGATIVE_ANSWER, {"code": "no_proved_kernel", "detail": str(error)}
+    if isinstance(error, tilewright.ServiceError):
+        wrong_address = error.code in ("unreachable", "bad_reply") or error.status in (
+            401,
+            403,
+            404,
+        )
+        problem = {"code": error.code, "detail": error.detail}
+        return BAD_INPUT if wrong_address else NEGATIVE_ANSWER, problem
     if isinstance(error, MemoryError):
         return NEGATIVE_ANSWER, {"code": "out_of_memory", "detail": "the memory ran out"}
     traceback.print_exception(error)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +13,16 @@ from rich.text import Text
 
 from tilewright.api.folder import CHECKSUMS, check_writable, explained, write_folder
 from tilewright.api.profiling import Profiled, compare, profile_kernel, read_input
-from tilewright.cli.commands import _pairs, _watched, read_flags
-from tilewright.cli.summary import Report, Row, _count, _engines, _print, _size, _time
+from tilewright.cli.commands import job_of, watched
+from tilewright.cli.request import Request, pairs, read_overrides
+from tilewright.cli.summary import Report, Row, _engines, _time, counted, in_bytes, print_rows
 from tilewright.cli.terminal import plain, print_warning
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.operators import TensorType
 from tilewright.server.job import PROOFS, REPORT, TRACE, Job
+from tilewright.synthesis.policy import Policy
 
 _MOST_LINES = 8
 _BOUND = 0.5  # an engine that is busy for a smaller share of the time is not what holds it up
@@ -44,7 +47,7 @@ def profile(
     as_json: bool,
 ) -> bool:
     """False if the kernel's values differ from the program's."""
-    texts = _pairs("--input", words, '"x=bf16[512,2048]"')
+    texts = pairs("--input", words, '"x=bf16[512,2048]"')
     inputs, chip = {name: read_input(name, t) for name, t in texts.items()}, load_target(target)
     if out:
         _check_folder(out)
@@ -55,7 +58,7 @@ def profile(
         print_warning(warning)
     if job:
         report["against"] = compare(profiled.recording, job.program)
-        winner = _watched(job, Path(str(rival.program)), rival.cache).report
+        winner = watched(job, Path(str(rival.program)), rival.cache).report
         report["against"] |= {key: winner[key] for key in ("time_us", "floor_us")}
     if out is None and not as_json:
         out = Path("out", f"{report['function']}.profile")
@@ -78,12 +81,14 @@ def _job(rival: Rival, inputs: Mapping[str, object], target: str) -> Job | None:
     path, _, name = rival.program.rpartition(":")
     file, function = (path, name) if path and name.isidentifier() else (rival.program, None)
     types = [f"{name}={given}" for name, given in inputs.items() if isinstance(given, TensorType)]
+    overrides = read_overrides(rival.dims, types)
+    request = Request(Path(file), function, target, *overrides, Policy(budget=rival.budget))
     try:
-        return read_flags(Path(file), function, target, rival.dims, types, rival.budget)
+        return job_of(request)
     except InputError as error:
         if error.code != "unknown_input":
             raise
-    return read_flags(Path(file), function, target, rival.dims, [], rival.budget)
+    return job_of(replace(request, types={}))
 
 
 def _check_folder(folder: Path) -> None:
@@ -105,20 +110,20 @@ def _print_summary(report: Report, target: Target, last: Row) -> None:
         plain(report["function"], "bold"),
         plain(f" on {report['target']}: "),
         plain(_time(report["time_us"], report), "bold"),
-        f", {_count(report['instructions'], 'instruction')}",
+        f", {counted(report['instructions'], 'instruction')}",
     )
     moved, memories = report["bytes_moved"], target.memories
     peaks = [f"{n} {b:,} of {memories[n].bytes:,}" for n, b in report["memory"].items()]
     rows: list[Row] = [
         ("busiest", _engines(report)),
-        ("moved", f"{_size(moved['read'])} read, {_size(moved['written'])} written"),
+        ("moved", f"{in_bytes(moved['read'])} read, {in_bytes(moved['written'])} written"),
         ("peak memory", f"{', '.join(peaks)} bytes in a partition" if peaks else "none"),
         ("bottleneck", _bottleneck(report)),
         ("", ""),
         *_lines(report),
         ("", ""),
     ]
-    _print(title, [*rows, *_against(report), last])
+    print_rows(title, [*rows, *_against(report), last])
 
 
 def _bottleneck(report: Report) -> str:

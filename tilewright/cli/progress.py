@@ -15,14 +15,16 @@ from tilewright.synthesis.policy import Progress
 
 
 @contextmanager
-def watching(job: Job) -> Iterator[Observer]:
+def watching(subject: Job | str) -> Iterator[Observer]:
+    """For a job, or for any search whose times have this `timing`."""
+    timing = subject if isinstance(subject, str) else subject.target.timing
     stderr = console(stderr=True)
     if not stderr.is_interactive:
-        yield _logger(stderr, job.target.timing)
+        yield _logger(stderr, timing)
         return
     spinner = Spinner("dots" if stderr.encoding.startswith("utf") else "line", plain("starting"))
     with Live(spinner, console=stderr, transient=True, redirect_stdout=False):
-        yield lambda progress: spinner.update(text=plain(_line(progress, job.target.timing)))
+        yield lambda progress: spinner.update(text=plain(_line(progress, timing)))
 
 
 def _logger(stderr: Console, timing: str) -> Observer:

@@ -27,16 +27,18 @@ def print_summary(report: Report, last: Row) -> None:
         plain(f", {_time(report['time_us'], report)}", "bold"),
         " (from the cache)" if report["cached"] else "",
     )
-    _print(title, [*_program(report), ("", ""), *_speed(report), ("", ""), *_trust(report), last])
+    print_rows(
+        title, [*_program(report), ("", ""), *_speed(report), ("", ""), *_trust(report), last]
+    )
 
 
 def print_targets(catalogue: Catalogue) -> None:
     for target in catalogue.targets:
         title = Text.assemble(plain(target.name, "bold"), plain(f": {target.description}"))
-        _print(title, _target(target))
+        print_rows(title, _target(target))
 
 
-def _print(title: Text, rows: Iterable[Row]) -> None:
+def print_rows(title: Text, rows: Iterable[Row]) -> None:
     stdout, table = console(), Table.grid(padding=(0, 2))
     table.add_column(style="cyan", no_wrap=True)
     table.add_column(overflow="fold")
@@ -51,17 +53,36 @@ def _print(title: Text, rows: Iterable[Row]) -> None:
 
 def _program(report: Report) -> list[Row]:
     before, after = report["program"]["before"], report["program"]["after"]
-    rows: list[Row] = [("before", _shortened(before.splitlines()))]
+    rows: list[Row] = [("before", shortened(before.splitlines()))]
+    if "prepare" in report:
+        rows.append(("prepare", shortened(_prepared(report))))
     if after == before:
         return [*rows, ("after", "the same: no rewrite made it faster")]
-    rows.append(("after", _shortened(after.splitlines())))
-    return [*rows, ("rewrites", _shortened(report["rewrites"]))] if report["rewrites"] else rows
+    rows.append(("after", shortened(after.splitlines())))
+    return [*rows, ("rewrites", shortened(_steps(report)))] if report["rewrites"] else rows
+
+
+def _prepared(report: Report) -> list[str]:
+    *lines, results = report["program"]["prepare"].splitlines()
+    once = f"once, in {_time(report['prepare']['time_us'], report)}"
+    return [*lines, f"{', '.join(report['prepare']['results'])} = {results}", once]
+
+
+def _steps(report: Report) -> list[str]:
+    """The report of an older service has only the descriptions."""
+    if "derivation" not in report:
+        return list(report["rewrites"])
+    texts = []
+    for number, step in enumerate(report["derivation"], start=1):
+        sides = [*step["before"].splitlines(), *f"= {step['after']}".splitlines()]
+        texts.append("\n     ".join([f"{number}. {step['description']}", *sides]))
+    return texts
 
 
 def _speed(report: Report) -> list[Row]:
     time, baseline, floor = report["time_us"], report["baseline_us"], report["floor_us"]
     figures = [
-        ("baseline", baseline, "dim", "one tuned kernel for each operator"),
+        ("baseline", baseline, "dim", _baseline(report)),
         ("kernel", time, "green", f"{baseline / time:.2f}x as fast as the baseline"),
         ("floor", floor, "dim", f"the kernel takes {time / floor:.2f}x this"),
     ]
@@ -74,6 +95,17 @@ def _speed(report: Report) -> list[Row]:
     return [*rows, ("busiest", _engines(report))]
 
 
+def _baseline(report: Report) -> str:
+    baseline = report.get("baseline", {"tuning": "full", "stages": 1})
+    if baseline["stages"] is None:
+        return "the first kernel found; there is none for each operator"
+    return {
+        "full": "one tuned kernel for each operator",
+        "cut short": "one kernel for each operator, tuned in part",
+        "none": "one untuned kernel for each operator",
+    }[baseline["tuning"]]
+
+
 def _engines(report: Report) -> str:
     shares = {name: engine["share"] for name, engine in report["engines"].items()}
     busiest = report["busiest_engine"]
@@ -84,22 +116,28 @@ def _engines(report: Report) -> str:
 
 def _trust(report: Report) -> list[Row]:
     proof, search = report["proof"], report["search"]
-    proved = f"{_count(proof['rewrites'], 'rewrite')}, "
-    proved += f"{_count(proof['instructions'], 'instruction choice')} and the whole kernel, "
+    proved = f"{counted(proof['rewrites'], 'rewrite')}, "
+    proved += f"{counted(proof['instructions'], 'instruction choice')} and the whole kernel, "
     proved += f"over the reals ({proof['queries']:,} Z3 queries)"
     stop = {"exhausted": "nothing left to try", "budget": "stopped by the budget"}
-    searched = f"{_count(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
+    stop |= {"heuristic": "the estimate's first choice", "adapted": "adapted from another shape"}
+    searched = f"{counted(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
     searched += f"in {search['seconds']:.1f} s; {stop.get(search['stop'], search['stop'])}"
     rows: list[Row] = [("proved", proved), ("floats", _gate(report["float_gate"]))]
     if report["preconditions"]:
-        rows.append(("assumes", plain(_shortened(report["preconditions"]), "yellow")))
+        rows.append(("assumes", plain(shortened(report["preconditions"]), "yellow")))
+    if report.get("workspace_bytes"):
+        rows.append(("workspace", in_bytes(report["workspace_bytes"])))
+    if nearest := search.get("adapted_from"):
+        types = (f"{tensor['dtype']}{tensor['shape']}" for tensor in nearest["inputs"])
+        rows.append(("adapted", f"from the winner for {', '.join(types)}"))
     return [*rows, ("search", searched)]
 
 
 def _gate(gate: Report) -> Text:
     if not gate["passed"]:
         return plain(f"FAILED the test on hard inputs {gate.get('reason', '')}", "bold red")
-    return plain(f"passed {_count(gate['trials'], 'trial')} on hard inputs (a test, not a proof)")
+    return plain(f"passed {counted(gate['trials'], 'trial')} on hard inputs (a test, not a proof)")
 
 
 def _target(target: TargetEntry) -> list[Row]:
@@ -116,10 +154,10 @@ def _target(target: TargetEntry) -> list[Row]:
 def _memory(memory: MemoryEntry) -> str:
     if not memory.on_chip:
         return "off the chip"
-    return f"{_count(memory.partitions, 'partition')} of {_size(memory.bytes_per_partition)}"
+    return f"{counted(memory.partitions, 'partition')} of {in_bytes(memory.bytes_per_partition)}"
 
 
-def _shortened(lines: Sequence[str]) -> str:
+def shortened(lines: Sequence[str]) -> str:
     if len(lines) > _MOST_LINES:
         kept = _MOST_LINES // 2 - 1
         lines = [*lines[:kept], f"... {len(lines) - 2 * kept:,} more lines", *lines[-kept:]]
@@ -130,10 +168,10 @@ def _time(microseconds: float, report: Report) -> str:
     return f"{microseconds:,.1f} us {report['timing']}"
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _size(count: int) -> str:
+def in_bytes(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 3)
     return f"{count / 1024**power:g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from tilewright.api.folder import check_folder
 from tilewright.api.verifier import compared, read_pair
-from tilewright.cli.commands import read_overrides
+from tilewright.cli.request import read_overrides
 from tilewright.cli.terminal import console, plain
 from tilewright.server.job import PROOFS, REPORT
 from tilewright.server.verification import COUNTEREXAMPLE

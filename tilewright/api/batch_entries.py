@@ -1,0 +1,107 @@
+"""Turns the items of a folder or manifest into entries that read and write this machine's disk."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tilewright.api.batch_manifest import Item, read_items
+from tilewright.api.folder import check_folder, write_folder
+from tilewright.api.model_kinds import is_model
+from tilewright.api.models import read_onnx
+from tilewright.api.optimizer import read_program
+from tilewright.program.errors import InputError
+from tilewright.program.graph import Program
+from tilewright.program.model import Model
+from tilewright.server.batches.job import Entry
+from tilewright.server.batches.table import AS_CSV, AS_JSON, Row, table_files
+from tilewright.server.settings import read_settings
+
+_LONGEST_FOLDER = 60  # characters, which take up to 4 of a name's 255 bytes each
+
+
+@dataclass(frozen=True)
+class LocalBatch:
+    """There is an entry for each item."""
+
+    name: str
+    items: Sequence[Item]
+    entries: Sequence[Entry]
+    dims: Mapping[str, int]
+    out: Path | None
+
+
+def batch_name(source: Path) -> str:
+    return source.resolve().stem or "batch"
+
+
+def read_batch(source: Path, dims: Mapping[str, int], out: Path | None) -> LocalBatch:
+    items = read_items(source, read_settings().limits)
+    if out:
+        check_folder(out, (AS_CSV, AS_JSON))
+    return LocalBatch(batch_name(source), items, entries_of(items, dims, out), dims, out)
+
+
+def tabulated(
+    batch: LocalBatch,
+    ended: Iterable[tuple[int, Row]],
+    target: str,
+    tell: Callable[[int, Row], None] = lambda *_: None,
+) -> list[Row]:
+    """Rewrites the table's files as each entry ends, and tells how many have."""
+    rows = [Row(entry.name) for entry in batch.entries]
+    for count, (position, row) in enumerate(ended, 1):
+        rows[position] = row
+        if batch.out:
+            write_folder(batch.out, table_files(rows, target))
+        tell(count, row)
+    return rows
+
+
+def entries_of(items: Sequence[Item], dims: Mapping[str, int], out: Path | None) -> list[Entry]:
+    """`dims` are for every item that has such a size and does not give it a value."""
+    names = _distinct(item.name for item in items)
+    plain = (re.sub(r"^\.|[^\w.+=-]", "_", name)[:_LONGEST_FOLDER] for name in names)
+    folders = _distinct(plain, taken=(AS_CSV, AS_JSON))
+    return [
+        Entry(
+            name, partial(_read, item, dims), partial(write_folder, out / folder) if out else None
+        )
+        for item, name, folder in zip(items, names, folders, strict=True)
+    ]
+
+
+def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """They differ in more than case, as folders must on some systems."""
+    seen, found = set(taken), []
+    for name in names:
+        options = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+        found.append(next(option for option in options if option.casefold() not in seen))
+        seen.add(found[-1].casefold())
+    return found
+
+
+def model_sizes(item: Item, dims: Mapping[str, int]) -> tuple[dict[str, int], bool]:
+    """A model's sizes, and whether it may lack some of them."""
+    return {**dims, **item.shared_dims, **item.dims}, bool(dims or item.shared_dims)
+
+
+def _read(item: Item, dims: Mapping[str, int]) -> Model | Program:
+    if is_model(item.path):
+        sizes, spare = model_sizes(item, dims)
+        return read_onnx(item.path, sizes, item.inputs, item.function, spare_dims=spare)
+    shared = {**dims, **item.shared_dims}
+    kept = {name: size for name, size in shared.items() if _has_size(item, name, size)}
+    return read_program(item.path, {**kept, **item.dims}, item.inputs, item.function)
+
+
+def _has_size(item: Item, name: str, size: int) -> bool:
+    try:
+        read_program(item.path, {name: size}, item.inputs, item.function)
+    except InputError as error:
+        return error.code != "unknown_dim"
+    return True

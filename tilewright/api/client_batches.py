@@ -1,0 +1,107 @@
+"""A folder or manifest as a batch on a service."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from tilewright.api.batch_entries import LocalBatch, model_sizes, read_batch, tabulated
+from tilewright.api.batch_manifest import Item
+from tilewright.api.client_http import Channel
+from tilewright.api.client_models import model_fields
+from tilewright.api.client_runs import (
+    BATCHES,
+    PAUSE_SECONDS,
+    UNENDED,
+    Run,
+    cancelled_on_interrupt,
+    files_of,
+    path_of,
+    progress_of,
+    submit,
+)
+from tilewright.api.model_kinds import is_model
+from tilewright.program.errors import InputError
+from tilewright.program.graph import Program
+from tilewright.program.json_graph import dump_program
+from tilewright.server.batches.job import Entry
+from tilewright.server.batches.table import Row, table_json
+from tilewright.server.store.batches import LONGEST_NAME
+from tilewright.synthesis.policy import Progress
+
+Body = dict[str, Any]
+_RUNS_A_SECOND = 1000  # a longer list costs the service more, so it is asked for less often
+
+
+def table_of(
+    channel: Channel, source: Path, dims: Mapping[str, int], shared: Body, out: Path | None
+) -> dict[str, Any]:
+    batch, target = read_batch(source, dims, out), shared["target"]
+    return table_json(tabulated(batch, run_remotely(channel, batch, shared), target), target)
+
+
+def run_remotely(
+    channel: Channel,
+    batch: LocalBatch,
+    shared: Body,
+    progress: Callable[[Entry, Progress], None] = lambda *_: None,
+) -> Iterator[tuple[int, Row]]:
+    """As `run_batch`. `shared` holds the fields that every run has. An entry whose file cannot be
+    read here fails here, and is not sent."""
+    entries = batch.entries
+    bodies, uploaded = dict[int, Body](), cache(partial(model_fields, channel))
+    for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
+        try:
+            named = {"name": _sendable(entry.name)}
+            bodies[position] = _subject(item, entry, batch.dims, uploaded) | shared | named
+        except InputError as error:
+            yield position, Row.failed(entry.name, error.code, str(error))
+    if not bodies:
+        return
+    sent = submit(channel, BATCHES, {"name": _sendable(batch.name), "runs": [*bodies.values()]})
+    path = path_of(sent["id"], BATCHES)
+    waiting = {run["id"]: position for run, position in zip(sent["runs"], bodies, strict=True)}
+    with cancelled_on_interrupt(channel, path):
+        while waiting:
+            query = {"wait": 1 + len(bodies) // _RUNS_A_SECOND, "reports": False}
+            for run in channel.json("GET", path, params=query)["runs"]:
+                if run["id"] in waiting and run["status"] not in UNENDED:
+                    position = waiting.pop(run["id"])
+                    yield position, _row(channel, entries[position], run)
+                elif run["id"] in waiting and run["progress"]:
+                    progress(entries[waiting[run["id"]]], progress_of(run["progress"]))
+            time.sleep(PAUSE_SECONDS if waiting else 0)
+
+
+def _subject(
+    item: Item, entry: Entry, dims: Mapping[str, int], uploaded: Callable[[Path, str | None], Body]
+) -> Body:
+    if is_model(item.path):
+        sizes, spare = model_sizes(item, dims)
+        given = {"dims": sizes, "spare_dims": spare, "inputs": dict(item.inputs)}
+        return uploaded(item.path, item.function) | given
+    program = entry.read()
+    assert isinstance(program, Program)
+    return {"graph": dump_program(program)}
+
+
+def _row(channel: Channel, entry: Entry, run: Run) -> Row:
+    if error := run["error"]:
+        return Row.failed(entry.name, error["code"], error["detail"])
+    if run["status"] != "succeeded":
+        return Row(entry.name, run["status"])
+    run = channel.json("GET", path_of(run["id"]))
+    try:
+        if entry.keep:
+            entry.keep(files_of(channel, run))
+    except InputError as fault:
+        return Row.failed(entry.name, fault.code, str(fault))
+    return Row.succeeded(entry.name, run["report"])
+
+
+def _sendable(name: str) -> str:
+    """A file's name need not be UTF-8."""
+    return name[:LONGEST_NAME].encode(errors="replace").decode()

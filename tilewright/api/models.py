@@ -1,0 +1,92 @@
+"""Models and saved plans on this machine's disk: reading them, and doing a model's job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from tilewright.api.model_kinds import refuse_function
+from tilewright.hardware.rules import violations
+from tilewright.hardware.target import Target
+from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.program.errors import InputError, Place
+from tilewright.program.model import Model
+from tilewright.server.models.searchers import Searchers, cores
+from tilewright.server.settings import read_settings
+from tilewright.server.store.database import Database
+from tilewright.synthesis.plans.plan import Plan
+from tilewright.synthesis.plans.storage import WEIGHTS, Saved, load_plan, load_weights
+
+_MOST_PROCESSES = 16
+
+
+def read_onnx(
+    path: str | os.PathLike[str],
+    dims: Mapping[str, int],
+    inputs: Mapping[str, str],
+    function: str | None = None,
+    spare_dims: bool = False,
+) -> Model:
+    from tilewright.program.onnx.entry import read_model  # a saved plan runs without ONNX
+
+    refuse_function(path, function)
+    return read_model(path, dims, inputs, read_settings().limits, spare_dims=spare_dims)
+
+
+@contextmanager
+def local_searchers(target: str, cache: bool, processes: int | None = None) -> Iterator[Searchers]:
+    """One process for each core, unless told. None is started before it has a search to do."""
+    settings = read_settings().model_copy(update={"search_niceness": 0})  # no API to yield to
+    count = processes or min(cores(), _MOST_PROCESSES)
+    with (
+        Database(settings) if cache else nullcontext() as database,
+        Searchers(target, database, settings, count) as searchers,
+    ):
+        yield searchers
+
+
+def read_saved(path: Path) -> Saved:
+    """A saved plan without its weights."""
+    with _located(path):
+        return load_plan(_content(path))
+
+
+def with_weights(saved: Saved, path: Path) -> Plan:
+    """`path` is that of the plan."""
+    with _located(beside := path.with_name(WEIGHTS)):
+        return replace(saved.plan, weights=load_weights(saved, _content(beside)))
+
+
+def target_of(saved: Saved, path: Path, given: str | None) -> Target:
+    """The target that a plan was made for. One that is not installed must be given."""
+    name = saved.report["target"]
+    with _located(path):
+        target = load_target(given or name) if given or name in installed_targets() else None
+        if target is None or target.name != name:
+            remedy = "Give that target with --target, or optimize the model for another."
+            raise InputError("unknown_target", f"the plan was made for {name}", remedy)
+        for kernel_name, kernel in saved.plan.kernels.items():
+            if broken := next(violations(kernel, target), None):
+                cause = f"the kernel {kernel_name} does not fit this {name}: {broken}"
+                raise InputError("bad_plan", cause, "Optimize the model again.")
+    return target
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
+        remedy = f"Check the path, and keep a plan and its {WEIGHTS} in one folder."
+        raise InputError(code, f"the file cannot be read: {error.strerror}", remedy) from None
+
+
+@contextmanager
+def _located(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise error.at(Place(str(path))) from None

@@ -1,0 +1,69 @@
+"""The `cache` commands. Like the others, they import their work when they run."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from tilewright.cli.options import Json
+
+
+def register(app: Typer) -> None:
+    cache = Typer(help="See, ship and prune what was learned.", rich_markup_mode=None)
+    cache.command()(stats)
+    cache.command()(export)
+    cache.command("import")(import_)
+    cache.command()(prune)
+    app.add_typer(cache, name="cache")
+
+
+def stats(as_json: Json = False) -> None:
+    """Count the winners, their hits, and the runs."""
+    from tilewright.cli import caching
+
+    caching.stats(as_json)
+
+
+def export(
+    file: Annotated[Path, Argument(metavar="FILE", help="Compressed if it ends in .gz.")],
+    target: Annotated[str | None, Option(metavar="NAME", help="Only this target's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write the winners to a file."""
+    from tilewright.cli import caching
+
+    caching.export(file, target, as_json)
+
+
+def import_(
+    file: Annotated[Path, Argument(metavar="FILE", help="What `cache export` wrote.")],
+    targets: Annotated[
+        list[str] | None,
+        Option("--target", metavar="FILE", help="A target file that they need. May be repeated."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Prove each winner of a file again, and keep those that hold."""
+    from tilewright.cli import caching
+
+    if not caching.import_(file, targets or [], as_json):
+        raise Exit(1)
+
+
+def prune(
+    older_than: Annotated[
+        float | None,
+        Option(metavar="DAYS", help="Runs that ended, and winners last used, this long ago."),
+    ] = None,
+    everything: Annotated[
+        bool, Option("--all", help="Every ended run, winner and proved step.")
+    ] = False,
+    compact: Annotated[
+        bool, Option("--compact", help="Then shrink the database. Writers wait meanwhile.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete runs past their retention, and what older optimizers learned."""
+    from tilewright.cli import caching
+
+    caching.prune(older_than, everything, compact, as_json)

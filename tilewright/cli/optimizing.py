@@ -1,0 +1,110 @@
+"""The `optimize` and `run` commands. Like the others, they import their work when they run."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tilewright.api.model_kinds import is_model, is_plan
+from tilewright.cli.options import (
+    Budget,
+    Const,
+    Dims,
+    File,
+    Function,
+    Json,
+    NoCache,
+    Reproducible,
+    ReuseShapes,
+    Server,
+    Strategy,
+    Target,
+    Types,
+    WorkspaceLimit,
+)
+from tilewright.cli.request import Request, read_overrides
+from tilewright.synthesis.policy import Policy
+
+
+def optimize(
+    file: File,
+    function: Function = None,
+    target: Target = "trn1",
+    dims: Dims = None,
+    types: Types = None,
+    strategy: Strategy = "profile",
+    budget: Budget = None,
+    reproducible: Reproducible = False,
+    workspace_limit: WorkspaceLimit = None,
+    const: Const = None,
+    reuse_shapes: ReuseShapes = False,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="Where the files go.  [default: out/FUNCTION; none with --json]"
+        ),
+    ] = None,
+    server: Server = None,
+    no_cache: NoCache = False,
+    as_json: Json = False,
+) -> None:
+    """Find the fastest kernel that is proved equal to a program, or a plan for a model."""
+    names = tuple(const or ())
+    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes)
+    overrides = read_overrides(dims, types)
+    request = Request(file, function, target, *overrides, policy, not no_cache, as_json)
+    if server is None:
+        _optimize(request, out)
+    else:
+        _optimize_remotely(request, out, server)
+
+
+def run(
+    file: File,
+    inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each argument, by name.")],
+    outputs: Annotated[Path, Option(metavar="OUT.npz", help="Where the results go, in order.")],
+    function: Function = None,
+    target: Target = "trn1",
+    dims: Dims = None,
+    types: Types = None,
+    strategy: Strategy = "profile",
+    budget: Budget = None,
+    reproducible: Reproducible = False,
+    workspace_limit: WorkspaceLimit = None,
+    const: Const = None,
+    reuse_shapes: ReuseShapes = False,
+    no_cache: NoCache = False,
+    as_json: Json = False,
+) -> None:
+    """Optimize a program or model, then run it on the simulator. Also runs a saved plan.json."""
+    names = tuple(const or ())
+    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes)
+    overrides = read_overrides(dims, types)
+    request = Request(file, function, target, *overrides, policy, not no_cache, as_json)
+    _run(request, inputs, outputs)
+
+
+def _optimize(request: Request, out: Path | None) -> None:
+    if is_model(request.file):
+        from tilewright.cli.models import optimize
+    else:
+        from tilewright.cli.commands import optimize
+
+    optimize(request, out)
+
+
+def _optimize_remotely(request: Request, out: Path | None, url: str) -> None:
+    from tilewright.cli import remote
+
+    remote.optimize(request, out, url)
+
+
+def _run(request: Request, inputs: Path, outputs: Path) -> None:
+    if is_model(request.file):
+        from tilewright.cli.models import run_model as run
+    elif is_plan(request.file):
+        from tilewright.cli.models import run_saved as run
+    else:
+        from tilewright.cli.commands import run
+
+    run(request, inputs, outputs)

@@ -1,0 +1,40 @@
+"""What `optimize --server` does. A program is read here, so errors name its file."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+
+from tilewright.api.client import answer_of, named_target, plan_of, run_fields
+from tilewright.api.client_http import Channel
+from tilewright.api.model_kinds import is_model
+from tilewright.cli import commands
+from tilewright.cli.progress import watching
+from tilewright.cli.request import Request
+from tilewright.hardware.target_file import load_target
+from tilewright.server.job import Answer, Job
+
+
+def optimize(request: Request, out: Path | None, url: str) -> None:
+    named_target(request.target)
+    with closing(Channel(url)) as channel:
+        (_model if is_model(request.file) else _program)(channel, request, out)
+
+
+def _program(channel: Channel, request: Request, out: Path | None) -> None:
+    def answer(job: Job) -> Answer:
+        with watching(job) as progress:
+            return answer_of(channel, job, request.cache, progress)
+
+    commands.optimize(request, out, answer)
+
+
+def _model(channel: Channel, request: Request, out: Path | None) -> None:
+    from tilewright.cli import models  # a program needs none of it
+
+    out = models.folder_for(request, out)
+    shared = run_fields(request.target, request.policy, request.cache)
+    given = request.file, request.dims, request.types, request.function
+    with watching(load_target(request.target).timing) as progress:
+        planned = plan_of(channel, *given, shared, progress)
+    models.present(planned, out, request.as_json)
