@@ -30,6 +30,9 @@ from tilewright.verifier.kernels import validate
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.verdicts import Proved
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from forms import FORMS
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Small, but larger than a tile and no multiple of one: loops have several trips and a tail.
 SIZES = {
@@ -44,6 +47,9 @@ SIZES = {
     "cumsum": {"M": 300, "N": 70},
     "column_sum": {"M": 300, "N": 150},
     "transpose": {"M": 300, "N": 150},
+    "attention": {"H": 2, "S": 650, "D": 24},
+    "rope": {"H": 2, "S": 150, "D": 24},
+    "conv_bias_relu": {"B": 2, "C": 20, "H": 9, "W": 11, "F": 30},
 }
 COLUMNS = ("mutants", "break a rule", "cannot run", "same values", "differ", "wrongly proved")
 Change = tuple[str, Body]  # the kind of fault, and what takes the place of a statement or body
@@ -165,25 +171,30 @@ def tally(
     return counts
 
 
+def _subject(name: str, target: Target, solver: Solver) -> tuple[Kernel, Graph]:
+    if name in FORMS:
+        return FORMS[name].kernel(target, solver), read_source(FORMS[name].source).graph
+    graph = read_source((EXAMPLES / f"{name}.py").read_text(), dims=SIZES[name]).graph
+    winner = search(graph, target, Policy(budget=3))
+    return winner.kernel, winner.variant
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"some of {', '.join(SIZES)}; all by default")
-    parser.add_argument("--most", type=int, default=400, help="mutants of each kernel")
+    known, parser = [*SIZES, *FORMS], argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(known)}; all by default")
+    parser.add_argument("--most", type=int, default=200, help="mutants of each kernel")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if unknown := sorted(set(options.names) - SIZES.keys()):
-        parser.error(f"no sizes are known for {', '.join(unknown)}; choose from {', '.join(SIZES)}")
+    if unknown := sorted(set(options.names) - set(known)):
+        parser.error(f"no sizes are known for {', '.join(unknown)}; choose from {', '.join(known)}")
     target, rows = load_target("trn1"), defaultdict[str, Counter[str]](Counter)
     with Solver() as solver:
-        for name in options.names or SIZES:
-            graph = read_source((EXAMPLES / f"{name}.py").read_text(), dims=SIZES[name]).graph
-            winner = search(graph, target, Policy(budget=3))
-            if not isinstance(validate(winner.kernel, winner.variant, target, solver), Proved):
+        for name in options.names or known:
+            kernel, graph = _subject(name, target, solver)
+            if not isinstance(validate(kernel, graph, target, solver), Proved):
                 print(f"{name} is left out: its proof needs hints about scratch", file=sys.stderr)
                 continue
-            counts = tally(
-                winner.kernel, winner.variant, target, solver, options.most, options.seed
-            )
+            counts = tally(kernel, graph, target, solver, options.most, options.seed)
             for (kind, column), count in counts.items():
                 rows[kind][column] += count
     total = sum(rows.values(), Counter())
