@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -92,10 +92,40 @@ class Call:
 
 
 @dataclass(frozen=True, eq=False)
+class Sweep:
+    """A processor's instruction: one vector loop that stores `value` for all values of `extents`.
+
+    The value reads `sources` by name, and has at most one run of directly nested folds. An extent
+    may use loop counters and the variables before it. The other fields change no meaning: `lanes`
+    is the variable, perhaps a fold's, that lies across a vector, and `tile` says how many values
+    of each variable are in registers at once."""
+
+    extents: Mapping[str, Index]
+    result: Access
+    value: Term
+    sources: tuple[Buffer, ...]
+    lanes: str | None = None
+    tile: Mapping[str, int] = field(default_factory=dict)
+    streams: bool = False  # whether the result goes past the caches
+    ahead: tuple[Access, ...] = ()  # fetched into the cache meanwhile; they may lie outside
+
+    @cached_property
+    def buffers(self) -> frozenset[str]:
+        return frozenset(buffer.name for buffer in (self.result.buffer, *self.sources))
+
+    @cached_property
+    def shaping(self) -> frozenset[str]:
+        return frozenset().union(*(n.free for n in self.extents.values())) - set(self.extents)
+
+
+@dataclass(frozen=True, eq=False)
 class Loop:
+    """The trips of a `parallel` loop may run on any threads, in any order."""
+
     counter: str
     trips: Index
     body: Body
+    parallel: bool = False
 
     @cached_property
     def buffers(self) -> frozenset[str]:
@@ -127,7 +157,7 @@ class Loop:
         return [size for size in dict.fromkeys(sizes) if self.counter in size.free]
 
 
-Statement: TypeAlias = Buffer | Call | Loop
+Statement: TypeAlias = Buffer | Call | Sweep | Loop
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -158,3 +188,7 @@ def statements(body: Body) -> Iterator[Statement]:
 
 def calls(body: Body) -> Iterator[Call]:
     return (statement for statement in statements(body) if isinstance(statement, Call))
+
+
+def sweeps(body: Body) -> Iterator[Sweep]:
+    return (statement for statement in statements(body) if isinstance(statement, Sweep))

@@ -161,6 +161,29 @@ class Syntax:
     dtypes: Mapping[DType, str]
 
 
+@dataclass(frozen=True)
+class VectorFunction:
+    """A primitive of the term language, as a C function of vectors."""
+
+    print: str
+    cycles: float  # for each vector, with many in flight
+    ulps: float = 0  # the most by which it is off
+
+
+@dataclass(frozen=True)
+class Processor:
+    """The machine on which a measured target's kernels are compiled and run."""
+
+    model: str
+    isa: str
+    lanes: int  # of float32 in a vector
+    registers: int  # vectors
+    flags: tuple[str, ...]  # that the compiler needs for the ISA
+    threads: int
+    caches: tuple[int, int, int]  # bytes of a core's first two levels, and of the shared one
+    functions: Mapping[str, VectorFunction]
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
@@ -175,7 +198,11 @@ class Target:
     peak_bytes_per_ns: float
     peak_multiply_adds_per_ns: Mapping[DType, float]
     syntax: Syntax
-    timing: str = "simulated"
+    processor: Processor | None = None  # none: the target is simulated
+
+    @property
+    def timing(self) -> str:
+        return "measured" if self.processor else "simulated"
 
     @cached_property
     def selectable(self) -> tuple[Instruction, ...]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tilewright.hardware.formula import Formula, bad_target
 from tilewright.hardware.meaning import Choice
+from tilewright.hardware.native.host import host_target
 from tilewright.hardware.target import (
     CONSTANT,
     INDEX,
@@ -41,7 +42,9 @@ __all__ = ["installed_targets", "load_target"]
 _SLOT = re.compile(r"([\w|]+)\[([\w, ]*)\](?:: *([\w|]+))?")
 
 
-def load_target(name_or_path: str) -> Target:
+def load_target(name_or_path: str, threads: int | None = None) -> Target:
+    if name_or_path == "cpu":
+        return host_target(threads)
     if name_or_path in installed_targets():
         return _installed(name_or_path)
     if name_or_path.endswith(".toml"):

@@ -102,7 +102,7 @@ class TargetFile(_Table):
 
 
 def installed_targets() -> list[str]:
-    return sorted(path.stem for path in INSTALLED.glob("*.toml"))
+    return sorted(path.stem for path in INSTALLED.glob("trn*.toml"))
 
 
 @contextmanager

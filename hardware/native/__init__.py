@@ -1,0 +1,1 @@
+"""Kernels as C: printed, compiled, loaded and measured on this machine."""
