@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tilewright.hardware.cost import duration, ports
-from tilewright.hardware.kernel import Body, Buffer, Call, Loop
+from tilewright.hardware.kernel import Body, Buffer, Call, Loop, Sweep
 from tilewright.hardware.liveness import footprint, peak_bytes
 from tilewright.hardware.target import Target
 
@@ -65,6 +65,7 @@ class _Estimator:
                 in_work_memory = statement.memory == self.target.work_memory.name
                 buffered += footprint(statement, self.target) if in_work_memory else 0
                 continue
+            assert not isinstance(statement, Sweep)
             part = self.statement(statement, counters)
             span.count(part, 1)
             span.alone += part.alone

@@ -9,8 +9,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Operand, Step
+from tilewright.hardware.kernel import (
+    Access,
+    Body,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Operand,
+    Step,
+    Sweep,
+)
 from tilewright.hardware.meaning import PREVIOUS, Recurrence, Restriction
+from tilewright.hardware.sweep_execution import run_sweep
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS
@@ -61,6 +72,8 @@ class _Machine:
             elif isinstance(statement, Loop):
                 for trip in range(statement.trips.evaluate(counters)):
                     self.run(statement.body, counters | {statement.counter: trip})
+            elif isinstance(statement, Sweep):
+                run_sweep(statement, self.data, counters)
             else:
                 self._call(statement, counters)
 

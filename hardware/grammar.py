@@ -5,7 +5,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, statements
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Sweep, statements
+from tilewright.hardware.sweep_rules import sweep_faults
 from tilewright.hardware.target import Target
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.terms import Apply, Number, Symbol, Term, subterms
@@ -30,6 +31,8 @@ def _body(body: Body, target: Target, counters: frozenset[str]) -> Iterator[str]
             yield from _body(statement.body, target, counters | {statement.counter})
         elif isinstance(statement, Buffer):
             yield from _buffer(statement, target)
+        elif isinstance(statement, Sweep):
+            yield from (f"a sweep {fault}" for fault in sweep_faults(statement, target, counters))
         elif statement.instruction not in target.instructions:
             yield f"{target.name} has no instruction {statement.instruction}"
         else:

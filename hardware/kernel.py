@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, flatten
-from tilewright.program.terms import Term
+from tilewright.program.terms import Fold, Read, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,17 @@ class Sweep:
     tile: Mapping[str, int] = field(default_factory=dict)
     streams: bool = False  # whether the result goes past the caches
     ahead: tuple[Access, ...] = ()  # fetched into the cache meanwhile; they may lie outside
+
+    @cached_property
+    def reads(self) -> dict[Read, Access]:
+        named = {buffer.name: buffer for buffer in self.sources}
+        found = (term for term in subterms(self.value) if isinstance(term, Read))
+        return {read: Access(named[read.tensor], read.index) for read in found}
+
+    @cached_property
+    def folds(self) -> tuple[Fold, ...]:
+        """Outermost first."""
+        return tuple(term for term in subterms(self.value) if isinstance(term, Fold))
 
     @cached_property
     def buffers(self) -> frozenset[str]:

@@ -5,10 +5,29 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import Any
 
-from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Loop, Operand, Statement
+from tilewright.hardware.kernel import (
+    Access,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Operand,
+    Statement,
+    Sweep,
+)
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Atom, Index, Least, Quotient
-from tilewright.program.terms import Apply, Number, Symbol, Term
+from tilewright.program.terms import (
+    Apply,
+    Case,
+    Fold,
+    Link,
+    Number,
+    Position,
+    Read,
+    Symbol,
+    Term,
+)
 
 VERSION = 1
 
@@ -37,9 +56,12 @@ def _dump_statement(statement: Statement) -> dict[str, Any]:
     match statement:
         case Buffer(name, memory, dtype, shape):
             return {"buffer": name, "memory": memory, "dtype": str(dtype), "shape": list(shape)}
-        case Loop(counter, trips, body):
+        case Loop(counter, trips, body, parallel):
             inside = [_dump_statement(item) for item in body]
-            return {"loop": counter, "trips": _dump_index(trips), "body": inside}
+            loop = {"loop": counter, "trips": _dump_index(trips), "body": inside}
+            return loop | {"parallel": True} if parallel else loop
+        case Sweep():
+            return _dump_sweep(statement)
     return {
         "call": statement.instruction,
         "extents": {axis: list(map(_dump_index, ns)) for axis, ns in statement.extents.items()},
@@ -60,7 +82,9 @@ def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Stateme
         return _load_buffer(data, buffers)
     if "loop" in data:
         body = tuple(_load_statement(item, buffers) for item in data["body"])
-        return Loop(data["loop"], _load_index(data["trips"]), body)
+        return Loop(data["loop"], _load_index(data["trips"]), body, data.get("parallel", False))
+    if "sweep" in data:
+        return _load_sweep(data, buffers)
     return Call(
         data["call"],
         {axis: tuple(map(_load_index, ns)) for axis, ns in data["extents"].items()},
@@ -68,6 +92,92 @@ def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Stateme
         data["options"],
         {name: _load_index(flag) for name, flag in data["flags"].items()},
     )
+
+
+def _dump_sweep(sweep: Sweep) -> dict[str, Any]:
+    return {
+        "sweep": [[name, _dump_index(extent)] for name, extent in sweep.extents.items()],
+        "result": _dump_operand(sweep.result),
+        "value": _dump_term(sweep.value),
+        "sources": [buffer.name for buffer in sweep.sources],
+        "lanes": sweep.lanes,
+        "tile": dict(sweep.tile),
+        "streams": sweep.streams,
+        "ahead": [_dump_operand(access) for access in sweep.ahead],
+    }
+
+
+def _load_sweep(data: dict[str, Any], buffers: dict[str, Buffer]) -> Sweep:
+    return Sweep(
+        {name: _load_index(extent) for name, extent in data["sweep"]},
+        _load_access(data["result"], buffers),
+        _load_term(data["value"]),
+        tuple(buffers[name] for name in data["sources"]),
+        data["lanes"],
+        data["tile"],
+        data["streams"],
+        tuple(_load_access(access, buffers) for access in data["ahead"]),
+    )
+
+
+def _dump_term(root: Term) -> list[Any]:
+    """Each subterm once, after its children, to which it refers by their places in the list."""
+    places: dict[Term, int] = {}
+    rows: list[Any] = []
+
+    def visit(term: Term) -> int:
+        if term not in places:
+            children, indices = [*map(visit, term.children)], [*map(_dump_index, term.indices)]
+            places[term] = len(rows)
+            rows.append([_head(term), children, indices])
+        return places[term]
+
+    visit(root)
+    return rows
+
+
+def _head(term: Term) -> list[str]:
+    match term:
+        case Read(tensor):
+            return ["read", tensor]
+        case Apply(function):
+            return ["apply", function]
+        case Fold(function, variable):
+            return ["fold", function, variable]
+        case Number() | Symbol():
+            return ["constant", str(term)]
+    return [type(term).__name__.lower()]
+
+
+def _load_term(rows: list[Any]) -> Term:
+    terms: list[Term] = []
+    for head, children, indices in rows:
+        parts = tuple(terms[place] for place in children)
+        terms.append(_built(head, parts, tuple(map(_load_index, indices))))
+    return terms[-1]
+
+
+def _built(head: list[str], children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
+    match head:
+        case ["read", tensor]:
+            return Read(tensor, indices)
+        case ["apply", function]:
+            return Apply(function, children)
+        case ["fold", function, variable]:
+            return Fold(function, variable, indices[0], indices[1], children[0])
+        case ["constant", text]:
+            return _load_constant(text)
+        case ["position"]:
+            return Position(indices[0])
+        case ["case"]:
+            return Case(indices, *children)
+        case ["link"]:
+            return Link(*children)
+    raise ValueError(f"cannot read the term {head}")
+
+
+def _load_access(data: dict[str, Any], buffers: dict[str, Buffer]) -> Access:
+    return Access(buffers[data["buffer"]], tuple(map(_load_index, data["at"])))
 
 
 def _dump_operand(operand: Operand) -> dict[str, Any]:
@@ -80,7 +190,7 @@ def _dump_operand(operand: Operand) -> dict[str, Any]:
 
 def _load_operand(data: dict[str, Any], buffers: dict[str, Buffer]) -> Operand:
     if "buffer" in data:
-        return Access(buffers[data["buffer"]], tuple(map(_load_index, data["at"])))
+        return _load_access(data, buffers)
     return _load_index(data["index"]) if "index" in data else _load_constant(data["constant"])
 
 

@@ -23,6 +23,8 @@ def violations(kernel: Kernel, target: Target) -> Iterator[str]:
         if buffer.memory != target.main_memory.name:
             yield f"{buffer.name} must be in {target.main_memory.name}"
     yield from body_violations(kernel.body, target, {})
+    if target.processor:  # whose caches hold blocks of any size and shape
+        return
     yield from _mixed_accumulators(kernel.body, target)
     for name, peak in peak_bytes(kernel.body, target).items():
         if peak > target.memories[name].bytes:
@@ -36,7 +38,7 @@ def body_violations(body: Body, target: Target, trips: Mapping[str, int]) -> Ite
             yield from body_violations(statement.body, target, {**trips, statement.counter: most})
         elif isinstance(statement, Buffer):
             yield from _buffer(statement, target)
-        else:
+        elif isinstance(statement, Call):
             yield from (f"{statement.instruction}: {v}" for v in _call(statement, target, trips))
 
 
@@ -44,6 +46,8 @@ def _buffer(buffer: Buffer, target: Target) -> Iterator[str]:
     memory = target.memories[buffer.memory]
     if buffer.dtype not in target.syntax.dtypes:
         yield f"{target.name} cannot store {buffer.dtype}"
+    if target.processor:
+        return
     if memory.on_chip and (len(buffer.shape) < 2 or buffer.shape[0] > memory.partitions):
         yield f"no buffer in {memory.name} has the shape {buffer.shape}"
     if memory.bank and buffer.row * buffer.dtype.bytes > memory.bank:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tilewright.program.dtypes import Array
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
@@ -44,10 +45,13 @@ def grid(shape: tuple[int, ...]) -> tuple[Array, ...]:
     return tuple(np.indices(shape, sparse=True))
 
 
-def sample(term: Term, variables: Mapping[str, Array], tensors: Tensors) -> Array:
-    """The term's value where its variables have these values, which broadcast together."""
+def sample(
+    term: Term, variables: Mapping[str, Array], tensors: Tensors, dtype: DTypeLike | None = None
+) -> Array:
+    """The term's value where its variables have these values, which broadcast together. With a
+    `dtype`, each step is rounded to it."""
     with np.errstate(all="ignore"):
-        return _Sampler(variables, tensors).value(term)
+        return _Sampler(variables, tensors, dtype).value(term)
 
 
 def constant_value(term: Term) -> float:
@@ -75,13 +79,15 @@ def _float(term: Number) -> float:
 
 
 class _Sampler:
-    def __init__(self, variables: Mapping[str, Array], tensors: Tensors) -> None:
-        self.variables, self.tensors = variables, tensors
+    def __init__(
+        self, variables: Mapping[str, Array], tensors: Tensors, dtype: DTypeLike | None
+    ) -> None:
+        self.variables, self.tensors, self.dtype = variables, tensors, dtype
         self.known: dict[Term, Array] = {}
 
     def value(self, term: Term) -> Array:
         if term not in self.known:
-            self.known[term] = np.asarray(self._compute(term))
+            self.known[term] = np.asarray(self._compute(term), self.dtype)
         return self.known[term]
 
     def _index(self, index: Index) -> Array:
@@ -89,6 +95,8 @@ class _Sampler:
 
     def _compute(self, term: Term) -> Array | float:
         match term:
+            case Apply() if self.dtype and term.is_constant:
+                return constant_value(term)
             case Number():
                 return _float(term)
             case Symbol(name):
@@ -110,7 +118,7 @@ class _Sampler:
         start, stop = self._index(term.start)[..., None], self._index(term.stop)[..., None]
         steps = np.arange(start.min(), stop.max())
         inner = {name: np.asarray(self.variables[name])[..., None] for name in term.free}
-        value = _Sampler(inner | {term.variable: steps}, self.tensors).value
+        value = _Sampler(inner | {term.variable: steps}, self.tensors, self.dtype).value
         inside = (start <= steps) & (steps < stop)
         if isinstance(link := term.body, Link):
             decay = np.where(inside, value(link.decay), 1)

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls
+from tilewright.hardware.kernel import (
+    Access,
+    Body,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Sweep,
+    calls,
+    statements,
+)
 from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
 from tilewright.program.elements import Elements
 from tilewright.program.graph import Graph, Node
 from tilewright.program.index import ZERO, Index, flatten, unflatten
-from tilewright.program.operators import REDUCTIONS, At
+from tilewright.program.operators import At
 from tilewright.program.terms import Fold, Read, Term, substitute
 from tilewright.verifier import smt
 from tilewright.verifier.carried import Recurrence
 from tilewright.verifier.context import Context
-from tilewright.verifier.loops import Count, Trip, end_to_end, with_own_tiles_read
+from tilewright.verifier.loops import Trip, mapped, with_own_tiles_read, with_parts_joined
 from tilewright.verifier.precision import Precision
 from tilewright.verifier.results import require_result
 from tilewright.verifier.semantics import Instance
 from tilewright.verifier.solver import Proof, Solver
+from tilewright.verifier.sweeps import sweep_write
 from tilewright.verifier.verdicts import Query, Unproved, Verdict
 from tilewright.verifier.writes import Lost, Write, never_collide, read_back, require_covered, whole
 
@@ -65,6 +76,7 @@ class _Frame:
     """The state of one body. `carried` names what outer buffers held when this trip began."""
 
     carried: dict[str, str] = field(default_factory=dict)
+    parallel: bool = False
     allocated: dict[str, Buffer] = field(default_factory=dict)
     writes: dict[str, list[Write | Lost]] = field(default_factory=dict)
 
@@ -82,7 +94,7 @@ class _Validator:
         # Buffers that are proved whole and final, and those of them that hold a node unrounded.
         self.sealed = {buffer.name: buffer.dtype for buffer in kernel.arguments}
         self.inputs = dict(zip(graph.inputs, self.sealed, strict=False))
-        written = (c.accesses[n] for c in calls(kernel.body) for n in self._results(c))
+        written = self._written(kernel.body)
         # If any write to a buffer is by flat position, all are taken to be.
         self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
         self.nodes: dict[str, Node] = {}
@@ -102,6 +114,8 @@ class _Validator:
             elif isinstance(statement, Loop):
                 with self._about(calls(statement.body)):
                     self._loop(statement, names, context)
+            elif isinstance(statement, Sweep):
+                self._sweep(statement, names, context)
             else:
                 with self._about([statement]):
                     self._call(statement, names, context)
@@ -126,8 +140,8 @@ class _Validator:
     def _loop(self, loop: Loop, names: Mapping[str, Index], context: Context) -> None:
         counter, trips = self._fresh(loop.counter), loop.trips.substitute(names)
         context.require(smt.nonnegative(trips - 1), f"the loop over {loop.counter} has a trip")
-        carried = {name: self._fresh(name) for name in self._written(calls(loop.body))}
-        self.frames.append(_Frame(carried))
+        carried = {a.buffer.name: self._fresh(a.buffer.name) for a in self._written(loop.body)}
+        self.frames.append(_Frame(carried, loop.parallel))
         inside = context.ranging({counter: trips})
         self._body(loop.body, {**names, loop.counter: Index.of(counter)}, inside)
         written = {
@@ -135,16 +149,48 @@ class _Validator:
             for name, some in self.frames.pop().writes.items()
             if (buffer := self._allocation(name))
         }
+        if loop.parallel:  # no trip has read from outside what any writes, and no two write alike
+            for trip, some in written.items():
+                self.frames[-1].writes.setdefault(trip.buffer.name, []).extend(
+                    mapped(whole(some), trip)
+                )
+            return
         recurrence = Recurrence(with_own_tiles_read(written))
         # Every summary reads the buffers as they were before the loop, so none is added earlier.
         for name, summary in [(trip.buffer.name, recurrence.summary(trip)) for trip in written]:
             self.frames[-1].writes.setdefault(name, []).extend(summary)
 
-    def _written(self, some: Iterable[Call]) -> list[str]:
-        return [call.accesses[name].buffer.name for call in some for name in self._results(call)]
+    def _written(self, body: Body) -> Iterator[Access]:
+        for statement in statements(body):
+            if isinstance(statement, Sweep):
+                yield statement.result
+            elif isinstance(statement, Call):
+                names = self.target.instructions[statement.instruction].written
+                yield from (statement.accesses[name] for name in names)
 
-    def _results(self, call: Call) -> Sequence[str]:
-        return self.target.instructions[call.instruction].written
+    def _sweep(self, sweep: Sweep, names: Mapping[str, Index], context: Context) -> None:
+        self._require_allocated([sweep.result.buffer, *sweep.sources])
+        own = {name: Index.of(self._fresh(name)) for name in sweep.extents}
+        readers = {buffer.name: partial(self._read, buffer) for buffer in sweep.sources}
+        write = sweep_write(sweep, {**names, **own}, readers, context)
+        self._add(sweep.result.buffer, self._stored(sweep.result.buffer, write, "a sweep", context))
+
+    def _stored(self, buffer: Buffer, write: Write, writer: str, context: Context) -> Write:
+        at = (Access(buffer, write.index).address,) if buffer in self.flat else write.index
+        write = Write(write.parameters, at, self.precision.stored(write.value, buffer.dtype))
+        claim = f"{writer} writes each element of {buffer.name} once"
+        context.require(never_collide([write], list(write.parameters)), claim)
+        return write
+
+    def _add(self, buffer: Buffer, write: Write) -> None:
+        if buffer.name in self.sealed:
+            raise Unproved(f"{buffer.name} must not be written here")
+        self.frames[-1].writes.setdefault(buffer.name, []).append(write)
+
+    def _require_allocated(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            if self._allocation(buffer.name) != buffer:
+                raise Unproved(f"{buffer.name} is not allocated here")
 
     def _call(self, call: Call, names: Mapping[str, Index], context: Context) -> None:
         instruction = self.target.instructions[call.instruction]
@@ -160,23 +206,15 @@ class _Validator:
             )
             value = context.ranging(parameters).simplify(term, readers)
             if isinstance(term, Fold) and isinstance(term.body, Read):
-                value = _with_parts_joined(value, instance.extents(*instruction.axes), context)
-            at = instance.index(access)
-            at = (Access(access.buffer, at).address,) if access.buffer in self.flat else at
-            write = Write(parameters, at, self.precision.stored(value, access.buffer.dtype))
-            claim = f"{call.instruction} writes each element of {access.buffer.name} once"
-            context.require(never_collide([write], list(parameters)), claim)
-            writes.append((access, write))
+                value = with_parts_joined(value, instance.extents(*instruction.axes), context)
+            write = Write(parameters, instance.index(access), value)
+            writes.append((access, self._stored(access.buffer, write, call.instruction, context)))
         for access, write in writes:
-            if access.buffer.name in self.sealed:
-                raise Unproved(f"{access.buffer.name} must not be written here")
-            self.frames[-1].writes.setdefault(access.buffer.name, []).append(write)
+            self._add(access.buffer, write)
 
     def _require_sound_tiles(self, instance: Instance, context: Context) -> None:
         call, instruction = instance.call, instance.instruction
-        for access in call.accesses.values():
-            if self._allocation(access.buffer.name) != access.buffer:
-                raise Unproved(f"{access.buffer.name} is not allocated here")
+        self._require_allocated(access.buffer for access in call.accesses.values())
         for name in instruction.written:
             if any(
                 self._overlaps(instance, name, other) for other in call.accesses if other != name
@@ -224,6 +262,8 @@ class _Validator:
         def earlier(at: At, context: Context) -> Term:
             if name in frame.allocated:
                 raise Unproved(f"{name} may be read before it is written")
+            if frame.parallel:
+                raise Unproved(f"a thread reads {name} where another may write it")
             return Read(frame.carried[name], at)
 
         return read_back(name, writes, earlier, at, context)
@@ -231,7 +271,11 @@ class _Validator:
     def _seal(self, buffer: Buffer) -> None:
         """Prove that the buffer holds its node. From then on it is known by name alone."""
         if buffer.name not in self.sealed:
-            writers = (c for c in calls(self.kernel.body) if buffer.name in self._written([c]))
+            writers = (
+                call
+                for call in calls(self.kernel.body)
+                if any(access.buffer.name == buffer.name for access in self._written((call,)))
+            )
             with self._about(writers):
                 self._require_held(buffer, self.meant[buffer.name])
             self.sealed[buffer.name] = buffer.dtype
@@ -259,18 +303,6 @@ class _Validator:
             require_result(found, wanted, write.parameters, context, claim)
         if unrounded:
             self.nodes[buffer.name] = node
-
-
-def _with_parts_joined(value: Term, extents: Mapping[str, Index], context: Context) -> Term:
-    """A reduction of partial results, as one fold. `extents` are the tile's, and none is 0."""
-    if not isinstance(value, Fold) or extents.get(value.variable) != value.stop - value.start:
-        return value
-    count, others = Count(value.variable, value.stop), {**extents}
-    del others[value.variable]
-    joins = value.start == ZERO and value.function in REDUCTIONS
-    return (
-        joins and end_to_end(value.function, value.body, count, context.ranging(others))
-    ) or value
 
 
 def _flat_read(name: str, node: Node, index: At) -> Term:

@@ -160,6 +160,18 @@ def end_to_end(function: str, step: Term, trip: Count, context: Context) -> Term
     return None
 
 
+def with_parts_joined(value: Term, extents: Mapping[str, Index], context: Context) -> Term:
+    """A reduction of partial results, as one fold. `extents` are the tile's, and none is 0."""
+    if not isinstance(value, Fold) or extents.get(value.variable) != value.stop - value.start:
+        return value
+    count, others = Count(value.variable, value.stop), {**extents}
+    del others[value.variable]
+    joins = value.start == ZERO and value.function in REDUCTIONS
+    return (
+        joins and end_to_end(value.function, value.body, count, context.ranging(others))
+    ) or value
+
+
 def _shifts(tile: Fold, counter: str) -> Iterator[int]:
     """Guesses at how far the fold's variable moves from one trip to the next."""
     for term in subterms(tile.body):
