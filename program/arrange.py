@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from tilewright.program.build import coordinates, view
+from tilewright.program.build import constant, coordinates, view
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Node
 from tilewright.program.index import ZERO, Index
-from tilewright.program.operators import Concatenate, Iota, Reshape, Shape, View
+from tilewright.program.operators import Concatenate, Iota, Pad, Reshape, Shape, View
 
 
 def mismatch(cause: str, remedy: str) -> InputError:
@@ -125,6 +125,12 @@ def windows(node: Node, axis: int, length: int) -> Node:
     *at, within = coordinates(len(node.shape) + 1)
     at[axis] += within
     return view(node, (*with_extent(node.shape, axis, node.shape[axis] - length + 1), length), at)
+
+
+def padded(node: Node, widths: Sequence[tuple[int, int]], fill: Node | int = 0) -> Node:
+    if not any(map(any, widths)):
+        return node
+    return Node(Pad(tuple(widths)), (node, fill if isinstance(fill, Node) else constant(fill)))
 
 
 def iota(shape: Shape, axis: int) -> Node:

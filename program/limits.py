@@ -35,7 +35,7 @@ class Limits:
     source_bytes: int = 4 * 2**20
     nesting: int = 200
     nodes: int = 200_000
-    rank: int = 8
+    rank: int = 12
     elements: int = 2**40
     steps: int = 100_000
     call_depth: int = 100

@@ -5,11 +5,29 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.program import convolution
 from tilewright.program.dtypes import Array
+from tilewright.program.eager import on_arrays
 from tilewright.program.functions import FUNCTIONS
 from tilewright.program.recurrences import linear_states
 
-__all__ = ["erf", "linear_scan"]
+__all__ = [
+    "avg_pool",
+    "conv",
+    "conv_input_grad",
+    "conv_transpose",
+    "conv_weight_grad",
+    "erf",
+    "linear_scan",
+    "max_pool",
+]
+
+conv = on_arrays(convolution.conv)
+conv_transpose = on_arrays(convolution.conv_transpose)
+conv_input_grad = on_arrays(convolution.conv_input_grad)
+conv_weight_grad = on_arrays(convolution.conv_weight_grad)
+max_pool = on_arrays(convolution.max_pool)
+avg_pool = on_arrays(convolution.avg_pool)
 
 
 def erf(x: ArrayLike) -> Array:

@@ -11,7 +11,6 @@ from tilewright.program.arrange import expand
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
-from tilewright.program.operators import Pad
 
 add = partial(elementwise, "add")
 subtract = partial(elementwise, "subtract")
@@ -79,9 +78,3 @@ def standardized(x: Node, axes: Sequence[int], epsilon: Node) -> Node:
 def along(vector: Node, axis: int, rank: int) -> Node:
     """A vector laid along one axis of a tensor of this rank."""
     return expand(vector, [other for other in range(rank) if other != axis])
-
-
-def padded(x: Node, widths: Sequence[tuple[int, int]], fill: Node | int = 0) -> Node:
-    if not any(map(any, widths)):
-        return x
-    return Node(Pad(tuple(widths)), (x, fill if isinstance(fill, Node) else constant(fill)))

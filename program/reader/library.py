@@ -12,6 +12,7 @@ from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Node
 from tilewright.program.reader import (
+    convolutions,
     creation,
     indexing,
     joining,
@@ -38,7 +39,7 @@ from tilewright.program.reader.values import (
 )
 from tilewright.program.spelling import listing, suggestion
 
-_PARTS = (standard, ufuncs, reductions, linear, shaping, joining, creation, indexing)
+_PARTS = (standard, ufuncs, reductions, linear, shaping, joining, creation, indexing, convolutions)
 LIBRARY = MappingProxyType({name: v for part in _PARTS for name, v in part.TABLE.items()})
 
 _METHODS = Table("")

@@ -107,7 +107,7 @@ def test_a_shorthand_has_the_key_of_its_numpy_spelling(node, source):
         (document(inputs=[X | {"name": "x; import os"}]), "bad_name", "inputs[0]"),
         (document(inputs=[X, X]), "bad_name", "twice"),
         (document(inputs=[X | {"shape": [0]}]), "bad_graph", "inputs[0].shape[0]"),
-        (document(inputs=[X | {"shape": [1] * 9}]), "limit_rank", "8"),
+        (document(inputs=[X | {"shape": [1] * 13}]), "limit_rank", "12"),
         (document(inputs=[X | {"shape": [2**41]}]), "limit_elements", "inputs[0]"),
         (document(inputs=[X | {"dtype": "real"}]), "unknown_dtype", "real"),
         (document(outputs=["z"]), "unknown_name", "outputs"),

@@ -82,7 +82,7 @@ BODIES = {
     "limit_integer_bits": ["return x * 9**9**9", "return x * (1 << 10**9)", "return " + "9" * 99],
     "limit_call_depth": ["return f(x)"],
     "limit_nesting": ["return " + "-(" * 5000 + "x" + ")" * 5000, "return " + "-" * 300 + "x"],
-    "limit_rank": ["return x[(None,) * 7]"],
+    "limit_rank": ["return x[(None,) * 11]"],
     "limit_elements": ["return np.zeros((2**21, 2**21))", "return np.tile(x, 10**30)"],
 }
 

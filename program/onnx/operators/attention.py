@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tilewright.program.arithmetic import elementwise
-from tilewright.program.arrange import broadcast, iota, permute, reshape
+from tilewright.program.arrange import broadcast, iota, padded, permute, reshape
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
 from tilewright.program.onnx import formulas as f
@@ -91,9 +91,9 @@ def _attention(call: Call) -> list[Node]:
         mask = call.tensor(3)
         widths = [(0, 0)] * (len(mask.shape) - 1) + [(0, keys - mask.shape[-1])]
         if call.dtype(3).kind == "b":
-            masks.append(f.padded(mask, widths, elementwise("less", 0, 0)))
+            masks.append(padded(mask, widths, elementwise("less", 0, 0)))
         else:
-            masks.append(f.padded(mask, widths, f.LOWEST))
+            masks.append(padded(mask, widths, f.LOWEST))
     if call.attribute("is_causal", 0):
         masks.append(causal(query.shape[2], keys, keys - new))
     scale = call.number("scale", math.nan) if "scale" in call.attributes else None

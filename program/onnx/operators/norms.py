@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilewright.program.arithmetic import elementwise, power, reduce
-from tilewright.program.arrange import broadcast, reshape, windows
+from tilewright.program.arrange import broadcast, padded, reshape, windows
 from tilewright.program.graph import Node
 from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
@@ -88,7 +88,7 @@ def _lp_norm(call: Call) -> Node:
 def _local_response(call: Call) -> Node:
     x, size = f.widened(call.tensor()), call.attribute("size")
     widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(len(x.shape))]
-    sums = reduce("add", windows(f.padded(f.square(x), widths), 1, size), [len(x.shape)])
+    sums = reduce("add", windows(padded(f.square(x), widths), 1, size), [len(x.shape)])
     alpha, beta = call.number("alpha", 1e-4), call.number("beta", 0.75)
     base = f.add(f.multiply(sums, f.divide(alpha, size)), call.number("bias", 1))
     if call.attribute("bias", 1) <= 0 or call.attribute("alpha", 0) < 0:

@@ -14,6 +14,7 @@ from tilewright.program.arrange import (
     expand,
     flip,
     iota,
+    padded,
     reshape,
     select,
     squeeze,
@@ -91,7 +92,7 @@ def _cumulative_sum(call: Call) -> Node:
     axis = axis_of(call.ints(1)[0], len(x.shape))
     sums = Node(Scan("add", axis), (flip(x, axis) if backward else x,))
     if call.attribute("exclusive", 0):
-        shifted = f.padded(sums, [(int(a == axis), 0) for a in range(len(x.shape))])
+        shifted = padded(sums, [(int(a == axis), 0) for a in range(len(x.shape))])
         sums = select(shifted, axis, range(x.shape[axis]))
     return flip(sums, axis) if backward else sums
 

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.program.arrange import axes_of, axis_of, mismatch, reshape, with_extent
+from tilewright.program.arrange import axes_of, axis_of, mismatch, padded, reshape, with_extent
 from tilewright.program.graph import Node
 from tilewright.program.onnx.call import Call, reads
-from tilewright.program.onnx.formulas import padded
 from tilewright.program.onnx.values import Declined, Dense, Value, expanded, permuted, sliced
 
 
