@@ -1,0 +1,151 @@
+"""Compiles C to shared objects with the system's compiler, once for each source."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tilewright.hardware.native.objects import object_folder, trim
+from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError
+
+# Without contraction, the only fused multiply-adds are those that the code asks for.
+FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-shared")
+_SECONDS = 300
+_DIAGNOSTIC_CHARACTERS = 2000
+_INSTALL = (
+    "Install GCC or Clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
+    "or set CC to one."
+)
+_OPENMP_PROBE = "#include <omp.h>\nint tw_probe(void) { return omp_get_max_threads(); }\n"
+
+
+class CompileError(Exception):
+    """The compiler refused the source. The message is what it said."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    identity: str  # its version line, with any flags of $CC
+    openmp: bool
+
+
+def find_compiler() -> Compiler:
+    """$CC, or else the first of cc, gcc and clang on the PATH."""
+    return _found(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
+
+
+def flags(target: Target) -> tuple[str, ...]:
+    assert target.processor, "only a measured target is compiled"
+    return (*FLAGS, *target.processor.flags, *(["-fopenmp"] if find_compiler().openmp else []))
+
+
+def compiled(
+    source: str, target: Target, *, extra_flags: Sequence[str] = (), folder: Path | None = None
+) -> Path:
+    """The shared object, from the cache if it is there. A `folder` of the caller's own, such as a
+    temporary one for a search's candidates, takes the place of the cache."""
+    return _built(find_compiler(), source, (*flags(target), *extra_flags), folder)
+
+
+def compile_many(
+    sources: Sequence[str],
+    target: Target,
+    *,
+    extra_flags: Sequence[str] = (),
+    folder: Path | None = None,
+) -> list[Path | CompileError]:
+    def attempt(source: str) -> Path | CompileError:
+        try:
+            return compiled(source, target, extra_flags=extra_flags, folder=folder)
+        except CompileError as error:
+            return error
+
+    find_compiler()  # once, and not in each thread
+    distinct = list(dict.fromkeys(sources))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = dict(zip(distinct, pool.map(attempt, distinct), strict=True))
+    return [objects[source] for source in sources]
+
+
+@cache
+def _found(named: str, path: str | None) -> Compiler:
+    command = _command(named, path)
+    try:
+        version = _run([*command, "--version"]).partition("\n")[0]
+        identity = " ".join([version, *command[1:]])
+        return Compiler(command, identity, _has_openmp(Compiler(command, identity, False)))
+    except CompileError as error:
+        cause = f"the C compiler {shlex.join(command)} does not work: {error}"
+        raise InputError("no_compiler", cause, _INSTALL) from None
+
+
+def _command(named: str, path: str | None) -> tuple[str, ...]:
+    try:
+        choices = [shlex.split(named)] if named else [["cc"], ["gcc"], ["clang"]]
+    except ValueError:
+        choices = []
+    for program, *options in choices:
+        if found := shutil.which(program, path=path):
+            return (os.path.abspath(found), *options)
+    lack = (
+        f"CC is {named!r}, which is no program" if named else "no cc, gcc or clang is on the PATH"
+    )
+    raise InputError("no_compiler", f"the cpu target needs a C compiler, but {lack}", _INSTALL)
+
+
+def _has_openmp(compiler: Compiler) -> bool:
+    """A probe that compiles stays in the cache, so later processes only look for its file."""
+    try:
+        _built(compiler, _OPENMP_PROBE, (*FLAGS, "-fopenmp"), None)
+    except CompileError:
+        _built(compiler, "#include <stdint.h>\nint32_t tw_probe;\n", FLAGS, None)
+        return False
+    return True
+
+
+def _built(compiler: Compiler, source: str, options: Sequence[str], folder: Path | None) -> Path:
+    key = hashlib.sha256("\0".join([compiler.identity, *options, source]).encode()).hexdigest()
+    path = (folder or object_folder()) / f"{key[:40]}.so"
+    with suppress(FileNotFoundError):
+        if path.stat().st_size:
+            os.utime(path)
+            return path
+    handle, draft = tempfile.mkstemp(".part", dir=path.parent)
+    os.close(handle)
+    try:
+        _run([*compiler.command, *options, "-pipe", "-x", "c", "-", "-o", draft, "-lm"], source)
+        os.chmod(draft, 0o700)
+        if folder is None:
+            with open(draft, "rb") as written:
+                os.fsync(written.fileno())  # a crash must not leave half an object under its name
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    if folder is None:
+        trim(path.parent)
+    return path
+
+
+def _run(command: Sequence[str], text: str = "") -> str:
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise CompileError(f"the compiler took more than {_SECONDS} s") from None
+    except OSError as error:
+        raise CompileError(str(error)) from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[:_DIAGNOSTIC_CHARACTERS]
+        raise CompileError(said or f"the compiler ended with status {done.returncode}")
+    return done.stdout.decode(errors="replace")

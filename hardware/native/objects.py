@@ -1,0 +1,72 @@
+"""The private folder in which compiled shared objects are kept, and its size."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import stat
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+MOST_BYTES = 256 << 20
+_IN_USE_SECONDS = 600  # another process may be about to load what it has just asked for
+
+
+def object_folder() -> Path:
+    """In the data folder; or a temporary one, if that is unusable or others could write to it."""
+    home = os.environ.get("TILEWRIGHT_HOME") or user_data_path("tilewright", appauthor=False)
+    folder = Path(home).expanduser() / f"objects-{os.geteuid()}"
+    with suppress(OSError):
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if _is_private(folder := folder.resolve()):
+            return folder
+    folder = _temporary(os.getpid())
+    if not folder.is_dir():  # a cleaner of temporary files took it, so anyone may take its name
+        _temporary.cache_clear()
+    return _temporary(os.getpid())
+
+
+def _is_private(folder: Path) -> bool:
+    """Code is loaded from it, so no other user may write to it or put another in its place."""
+    own, user = folder.stat(), os.geteuid()
+    if own.st_uid != user or _is_shared(own) or not os.access(folder, os.W_OK):
+        return False
+    if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+        return False
+    return all(
+        above.st_uid in (0, user) and (not _is_shared(above) or above.st_mode & stat.S_ISVTX)
+        for above in map(Path.stat, folder.parents)
+    )
+
+
+def _is_shared(status: os.stat_result) -> bool:
+    return bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+
+
+@cache
+def _temporary(process: int) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="tilewright-objects-"))
+    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+def trim(folder: Path, most_bytes: int = MOST_BYTES) -> None:
+    """Delete the least recently used files until the rest fit."""
+    files = []
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            files.append((status.st_mtime, status.st_size, path))
+    excess = sum(size for _, size, _ in files) - most_bytes
+    for used, size, path in sorted(files):
+        if excess <= 0 or used > time.time() - _IN_USE_SECONDS:
+            return
+        path.unlink(missing_ok=True)
+        excess -= size
