@@ -5,12 +5,16 @@ INSTALLED := .venv/.installed
 LAYERS := program hardware verifier synthesis server
 TYPED := build/typed
 
-.PHONY: demo setup test lint format bench
+.PHONY: demo setup torch test lint format bench bench-cpu
 
 demo: $(INSTALLED)
 	"$(BIN)/tilewright" optimize examples/rmsnorm_matmul.py
 
 setup: $(INSTALLED)
+
+# It is large, so no other target but bench-cpu installs it. Without it, its tests are skipped.
+torch: $(INSTALLED)
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt torch==2.13.0
 
 test: $(INSTALLED)
 	"$(BIN)/python" -m pytest --numprocesses 2
@@ -32,6 +36,10 @@ format: $(INSTALLED)
 
 bench: $(INSTALLED)
 	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/suite.py
+
+# Pass it flags as in `make bench-cpu FLAGS="matmul softmax --no-cache"`.
+bench-cpu: torch
+	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/cpu.py $(FLAGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@test -x "$(BIN)/pip" || { \
