@@ -27,7 +27,7 @@ class Anatomy:
     """The first `arguments` inputs of the graph change from call to call. The rest are weights."""
 
     def __init__(self, graph: Graph, arguments: int, target: Target) -> None:
-        self.graph, self._target = graph, target
+        self.graph, self.target = graph, target
         self.position = {node: position for position, node in enumerate(graph.nodes)}
         self.varying = set(graph.inputs[:arguments])
         self.literals: set[Node] = set()
@@ -76,21 +76,21 @@ class Anatomy:
         return Role.KERNEL
 
     def _leaves_the_host(self, node: Node) -> bool:
-        dtypes = self._target.syntax.dtypes
+        dtypes = self.target.syntax.dtypes
         return node.dtype in dtypes and node.operands[0].dtype not in dtypes
 
     def _host_reason(self, node: Node) -> str | None:
         if isinstance(node.operator, Host):
             return node.operator.reason
         if isinstance(node.operator, Gather):
-            return f"{self._target.name} cannot index one tensor with another"
+            return f"{self.target.name} cannot index one tensor with another"
         # Engines compute in float32, which neither wraps around nor holds every integer.
         judges = node.dtype is DType.BOOL and any(o.dtype.is_float for o in node.operands)
         if not (node.dtype.is_float or judges or isinstance(node.operator, Contract)):
             return f"{'mask' if node.dtype is DType.BOOL else 'integer'} bookkeeping"
         for dtype in (node.dtype, *(operand.dtype for operand in node.operands)):
-            if dtype.is_stored and dtype not in self._target.syntax.dtypes:
-                return f"{self._target.name} cannot store {dtype}"
+            if dtype.is_stored and dtype not in self.target.syntax.dtypes:
+                return f"{self.target.name} cannot store {dtype}"
         return None
 
 

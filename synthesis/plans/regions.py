@@ -23,6 +23,12 @@ class Region:
     reads: tuple[Node, ...]
     writes: tuple[Node, ...]
     host_reason: str | None = None  # None for a kernel
+    const: tuple[int, ...] = ()  # the positions of the weights that its kernel may pack beforehand
+
+    @property
+    def key(self) -> str:
+        """Equal for regions that can share a kernel."""
+        return " ".join([self.graph.key, *map(str, self.const)])
 
 
 def cut(anatomy: Anatomy) -> list[Region]:
@@ -125,7 +131,9 @@ def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) ->
             operands = tuple(operand(node, n) for n in range(len(node.operands)))
             copies[node] = Node(node.operator, operands)
     graph = Graph(tuple(reads.values()), tuple(copies[node] for node in writes))
-    return Region(members, graph, tuple(reads), writes, host_reason)
+    packs = anatomy.target.processor is not None and host_reason is None
+    const = (n for n, read in enumerate(reads) if packs and read not in anatomy.varying)
+    return Region(members, graph, tuple(reads), writes, host_reason, tuple(const))
 
 
 class _Edge(set[Node]):
