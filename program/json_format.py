@@ -318,6 +318,18 @@ class Along(Step):
         return Node(kind(arrange.axis_of(self.axis, len(operands[0].shape))), operands)
 
 
+class ScatterAdd(Step):
+    """The transpose of `gather`: sums values into the `extent` rows that integer indices name."""
+
+    op: Literal["scatter_add"]
+    operands: Two
+    axis: int = Field(ge=0, le=64)
+    extent: int = Field(ge=1, le=2**63)
+
+    def operator(self) -> ops.Operator:
+        return ops.ScatterAdd(self.axis, self.extent)
+
+
 AnyStep = Annotated[
     Constant
     | Iota
@@ -335,7 +347,8 @@ AnyStep = Annotated[
     | Slice
     | Reshape
     | Pad
-    | Along,
+    | Along
+    | ScatterAdd,
     Field(discriminator="op"),
 ]
 

@@ -61,6 +61,8 @@ def _fields(operator: Any) -> Json:
             return {"op": function}
         case ops.LinearScan(axis=axis):
             return {"op": "linear_scan", "axis": axis}
+        case ops.ScatterAdd(axis, extent):
+            return {"op": "scatter_add", "axis": axis, "extent": extent}
         case ops.Reduce(function, axes):
             return {"op": "sum" if function == "add" else function[:3], "axes": list(axes)}
     fields = {f.name: _plain(getattr(operator, f.name)) for f in dataclasses.fields(operator)}

@@ -188,6 +188,8 @@ def _text(node: Node, operands: Sequence[Text]) -> Text:
             return Text(f"concatenate([{_listed(operands)}], axis={axis})")
         case ops.Gather(axis):
             return _call("take", operands, f"axis={axis}")
+        case ops.ScatterAdd(axis, extent):
+            return _call("scatter_add", operands, f"axis={axis}", f"extent={extent}")
         case ops.Input(position):
             return Text(f"in{position}")
     return _call(type(node.operator).__name__.lower(), operands)

@@ -13,12 +13,16 @@ from tilewright.program.recurrences import linear_states
 
 __all__ = [
     "avg_pool",
+    "batch_conv",
     "conv",
     "conv_input_grad",
     "conv_transpose",
     "conv_weight_grad",
+    "deform_conv",
     "erf",
     "linear_scan",
+    "local_conv",
+    "masked_conv",
     "max_pool",
 ]
 
@@ -26,6 +30,10 @@ conv = on_arrays(convolution.conv)
 conv_transpose = on_arrays(convolution.conv_transpose)
 conv_input_grad = on_arrays(convolution.conv_input_grad)
 conv_weight_grad = on_arrays(convolution.conv_weight_grad)
+local_conv = on_arrays(convolution.local_conv)
+batch_conv = on_arrays(convolution.batch_conv)
+masked_conv = on_arrays(convolution.masked_conv)
+deform_conv = on_arrays(convolution.deform_conv)
 max_pool = on_arrays(convolution.max_pool)
 avg_pool = on_arrays(convolution.avg_pool)
 

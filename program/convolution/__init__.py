@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from tilewright.program.convolution.deformable import deform_conv
 from tilewright.program.convolution.plain import (
     conv,
     conv_input_grad,
@@ -14,16 +15,21 @@ from tilewright.program.convolution.plain import (
     conv_weight_grad,
 )
 from tilewright.program.convolution.pooling import avg_pool, max_pool
+from tilewright.program.convolution.varying import batch_conv, local_conv, masked_conv
 from tilewright.program.graph import Node
 
 __all__ = [
     "BUILDERS",
     "avg_pool",
+    "batch_conv",
     "called",
     "conv",
     "conv_input_grad",
     "conv_transpose",
     "conv_weight_grad",
+    "deform_conv",
+    "local_conv",
+    "masked_conv",
     "max_pool",
 ]
 
@@ -32,6 +38,10 @@ BUILDERS: tuple[Callable[..., Node], ...] = (
     conv_transpose,
     conv_input_grad,
     conv_weight_grad,
+    local_conv,
+    batch_conv,
+    masked_conv,
+    deform_conv,
     max_pool,
     avg_pool,
 )

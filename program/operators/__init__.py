@@ -3,7 +3,7 @@ the shape rule and the fast NumPy evaluation that are tested against that."""
 
 from tilewright.program.operators.base import At, Operand, Operator, Shape, TensorType
 from tilewright.program.operators.folding import REDUCTIONS, Contract, LinearScan, Reduce, Scan
-from tilewright.program.operators.moving import Concatenate, Gather, Pad, Reshape, View
+from tilewright.program.operators.moving import Concatenate, Gather, Pad, Reshape, ScatterAdd, View
 from tilewright.program.operators.pointwise import Cast, Constant, Input, Iota, Map
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "Reduce",
     "Reshape",
     "Scan",
+    "ScatterAdd",
     "Shape",
     "TensorType",
     "View",

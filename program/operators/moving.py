@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -184,8 +183,7 @@ class Gather(Operator):
         require_count(operands, 2)
         table, picks = operands
         require_axes([self.axis], table)
-        integers = not picks.dtype.is_float and picks.dtype is not DType.BOOL
-        require(integers, f"cannot index with {picks}", "Index with integers.")
+        _require_indices(picks)
         shape = table.shape[: self.axis] + picks.shape + table.shape[self.axis + 1 :]
         return TensorType(table.dtype, shape)
 
@@ -194,11 +192,65 @@ class Gather(Operator):
         end = self.axis + len(picks.type.shape)
         pick, extent = picks(index[self.axis : end]), table.extent(self.axis)
         row = Index.of(binder := unused("g", free_in(index)))
-        hits = [apply("equal", pick, position(at)) for at in (row, row - extent)]
         value = table((*index[: self.axis], row, *index[end:]))
-        return fold(
-            "add", binder, ZERO, extent, apply("where", reduce(Term.__add__, hits), value, NOUGHT)
-        )
+        return fold("add", binder, ZERO, extent, _where_picked(pick, row, extent, value))
 
     def evaluate(self, *operands: Array) -> Array:
         return np.take(operands[0], operands[1].astype(np.int64), axis=self.axis)
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Operator):
+    """The transpose of `Gather`, as `np.add.at` on zeros: the first operand's slices are summed
+    into the rows that the second names. The result has `extent` rows along the axis."""
+
+    axis: int
+    extent: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 2)
+        updates, picks = operands
+        _require_indices(picks)
+        end = self.axis + len(picks.shape)
+        fits = (
+            0 <= self.axis <= len(updates.shape) and updates.shape[self.axis : end] == picks.shape
+        )
+        cause = f"cannot scatter {updates} by {picks} along axis {self.axis}"
+        require(fits, cause, "From that axis on, give the values the axes of the indices.")
+        shape = (*updates.shape[: self.axis], self.extent, *updates.shape[end:])
+        return TensorType(promote(updates.dtype, DType.INT), shape)
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        (updates, picks), binders = operands, list[str]()
+        for axis in range(len(picks.type.shape)):
+            binders.append(picks.binder(axis, free_in(index).union(binders)))
+        at = tuple(map(Index.of, binders))
+        value = updates((*index[: self.axis], *at, *index[self.axis + 1 :]))
+        term = _where_picked(picks(at), index[self.axis], ZERO + self.extent, value)
+        for axis, binder in reversed(list(enumerate(binders))):
+            term = fold("add", binder, ZERO, picks.extent(axis), term)
+        return term
+
+    def evaluate(self, *operands: Array) -> Array:
+        updates, picks = operands[0], operands[1].astype(np.int64)
+        before, after = updates.shape[: self.axis], updates.shape[self.axis + picks.ndim :]
+        slices = updates.reshape(math.prod(before), picks.size, math.prod(after))
+        result = np.zeros((len(slices), self.extent * slices.shape[2]), updates.dtype)
+        # `np.add.at` is many times faster with one flat index than with whole slices.
+        targets = np.arange(result.shape[1]).reshape(self.extent, -1)[picks.ravel()].ravel()
+        for sums, values in zip(result, slices, strict=True):
+            np.add.at(sums, targets, values.ravel())
+        return result.reshape(*before, self.extent, *after)
+
+    def resized(self, shape: Shape) -> Operator:
+        return ScatterAdd(self.axis, shape[self.axis])
+
+
+def _require_indices(picks: TensorType) -> None:
+    integers = not picks.dtype.is_float and picks.dtype is not DType.BOOL
+    require(integers, f"cannot index with {picks}", "Index with integers.")
+
+
+def _where_picked(pick: Term, row: Index, extent: Index, value: Term) -> Term:
+    front, back = (apply("equal", pick, position(at)) for at in (row, row - extent))
+    return apply("where", front + back, value, NOUGHT)

@@ -129,6 +129,12 @@ def draw_gather(rng):
     return ops.Gather(axis), [x, np.asarray(picks)]
 
 
+def draw_scatteradd(rng):
+    gather, (x, picks) = draw_gather(rng)
+    updates = rng.standard_normal(np.shape(gather.evaluate(x, picks)))
+    return ops.ScatterAdd(gather.axis, x.shape[gather.axis]), [updates, picks]
+
+
 KINDS = [kind for kind in vars(ops).values() if isinstance(kind, type) and is_dataclass(kind)]
 DRAWN = [kind.__name__ for kind in KINDS if kind not in (ops.Input, ops.Map)]
 

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.program.arithmetic import elementwise, power, reduce
 from tilewright.program.arrange import expand, iota, mismatch, permute, reshape
 from tilewright.program.build import constant
+from tilewright.program.convolution.deformable import deformed
 from tilewright.program.convolution.filtering import (
     CHANNELS_FIRST,
     convolved,
@@ -103,6 +104,14 @@ def _transposed_convolution(call: Call) -> Node:
     spans = [(taps - 1) * d + 1 for taps, d in zip(weight.shape[2:], dilations, strict=True)]
     kept = _kept_ranges(call, spans, strides)
     return _biased(call, transposed(call.tensor(), weight, groups, strides, dilations, kept))
+
+
+@reads("DeformConv")
+def _deformable_convolution(call: Call) -> Node:
+    call.consulted |= {"kernel_shape", "offset_group"}  # the shapes say both
+    weight, mask = call.weight(1), call.tensor(4) if call.has(4) else None
+    groups, slides = call.attribute("group", 1), _slides(call, weight.shape[2:])
+    return _biased(call, deformed(call.tensor(), call.tensor(2), weight, mask, groups, slides), 3)
 
 
 def _places_of(maxima: Node, x: Node, slides: Sequence[Slide], column_major: bool) -> Node:
