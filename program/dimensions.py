@@ -9,7 +9,7 @@ from functools import lru_cache
 from tilewright.program.build import coordinates
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.index import Index
-from tilewright.program.operators import At, Operator, TensorType
+from tilewright.program.operators import At, Operator, ScatterAdd, TensorType
 from tilewright.program.terms import Fold, Read, Term, subterms
 
 Axis = tuple[Node, int]
@@ -105,7 +105,8 @@ def _ties(
     )
     scans = ((fold.variable, (fold.stop - 1).variable) for fold in folds)
     pairs = [(variables[binder], variables[along]) for binder, along in scans if along]
-    fixed = []
+    # Indices name a scatter's rows, so it cannot have fewer.
+    fixed = [(-1, operator.axis)] if isinstance(operator, ScatterAdd) else []
     for (owner, axis), digit in reads:
         driver = variables.get(digit.variable or "")
         if driver and types[driver[0]].shape[driver[1]] == types[owner].shape[axis]:

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Contract, Gather, Reduce, Scan
+from tilewright.program.operators import Contract, Gather, Reduce, Scan, ScatterAdd
 
 _KEPT = 8  # a dimension up to this size is left alone
 _SCANNED = 150  # steps: enough for errors to build up, and few enough to take one at a time
@@ -138,6 +138,7 @@ def ordinary(node: Node, graph: Graph, random: np.random.Generator) -> Array:
     if node.dtype.is_float:
         return np.asarray(random.standard_normal(node.shape, np.float32))
     gathers = ((n.operands, n.operator) for n in graph.nodes if isinstance(n.operator, Gather))
-    rows = min([9, *(operands[0].shape[gather.axis] for operands, gather in gathers)])
+    scatters = (n.operator.extent for n in graph.nodes if isinstance(n.operator, ScatterAdd))
+    rows = min([9, *scatters, *(operands[0].shape[gather.axis] for operands, gather in gathers)])
     low, high = (0, 2) if node.dtype is DType.BOOL else (1 - rows, rows)
     return np.asarray(random.integers(low, high, node.shape), np.float32)

@@ -242,9 +242,6 @@ class ScatterAdd(Operator):
             np.add.at(sums, targets, values.ravel())
         return result.reshape(*before, self.extent, *after)
 
-    def resized(self, shape: Shape) -> Operator:
-        return ScatterAdd(self.axis, shape[self.axis])
-
 
 def _require_indices(picks: TensorType) -> None:
     integers = not picks.dtype.is_float and picks.dtype is not DType.BOOL
