@@ -29,7 +29,7 @@ def on_arrays(builder: Callable[..., Node]) -> Callable[..., Array]:
 
         def tensor(value: Any) -> Node:
             array = np.asarray(value)
-            node = input_node(len(arrays), _dtype(array), array.shape)
+            node = input_node(len(arrays), stored_dtype(array), array.shape)
             arrays[node] = array
             return node
 
@@ -47,7 +47,7 @@ def _option(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _dtype(array: Array) -> DType:
+def stored_dtype(array: Array) -> DType:
     if array.dtype.name not in _STORED:
         cause = f"expected an array of real numbers, not one of {array.dtype}"
         raise InputError("bad_argument", cause, "Give floats, signed integers or truths.")

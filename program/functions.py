@@ -1,5 +1,5 @@
-"""The elementwise functions. Each is one record: its NumPy form and, unless it is a primitive
-of the term language, its definition in primitives."""
+"""The elementwise functions. Each is one record: its NumPy form, its gradient and, unless it is
+a primitive of the term language, its definition in primitives."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ from typing import Literal
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType, promote
-from tilewright.program.terms import INFINITY, NOUGHT, Term, apply
+from tilewright.program.terms import INFINITY, NOUGHT, ONE, Symbol, Term, apply
 
 
 @dataclass(frozen=True)
 class Function:
-    """`numpy` takes and returns floats; a truth is 0 or 1."""
+    """`numpy` takes and returns floats; a truth is 0 or 1.
+
+    `gradient(g, y, *operands)` is each operand's part of the cotangent `g` of the result `y`.
+    A function that is constant between its steps has none."""
 
     name: str
     arity: int
     numpy: Callable[..., Array]
     result: Literal["same", "float", "bool"] = "same"
     definition: Callable[..., Term] | None = None
+    gradient: Callable[..., list[Term]] | None = None
 
     def __call__(self, *arguments: Term) -> Term:
         return self.definition(*arguments) if self.definition else apply(self.name, *arguments)
@@ -50,32 +54,69 @@ def _nonzero(x: Term) -> Term:
     return apply("not_equal", x, NOUGHT)
 
 
+def _only(condition: Term, value: Term) -> Term:
+    return apply("where", condition, value, NOUGHT)
+
+
+def _to_larger(g: Term, a: Term, b: Term) -> list[Term]:
+    """Halving at a tie keeps smooth compositions, such as `logaddexp`, right there too."""
+    part = apply("where", apply("equal", a, b), g / 2, g)
+    return [_only(apply("less_equal", b, a), part), _only(apply("less_equal", a, b), part)]
+
+
+def _power_gradient(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
+    to_base, to_exponent = g * b * apply("power", a, b - 1), g * y * apply("log", a)
+    return [_only(_nonzero(b), to_base), _only(_nonzero(a), to_exponent)]
+
+
+def _erf_gradient(g: Term, y: Term, x: Term) -> list[Term]:
+    return [g * apply("exp", -(x * x)) * (ONE * 2 / apply("sqrt", Symbol("pi")))]
+
+
 _RECORDS = [
-    Function("add", 2, np.add),
-    Function("multiply", 2, np.multiply),
-    Function("maximum", 2, np.maximum),
-    Function("minimum", 2, np.minimum),
-    Function("power", 2, np.power, "float"),
-    Function("reciprocal", 1, np.reciprocal, "float"),
-    Function("exp", 1, np.exp, "float"),
-    Function("log", 1, np.log, "float"),
-    Function("sqrt", 1, np.sqrt, "float"),
-    Function("tanh", 1, np.tanh, "float"),
-    Function("erf", 1, _erf, "float"),
-    Function("sin", 1, np.sin, "float"),
-    Function("cos", 1, np.cos, "float"),
+    Function("add", 2, np.add, gradient=lambda g, y, a, b: [g, g]),
+    Function("multiply", 2, np.multiply, gradient=lambda g, y, a, b: [g * b, g * a]),
+    Function("maximum", 2, np.maximum, gradient=lambda g, y, a, b: _to_larger(g, a, b)),
+    Function("minimum", 2, np.minimum, gradient=lambda g, y, a, b: _to_larger(g, b, a)),
+    Function("power", 2, np.power, "float", gradient=_power_gradient),
+    Function("reciprocal", 1, np.reciprocal, "float", gradient=lambda g, y, x: [-(g * y * y)]),
+    Function("exp", 1, np.exp, "float", gradient=lambda g, y, x: [g * y]),
+    Function("log", 1, np.log, "float", gradient=lambda g, y, x: [g / x]),
+    Function("sqrt", 1, np.sqrt, "float", gradient=lambda g, y, x: [g / 2 / y]),
+    Function("tanh", 1, np.tanh, "float", gradient=lambda g, y, x: [g * (ONE - y * y)]),
+    Function("erf", 1, _erf, "float", gradient=_erf_gradient),
+    Function("sin", 1, np.sin, "float", gradient=lambda g, y, x: [g * apply("cos", x)]),
+    Function("cos", 1, np.cos, "float", gradient=lambda g, y, x: [-(g * apply("sin", x))]),
     Function("floor", 1, np.floor),
     Function("less", 2, _truth(np.less), "bool"),
     Function("less_equal", 2, _truth(np.less_equal), "bool"),
     Function("equal", 2, _truth(np.equal), "bool"),
     Function("not_equal", 2, _truth(np.not_equal), "bool"),
     Function("isnan", 1, _truth(np.isnan), "bool"),
-    Function("where", 3, np.where),
-    Function("negative", 1, np.negative, definition=lambda x: -x),
-    Function("subtract", 2, np.subtract, definition=lambda x, y: x - y),
-    Function("divide", 2, np.divide, "float", lambda x, y: x / y),
-    Function("square", 1, np.square, definition=lambda x: x * x),
-    Function("abs", 1, np.abs, definition=lambda x: apply("maximum", x, -x)),
+    Function(
+        "where",
+        3,
+        np.where,
+        gradient=lambda g, y, c, a, b: [NOUGHT, _only(c, g), apply("where", c, NOUGHT, g)],
+    ),
+    Function("negative", 1, np.negative, "same", lambda x: -x, lambda g, y, x: [-g]),
+    Function("subtract", 2, np.subtract, "same", lambda a, b: a - b, lambda g, y, a, b: [g, -g]),
+    Function(
+        "divide",
+        2,
+        np.divide,
+        "float",
+        lambda a, b: a / b,
+        lambda g, y, a, b: [g / b, -(g * y / b)],
+    ),
+    Function("square", 1, np.square, "same", lambda x: x * x, lambda g, y, x: [g * 2 * x]),
+    Function(
+        "abs",
+        1,
+        np.abs,
+        definition=lambda x: apply("maximum", x, -x),
+        gradient=lambda g, y, x: [g * FUNCTIONS["sign"](x)],
+    ),
     Function(
         "sign", 1, np.sign, definition=lambda x: apply("less", NOUGHT, x) - apply("less", x, NOUGHT)
     ),

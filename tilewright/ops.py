@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,10 +23,12 @@ __all__ = [
     "conv_weight_grad",
     "deform_conv",
     "erf",
+    "grad",
     "linear_scan",
     "local_conv",
     "masked_conv",
     "max_pool",
+    "value_and_grad",
 ]
 
 conv = on_arrays(convolution.conv)
@@ -54,3 +59,25 @@ def linear_scan(a: ArrayLike, b: ArrayLike, axis: int = -1) -> Array:
     dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
     wide = np.promote_types(dtype, np.float32)
     return linear_states(np.asarray(a, wide), np.asarray(b, wide), axis).astype(dtype)
+
+
+def grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """The function that gives the gradient of `function` by the arguments at `argnums`.
+
+    Such an argument is a float tensor, or a tuple, list or dictionary of them. A result that is no
+    scalar is summed. With `has_aux`, `function` returns `(result, aux)`, and this `(gradient, aux)`.
+    On real arrays, `function` is read from its source as a program is."""
+    from tilewright.program.reader.live import Deferred  # most programs never need the reader
+
+    return Deferred("tilewright.ops.grad", (function, argnums, has_aux))
+
+
+def value_and_grad(
+    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """As `grad`, but the function gives `(what function returns, gradient)`."""
+    from tilewright.program.reader.live import Deferred
+
+    return Deferred("tilewright.ops.value_and_grad", (function, argnums, has_aux))

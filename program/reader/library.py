@@ -14,6 +14,7 @@ from tilewright.program.graph import Node
 from tilewright.program.reader import (
     convolutions,
     creation,
+    differentiating,
     indexing,
     joining,
     linear,
@@ -39,7 +40,18 @@ from tilewright.program.reader.values import (
 )
 from tilewright.program.spelling import listing, suggestion
 
-_PARTS = (standard, ufuncs, reductions, linear, shaping, joining, creation, indexing, convolutions)
+_PARTS = (
+    differentiating,
+    standard,
+    ufuncs,
+    reductions,
+    linear,
+    shaping,
+    joining,
+    creation,
+    indexing,
+    convolutions,
+)
 LIBRARY = MappingProxyType({name: v for part in _PARTS for name, v in part.TABLE.items()})
 
 _METHODS = Table("")
