@@ -67,7 +67,7 @@ def grad(
     """The function that gives the gradient of `function` by the arguments at `argnums`.
 
     Such an argument is a float tensor, or a tuple, list or dictionary of them. A result that is no
-    scalar is summed. With `has_aux`, `function` returns `(result, aux)`, and this `(gradient, aux)`.
+    scalar is summed. With `has_aux`, `function` gives `(result, aux)`, and this `(gradient, aux)`.
     On real arrays, `function` is read from its source as a program is."""
     from tilewright.program.reader.live import Deferred  # most programs never need the reader
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import mmap
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import IO, TYPE_CHECKING
 
 from tilewright.program.errors import InputError, Place
+from tilewright.program.gradients import model_with_gradients
 from tilewright.program.limits import Limits
 from tilewright.program.onnx.external import Content, require_model_size
 from tilewright.server.store import blobs, runs
@@ -22,7 +23,7 @@ from tilewright.synthesis.policy import Policy
 if TYPE_CHECKING:
     from tilewright.program.model import Model
 
-VERSION = 1
+VERSION, GRADIENT_VERSION = 1, 2
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,18 @@ class UploadedModel:
     dims: Mapping[str, int]
     inputs: Mapping[str, str]
     spare_dims: bool
+    grad: Sequence[str] = ()
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **vars(self)}, sort_keys=True)
+        fields = {"version": VERSION, **vars(self)}
+        # Only a run that asks for gradients is beyond a worker from before them.
+        fields |= {"version": GRADIENT_VERSION} if self.grad else {}
+        return json.dumps({k: v for k, v in fields.items() if v or k != "grad"}, sort_keys=True)
 
     @staticmethod
     def from_json(text: str | bytes) -> UploadedModel:
         fields = json.loads(text)
-        if fields.pop("version") != VERSION:
+        if fields.pop("version") not in (VERSION, GRADIENT_VERSION):
             raise InputError("unknown_version", "this worker is too old for the run", "Upgrade it.")
         return UploadedModel(**fields)
 
@@ -83,7 +88,8 @@ class UploadedModel:
             content = file.read()
         given = content, resolve, self.dims, self.inputs, limits
         try:
-            return read_model_bytes(*given, file=self.filename, spare_dims=self.spare_dims)
+            model = read_model_bytes(*given, file=self.filename, spare_dims=self.spare_dims)
+            return model_with_gradients(model, self.grad, limits)
         except InputError as error:
             # The reader takes every `InputError` for the model's fault.
             raise (outages[0] if outages else error) from None

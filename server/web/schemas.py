@@ -16,7 +16,7 @@ from tilewright.server.verification import DEFAULT_BUDGET
 from tilewright.synthesis.policy import Strategy
 
 _MOST_ENTRIES = 10_000
-_LISTS = ("dims", "inputs", "const", "external_data", "runs")
+_LISTS = ("dims", "inputs", "const", "grad", "external_data", "runs")
 _MODEL_FIELDS = ("filename", "external_data", "spare_dims")
 _TEXT = r"^[^\x00]+$"  # PostgreSQL stores no NUL
 DIGEST = r"^[0-9a-f]{64}$"
@@ -81,6 +81,9 @@ class RunRequest(Side):
     spare_dims: bool = Field(default=False, description="Pass over `dims` that the model lacks.")
     dims: dict[str, int] = Field(default={}, examples=[{"M": 512}])
     inputs: dict[str, str] = Field(default={}, examples=[{"x": "bf16[512, 2048]"}])
+    grad: list[str] = Field(
+        default=[], description="Arguments by which to differentiate the first result."
+    )
     target: str = Field(default="trn1", description="A name from `/v1/targets`.")
     policy: PolicyBody = PolicyBody()
     cache: bool = Field(default=True, description="Use, and add to, what was learned before.")

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import installed_targets, load_target
 from tilewright.program.errors import InputError
+from tilewright.program.gradients import with_gradients
 from tilewright.program.graph import Program
 from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
@@ -126,7 +127,8 @@ def once(
 
 def job_of(request: RunRequest, settings: Settings) -> Job:
     target, policy = target_and_policy(request, settings)
-    return Job(_program(request, settings.limits), target, policy)
+    program = with_gradients(_program(request, settings.limits), request.grad, settings.limits)
+    return Job(program, target, policy)
 
 
 def order_of(job: Job, request: RunRequest) -> Order:
@@ -143,7 +145,7 @@ def model_order(request: RunRequest, database: Database, settings: Settings) -> 
     assert request.model
     target, policy = target_and_policy(request, settings)
     data = {relative_name(name): address for name, address in request.external_data.items()}
-    given = request.dims, request.inputs, request.spare_dims
+    given = request.dims, request.inputs, request.spare_dims, request.grad
     upload = UploadedModel(request.model, request.filename, data, *given)
     upload.claim(database)
     return _with_cache(upload.to_order(target.name, policy), request.cache)

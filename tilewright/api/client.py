@@ -19,7 +19,14 @@ from tilewright.api import client_runs
 from tilewright.api.client_http import PATIENCE, Channel
 from tilewright.api.client_runs import BATCHES, PAUSE_SECONDS, RUNS, UNENDED, Run, path_of
 from tilewright.api.model_kinds import is_model
-from tilewright.api.optimizer import Source, checked_sizes, checked_types, read_job, read_program
+from tilewright.api.optimizer import (
+    Source,
+    checked_names,
+    checked_sizes,
+    checked_types,
+    read_job,
+    read_program,
+)
 from tilewright.api.result import Result
 from tilewright.api.verifier import Verification, read_pair
 from tilewright.program.errors import InputError
@@ -70,6 +77,7 @@ class Client:
         dims: Mapping[str, int] | None = None,
         inputs: Mapping[str, str] | None = None,
         function: str | None = None,
+        grad: str | Sequence[str] = (),
         cache: bool = True,
         **policy: Any,
     ) -> Result:
@@ -79,9 +87,9 @@ class Client:
             from tilewright.api.model_result import ModelResult
 
             return ModelResult(
-                plan_of(self._channel, path, *given, run_fields(target, asked, cache))
+                plan_of(self._channel, path, *given, run_fields(target, asked, cache, grad))
             )
-        job = read_job(function_or_path, named_target(target), *given, asked)
+        job = read_job(function_or_path, named_target(target), *given, asked, checked_names(grad))
         return Result(job, answer_of(self._channel, job, cache))
 
     def submit(
@@ -92,12 +100,13 @@ class Client:
         dims: Mapping[str, int] | None = None,
         inputs: Mapping[str, str] | None = None,
         function: str | None = None,
+        grad: str | Sequence[str] = (),
         cache: bool = True,
         idempotency_key: str | None = None,
         **policy: Any,
     ) -> Run:
         """Start a run without waiting. With the key of an earlier call, get that call's run."""
-        shared = run_fields(target, _policy(policy), cache)
+        shared = run_fields(target, _policy(policy), cache, grad)
         subject = _subject(self._channel, function_or_path, dims or {}, inputs or {}, function)
         return client_runs.submit(self._channel, RUNS, subject | shared, idempotency_key)
 
@@ -250,8 +259,9 @@ def plan_of(
     return RemotePlan(channel, client_runs.succeeded(channel, body, progress))
 
 
-def run_fields(target: object, policy: Policy, cache: bool) -> Json:
-    return {"target": named_target(target), "policy": policy.to_json(), "cache": cache}
+def run_fields(target: object, policy: Policy, cache: bool, grad: object = ()) -> Json:
+    fields = {"target": named_target(target), "policy": policy.to_json(), "cache": cache}
+    return fields | {"grad": list(names)} if (names := checked_names(grad)) else fields
 
 
 def _subject(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -84,7 +84,8 @@ def optimize_model(
     function: str | None,
     policy: Policy,
     cache: bool,
+    grad: Sequence[str] = (),
 ) -> ModelResult:
-    model = read_onnx(path, dims, inputs, function)
+    model = read_onnx(path, dims, inputs, function, grad=grad)
     with local_searchers(os.fspath(target), cache) as searchers:
         return ModelResult(run_model_job(model, policy, searchers))

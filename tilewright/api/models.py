@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import installed_targets, load_target
 from tilewright.program.errors import InputError, Place
+from tilewright.program.gradients import model_with_gradients
 from tilewright.program.model import Model
 from tilewright.server.models.searchers import Searchers, cores
 from tilewright.server.settings import read_settings
@@ -29,11 +30,15 @@ def read_onnx(
     inputs: Mapping[str, str],
     function: str | None = None,
     spare_dims: bool = False,
+    grad: Sequence[str] = (),
 ) -> Model:
     from tilewright.program.onnx.entry import read_model  # a saved plan runs without ONNX
 
     refuse_function(path, function)
-    return read_model(path, dims, inputs, read_settings().limits, spare_dims=spare_dims)
+    limits = read_settings().limits
+    model = read_model(path, dims, inputs, limits, spare_dims=spare_dims)
+    with _located(Path(path)):
+        return model_with_gradients(model, grad, limits)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from tilewright.api.result import Result
 from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
+from tilewright.program.gradients import with_gradients
 from tilewright.program.graph import Program
 from tilewright.server.job import Answer, Job, Observer, run_job
 from tilewright.server.settings import read_settings
@@ -30,6 +31,7 @@ def optimize(
     dims: Mapping[str, int] | None = None,
     inputs: Mapping[str, str] | None = None,
     function: str | None = None,
+    grad: str | Sequence[str] = (),
     strategy: Strategy = "profile",
     budget: float | None = None,
     reproducible: bool = False,
@@ -47,6 +49,8 @@ def optimize(
         dims: Sizes that override the module's, such as `{"M": 512}`.
         inputs: Types that override the annotations, such as `{"x": "bf16[512, 2048]"}`.
         function: Which function of the file to read, if it has several.
+        grad: The arguments by which to differentiate the first result, or the sum of its elements.
+            Their gradients follow the program's own results.
         strategy: "profile" searches; "heuristic" takes the estimate's first choice; "cached" takes
             the cached winner, or else the heuristic's, and writes nothing. All three prove it.
         budget: Seconds of search, after which the best kernel so far is returned. If not given, 60
@@ -63,12 +67,13 @@ def optimize(
     """
     names = (const,) if isinstance(const, str) else const
     policy = Policy(strategy, budget, reproducible, workspace_limit, tuple(names), reuse_shapes)
+    wrt = checked_names(grad)
     if isinstance(function_or_path, str | os.PathLike) and is_model(function_or_path):
         from tilewright.api.model_result import optimize_model  # programs need none of it
 
         sizes, types = checked_sizes(dims or {}), checked_types(inputs or {})
-        return optimize_model(function_or_path, target, sizes, types, function, policy, cache)
-    job = read_job(function_or_path, target, dims or {}, inputs or {}, function, policy)
+        return optimize_model(function_or_path, target, sizes, types, function, policy, cache, wrt)
+    job = read_job(function_or_path, target, dims or {}, inputs or {}, function, policy, wrt)
     return Result(job, do_job(job, cache))
 
 
@@ -79,8 +84,11 @@ def read_job(
     inputs: Mapping[str, str],
     function: str | None,
     policy: Policy,
+    grad: Sequence[str] = (),
 ) -> Job:
-    program = read_program(source, dims, inputs, function)
+    program = with_gradients(
+        read_program(source, dims, inputs, function), grad, read_settings().limits
+    )
     return Job(program, load_target(os.fspath(target)), policy)
 
 
@@ -101,6 +109,14 @@ def do_job(job: Job, cache: bool, progress: Observer | None = None) -> Answer:
         cache = exists(read_settings())  # it writes nothing, not even an empty database
     with Database(read_settings()) if cache else nullcontext() as database:
         return run_job(job, database, progress)
+
+
+def checked_names(grad: object) -> tuple[str, ...]:
+    names = (grad,) if isinstance(grad, str) else grad
+    if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
+        cause = f"`grad` cannot be {str(grad)[:100]}"
+        raise InputError("bad_argument", cause, 'Give names of arguments, as in ["w", "b"].')
+    return tuple(names)
 
 
 def checked_sizes(dims: Mapping[str, object]) -> dict[str, int]:

@@ -20,9 +20,8 @@ from tilewright.server.store.database import StoreError
 
 
 def job_of(request: Request) -> Job:
-    return read_job(
-        request.file, request.target, request.dims, request.types, request.function, request.policy
-    )
+    given = request.dims, request.types, request.function
+    return read_job(request.file, request.target, *given, request.policy, request.grad)
 
 
 def optimize(

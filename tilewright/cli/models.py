@@ -87,7 +87,7 @@ def explain(request: Request) -> None:
 
 
 def _model(request: Request) -> Model:
-    return read_onnx(request.file, request.dims, request.types, request.function)
+    return read_onnx(request.file, request.dims, request.types, request.function, grad=request.grad)
 
 
 def _model_for(request: Request, inputs: Path) -> Model:
@@ -104,6 +104,9 @@ def _model_for(request: Request, inputs: Path) -> Model:
 
 
 def _saved(request: Request) -> Saved:
+    if request.grad:
+        cause, remedy = "a saved plan cannot be differentiated", "Give `--grad` with its model."
+        raise InputError("bad_argument", cause, remedy, Place(str(request.file)))
     saved = read_saved(request.file)
     types = {port.name: tensor for port, tensor in signature(saved.plan)}
     if request.types or request.function or request.dims:

@@ -12,6 +12,7 @@ from tilewright.cli.options import (
     Dims,
     File,
     Function,
+    Grad,
     Json,
     NoCache,
     Reproducible,
@@ -32,6 +33,7 @@ def optimize(
     target: Target = "trn1",
     dims: Dims = None,
     types: Types = None,
+    grad: Grad = None,
     strategy: Strategy = "profile",
     budget: Budget = None,
     reproducible: Reproducible = False,
@@ -52,7 +54,7 @@ def optimize(
     names = tuple(const or ())
     policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes)
     overrides = read_overrides(dims, types)
-    request = Request(file, function, target, *overrides, policy, not no_cache, as_json)
+    request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
     if server is None:
         _optimize(request, out)
     else:
@@ -67,6 +69,7 @@ def run(
     target: Target = "trn1",
     dims: Dims = None,
     types: Types = None,
+    grad: Grad = None,
     strategy: Strategy = "profile",
     budget: Budget = None,
     reproducible: Reproducible = False,
@@ -80,7 +83,7 @@ def run(
     names = tuple(const or ())
     policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes)
     overrides = read_overrides(dims, types)
-    request = Request(file, function, target, *overrides, policy, not no_cache, as_json)
+    request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
     _run(request, inputs, outputs)
 
 

@@ -17,6 +17,10 @@ Types = Annotated[
     list[str] | None,
     Option("--input", metavar="x=bf16[8,4]", help="Give an argument's type. May be repeated."),
 ]
+Grad = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Also give the gradient by this argument. May be repeated."),
+]
 Strategy = Annotated[
     Literal["profile", "heuristic", "cached"],
     Option(

@@ -33,7 +33,7 @@ def _model(channel: Channel, request: Request, out: Path | None) -> None:
     from tilewright.cli import models  # a program needs none of it
 
     out = models.folder_for(request, out)
-    shared = run_fields(request.target, request.policy, request.cache)
+    shared = run_fields(request.target, request.policy, request.cache, request.grad)
     given = request.file, request.dims, request.types, request.function
     with watching(load_target(request.target).timing) as progress:
         planned = plan_of(channel, *given, shared, progress)

@@ -20,6 +20,7 @@ class Request:
     policy: Policy
     cache: bool = True
     as_json: bool = False
+    grad: Sequence[str] = ()
 
 
 def read_overrides(
