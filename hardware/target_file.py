@@ -27,6 +27,7 @@ from tilewright.hardware.target import (
 )
 from tilewright.hardware.target_checks import check_tables, check_target
 from tilewright.hardware.target_tables import (
+    HOST,
     INSTALLED,
     TargetFile,
     installed_targets,
@@ -43,8 +44,16 @@ _SLOT = re.compile(r"([\w|]+)\[([\w, ]*)\](?:: *([\w|]+))?")
 
 
 def load_target(name_or_path: str, threads: int | None = None) -> Target:
-    if name_or_path == "cpu":
+    if name_or_path == HOST:
         return host_target(threads)
+    target = _simulated(name_or_path)
+    if threads is not None:
+        cause = f"{target.name} is simulated, and has no threads"
+        raise InputError("bad_threads", cause, f"Leave out threads, or choose the target {HOST}.")
+    return target
+
+
+def _simulated(name_or_path: str) -> Target:
     if name_or_path in installed_targets():
         return _installed(name_or_path)
     if name_or_path.endswith(".toml"):

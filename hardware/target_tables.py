@@ -5,6 +5,7 @@ from __future__ import annotations
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from tilewright.hardware.meaning import Ranges
 from tilewright.program.dtypes import DType
 
 INSTALLED = Path(__file__).parent / "targets"
+HOST = "cpu"  # the one target that is measured; its file has keys of its own
 _FAULTS_SHOWN = 3  # a misspelt key is two: one is missing, and one unknown
 _Toml = dict[str, Any]
 
@@ -101,8 +103,50 @@ class TargetFile(_Table):
     instructions: dict[str, InstructionTable]
 
 
+class CorePeakTable(_Table):
+    ghz: PositiveFloat
+    multiply_adds_per_cycle: PositiveFloat
+    bytes_per_ns: PositiveFloat
+
+
+class IsaTable(_Table):
+    features: tuple[str, ...]
+    flags: tuple[str, ...]
+    lanes: Literal[4, 8, 16]
+    registers: PositiveInt
+    registers_on: dict[str, PositiveInt] = {}
+
+
+class FunctionTable(_Table):
+    print: str
+    cycles: NonNegativeFloat
+    ulps: NonNegativeFloat = 0
+
+
+class HostFile(_Table):
+    version: Literal[1]
+    name: str
+    description: str
+    timing: Literal["measured"]
+    launch_us: NonNegativeFloat
+    peak: CorePeakTable
+    dtypes: dict[DType, str]
+    isas: dict[str, IsaTable]
+    functions: dict[str, FunctionTable]
+
+
 def installed_targets() -> list[str]:
-    return sorted(path.stem for path in INSTALLED.glob("trn*.toml"))
+    """The simulated ones, then this machine."""
+    return [*simulated_targets(), HOST]
+
+
+def simulated_targets() -> list[str]:
+    return sorted(path.stem for path in INSTALLED.glob("*.toml") if path.stem != HOST)
+
+
+@cache
+def read_host_tables() -> HostFile:
+    return HostFile.model_validate(tomllib.loads((INSTALLED / f"{HOST}.toml").read_text("utf-8")))
 
 
 @contextmanager
@@ -132,6 +176,9 @@ def _extended(path: Path, children: tuple[Path, ...]) -> _Toml:
     if path.resolve() in children:
         raise ValueError(f"{path.name} extends itself")
     own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    if own.get("timing") == "measured":
+        cause = f"{HOST} is measured on this machine, so a file can neither extend nor copy it"
+        raise ValueError(f"{cause}; give the target by its name, {HOST}")
     base: _Toml = {}
     if "extends" in own:
         with naming("extends"):
@@ -148,7 +195,7 @@ def _parent(name: object, child: Path) -> Path:
         return INSTALLED / f"{name}.toml"
     if isinstance(name, str) and (child.parent / name).is_file():
         return child.parent / name
-    raise ValueError(f"{name!r} is no file, and none of {', '.join(installed_targets())}")
+    raise ValueError(f"{name!r} is no file, and none of {', '.join(simulated_targets())}")
 
 
 def _remove(tables: _Toml, keys: object) -> None:

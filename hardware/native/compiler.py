@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import os
 import shlex
 import shutil
@@ -56,7 +57,10 @@ def compiled(
 ) -> Path:
     """The shared object, from the cache if it is there. A `folder` of the caller's own, such as a
     temporary one for a search's candidates, takes the place of the cache."""
-    return _built(find_compiler(), source, (*flags(target), *extra_flags), folder)
+    compiler = find_compiler()
+    if not compiler.openmp:
+        _say_serial(compiler)
+    return _built(compiler, source, (*flags(target), *extra_flags), folder)
 
 
 def compile_many(
@@ -77,6 +81,15 @@ def compile_many(
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = dict(zip(distinct, pool.map(attempt, distinct), strict=True))
     return [objects[source] for source in sources]
+
+
+@cache
+def _say_serial(compiler: Compiler) -> None:
+    logging.getLogger(__name__).warning(
+        "%s lacks OpenMP, so kernels run on one thread. Install its runtime (libomp for Clang), "
+        "or set CC to a compiler that has it.",
+        compiler.identity,
+    )
 
 
 @cache
@@ -116,16 +129,18 @@ def _has_openmp(compiler: Compiler) -> bool:
 
 
 def _built(compiler: Compiler, source: str, options: Sequence[str], folder: Path | None) -> Path:
-    key = hashlib.sha256("\0".join([compiler.identity, *options, source]).encode()).hexdigest()
+    inputs = [*compiler.command, compiler.identity, *options, source]
+    key = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
     path = (folder or object_folder()) / f"{key[:40]}.so"
     with suppress(FileNotFoundError):
-        if path.stat().st_size:
-            os.utime(path)
-            return path
+        os.utime(path)  # marks it as used
+        return path
     handle, draft = tempfile.mkstemp(".part", dir=path.parent)
     os.close(handle)
     try:
         _run([*compiler.command, *options, "-pipe", "-x", "c", "-", "-o", draft, "-lm"], source)
+        if not os.path.getsize(draft):
+            raise CompileError("the compiler wrote nothing")
         os.chmod(draft, 0o700)
         if folder is None:
             with open(draft, "rb") as written:

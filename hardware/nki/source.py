@@ -125,6 +125,9 @@ def choose(scope: Mapping[str, Any], name: str | None, file: str) -> Callable[..
 
 def record(function: Callable[..., Any], inputs: Mapping[str, object], target: Target) -> Recording:
     """An input is a tensor's type, or a Python value that the kernel gets as it is."""
+    if target.processor:
+        cause = f"NKI kernels are profiled on a simulated chip, and {target.name} is not one"
+        raise InputError("bad_target", cause, "Choose trn1, trn2 or a target file.")
     recorder, code = Recorder(target), function.__code__
     token = ACTIVE.set(recorder)
     try:
