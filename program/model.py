@@ -30,7 +30,7 @@ class Origin(NamedTuple):
     op_type: str
 
     def __str__(self) -> str:
-        return f"{self.op_type} `{self.name}`"
+        return f"{self.op_type} `{self.name}`" if self.name else self.op_type
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,14 @@ class Model:
     def arguments(self, inputs: Sequence[Array]) -> list[Array]:
         """A value for each input of the graph."""
         return [*inputs, *(self.weights[position] for position in sorted(self.weights))]
+
+
+def as_model(program: Program) -> Model:
+    """The program as a model without weights."""
+    graph = program.graph
+    inputs = map(Port, program.arguments, (node.dtype.numpy_name for node in graph.inputs))
+    outputs = (Port(f"result{n}", node.dtype.numpy_name) for n, node in enumerate(graph.outputs))
+    return Model(program, tuple(inputs), tuple(outputs), {}, {})
 
 
 def identifiers(names: Iterable[str], fallback: str) -> list[str]:

@@ -21,9 +21,10 @@ from tilewright.server.presenting import PREPARE, Presentation
 from tilewright.server.store import winners
 from tilewright.server.store.database import Database
 from tilewright.server.store.memo import SqlMemo
-from tilewright.server.store.runs import Order
+from tilewright.server.store.runs import MODEL, PROGRAM, Order
 from tilewright.server.store.winners import Question
 from tilewright.synthesis.policy import Memo, Policy, Progress
+from tilewright.synthesis.support import needs_host
 from tilewright.synthesis.winner import Winner
 
 REPORT_VERSION = 1
@@ -57,6 +58,16 @@ class Job:
         weights = tuple(position for position, name in names if name in self.policy.const)
         return Question(self.program.graph, self.target, self.policy, weights)
 
+    @cached_property
+    def needs_plan(self) -> bool:
+        """Whether some step must run on the host. Such a program is optimized as a model is."""
+        if not needs_host(self.program.graph, self.target):
+            return False
+        if self.policy.const:
+            cause = f"no argument can be const: {self.program.name} has steps on the host"
+            raise InputError("bad_argument", cause, "Leave `const` out.")
+        return True
+
     @property
     def title(self) -> str:
         pairs = zip(self.program.arguments, self.program.graph.inputs, strict=True)
@@ -65,7 +76,8 @@ class Job:
     def to_order(self) -> Order:
         graph = json.dumps(dump_program(self.program)).encode()
         policy = self.policy.to_json() | {"budget": self.policy.program_budget}
-        return Order(self.question.key, self.program.name, self.target.name, policy, graph)
+        kind = MODEL if self.needs_plan else PROGRAM
+        return Order(self.question.key, self.program.name, self.target.name, policy, graph, kind)
 
     @staticmethod
     def from_order(order: Order, limits: Limits) -> Job:

@@ -1,12 +1,16 @@
-"""Refuses programs that a target cannot compute, and states what the others assume."""
+"""Says what a target cannot compute, and what its kernels assume."""
 
 from __future__ import annotations
 
-from tilewright.hardware.target import Target
+from collections.abc import Iterator
+from functools import lru_cache
+
+from tilewright.hardware.target import Instruction, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Graph
-from tilewright.program.operators import Cast, Gather
+from tilewright.program.graph import Graph, Node, walk
+from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
+from tilewright.program.terms import Apply, Term, subterms
 
 
 def unsupported(target: Target, cause: str, remedy: str) -> InputError:
@@ -19,12 +23,48 @@ def require_supported(graph: Graph, target: Target) -> None:
             remedy = f"Use one of {', '.join(target.syntax.dtypes)}."
             raise unsupported(target, f"cannot store {node.type}", remedy)
     for node in graph.nodes:
-        if isinstance(node.operator, Gather):
-            remedy = "Look the rows up before the kernel, and pass them as an argument."
-            raise unsupported(target, "cannot index one tensor with another", remedy)
-        if isinstance(node.operator, Cast) and _truncates(node.operands[0].dtype, node.dtype):
-            cause = f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
-            raise unsupported(target, cause, "Return the value as it is, and cast it afterwards.")
+        if cause := lacking(node, target):
+            raise unsupported(target, cause, "Optimize it as a plan, with that step on the host.")
+
+
+def needs_host(graph: Graph, target: Target) -> bool:
+    """Whether no one kernel can compute the graph, but a plan with steps on the host can."""
+    return any(lacking(node, target) for node in graph.nodes)
+
+
+def lacking(node: Node, target: Target) -> str | None:
+    """Why the target leaves this step to the host, as what follows its name in a sentence."""
+    match node.operator:
+        case Gather() | ScatterAdd():
+            return "cannot index one tensor with another"
+        case Cast() if _truncates(node.operands[0].dtype, node.dtype):
+            return f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
+        case Map("floor") if not (_computes(target, "floor") or _is_constant(node)):
+            return "has no instruction for floor"
+    return None
+
+
+def _is_constant(node: Node) -> bool:
+    return not any(isinstance(under.operator, Input | Iota) for under in walk([node]))
+
+
+@lru_cache(maxsize=16)
+def _computes(target: Target, function: str) -> bool:
+    if target.processor:
+        return function in target.processor.functions
+    return any(
+        isinstance(term, Apply) and term.function == function
+        for instruction in target.selectable
+        for term in subterms(*_results(instruction))
+    )
+
+
+def _results(instruction: Instruction) -> Iterator[Term]:
+    """What it computes with each choice of each option."""
+    first = {option: next(iter(choices)) for option, choices in instruction.options.items()}
+    others = (first | {o: c} for o, choices in instruction.options.items() for c in choices)
+    for options in (first, *others):
+        yield from instruction.meaning(options, instruction.slots).results.values()
 
 
 def _truncates(source: DType, result: DType) -> bool:

@@ -123,10 +123,10 @@ def _sampled(rows: Node, shifts: Sequence[Node], slides: Sequence[Slide]) -> Nod
     lengths = [slide.extent + 2 * _MARGIN for slide in slides]
     row = iota((batch, 1, 1, 1), 0)
     for axis, (whole, length) in enumerate(zip(wholes, lengths, strict=True)):
-        # A power of two, which any float holds, keeps the cast in range.
-        reach = 1 << (length + sum(slides[axis].padding)).bit_length()
-        at = elementwise("add", _undeformed(slides, axis), cast(_clip(whole, -reach, reach), dtype))
-        row = elementwise("add", elementwise("multiply", row, length), _clip(at, 0, length - 2))
+        # A shift that overflows the integers lands at one of their ends, which are far outside too.
+        at = elementwise("add", _undeformed(slides, axis), cast(whole, dtype))
+        at = elementwise("minimum", elementwise("maximum", at, 0), length - 2)
+        row = elementwise("add", elementwise("multiply", row, length), at)
     row = elementwise("add", elementwise("multiply", row, sets), iota((sets,), 0))
 
     def between(axis: int, further: int) -> Node:
@@ -138,10 +138,6 @@ def _sampled(rows: Node, shifts: Sequence[Node], slides: Sequence[Slide]) -> Nod
         return elementwise("add", rest, elementwise("multiply", far, fractions[axis]))
 
     return between(0, 0)
-
-
-def _clip(node: Node, low: int, high: int) -> Node:
-    return elementwise("minimum", elementwise("maximum", node, low), high)
 
 
 def _undeformed(slides: Sequence[Slide], axis: int) -> Node:

@@ -12,8 +12,8 @@ from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.model import Model
 from tilewright.server.batches.table import Row
-from tilewright.server.job import Answer
-from tilewright.server.models.job import ModelAnswer, run_model_job
+from tilewright.server.job import Answer, Job
+from tilewright.server.models.job import ModelAnswer, run_as_plan, run_model_job
 from tilewright.server.models.searchers import Refused, Searchers
 from tilewright.server.store.database import StoreError
 from tilewright.synthesis.policy import Policy, Progress
@@ -56,6 +56,8 @@ def _row(
         if isinstance(subject, Model):
             outcome: Answer | ModelAnswer | Refused
             outcome = run_model_job(subject, policy, searchers, progress)
+        elif (job := Job(subject, searchers.target, policy)).needs_plan:
+            outcome = run_as_plan(job, searchers, progress)
         else:
             outcome = searchers.ask(subject, policy).result()
         if isinstance(outcome, Refused):

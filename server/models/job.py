@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.hardware.printer import print_kernel
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
-from tilewright.program.model import Model
-from tilewright.server.job import PROOFS, REPORT, Observer
+from tilewright.program.model import Model, as_model
+from tilewright.server.job import PROOFS, REPORT, Job, Observer
 from tilewright.server.models.campaign import Campaign
 from tilewright.server.models.report import KERNELS, model_report
 from tilewright.server.models.searchers import Searchers
@@ -73,6 +73,12 @@ def run_model_job(
     plan = assemble(model, anatomy, campaign.regions, {k: w.kernel for k, w in winners.items()})
     report = model_report(model, plan, campaign, names)
     return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
+
+
+def run_as_plan(job: Job, searchers: Searchers, progress: Observer | None = None) -> ModelAnswer:
+    """For a program that `needs_plan`. It keeps a program's budget."""
+    policy = replace(job.policy, budget=job.policy.program_budget)
+    return run_model_job(as_model(job.program), policy, searchers, progress)
 
 
 def check_policy(policy: Policy) -> None:

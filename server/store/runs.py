@@ -37,7 +37,7 @@ class Order:
     """All that a worker on any machine needs. Runs with one `key` never run at the same time.
 
     `kind` says how to read `program`. For a program it is a JSON graph, and `key` its cache key.
-    For a model it is an `UploadedModel`."""
+    For a model it is an `UploadedModel`, or the JSON graph of a program that needs a plan."""
 
     key: str
     function: str

@@ -4,6 +4,7 @@ It reads its assignment as one line of JSON on stdin, and lives only while stdin
 
 from __future__ import annotations
 
+import json
 import logging
 import sys
 import time
@@ -40,12 +41,16 @@ def _plan(
     order: Order, database: Database, cache: Database | None, settings: Settings, progress: Observer
 ) -> Success:
     # A program's run would start later for these.
+    from tilewright.program.model import as_model
     from tilewright.server.models.job import run_model_job
     from tilewright.server.models.searchers import Searchers
     from tilewright.server.models.upload import UploadedModel
 
     progress(Progress("reading the model", 0, 0, 0, 0, None))
-    model = UploadedModel.from_json(order.program).read(database, settings.limits)
+    if "nodes" in json.loads(order.program):
+        model = as_model(Job.from_order(order, settings.limits).program)
+    else:
+        model = UploadedModel.from_json(order.program).read(database, settings.limits)
     inherited = settings.model_copy(update={"search_niceness": 0})  # this process has it already
     with Searchers(order.target, cache, inherited, settings.searches_per_model) as searchers:
         answer = run_model_job(model, Policy.from_json(order.policy), searchers, progress)

@@ -9,7 +9,8 @@ from tilewright.hardware.target import Target
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.host import Host
-from tilewright.program.operators import Cast, Constant, Contract, Gather, Map, Pad, Reshape, View
+from tilewright.program.operators import Cast, Constant, Contract, Map, Pad, Reshape, View
+from tilewright.synthesis.support import lacking
 
 _ALWAYS_PREPARED = 1 << 22  # elements; a larger table must not dwarf what it is made from
 _MOST_GROWTH = 4
@@ -82,8 +83,8 @@ class Anatomy:
     def _host_reason(self, node: Node) -> str | None:
         if isinstance(node.operator, Host):
             return node.operator.reason
-        if isinstance(node.operator, Gather):
-            return f"{self.target.name} cannot index one tensor with another"
+        if cause := lacking(node, self.target):
+            return f"{self.target.name} {cause}"
         # Engines compute in float32, which neither wraps around nor holds every integer.
         judges = node.dtype is DType.BOOL and any(o.dtype.is_float for o in node.operands)
         if not (node.dtype.is_float or judges or isinstance(node.operator, Contract)):

@@ -90,6 +90,10 @@ class Client:
                 plan_of(self._channel, path, *given, run_fields(target, asked, cache, grad))
             )
         job = read_job(function_or_path, named_target(target), *given, asked, checked_names(grad))
+        if job.needs_plan:
+            from tilewright.api.model_result import ModelResult
+
+            return ModelResult(plan_of_job(self._channel, job, cache), job.program.returns_tuple)
         return Result(job, answer_of(self._channel, job, cache))
 
     def submit(
@@ -235,13 +239,25 @@ class _RemoteAnswer(Answer):
 
 
 def answer_of(channel: Channel, job: Job, cache: bool, progress: Observer | None = None) -> Answer:
-    body = {"graph": dump_program(job.program)} | run_fields(job.target.name, job.policy, cache)
-    run = client_runs.succeeded(channel, body, progress)
+    run = _succeeded(channel, job, cache, progress)
     winner, source = (
         client_runs.artifact(channel, run["id"], n).decode() for n in (WINNER, KERNEL)
     )
     fetch = partial(client_runs.files_of, channel, run)
     return _RemoteAnswer(Winner.from_json(winner), run["report"], source, fetch=fetch)
+
+
+def plan_of_job(
+    channel: Channel, job: Job, cache: bool, progress: Observer | None = None
+) -> RemotePlan:
+    from tilewright.api.client_models import RemotePlan
+
+    return RemotePlan(channel, _succeeded(channel, job, cache, progress))
+
+
+def _succeeded(channel: Channel, job: Job, cache: bool, progress: Observer | None) -> Run:
+    body = {"graph": dump_program(job.program)} | run_fields(job.target.name, job.policy, cache)
+    return client_runs.succeeded(channel, body, progress)
 
 
 def plan_of(

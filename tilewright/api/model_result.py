@@ -17,7 +17,8 @@ from tilewright.api.models import local_searchers, read_onnx
 from tilewright.api.result import Result
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
-from tilewright.server.models.job import run_model_job
+from tilewright.server.job import Job
+from tilewright.server.models.job import run_as_plan, run_model_job
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.policy import Policy
 
@@ -44,8 +45,8 @@ class Planned(Protocol):
 class ModelResult(Result):
     """A plan of proved kernels. Call it with the model's inputs, and it runs on the simulator."""
 
-    def __init__(self, answer: Planned) -> None:
-        self._planned = answer
+    def __init__(self, answer: Planned, returns_tuple: bool = False) -> None:
+        self._planned, self._returns_tuple = answer, returns_tuple
 
     @property
     def report(self) -> dict[str, Any]:
@@ -73,7 +74,7 @@ class ModelResult(Result):
         arrays, out_of_range = simulate_plan(plan, self._planned.target, arguments)
         if out_of_range:
             warnings.warn(range_warning(out_of_range), RuntimeWarning, stacklevel=2)
-        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+        return tuple(arrays) if self._returns_tuple or len(arrays) > 1 else arrays[0]
 
 
 def optimize_model(
@@ -89,3 +90,8 @@ def optimize_model(
     model = read_onnx(path, dims, inputs, function, grad=grad)
     with local_searchers(os.fspath(target), cache) as searchers:
         return ModelResult(run_model_job(model, policy, searchers))
+
+
+def plan_program(job: Job, target: str | os.PathLike[str], cache: bool) -> ModelResult:
+    with local_searchers(os.fspath(target), cache) as searchers:
+        return ModelResult(run_as_plan(job, searchers), job.program.returns_tuple)

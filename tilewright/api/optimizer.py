@@ -44,7 +44,8 @@ def optimize(
 
     Args:
         function_or_path: A function, or the path of a `.py` file, a `.json` graph or an `.onnx`
-            model, for which the result is a plan of such kernels.
+            model. For a model, or a program with steps that the target leaves to the host, the
+            result is a plan of such kernels.
         target: The name of an installed target, or the path of a target file.
         dims: Sizes that override the module's, such as `{"M": 512}`.
         inputs: Types that override the annotations, such as `{"x": "bf16[512, 2048]"}`.
@@ -74,6 +75,10 @@ def optimize(
         sizes, types = checked_sizes(dims or {}), checked_types(inputs or {})
         return optimize_model(function_or_path, target, sizes, types, function, policy, cache, wrt)
     job = read_job(function_or_path, target, dims or {}, inputs or {}, function, policy, wrt)
+    if job.needs_plan:
+        from tilewright.api.model_result import plan_program
+
+        return plan_program(job, target, cache)
     return Result(job, do_job(job, cache))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tilewright.api.arrays import range_warning, simulate
 from tilewright.api.folder import check_folder, write_folder
@@ -18,6 +19,9 @@ from tilewright.program.errors import InputError, Place
 from tilewright.server.job import CANDIDATES, KERNEL, PROOFS, REPORT, TRACE, Answer, Job
 from tilewright.server.store.database import StoreError
 
+if TYPE_CHECKING:
+    from tilewright.api.model_result import Planned
+
 
 def job_of(request: Request) -> Job:
     given = request.dims, request.types, request.function
@@ -25,11 +29,18 @@ def job_of(request: Request) -> Job:
 
 
 def optimize(
-    request: Request, out: Path | None, remotely: Callable[[Job], Answer] | None = None
+    request: Request,
+    out: Path | None,
+    remotely: Callable[[Job], Answer] | None = None,
+    plan_remotely: Callable[[Job], Planned] | None = None,
 ) -> None:
     job, as_json = job_of(request), request.as_json
     if out is None and not as_json:
         out = Path("out", job.program.name)
+    if job.needs_plan:
+        from tilewright.cli.models import optimize_program  # most programs need none of it
+
+        return optimize_program(job, request, out, plan_remotely)
     if out:
         check_folder(out)
     answer = remotely(job) if remotely else watched(job, request.file, request.cache)
@@ -44,6 +55,10 @@ def optimize(
 
 def run(request: Request, inputs: Path, outputs: Path) -> None:
     job, as_json = job_of(request), request.as_json
+    if job.needs_plan:
+        from tilewright.cli.models import run_program
+
+        return run_program(job, request, inputs, outputs)
     arguments = archives.read_arguments(inputs, job.program)
     archives.check_results_path(outputs, inputs)
     answer = watched(job, request.file, request.cache)

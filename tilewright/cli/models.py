@@ -1,9 +1,9 @@
-"""What `optimize`, `run` and `explain` do with a model or a saved plan."""
+"""What `optimize`, `run` and `explain` do with a model, a saved plan or a planned program."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,9 +24,9 @@ from tilewright.cli.terminal import print_warning
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError, Place
-from tilewright.program.model import Model, model_name
-from tilewright.server.job import REPORT
-from tilewright.server.models.job import ModelAnswer, run_model_job
+from tilewright.program.model import Model, as_model, model_name
+from tilewright.server.job import REPORT, Job
+from tilewright.server.models.job import ModelAnswer, run_as_plan, run_model_job
 from tilewright.server.models.report import KERNELS
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, Saved
@@ -38,6 +38,14 @@ def optimize(request: Request, out: Path | None) -> None:
     model = _model(request)
     out = folder_for(request, out)
     present(_answer(model, request), out, request.as_json)
+
+
+def optimize_program(
+    job: Job, request: Request, out: Path | None, remotely: Callable[[Job], Planned] | None
+) -> None:
+    """For a program that `needs_plan`."""
+    out = folder_for(request, out)
+    present(remotely(job) if remotely else _answer(job, request), out, request.as_json)
 
 
 def folder_for(request: Request, out: Path | None) -> Path | None:
@@ -60,10 +68,18 @@ def present(answer: Planned, out: Path | None, as_json: bool) -> None:
 
 
 def run_model(request: Request, inputs: Path, outputs: Path) -> None:
-    model = _model_for(request, inputs)
+    _plan_and_run(_model_for(request, inputs), request, inputs, outputs)
+
+
+def run_program(job: Job, request: Request, inputs: Path, outputs: Path) -> None:
+    _plan_and_run(job, request, inputs, outputs)
+
+
+def _plan_and_run(subject: Model | Job, request: Request, inputs: Path, outputs: Path) -> None:
+    model = as_model(subject.program) if isinstance(subject, Job) else subject
     types = (node.type for node in model.program.graph.inputs)
     arguments = _arguments(list(zip(model.inputs, types, strict=False)), inputs, outputs)
-    answer = _answer(model, request)
+    answer = _answer(subject, request)
     _run(answer.plan, answer.target, answer.report, arguments, outputs, request.as_json)
 
 
@@ -115,12 +131,14 @@ def _saved(request: Request) -> Saved:
     return saved
 
 
-def _answer(model: Model, request: Request) -> ModelAnswer:
+def _answer(subject: Model | Job, request: Request) -> ModelAnswer:
     with (
         local_searchers(request.target, request.cache) as searchers,
         watching(searchers.target.timing) as progress,
     ):
-        return run_model_job(model, request.policy, searchers, progress)
+        if isinstance(subject, Job):
+            return run_as_plan(subject, searchers, progress)
+        return run_model_job(subject, request.policy, searchers, progress)
 
 
 def _arguments(wanted: Signature, inputs: Path, outputs: Path) -> list[Array]:

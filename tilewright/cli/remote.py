@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tilewright.api.client import answer_of, named_target, plan_of, run_fields
+from tilewright.api.client import answer_of, named_target, plan_of, plan_of_job, run_fields
 from tilewright.api.client_http import Channel
 from tilewright.api.model_kinds import is_model
 from tilewright.cli import commands
@@ -13,6 +14,9 @@ from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
 from tilewright.hardware.target_file import load_target
 from tilewright.server.job import Answer, Job
+
+if TYPE_CHECKING:
+    from tilewright.api.model_result import Planned
 
 
 def optimize(request: Request, out: Path | None, url: str) -> None:
@@ -26,7 +30,11 @@ def _program(channel: Channel, request: Request, out: Path | None) -> None:
         with watching(job) as progress:
             return answer_of(channel, job, request.cache, progress)
 
-    commands.optimize(request, out, answer)
+    def plan(job: Job) -> Planned:
+        with watching(job.target.timing) as progress:
+            return plan_of_job(channel, job, request.cache, progress)
+
+    commands.optimize(request, out, answer, plan)
 
 
 def _model(channel: Channel, request: Request, out: Path | None) -> None:
