@@ -1,4 +1,6 @@
-"""Prints a kernel as Python, through its target's templates. It decides nothing but names."""
+"""Prints a kernel as Python, through its target's templates. It decides nothing but names.
+
+The kernels of a measured target go to the C printer instead."""
 
 from __future__ import annotations
 
@@ -8,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, statements
 from tilewright.hardware.meaning import FALSE
+from tilewright.hardware.native import printer as native
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Program
 from tilewright.program.index import ZERO, Index, least
@@ -25,6 +28,8 @@ def print_kernel(kernel: Kernel, target: Target, program: Program) -> str:
 
 def print_kernels(functions: Sequence[tuple[Kernel, Program]], target: Target) -> str:
     """One module, with a function for each kernel in its program's names."""
+    if target.processor:
+        return native.print_kernels(functions, target)
     users = {name for _, program in functions for name in (program.name, *program.arguments)}
     needed = (*target.syntax.modules, *_BUILTINS)
     taken = users | set(needed)
@@ -55,7 +60,10 @@ class _Printer:
     ) -> None:
         self.kernel, self.target, self.program, self.aliases = kernel, target, program, aliases
         self.names = dict(zip((b.name for b in kernel.arguments), program.arguments, strict=True))
-        own = [*kernel.results, *(s for s in statements(kernel.body) if not isinstance(s, Call))]
+        own = [
+            *kernel.results,
+            *(s for s in statements(kernel.body) if isinstance(s, Buffer | Loop)),
+        ]
         for name in (s.counter if isinstance(s, Loop) else s.name for s in own):
             if name not in self.names:
                 stem, mark, rest = name.partition("_")  # a tile is named after its argument
@@ -85,6 +93,7 @@ class _Printer:
             elif isinstance(statement, Buffer):
                 yield f"{indent}{self.names[statement.name]} = {self._allocation(statement)}"
             else:
+                assert isinstance(statement, Call)
                 template = self.target.instructions[statement.instruction].print
                 yield from _wrapped(self._fill(template, self._fields(statement)), indent)
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-_HEADERS = ("vectors.h", "lanes.h", "dtypes.h", "memory.h", "functions.h")  # each uses those before
+# Each uses those before it.
+_HEADERS = ("vectors.h", "lanes.h", "dtypes.h", "memory.h", "functions.h", "loops.h")
 _NAME = re.compile(r"\b(?:tw|TW)_\w+")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _DEFINED = re.compile(

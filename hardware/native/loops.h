@@ -1,0 +1,41 @@
+/* What a printed kernel needs around its vectors: indices, buffers, threads and the clock. */
+
+#define TW_APART static __attribute__((noinline, noclone))
+
+TW_INLINE ptrdiff_t tw_least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+/* Rounds down. The divisor is positive. */
+TW_INLINE ptrdiff_t tw_quotient(ptrdiff_t a, ptrdiff_t b) {
+    return (b & (b - 1)) == 0 ? a >> __builtin_ctzll(b) : a / b - (a % b < 0);
+}
+
+/* The calling thread's part of the workspace. */
+TW_INLINE void *tw_share(void *workspace, ptrdiff_t offset, ptrdiff_t each) {
+#if defined(_OPENMP)
+    extern int omp_get_thread_num(void);
+    offset += omp_get_thread_num() * each;
+#endif
+    return (char *)workspace + offset;
+}
+
+#define TW_BUFFER(type, name, base, offset, bytes) type *name = (type *)((char *)base + offset)
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TW_SANITIZED
+#endif
+#endif
+/* AddressSanitizer sees an overrun only between separate allocations. */
+#if defined(__SANITIZE_ADDRESS__) || defined(TW_SANITIZED)
+static inline void tw_release(void *p) { __builtin_free(*(void **)p); }
+#undef TW_BUFFER
+#define TW_BUFFER(type, name, base, offset, bytes) \
+    __attribute__((cleanup(tw_release))) type *name = __builtin_malloc(bytes)
+#endif
+
+#define tw_mark(marks, n) (marks ? (void)(marks[n] = tw_seconds()) : (void)0)
+#include <time.h>
+static inline double tw_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}

@@ -1,0 +1,1 @@
+"""The parts of the C printer, which `native/printer.py` puts together."""

@@ -1,0 +1,253 @@
+"""A sweep as the body of a C function: loops over tiles, whose vectors are written out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tilewright.hardware.kernel import Access, Sweep
+from tilewright.hardware.native.printing.scopes import Scope
+from tilewright.hardware.native.printing.tiles import Ranges, possible, tiles
+from tilewright.hardware.native.printing.values import VECTOR, Place, Values, factors, literal
+from tilewright.hardware.target import Processor, Target
+from tilewright.program.index import ZERO, Index
+from tilewright.program.terms import IDENTITIES, Apply, Fold, Link, Read, Term, substitute, subterms
+
+Sizes = Mapping[str, Index]  # of the current tile, along each variable whose loop is open
+Spans = Sequence[tuple[str, Index, Index]]  # variables, each with its start and extent
+
+_ONE = Index.of(1)
+_LINE = 64  # bytes
+_UNROLLED_CYCLES = 64  # an epilogue that takes longer for one tile is printed as a loop
+
+
+def print_sweep(sweep: Sweep, scope: Scope, ranges: Ranges, target: Target) -> None:
+    """`ranges` has the trips of the loops around it."""
+    assert target.processor
+    _Printer(sweep, {**ranges, **sweep.extents}, target, target.processor).print(scope)
+
+
+def counters_of(sweep: Sweep) -> frozenset[str]:
+    """The loop counters that it uses, among other variables."""
+    addresses = (access.address.free for access in (sweep.result, *sweep.ahead))
+    return sweep.shaping.union(sweep.value.free, *addresses)
+
+
+class _Printer:
+    def __init__(self, sweep: Sweep, ranges: Ranges, target: Target, processor: Processor) -> None:
+        self.sweep, self.ranges, self.processor = sweep, ranges, processor
+        self.values, self.width = Values(sweep, target, processor), processor.lanes
+        self.lanes, self.ahead, self.folds = sweep.lanes, sweep.ahead, sweep.folds
+        self.variables = {*sweep.extents, *(fold.variable for fold in self.folds)}
+
+    def print(self, scope: Scope) -> None:
+        sweep, folds = self.sweep, self.folds
+        spans = [(variable, ZERO, extent) for variable, extent in sweep.extents.items()]
+        if folds and not folds[0].stop.free.isdisjoint(sweep.extents):
+            self._scan(folds[0], scope, spans)
+            return
+        for inner, sizes in self._nest(scope, spans, {}):
+            if folds:
+                self._reduce(inner, sizes)
+            else:
+                self._store(inner, [(p, self._value(inner, p)) for p in self._places(sizes)])
+
+    def _unit(self, variable: str) -> int:
+        return self.width if variable == self.lanes else 1
+
+    def _tile(self, variable: str) -> int:
+        return self.sweep.tile.get(variable, self._unit(variable))
+
+    def _nest(self, scope: Scope, spans: Spans, sizes: Sizes) -> Iterator[tuple[Scope, Sizes]]:
+        """The innermost block of each variant of the loops over these variables."""
+        for access in self.ahead:
+            self._prefetch(access, scope, sizes)
+        if not spans:
+            yield scope, sizes
+            return
+        name, start, extent = spans[0]
+        steps = self._tile(name), self._unit(name)
+        for inner, size in tiles(scope, name, start, extent, *steps, self.ranges):
+            yield from self._nest(inner, spans[1:], {**sizes, name: size})
+
+    def _starts(self, variable: str, size: Index) -> range:
+        return range(0, 1 if size.parts else size.constant, self._unit(variable))
+
+    def _places(self, sizes: Sizes) -> Iterator[Place]:
+        """The vectors of a tile. The last variable changes fastest."""
+        lanes = self.lanes if self.lanes in sizes else None
+        for starts in itertools.product(*(self._starts(v, n) for v, n in sizes.items())):
+            offsets = dict(zip(sizes, map(Index.of, starts), strict=True))
+            count = sizes[lanes] - offsets[lanes] if lanes else _ONE
+            count = count if count.parts else Index.of(min(count.constant, self.width))
+            yield Place(lanes, count, offsets, sizes)
+
+    def _value(self, scope: Scope, place: Place) -> str:
+        return self.values.value(self.sweep.value, scope, place)
+
+    def _store(self, scope: Scope, vectors: Sequence[tuple[Place, str]]) -> None:
+        result = self.sweep.result
+        for place, vector in vectors:
+            pointer = self.values.pointer(result.buffer, place.at(result.address), scope)
+            stride = place.stride(result.address) if place.lanes else 1
+            if self.sweep.streams and (stride, place.count) == (1, Index.of(self.width)):
+                scope.add(f"tw_stream_{result.buffer.dtype}({pointer}, {vector});")
+            else:
+                arguments = f"{pointer}, {stride}, {scope.index(place.count)}, {vector}"
+                scope.add(f"tw_store_{result.buffer.dtype}({arguments});")
+
+    def _prefetch(self, access: Access, scope: Scope, sizes: Sizes) -> None:
+        """Each line of the tile, as soon as the loops over the access's variables are open."""
+        used = access.address.free & self.variables
+        if not used <= sizes.keys() or scope.find(access):
+            return
+        scope.known[access], elements = "fetched", {0}
+        for variable in used:
+            steps = range(1 if sizes[variable].parts else sizes[variable].constant)
+            elements = {at + access.address.factor(variable) * n for at in elements for n in steps}
+        covered = min(elements)
+        for at in sorted(elements):
+            if at >= covered:
+                pointer = self.values.pointer(access.buffer, access.address + at, scope)
+                scope.add(f"tw_prefetch({pointer});")
+                covered = at + _LINE // access.buffer.dtype.bytes
+
+    def _states(self, scope: Scope, fold: Fold, sizes: Sizes) -> Callable[[Place], str]:
+        """Declares an accumulator for each vector of the tile, and gives the one of a place."""
+        start = f"tw_splat({literal(IDENTITIES[fold.function])})"
+        names = {
+            tuple(place.offsets.values()): scope.define("tw_vector ", "s", start)
+            for place in self._places(sizes)
+        }
+        return lambda place: names[tuple(place.offsets[variable] for variable in sizes)]
+
+    def _reduce(self, scope: Scope, sizes: Sizes) -> None:
+        fold = self.folds[0]
+        spans = [(f.variable, f.start, f.stop - f.start) for f in self.folds]
+        variable, _, extent = spans[-1]
+        across = {}
+        if variable == self.lanes:
+            longest = max(possible(extent, self.ranges) or [self._tile(variable)])
+            across = {variable: Index.of(max(1, min(longest, self._tile(variable))))}
+        state = self._states(scope, fold, {**sizes, **across})
+        body = self.folds[-1].body
+        for inner, tile in self._nest(scope, spans, sizes):
+            for place in self._places(self._thrifty(tile, body)):
+                step = self._step(fold, body, state(place), inner, place, bool(across))
+                inner.add(f"{state(place)} = {step};")
+        totals = []
+        for place in self._places(sizes):
+            parts = [
+                state(replace(p, offsets={**place.offsets, **p.offsets}))
+                for p in self._places(across)
+            ]
+            total = reduce(lambda a, b: self.values.call(fold.function, a, b), parts)
+            if across:
+                total = scope.define(VECTOR, "v", f"tw_splat(tw_reduce_{fold.function}({total}))")
+            totals.append(replace(place, folded=total))
+        self._epilogue(scope, sizes, totals)
+
+    def _thrifty(self, sizes: Sizes, body: Term) -> Sizes:
+        """The tile's variables in the order that keeps the fewest operands in registers. Those
+        of the folds stay first and in order, so each accumulator takes its terms in order."""
+        copies = {variable: len(self._starts(variable, n)) for variable, n in sizes.items()}
+        moving = [v for v in self.sweep.extents if copies[v] > 1]
+        reads = [term.free for term in subterms(body) if isinstance(term, Read)]
+
+        def held(order: Sequence[str]) -> int:
+            reused = ((free, itertools.dropwhile(free.__contains__, order)) for free in reads)
+            return sum(math.prod(copies[v] for v in rest if v in free) for free, rest in reused)
+
+        best = min(itertools.islice(itertools.permutations(moving), 120), key=held)
+        return {v: sizes[v] for v in (*(v for v in sizes if v not in moving), *best)}
+
+    def _step(
+        self, fold: Fold, body: Term, state: str, scope: Scope, place: Place, across: bool
+    ) -> str:
+        """The state after one more vector of terms. `across` says that its lanes will meet."""
+        values = self.values
+        if isinstance(body, Link):
+            decay, drive = (values.value(part, scope, place) for part in (body.decay, body.drive))
+            return f"tw_fma({decay}, {state}, {drive})"
+        fused = factors(body) if fold.function == "add" else ()
+        parts = [values.value(part, scope, place) for part in fused or [body]]
+        if across:
+            fill = literal(IDENTITIES[fold.function])
+            parts = [values.trimmed(part, scope, place, fill) for part in parts]
+        if fused:
+            return f"tw_fma({', '.join(parts)}, {state})"
+        return values.call(fold.function, state, *parts)
+
+    def _epilogue(self, scope: Scope, sizes: Sizes, totals: Sequence[Place]) -> None:
+        functions, has_fold = self.processor.functions, self.values.has_fold
+        applied = (t for t in subterms(self.sweep.value) if isinstance(t, Apply) and has_fold(t))
+        cycles = sum(functions[term.function].cycles for term in applied)
+        if len(totals) <= 2 or cycles * len(totals) <= _UNROLLED_CYCLES:
+            for place in totals:
+                self._store(scope, [(place, self._value(scope, place))])
+            return
+        rolled = {v: n for v, n in sizes.items() if len(self._starts(v, n)) > 1}
+        array = scope.names.fresh("totals")
+        scope.add(f"{VECTOR}{array}[] = {{{', '.join(place.folded for place in totals)}}};")
+        corner = replace(totals[0], sizes={})
+        for inner, place, at in self._rolled(scope, list(rolled.items()), corner, ZERO):
+            self._store(
+                inner,
+                [(place, self._value(inner, replace(place, folded=f"{array}[{inner.index(at)}]")))],
+            )
+
+    def _rolled(
+        self, scope: Scope, sizes: Sequence[tuple[str, Index]], place: Place, at: Index
+    ) -> Iterator[tuple[Scope, Place, Index]]:
+        """Loops over the vectors of a tile, with the number of each in `_places`."""
+        if not sizes:
+            yield scope, place, at
+            return
+        variable, size = sizes[0]
+        offset, unit = f"{variable}.offset", self._unit(variable)
+        at = at * len(self._starts(variable, size)) + Index.of(offset) // unit
+        place = replace(place, offsets={**place.offsets, variable: Index.of(offset)})
+        for inner, count in tiles(scope, offset, ZERO, size, unit, unit, {}):
+            here = replace(place, count=count) if variable == self.lanes else place
+            yield from self._rolled(inner, sizes[1:], here, at)
+
+    def _scan(self, fold: Fold, scope: Scope, spans: Spans) -> None:
+        time = spans[-1][0]
+        now = {fold.variable: Index.of(time)}
+        body = substitute(fold.body, now)
+        self.ahead = tuple(Access(a.buffer, (a.address.substitute(now),)) for a in self.ahead)
+        for outer, rows in self._nest(scope, spans[:-1], {}):
+            state = self._states(outer, fold, rows)
+            for inner, sizes in self._nest(outer, spans[-1:], rows):
+                vectors = []
+                for place in self._places(sizes):
+                    if time == self.lanes:
+                        vector = self._scan_lanes(fold, body, state(place), inner, place)
+                    else:
+                        step = self._step(fold, body, state(place), inner, place, False)
+                        vector = inner.define(VECTOR, "v", step)
+                        inner.add(f"{state(place)} = {vector};")
+                    vectors.append((place, vector))
+                self._store(inner, vectors)
+
+    def _scan_lanes(self, fold: Fold, body: Term, state: str, scope: Scope, place: Place) -> str:
+        """A scan by doubling inside the vector, which then takes in the state and renews it."""
+        terms = (body.decay, body.drive) if isinstance(body, Link) else (body,)
+        fills = ["1.0f"] * (len(terms) - 1) + [literal(IDENTITIES[fold.function])]
+        parts = [self.values.value(term, scope, place) for term in terms]
+
+        def after(earlier: str, later: Sequence[str]) -> str:
+            if isinstance(body, Link):
+                return f"tw_fma({later[0]}, {earlier}, {later[1]})"
+            return self.values.call(fold.function, earlier, *later)
+
+        for power in range(self.width.bit_length() - 1):
+            moved = [f"tw_shift({p}, {1 << power}, {f})" for p, f in zip(parts, fills, strict=True)]
+            decays = [f"{parts[0]} * {moved[0]}"] * (len(parts) - 1)
+            parts = [scope.define(VECTOR, "v", text) for text in (*decays, after(moved[-1], parts))]
+        vector = scope.define(VECTOR, "v", after(state, parts))
+        scope.add(f"{state} = {after(state, [f'tw_lane({p}, {self.width - 1})' for p in parts])};")
+        return vector
