@@ -54,6 +54,10 @@ def _nonzero(x: Term) -> Term:
     return apply("not_equal", x, NOUGHT)
 
 
+def _sign(x: Term) -> Term:
+    return apply("less", NOUGHT, x) - apply("less", x, NOUGHT)
+
+
 def _only(condition: Term, value: Term) -> Term:
     return apply("where", condition, value, NOUGHT)
 
@@ -115,11 +119,9 @@ _RECORDS = [
         1,
         np.abs,
         definition=lambda x: apply("maximum", x, -x),
-        gradient=lambda g, y, x: [g * FUNCTIONS["sign"](x)],
+        gradient=lambda g, y, x: [g * _sign(x)],
     ),
-    Function(
-        "sign", 1, np.sign, definition=lambda x: apply("less", NOUGHT, x) - apply("less", x, NOUGHT)
-    ),
+    Function("sign", 1, np.sign, definition=_sign),
     Function(
         "isinf",
         1,

@@ -89,7 +89,7 @@ def padded_along(node: Node, axis: int, before: int, after: int) -> Node:
 def total(nodes: Sequence[Node]) -> Node:
     """The sum of tensors of one shape. Slices that lie side by side are joined, not added."""
     slices: dict[int, list[Node]] = {}
-    rest = []
+    rest: list[Node] = []
     for node in nodes:
         axis = _padded_axis(node)
         (rest if axis is None else slices.setdefault(axis, [])).append(node)
@@ -98,10 +98,15 @@ def total(nodes: Sequence[Node]) -> Node:
     return functools.reduce(functools.partial(mapped, "add"), rest)
 
 
+def zero_margins(node: Node) -> tuple[tuple[int, int], ...]:
+    """The widths of the node, if it pads with zeros."""
+    if isinstance(node.operator, Pad) and exact_value(node.operands[1]) == 0:
+        return node.operator.widths
+    return ()
+
+
 def _padded_axis(node: Node) -> int | None:
-    if not isinstance(node.operator, Pad) or exact_value(node.operands[1]) != 0:
-        return None
-    axes = [axis for axis, pair in enumerate(node.operator.widths) if any(pair)]
+    axes = [axis for axis, pair in enumerate(zero_margins(node)) if any(pair)]
     return axes[0] if len(axes) == 1 else None
 
 
@@ -109,8 +114,7 @@ def _joined(pads: list[Node], axis: int) -> list[Node]:
     parts: dict[tuple[int, int], list[Node]] = {}
     extent = pads[0].shape[axis]
     for pad in pads:
-        assert isinstance(pad.operator, Pad)
-        before, after = pad.operator.widths[axis]
+        before, after = zero_margins(pad)[axis]
         parts.setdefault((before, extent - after), []).append(pad.operands[0])
     runs: dict[int, list[tuple[int, list[Node]]]] = {}  # by where they end
     for (start, stop), same in sorted(parts.items(), key=lambda item: item[0]):

@@ -8,8 +8,9 @@ from tilewright.program.arithmetic import cast, filled
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.functions import FUNCTIONS
-from tilewright.program.gradients.pointwise import Guarded, guarded_total, through_map
-from tilewright.program.gradients.rules import RULES, Share, through_view
+from tilewright.program.gradients.cotangents import Cotangent, Site, combined
+from tilewright.program.gradients.pointwise import through_map
+from tilewright.program.gradients.rules import RULES, Share, through_view, within
 from tilewright.program.gradients.scattering import Scatter
 from tilewright.program.gradients.shifts import cancelling
 from tilewright.program.graph import Node, walk
@@ -24,7 +25,7 @@ def gradients(result: Node, wrt: Sequence[Node], cotangent: Node | None = None) 
     nodes = walk([result], stop=leaves)
     varying = _varying(nodes, leaves)
     seed = cotangent or filled(1, DType.REAL, result.shape)
-    shares: dict[Node, list[Share]] = {result: [Guarded(seed)]} if result in varying else {}
+    shares: dict[Node, list[Share]] = {result: [Cotangent(seed)]} if result in varying else {}
     for node in reversed(nodes):
         if node in shares and node not in leaves:
             wanted = [n for n, operand in enumerate(node.operands) if operand in varying]
@@ -50,9 +51,9 @@ def _varying(nodes: Sequence[Node], leaves: Collection[Node]) -> set[Node]:
     return varying
 
 
-def _gathered(node: Node, shares: Sequence[Share]) -> Guarded:
-    return guarded_total(
-        [Guarded(s.tensor(node.shape)) if isinstance(s, Scatter) else s for s in shares]
+def _gathered(node: Node, shares: Sequence[Share]) -> Cotangent:
+    return combined(
+        [Cotangent(s.tensor(node.shape)) if isinstance(s, Scatter) else s for s in shares]
     )
 
 
@@ -62,19 +63,33 @@ def _passed_back(node: Node, shares: list[Share], wanted: list[int]) -> Iterator
         yield from ((0, share) for share in shares)
         return
     if isinstance(operator, View | Pad) and 0 in wanted:
-        scatters = [share for share in shares if isinstance(share, Scatter)]
-        if plain := [share for share in shares if isinstance(share, Guarded)]:
-            scatters.append(Scatter.of(guarded_total(plain).tensor()))
-        yield from ((0, through_view(operator, node, scatter)) for scatter in scatters)
-        if not (wanted := wanted[1:]):
-            return
-    cotangent = _gathered(node, shares)
-    if isinstance(operator, Map):
-        yield from ((n, part) for n in wanted if (part := through_map(node, cotangent, n)))
-        return
-    if type(operator) not in RULES:
+        yield from ((0, through_view(operator, node, share)) for share in _scatters(shares))
+        wanted = wanted[1:]
+    if wanted:
+        yield from _by_rule(node, _gathered(node, shares), wanted)
+
+
+def _scatters(shares: Sequence[Share]) -> Iterator[Scatter]:
+    yield from (share for share in shares if isinstance(share, Scatter))
+    if plain := [share for share in shares if isinstance(share, Cotangent)]:
+        cotangent = combined(plain)
+        yield Scatter.of(cotangent.inner()).moved(before for before, _ in cotangent.margins)
+
+
+def _by_rule(node: Node, cotangent: Cotangent, wanted: list[int]) -> Iterator[tuple[int, Share]]:
+    operator = node.operator
+    if not isinstance(operator, Map) and type(operator) not in RULES:
         name = getattr(operator, "op_type", type(operator).__name__)
         cause = f"the gradient would pass through {name}, which runs on the host and has none"
         raise InputError("not_differentiable", cause, "Differentiate by what comes after it.")
-    value = cotangent.tensor()
-    yield from ((n, RULES[type(operator)](operator, node, value, n)) for n in wanted)
+    if cotangent.margins and not Site.takes_margins(node):
+        cotangent = Cotangent(cotangent.tensor())
+    site = Site(node, cotangent.margins)
+    share: Share | None
+    for position in wanted:
+        if isinstance(operator, Map):
+            share = through_map(site, cotangent, position)
+        else:
+            share = RULES[type(operator)](operator, site, cotangent.inner(), position)
+        if share:
+            yield position, within(share, site.margins_of(position))

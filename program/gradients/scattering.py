@@ -59,12 +59,16 @@ class Scatter:
         bounds = (index.bounds(self.extents) for index in self.at)
         return all(low >= 0 and high < n for (low, high), n in zip(bounds, shape, strict=True))
 
+    def moved(self, offsets: Iterable[int]) -> Scatter:
+        pairs = itertools.zip_longest(self.at, offsets, fillvalue=0)
+        return Scatter(self.factors, self.extents, tuple(ZERO + at + by for at, by in pairs))
+
     def substituted(self, values: Mapping[str, Index]) -> Scatter:
-        def moved(at: At) -> At:
+        def changed(at: At) -> At:
             return tuple(index.substitute(values) for index in at)
 
-        factors = tuple(Reading(node, moved(at)) for node, at in self.factors)
-        return Scatter(factors, self.extents, moved(self.at))
+        factors = tuple(Reading(node, changed(at)) for node, at in self.factors)
+        return Scatter(factors, self.extents, changed(self.at))
 
     def tensor(self, shape: Shape) -> Node:
         scatter = _plain(self)

@@ -72,9 +72,9 @@ class _LiveReading(Evaluator):
 
     def computed(self, value: Value) -> Any:
         """The same structure with arrays for its tensors: float64 if any array that came in is."""
-        tensors: list[Tensor] = []
-        each_leaf(self, lambda leaf: isinstance(leaf, Tensor) and tensors.append(leaf), value)
-        graph = Graph(tuple(self._arrays), tuple(tensor.node for tensor in tensors))
+        leaves: list[Value] = []
+        each_leaf(self, leaves.append, value)
+        graph = Graph(tuple(self._arrays), tuple(x.node for x in leaves if isinstance(x, Tensor)))
         results = iter(interpret(graph, list(self._arrays.values())))
         floats = {array.dtype for node, array in self._arrays.items() if node.dtype.is_float}
         doubles = not floats or np.dtype(np.float64) in floats
@@ -149,7 +149,7 @@ def _library_name(given: object) -> str | None:
     for name in LIBRARY:
         module, _, member = name.rpartition(".")
         if module in sys.modules and vars(sys.modules[module]).get(member) is given:
-            return name
+            return str(name)
     return None
 
 
@@ -172,7 +172,7 @@ def _parsed(text: str, file: str) -> tuple[Source, ast.Module]:
 
 def _defines(node: _Definition, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
         return (node.name, first) == (code.co_name, code.co_firstlineno)
     if (code.co_name, code.co_firstlineno) != ("<lambda>", node.lineno):
         return False

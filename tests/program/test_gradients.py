@@ -103,7 +103,8 @@ def test_views_and_padding_alone_or_under_any_contraction_match_finite_differenc
         labels = sorted({*left, *right})
         result = tuple(rng.sample(labels, rng.randint(0, len(labels))))
         w = input_node(2, DType.F32, tuple(extents[label] for label in right))
-        check(Graph((x, fill, w), (Node(Contract(left, right, result), (moved, w)),)), seed)
+        squashed = elementwise("tanh", Node(Contract(left, right, result), (moved, w)))
+        check(Graph((x, fill, w), (random_moves(rng, squashed, fill),)), seed)
 
 
 MATRICES = """
@@ -124,6 +125,8 @@ np.exp(x - x.max(1, keepdims=True)) ** 2 / np.exp(x - x.max(1, keepdims=True)).s
 (x - y.max()).sum(1) + 5 * y.max() + np.log(np.exp(x - y.min()).sum()) + y.min()
 (x[:, :4] - y[0, :4]) - (x[:, :4] - y[0, :4]).T
 ops.grad(lambda a: np.tanh(a @ y.T).max(1))(x)
+(x / (1 + np.exp(-y)))[1:, 2:5] + np.where(x > 0, 1 / (2 + np.exp(x)), y)[:3, :3]
+np.tanh(x.T @ y)[1:3, 4:].sum() + (x[:, :, None] * y[:, None]).max(1)[1:, :2] + x.cumsum(0)[2, 2]
 ops.grad(lambda a: a[k] ** 3)(x)
 """
 
@@ -165,6 +168,7 @@ def slope(expression, values):
         ("scipy.special.expit(2 * x)", [-1e4, 0, 1e4], [0, 0.5, 0]),
         ("x / (1 + np.exp(-x))", [-1e4, 0, 1e4], [0, 0.5, 1]),
         ("x * (1 / (np.exp(-x) + 1))", [-1e4, 0, 1e4], [0, 0.5, 1]),
+        ("np.reciprocal(1 + np.exp(-x))[:2]", [-1e4, 0, 1], [0, 0.25, 0]),
         ("np.log(1 + np.exp(x))", [-1e4, 0, 1e4], [0, 0.5, 1]),
         ("np.logaddexp(0, x)", [-1e4, 0, 1e4], [0, 0.5, 1]),
         ("scipy.special.logsumexp(x)", [1e4, 1e4, -np.inf], [0.5, 0.5, 0]),
@@ -189,6 +193,11 @@ def test_a_convolutions_gradients_are_products_over_windows():
     graph = backward("ops.conv(x, w, stride=2, padding=1) ** 2", x=(2, 3, 20, 20), w=(3, 3, 5, 5))
     assert sum(isinstance(node.operator, Contract) for node in graph.nodes) == 3
     assert max(node.type.size for node in computed(graph)) < 2 * graph.inputs[0].type.size
+
+
+def test_what_a_slice_drops_costs_nothing_on_the_way_back():
+    graph = backward("np.tanh(x @ w)[-1]", x=(50, 6), w=(6, 3))
+    assert sum(node.multiply_adds for node in graph.nodes) <= (50 + 2) * 6 * 3
 
 
 def test_pooling_and_splitting_need_no_padding():
