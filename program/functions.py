@@ -6,12 +6,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType, promote
 from tilewright.program.terms import INFINITY, NOUGHT, ONE, Symbol, Term, apply
+
+_ERF_END, _ERF_KNOTS = 4, 2**14  # from 4 on, erf is 1 in float32
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,25 @@ def _truth(test: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def _erf(x: Array) -> Array:
+    if np.result_type(x) == np.float32 and np.size(x) > _ERF_KNOTS:
+        return _erf_by_table(x)
     values = np.fromiter(map(math.erf, np.ravel(x).tolist()), np.result_type(x), np.size(x))
     return values.reshape(np.shape(x))
+
+
+def _erf_by_table(x: Array) -> Array:
+    """Linear between knots that are close enough to be within two float32 ulps."""
+    values, slopes = _erf_table()
+    place = np.minimum(np.abs(x), np.float32(_ERF_END)) * np.float32(_ERF_KNOTS / _ERF_END)
+    below = np.fmax(np.floor(place), 0)  # a NaN reads knot 0, and stays in `place`
+    knot = below.astype(np.intp)
+    return np.asarray(np.copysign(values[knot] + slopes[knot] * (place - below), x))
+
+
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    values = _erf(np.arange(_ERF_KNOTS + 2) * (_ERF_END / _ERF_KNOTS))
+    return values.astype(np.float32), np.diff(values).astype(np.float32)
 
 
 def _rounding(dtype: DType) -> Function:

@@ -13,20 +13,23 @@ from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Cast, Contract, Map, Reduce, Scan
 
 
-def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> list[Array]:
-    """The results in float64, where only a cast that loses information rounds.
+def interpret(
+    graph: Graph,
+    inputs: Sequence[Array],
+    rounded: bool = False,
+    working: type[np.floating[Any]] = np.float64,
+) -> list[Array]:
+    """The results in `working`, where only a cast that loses information rounds.
 
     With `rounded`, the results of a plain machine instead: each operator computes in float32 and
     stores its result in the program's storage dtype."""
-    working = np.float32 if rounded else np.float64
+    working = np.float32 if rounded else working
     values = {node: _converted(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
     uses = Counter(operand for node in graph.nodes for operand in node.operands)
     uses.update(graph.outputs)
     with np.errstate(all="ignore"):
         for node in graph.nodes[len(graph.inputs) :]:
-            operands = [values[operand] for operand in node.operands]
-            value = operands[0] if _widens(node) else node.operator.evaluate(*operands)
-            value = np.asarray(value, working)
+            value = np.asarray(evaluated(node, [values[o] for o in node.operands]), working)
             stores = rounded and node.dtype.is_float and node.dtype.is_stored and _computes(node)
             values[node] = graph.storage.round(value) if stores else value
             for operand in node.operands:
@@ -34,6 +37,10 @@ def interpret(graph: Graph, inputs: Sequence[Array], rounded: bool = False) -> l
                 if not uses[operand]:
                     del values[operand]
     return [np.array(n.dtype.round(values[n]) if rounded else values[n]) for n in graph.outputs]
+
+
+def evaluated(node: Node, operands: Sequence[Array]) -> Array:
+    return operands[0] if _widens(node) else node.operator.evaluate(*operands)
 
 
 def _converted(array: Array, dtype: type[np.floating[Any]]) -> Array:

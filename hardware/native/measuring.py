@@ -1,0 +1,196 @@
+"""Races kernels of one program: compiles them, checks each once, and times them in turns."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.native.compiler import compile_many
+from tilewright.hardware.native.printer import print_library, workspace_bytes
+from tilewright.hardware.native.reference import Reference
+from tilewright.hardware.native.sandbox import Failure, Overdue, Sandbox
+from tilewright.hardware.native.turns import turn_to_time
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Graph
+
+PATIENCE = 2.0  # seconds past the fastest kernel's time, after which a run is stopped
+_FIRST_PATIENCE = 10.0  # with no kernel to go by: these seconds, and a nanosecond an operation
+_SLOWDOWN = 10  # what other load may do to a kernel that has been seen to end
+_BATCH_SECONDS = 1e-3  # a sample of a faster kernel is of several runs, most with warm caches
+_MOST_REPEATS = 200
+_QUANTILE = 0.1  # noise only adds time, but the very least of many samples is luck
+
+
+@dataclass(frozen=True)
+class Timed:
+    time_us: float
+    statements_us: tuple[float, ...]  # one for each top-level statement
+    runs: int
+
+
+@dataclass(frozen=True)
+class Skipped:
+    reason: str
+
+
+@dataclass(eq=False)
+class _Entrant:
+    library: Path
+    statements: int
+    workspace: int
+    outcome: Timed | Skipped | None = None
+    samples: list[list[float]] = field(default_factory=list)  # of the race under way
+    runs: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.outcome.time_us / 1e6 if isinstance(self.outcome, Timed) else math.inf
+
+    @property
+    def repeats(self) -> int:
+        return min(math.ceil(_BATCH_SECONDS / max(self.seconds, 1e-9)), _MOST_REPEATS)
+
+    def record(self, sample: list[float], runs: int) -> None:
+        self.samples.append(sample)
+        self.samples.sort(key=sum)
+        self.runs += runs
+        chosen = tuple(1e6 * s for s in self.samples[int(len(self.samples) * _QUANTILE)])
+        self.outcome = Timed(max(sum(chosen), 1e-3), chosen, self.runs)
+
+
+class Bench:
+    """For kernels with the arguments and results of `graph`, which may be of rewritten variants.
+
+    `waited` is the seconds so far for which other processes' measurements held it up."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target, self.waited = graph, target, 0.0
+        self._entrants: dict[Kernel, _Entrant] = {}
+        self._by_source: dict[str, _Entrant] = {}
+        self._held = ExitStack()
+
+    def __enter__(self) -> Bench:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._held.close()
+        for name in ("_reference", "_sandbox", "_folder"):
+            vars(self).pop(name, None)
+        self._entrants, self._by_source = {}, {}
+
+    def race(self, kernels: Sequence[Kernel], seconds: float) -> list[Timed | Skipped]:
+        """Times come from this race alone, unless `seconds` is too short for one more run of each.
+        Then a kernel has the time of its last race, or of the run that checked it."""
+        self._enter([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._entrants])
+        rivals = list(dict.fromkeys(self._entrants[kernel] for kernel in kernels))
+        for entrant in rivals:
+            entrant.samples, entrant.runs = [], 0
+        unchecked = [entrant for entrant in rivals if entrant.outcome is None]
+        for entrant in unchecked:
+            self._check(entrant)
+        self._time(rivals, seconds - sum(sum(map(sum, e.samples)) for e in unchecked))
+        return [outcome for kernel in kernels if (outcome := self._entrants[kernel].outcome)]
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.graph)
+
+    @cached_property
+    def _sandbox(self) -> Sandbox:
+        assert self.target.processor
+        results = [output.type for output in self.graph.outputs]
+        sandbox = Sandbox(self._reference.inputs, results, self.target.processor.threads)
+        self._held.callback(sandbox.close)
+        return sandbox
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="tilewright-")))
+
+    def _enter(self, kernels: Sequence[Kernel]) -> None:
+        """Kernels that print alike are one entrant."""
+        sources = {kernel: print_library([kernel], self.target, marks=True) for kernel in kernels}
+        new = {source: k for k, source in sources.items() if source not in self._by_source}
+        libraries = compile_many(list(new), self.target, folder=self._folder) if new else []
+        for (source, kernel), library in zip(new.items(), libraries, strict=True):
+            if isinstance(library, Path):
+                entrant = _Entrant(library, len(kernel.body), workspace_bytes(kernel, self.target))
+            else:
+                entrant = _Entrant(Path(), 0, 0, Skipped(f"it did not compile: {library}"))
+            self._by_source[source] = entrant
+        self._entrants |= {kernel: self._by_source[source] for kernel, source in sources.items()}
+
+    def _check(self, entrant: _Entrant) -> None:
+        fastest = self._fastest()
+        try:
+            self._sandbox.load(entrant.library, entrant.workspace)
+            with self._turn():
+                limit = fastest + PATIENCE if math.isfinite(fastest) else self._first_limit()
+                sample = self._sandbox.run(entrant.library, entrant.statements, 1, limit)
+            if fault := self._reference.fault(self._sandbox.results()):
+                self._sandbox.end_child()  # it may have written anywhere
+                raise Failure(f"it is wrong: {fault}")
+            entrant.record(sample, 1)
+        except Failure as failure:
+            late = isinstance(failure, Overdue) and math.isfinite(fastest)
+            reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
+            entrant.outcome = Skipped(reason)
+
+    def _time(self, rivals: Sequence[_Entrant], seconds: float) -> None:
+        """Whole rounds, in alternating order, so that all meet the same noise."""
+        slowest = self._fastest() + PATIENCE
+        running = [entrant for entrant in rivals if entrant.seconds < slowest]
+        # The run that checked a quick kernel was mostly cold caches and starting threads.
+        due = [entrant for entrant in running if entrant.seconds < 10 * _BATCH_SECONDS]
+        if not running or (not due and _round_seconds(running) > seconds):
+            return
+        with self._turn():
+            deadline = time.monotonic() + seconds
+            for entrant in due * 2:
+                self._sample(entrant)
+            while running := [e for e in reversed(running) if isinstance(e.outcome, Timed)]:
+                if time.monotonic() + _round_seconds(running) > deadline:
+                    break
+                for entrant in running:
+                    self._sample(entrant)
+
+    def _sample(self, entrant: _Entrant) -> None:
+        if isinstance(entrant.outcome, Skipped):
+            return
+        repeats = entrant.repeats
+        limit = _FIRST_PATIENCE + _SLOWDOWN * repeats * entrant.seconds
+        try:
+            if not self._sandbox.has(entrant.library):
+                self._sandbox.load(entrant.library, entrant.workspace)
+            sample = self._sandbox.run(entrant.library, entrant.statements, repeats, limit)
+            entrant.record(sample, repeats)
+        except Failure as failure:
+            entrant.outcome = Skipped(str(failure))
+
+    def _fastest(self) -> float:
+        return min((entrant.seconds for entrant in self._entrants.values()), default=math.inf)
+
+    def _first_limit(self) -> float:
+        operations = sum(max(node.multiply_adds, node.type.size) for node in self.graph.nodes)
+        return _FIRST_PATIENCE + operations * 1e-9
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        asked = time.monotonic()
+        with turn_to_time():
+            self.waited += time.monotonic() - asked
+            yield
+
+
+def _round_seconds(entrants: Sequence[_Entrant]) -> float:
+    return sum(entrant.seconds * entrant.repeats for entrant in entrants)
