@@ -21,6 +21,17 @@ class MemoryEntry:
 
 
 @dataclass(frozen=True)
+class ProcessorEntry:
+    """Of the machine that answers. In a cluster, a run's report has its worker's."""
+
+    model: str
+    isa: str
+    lanes: int
+    threads: int
+    cache_bytes: list[int]
+
+
+@dataclass(frozen=True)
 class TargetEntry:
     name: str
     description: str
@@ -29,6 +40,7 @@ class TargetEntry:
     engines: dict[str, EngineEntry]
     memories: dict[str, MemoryEntry]
     instructions: list[str]
+    processor: ProcessorEntry | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ def catalogue() -> Catalogue:
 
 
 def _entry(target: Target) -> TargetEntry:
+    cpu = target.processor
     return TargetEntry(
         target.name,
         target.description,
@@ -50,6 +63,8 @@ def _entry(target: Target) -> TargetEntry:
         {
             name: MemoryEntry(m.on_chip, m.partitions, m.bytes)
             for name, m in target.memories.items()
+            if not cpu
         },
-        list(target.instructions),
+        list(cpu.functions if cpu else target.instructions),
+        cpu and ProcessorEntry(cpu.model, cpu.isa, cpu.lanes, cpu.threads, list(cpu.caches)),
     )

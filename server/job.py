@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic_core import to_json  # much faster than `json` when it indents
 
+from tilewright.hardware.native.provenance import machine_entry
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.json_graph import dump_program, load_program
@@ -28,8 +28,9 @@ from tilewright.synthesis.support import needs_host
 from tilewright.synthesis.winner import Winner
 
 REPORT_VERSION = 1
-REPORT, KERNEL, TRACE, PROOFS = "report.json", "kernel.py", "trace.json", "proof"
+REPORT, TRACE, PROOFS = "report.json", "trace.json", "proof"
 CANDIDATES = "candidates"
+KERNEL_FILES = {"simulated": "kernel.py", "measured": "kernel.c"}  # by the target's timing
 
 Observer = Callable[[Progress], None]
 
@@ -82,7 +83,8 @@ class Job:
     @staticmethod
     def from_order(order: Order, limits: Limits) -> Job:
         program = load_program(json.loads(order.program), file="<graph>", limits=limits)
-        return Job(program, load_target(order.target), Policy.from_json(order.policy))
+        policy = Policy.from_json(order.policy)
+        return Job(program(order.target, policy.threads), policy)
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class Answer:
 
     @property
     def files(self) -> dict[str, bytes]:
-        texts = {KERNEL: self.source, REPORT: to_json(self.report, indent=2).decode() + "\n"}
+        texts = {KERNEL_FILES[self.report["timing"]]: self.source}
+        texts[REPORT] = to_json(self.report, indent=2).decode() + "\n"
         texts[TRACE] = self.winner.trace
         texts |= {f"{PROOFS}/{name}": text for name, text in self.winner.proofs.items()}
         texts |= self.candidates
@@ -134,7 +137,8 @@ def _search(
 
     graph, weights, policy = job.program.graph, job.question.weights, job.policy
     policy = replace(policy, strategy="heuristic") if policy.strategy == "cached" else policy
-    return search(
+    where = machine_entry(job.target)  # first, since it also finds that there is no compiler
+    winner = search(
         graph,
         job.target,
         policy,
@@ -143,6 +147,7 @@ def _search(
         memo=memo,
         progress=progress,
     )
+    return replace(winner, report=winner.report | where)
 
 
 # Printing is most of a hit's time, and the store gives the same winner for the same record.
@@ -151,7 +156,8 @@ _remembered = lru_cache(maxsize=32)(Presentation)
 
 def _answer(job: Job, winner: Winner, cached: bool) -> Answer:
     presentation = (_remembered if cached else Presentation)(winner, job.program, job.target)
-    policy = winner.policy.to_json() | {"const": list(job.policy.const)}
+    policy = replace(winner.policy, threads=job.policy.threads).to_json()
+    policy["const"] = list(job.policy.const)
     report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
     report |= json.loads(presentation.report) | {"policy": policy}
     return Answer(winner, report, presentation.source, candidates=presentation.candidates)

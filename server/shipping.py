@@ -8,13 +8,15 @@ import gzip
 import json
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from tilewright.hardware.target import Target
+from tilewright.hardware.native.provenance import machine_entry
+from tilewright.hardware.target import Processor, Target
+from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError, Place
 from tilewright.program.limits import Limits
 from tilewright.server.store import blobs, listing, winners
@@ -91,6 +93,10 @@ def _arrival(
             reason = f"its target, {_printable(record['target'])}, is unknown: give it by --target"
             return Arrival(number, title, "refused", reason)
         claimed = Winner.from_json(json.dumps(record["winner"]), limits)
+        if processor := target.processor:
+            if misfit := _misfit(claimed.report["machine"], processor):
+                return Arrival(number, title, "refused", _printable(misfit))
+            target = load_target(target.name, claimed.report["machine"]["threads"])
         if claimed.source and _is_present(database, claimed, target):
             return Arrival(number, title, "present")
     except StoreError:
@@ -98,11 +104,22 @@ def _arrival(
     except Exception as error:  # a forged record can break any assumption of its reader
         cause = error.cause if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         return Arrival(number, title, "refused", f"the record is damaged: {_printable(cause)}")
+    where = machine_entry(target)
     proved = recheck(claimed.source, claimed, target)
     if isinstance(proved, Rejected):
         return Arrival(number, title, "refused", _printable(proved.reason))
-    winners.keep(database, proved, target, title)
+    winners.keep(database, replace(proved, report=proved.report | where), target, title)
     return Arrival(number, title, "imported")
+
+
+def _misfit(machine: Mapping[str, Any], here: Processor) -> str | None:
+    """Another model of processor will do, since the kernel is timed again. But one tuned for other
+    vectors or more cores would stand in for a search that finds a much better one."""
+    if machine["isa"] != here.isa:
+        return f"it was tuned for {machine['isa']}, and this machine uses {here.isa}"
+    if machine["threads"] > here.threads:
+        return f"it was tuned for {machine['threads']} threads, and this machine has {here.threads}"
+    return None
 
 
 def _is_present(database: Database, claimed: Winner, target: Target) -> bool:

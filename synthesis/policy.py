@@ -13,6 +13,7 @@ from tilewright.program.errors import InputError
 # Part of every cache key: raise it when a search could find another winner than before.
 OPTIMIZER_VERSION = "2"
 PROGRAM_BUDGET, MODEL_BUDGET = 60.0, 600.0  # seconds
+MOST_THREADS = 256
 
 Strategy = Literal["profile", "heuristic", "cached"]
 
@@ -27,6 +28,7 @@ class Policy:
     workspace_limit: int | None = None  # bytes of scratch in main memory
     const: tuple[str, ...] = ()  # the arguments that are weights
     reuse_shapes: bool = False
+    threads: int | None = None  # of a measured target; None for all of the machine's cores
 
     def __post_init__(self) -> None:
         if self.strategy not in get_args(Strategy):
@@ -38,6 +40,8 @@ class Policy:
             object.__setattr__(self, "budget", checked_budget(self.budget))
         if self.workspace_limit is not None:
             object.__setattr__(self, "workspace_limit", _checked_bytes(self.workspace_limit))
+        if self.threads is not None:
+            object.__setattr__(self, "threads", _checked_threads(self.threads))
         object.__setattr__(self, "const", _checked_names(self.const))
 
     @property
@@ -49,7 +53,9 @@ class Policy:
         return MODEL_BUDGET if self.budget is None else self.budget
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"const": list(self.const)}
+        """Without `threads` unless they are set, so that older services and readers take it."""
+        fields = asdict(self) | {"const": list(self.const)}
+        return {name: v for name, v in fields.items() if name != "threads" or v is not None}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Policy:
@@ -66,6 +72,16 @@ def _checked_bytes(limit: object) -> int:
     if isinstance(limit, bool) or not isinstance(limit, Integral) or int(limit) < 0:
         _refuse("workspace limit", limit, "Give a whole number of bytes, 0 or more.")
     return int(limit)
+
+
+def _checked_threads(count: object) -> int:
+    if (
+        isinstance(count, bool)
+        or not isinstance(count, Integral)
+        or not 0 < int(count) <= MOST_THREADS
+    ):
+        _refuse("number of threads", count, f"Give a whole number from 1 to {MOST_THREADS}.")
+    return int(count)
 
 
 def _checked_names(given: object) -> tuple[str, ...]:

@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tilewright.api.model_arrays import model_arguments, signature, simulate_plan
+from tilewright.api.arrays import Signature, widened
 from tilewright.server.models.job import run_model_job
+from tilewright.synthesis.plans.execution import run_plan
 from tilewright.synthesis.plans.storage import dump_plan, load_plan, load_weights
 from tilewright.synthesis.policy import Policy
 
@@ -52,8 +53,8 @@ def on_plan(searchers, model, arrays, reports=None):
     if reports is not None:
         reports.append(answer.report)
     plan, names = reloaded(answer), (port.name for port in model.inputs)
-    arguments = model_arguments(signature(plan), dict(zip(names, arrays, strict=True)))
-    return simulate_plan(plan, answer.target, arguments).arrays
+    arguments = Signature.of_plan(plan).arguments(dict(zip(names, arrays, strict=True)))
+    return list(map(widened, run_plan(plan, answer.target, arguments).arrays))
 
 
 def normal(*shape):

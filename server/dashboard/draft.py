@@ -30,6 +30,7 @@ class Draft:
     inputs: str = ""
     const: str = ""
     workspace_limit: str = ""
+    threads: str = ""
     reproducible: bool = False
     reuse_shapes: bool = False
     no_cache: bool = False
@@ -55,6 +56,7 @@ class Draft:
             budget=f"{budget:g}" if budget else "",
             const=", ".join(policy.get("const", ())),
             workspace_limit="" if limit is None else str(limit),
+            threads=str(policy.get("threads", "")),
             reproducible=policy.get("reproducible", False),
             reuse_shapes=policy.get("reuse_shapes", False),
             no_cache=not policy.get("cache", True),
@@ -63,7 +65,7 @@ class Draft:
     @property
     def has_more(self) -> bool:
         """Whether any of the rarer options is set."""
-        texts = self.function, self.inputs, self.const, self.workspace_limit
+        texts = self.function, self.inputs, self.const, self.workspace_limit, self.threads
         return any((*texts, self.reproducible, self.reuse_shapes, self.no_cache))
 
     def program(self, limits: Limits) -> dict[str, Any]:
@@ -87,6 +89,7 @@ class Draft:
                 "strategy": self.strategy,
                 "budget": _number(float, self.budget, "the budget", "a number of seconds"),
                 "workspace_limit": _number(int, self.workspace_limit, "the workspace limit"),
+                "threads": _number(int, self.threads, "the number of threads"),
                 "const": _words(self.const, "const arguments").replace(",", " ").split(),
                 "reproducible": self.reproducible,
                 "reuse_shapes": self.reuse_shapes,

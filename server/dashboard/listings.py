@@ -13,7 +13,7 @@ from pygments.lexers import get_lexer_by_name
 
 MOST_COMPARED = 2000  # lines of each side: comparing takes quadratic time
 _MOST_HIGHLIGHTED = 200_000  # characters; more would keep the reader waiting for seconds
-_LEXERS = {"py": "python", "json": "json", "smt2": "scheme"}
+_LEXERS = {"py": "python", "c": "c", "json": "json", "smt2": "scheme"}
 
 
 class Line(NamedTuple):
@@ -37,11 +37,12 @@ def highlighted(text: str, name: str = "py") -> list[Markup]:
     return [Markup(line) for line in html.removesuffix("\n").split("\n")]
 
 
-def side_by_side(left: str, right: str) -> list[list[Pair]]:
+def side_by_side(left: str, right: str, name: str = "py") -> list[list[Pair]]:
     """Each stretch that differs, with a few lines around it."""
     texts = [text.removesuffix("\n").split("\n")[:MOST_COMPARED] for text in (left, right)]
     lefts, rights = (
-        [Line(*line) for line in enumerate(highlighted("\n".join(text)), start=1)] for text in texts
+        [Line(*line) for line in enumerate(highlighted("\n".join(text), name), start=1)]
+        for text in texts
     )
     return [
         [

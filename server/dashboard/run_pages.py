@@ -15,7 +15,7 @@ from tilewright.server.dashboard.drawing import draw
 from tilewright.server.dashboard.lanes import lanes_of
 from tilewright.server.dashboard.rendering import HEADERS, page, page_router
 from tilewright.server.dashboard.units import timing_of
-from tilewright.server.job import KERNEL, PROOFS, TRACE
+from tilewright.server.job import KERNEL_FILES, PROOFS, TRACE
 from tilewright.server.store import blobs
 from tilewright.server.store.runs import Run
 from tilewright.server.web.problems import Problem
@@ -24,7 +24,7 @@ from tilewright.server.web.service import Service, Serving
 Ordinal = Annotated[int, Query(ge=1)]
 _MOST_SHOWN = 2 << 20  # bytes of a file
 _TRACES = "traces/"  # a model's
-_TEXTS = ".py", ".json", ".smt2"
+_TEXTS = ".py", ".c", ".json", ".smt2"
 router = page_router()
 
 
@@ -79,7 +79,11 @@ def compare_candidates(
         raise Problem(404, "not_found", detail)
     texts = [_text(service, run, ranked[rank]["file"]) for rank in (a, b)]
     is_cut = any(text.count("\n") > listings.MOST_COMPARED for text in texts)
-    values = {"a": ranked[a], "b": ranked[b], "stretches": listings.side_by_side(*texts)}
+    values = {
+        "a": ranked[a],
+        "b": ranked[b],
+        "stretches": listings.side_by_side(texts[0], texts[1], ranked[a]["file"]),
+    }
     values["cut_at"] = listings.MOST_COMPARED if is_cut else None
     return _view(request, run, "compare", tab="search", **values)
 
@@ -101,7 +105,8 @@ def get_lanes(id: str, name: str, service: Serving) -> Response:
 @router.get("/runs/{id}/kernel")
 def show_kernel(id: str, request: Request, service: Serving) -> Response:
     run, _ = _having(service, id, "kernel")
-    return _view(request, run, "file", tab="kernel", name=KERNEL, text=_shown(service, run, KERNEL))
+    name = KERNEL_FILES[timing_of(run.target)]
+    return _view(request, run, "file", tab="kernel", name=name, text=_shown(service, run, name))
 
 
 @router.get("/runs/{id}/kernels/{name}")
@@ -155,7 +160,7 @@ def _tabs(run: Run) -> list[str]:
         "derivation": "derivation" in report,
         "search": "history" in report["search"],
         "timeline": TRACE in run.artifacts,
-        "kernel": KERNEL in run.artifacts,
+        "kernel": KERNEL_FILES[timing_of(run.target)] in run.artifacts,
         "files": True,
     }
     return [tab for tab, is_there in has.items() if is_there]

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import installed_targets, load_target
 
 UNKNOWN = "\N{EN DASH}"
@@ -82,4 +81,4 @@ def ago(when: float) -> str:
 
 def timing_of(target: str) -> str:
     """How a time was obtained, where no report says."""
-    return load_target(target).timing if target in installed_targets() else Target.timing
+    return load_target(target).timing if target in installed_targets() else "simulated"

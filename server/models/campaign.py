@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
 
-from tilewright.program.graph import Graph, Program
+from tilewright.program.graph import Program
 from tilewright.server.job import Answer, Observer
 from tilewright.server.models.searchers import LOST, Outcome, Refused, Searchers
 from tilewright.server.store.memo import SqlMemo
@@ -28,7 +28,7 @@ _LEAST_SECONDS = 1.0
 class Record:
     """What the clock and the failures decided. A rerun follows it, and so searches nothing."""
 
-    refused: dict[str, str] = field(default_factory=dict)  # reasons, by the key of a graph
+    refused: dict[str, str] = field(default_factory=dict)  # reasons, by a region's key
     budgets: dict[str, float] = field(default_factory=dict)  # of the searches that gave a kernel
     stop: str = "exhausted"
 
@@ -39,13 +39,13 @@ class Campaign:
     ) -> None:
         self.anatomy, self.policy, self.searchers = anatomy, policy, searchers
         self.regions = cut(anatomy)
-        self.kernels: dict[str, Answer] = {}  # by the key of a region's graph
+        self.kernels: dict[str, Answer] = {}  # by a region's key
         self.answers: list[Answer] = []  # every one that was asked for
         self.split: list[tuple[Region, str]] = []
         self.record = Record()
         self.cached = True
         self._progress, self._started, self._lost = progress, time.monotonic(), False
-        self._running: dict[Future[Outcome], Graph] = {}
+        self._running: dict[Future[Outcome], Region] = {}
 
     @property
     def seconds(self) -> float:
@@ -53,7 +53,7 @@ class Campaign:
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(r.graph.key for r in self.regions if r.host_reason is None)
+        return Counter(r.key for r in self.regions if r.host_reason is None)
 
     @property
     def time_us(self) -> float:
@@ -82,17 +82,17 @@ class Campaign:
             policy = replace(policy, strategy="heuristic", reuse_shapes=False)
         while True:
             self._split_refused()
-            asked = {*self.kernels, *(graph.key for graph in self._running.values())}
-            waiting = [graph for key, graph in self._graphs().items() if key not in asked]
+            asked = {*self.kernels, *(region.key for region in self._running.values())}
+            waiting = [region for key, region in self._distinct().items() if key not in asked]
             # The longest first, so that no core is left alone with one at the end.
-            waiting.sort(key=lambda graph: -len(graph.nodes))
-            for graph in waiting[: 2 * self.searchers.width - len(self._running)]:
-                self._ask(graph, policy)
+            waiting.sort(key=lambda region: -len(region.graph.nodes))
+            for region in waiting[: 2 * self.searchers.width - len(self._running)]:
+                self._ask(region, policy)
             if not self._running:
                 return
-            for graph, outcome in self._next():
+            for region, outcome in self._next():
                 if isinstance(outcome, Refused):
-                    self.record.refused[graph.key] = outcome.reason
+                    self.record.refused[region.key] = outcome.reason
                 elif self._is_news(outcome):
                     self._tell(f"first kernels, {len(self.kernels)} of {len(self.counts)}", None)
 
@@ -100,7 +100,7 @@ class Campaign:
         waiting, self.regions = self.regions, []
         while waiting:
             region = waiting.pop()
-            reason = None if region.host_reason else self.record.refused.get(region.graph.key)
+            reason = None if region.host_reason else self.record.refused.get(region.key)
             if reason is None:
                 self.regions.append(region)
             else:
@@ -111,7 +111,7 @@ class Campaign:
     def _search(self) -> None:
         budget, waiting = self.policy.model_budget, self._promising()
         most, granted = max(PROGRAM_BUDGET, _MOST_OF_BUDGET * budget), dict[str, float]()
-        for number, graph in enumerate(waiting, start=1):
+        for number, region in enumerate(waiting, start=1):
             while len(self._running) >= self.searchers.width:
                 self._keep_budgets(granted)
             # No clock decides a reproducible plan: each search is charged all that it may take.
@@ -119,27 +119,27 @@ class Campaign:
             if budget - spent < _LEAST_SECONDS:
                 self.record.stop = "budget"
                 break
-            granted[graph.key] = min(most, round(budget - spent, 1))
-            if not self._ask(graph, replace(self.policy, budget=granted[graph.key])).done():
+            granted[region.key] = min(most, round(budget - spent, 1))
+            if not self._ask(region, replace(self.policy, budget=granted[region.key])).done():
                 self._tell(f"searching the slowest, {number} of {len(waiting)}", self.time_us)
         while self._running:
             self._keep_budgets(granted)
 
     def _keep_budgets(self, granted: dict[str, float]) -> None:
-        for graph, outcome in self._next():
+        for region, outcome in self._next():
             if isinstance(outcome, Answer):
-                self.record.budgets[graph.key] = granted[graph.key]
+                self.record.budgets[region.key] = granted[region.key]
                 if outcome.report["search"]["stop"] == "budget":
                     self.record.stop = "budget"
 
     def _search_again(self) -> None:
-        for key, graph in self._graphs().items():
+        for key, region in self._distinct().items():
             if key in self.record.budgets:
-                self._ask(graph, replace(self.policy, budget=self.record.budgets[key]))
+                self._ask(region, replace(self.policy, budget=self.record.budgets[key]))
         while self._running:
             self._next()
 
-    def _promising(self) -> list[Graph]:
+    def _promising(self) -> list[Region]:
         """The regions whose kernels are furthest above their floors, over all their launches."""
         reports = {key: self.kernels[key].report for key in self.counts}
         gaps = {
@@ -147,31 +147,34 @@ class Campaign:
             for key, count in self.counts.items()
         }
         bar = _WORTH_A_SEARCH * self.time_us * min(1, MODEL_BUDGET / self.policy.model_budget)
-        graphs = [graph for key, graph in self._graphs().items() if gaps[key] > bar]
-        return sorted(graphs, key=lambda graph: -gaps[graph.key])
+        regions = [region for key, region in self._distinct().items() if gaps[key] > bar]
+        return sorted(regions, key=lambda region: -gaps[region.key])
 
-    def _graphs(self) -> dict[str, Graph]:
-        return {r.graph.key: r.graph for r in self.regions if r.host_reason is None}
+    def _distinct(self) -> dict[str, Region]:
+        return {r.key: r for r in self.regions if r.host_reason is None}
 
-    def _ask(self, graph: Graph, policy: Policy) -> Future[Outcome]:
-        arguments = tuple(f"x{position}" for position in range(len(graph.inputs)))
-        future = self.searchers.ask(Program("region", arguments, graph), policy)
-        self._running[future] = graph
+    def _ask(self, region: Region, policy: Policy) -> Future[Outcome]:
+        arguments = tuple(f"x{position}" for position in range(len(region.graph.inputs)))
+        const = tuple(arguments[position] for position in region.const)
+        future = self.searchers.ask(
+            Program("region", arguments, region.graph), replace(policy, const=const)
+        )
+        self._running[future] = region
         return future
 
-    def _next(self) -> Sequence[tuple[Graph, Outcome]]:
+    def _next(self) -> Sequence[tuple[Region, Outcome]]:
         """Wait for some searches to end, and keep each kernel that is the best so far."""
         done = wait(self._running, return_when=FIRST_COMPLETED).done
         ended = [(self._running.pop(future), future.result()) for future in done]
-        for graph, outcome in ended:
+        for region, outcome in ended:
             self.cached &= not self._is_news(outcome)
             if isinstance(outcome, Refused):
                 self._lost |= outcome.code == LOST
                 continue
             self.answers.append(outcome)
-            best = self.kernels.setdefault(graph.key, outcome)
+            best = self.kernels.setdefault(region.key, outcome)
             if outcome.report["time_us"] <= best.report["time_us"]:
-                self.kernels[graph.key] = outcome
+                self.kernels[region.key] = outcome
         return ended
 
     @staticmethod

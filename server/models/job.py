@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.hardware.printer import print_kernel
+from tilewright.hardware.native.compiler import find_compiler
+from tilewright.hardware.printer import print_kernels
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.model import Model, as_model
 from tilewright.server.job import PROOFS, REPORT, Job, Observer
 from tilewright.server.models.campaign import Campaign
-from tilewright.server.models.report import KERNELS, model_report
+from tilewright.server.models.report import kernel_file, model_report
 from tilewright.server.models.searchers import Searchers
 from tilewright.synthesis.plans.anatomy import Anatomy
-from tilewright.synthesis.plans.assembly import assemble, kernel_names
+from tilewright.synthesis.plans.assembly import assemble, kernel_names, preparer_name
 from tilewright.synthesis.plans.plan import Launch, Plan
 from tilewright.synthesis.plans.regions import recomposes
 from tilewright.synthesis.plans.storage import dump_plan
@@ -44,7 +45,7 @@ class ModelAnswer:
     def files(self) -> dict[str, bytes]:
         """Asking for them prepares the weights."""
         texts = {REPORT: json.dumps(self.report, indent=2) + "\n"}
-        texts |= {f"{KERNELS}/{name}.py": source for name, source in self.sources.items()}
+        texts |= {kernel_file(name, self.target): source for name, source in self.sources.items()}
         for name, winner in self.winners.items():
             texts[f"{TRACES}/{name}.json"] = winner.trace
             texts |= {f"{PROOFS}/{name}/{file}": text for file, text in winner.proofs.items()}
@@ -52,10 +53,18 @@ class ModelAnswer:
         return encoded | dump_plan(self.plan, self.report)
 
     def _source(self, launch: Launch) -> str:
-        winner, weights = self.winners[launch.kernel], self.plan.weights
+        winner, plan = self.winners[launch.kernel], self.plan
+        weights = {*plan.weights, *(tensor for step in plan.setup for tensor in step.writes)}
         arguments = (f"{'w' if t in weights else 'x'}{n}" for n, t in enumerate(launch.reads))
         program = Program(launch.kernel, tuple(arguments), winner.variant, len(launch.writes) > 1)
-        return print_kernel(winner.kernel, self.target, program)
+        functions = [(winner.kernel, program)]
+        if preparation := winner.preparation:
+            names = tuple(f"w{n}" for n in range(len(preparation.weights)))
+            preparer = Program(
+                preparer_name(launch.kernel), names, preparation.winner.variant, True
+            )
+            functions.append((preparation.winner.kernel, preparer))
+        return print_kernels(functions, self.target)
 
 
 def run_model_job(
@@ -63,6 +72,8 @@ def run_model_job(
 ) -> ModelAnswer:
     """`searchers` has the target and the cache. Models that share it share their kernels."""
     check_policy(policy)
+    if searchers.target.processor:
+        find_compiler()  # or else every region would be refused, and left to NumPy
     anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
     campaign = Campaign(anatomy, policy, searchers, progress)
     campaign.run()
@@ -70,7 +81,7 @@ def run_model_job(
         raise RuntimeError("the regions do not add up to the model")
     names = kernel_names(campaign.regions, model)
     winners = {key: campaign.kernels[key].winner for key in names}
-    plan = assemble(model, anatomy, campaign.regions, {k: w.kernel for k, w in winners.items()})
+    plan = assemble(model, anatomy, campaign.regions, winners)
     report = model_report(model, plan, campaign, names)
     return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
+from tilewright.hardware.native.provenance import machine_entry
+from tilewright.hardware.target import Target
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
 from tilewright.program.host import Host
 from tilewright.program.model import Model
 from tilewright.program.operators import Contract, Map, Reduce, Scan, TensorType
-from tilewright.server.job import REPORT_VERSION
+from tilewright.server.job import KERNEL_FILES, REPORT_VERSION
 from tilewright.server.models.campaign import Campaign
 from tilewright.synthesis.plans.assembly import origin
 from tilewright.synthesis.plans.buffers import allocate
@@ -22,7 +25,7 @@ Json = dict[str, Any]
 
 
 def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[str, str]) -> Json:
-    """`names` are the kernels', by the key of a region's graph."""
+    """`names` are the kernels', by a region's key."""
     target, kernels = campaign.searchers.target, _kernels(campaign, names)
     hosted = [region for region in campaign.regions if region.host_reason is not None]
     launched = [region for region in campaign.regions if region.host_reason is None]
@@ -36,6 +39,7 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
         "verdict": "proved",
         "target": target.name,
         "timing": target.timing,
+        **machine_entry(target),
         **{
             figure: sum(kernel[figure] * kernel["count"] for kernel in kernels)
             for figure in ("time_us", "baseline_us", "floor_us")
@@ -54,11 +58,19 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
     }
 
 
+def kernel_file(name: str, target: Target) -> str:
+    return f"{KERNELS}/{name}{PurePath(KERNEL_FILES[target.timing]).suffix}"
+
+
 def _kernels(campaign: Campaign, names: Mapping[str, str]) -> list[Json]:
     counts, entries = campaign.counts, []
     for key, name in names.items():
         report, kernel = campaign.kernels[key].report, campaign.kernels[key].winner.kernel
-        entry = {"name": name, "file": f"{KERNELS}/{name}.py", "count": counts[key]}
+        entry = {
+            "name": name,
+            "file": kernel_file(name, campaign.searchers.target),
+            "count": counts[key],
+        }
         entry |= {figure: report[figure] for figure in ("time_us", "baseline_us", "floor_us")}
         entry["inputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.arguments]
         entry["outputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.results]

@@ -29,7 +29,8 @@ def main() -> None:
     lines = queue.SimpleQueue[bytes]()
     threading.Thread(target=_listen, args=[lines], daemon=True).start()
     assignment = json.loads(lines.get())
-    settings, target = Settings(**assignment["settings"]), load_target(assignment["target"])
+    settings = Settings(**assignment["settings"])
+    target = load_target(assignment["target"], assignment["threads"])
     with Database(settings) if assignment["cache"] else nullcontext() as database:
         while True:
             request = json.loads(lines.get())

@@ -62,10 +62,20 @@ class Searchers:
     Without a database, nothing learned before is read, and nothing is kept."""
 
     def __init__(
-        self, target: str, database: Database | None, settings: Settings, processes: int = 0
+        self,
+        target: str,
+        database: Database | None,
+        settings: Settings,
+        processes: int = 0,
+        threads: int | None = None,
     ) -> None:
-        self.target, self.database, self.width = load_target(target), database, max(processes, 1)
-        self._assignment = {"target": target, "cache": database is not None}
+        self.target, self.database = load_target(target, threads), database
+        if processor := self.target.processor:
+            # A search that proves or compiles must not take a core from a kernel being timed.
+            processes = min(processes, max(cores() // processor.threads, 1))
+            threads = processor.threads
+        self.width = max(processes, 1)
+        self._assignment = {"target": target, "threads": threads, "cache": database is not None}
         self._settings = settings
         self._threads = ThreadPoolExecutor(processes) if processes else None
         self._lock, self.closed = threading.Lock(), False

@@ -13,7 +13,7 @@ from tilewright.server.job import REPORT_VERSION
 from tilewright.server.store.batches import LONGEST_NAME, Batch
 from tilewright.server.store.runs import Failure, Run, Status
 from tilewright.server.verification import DEFAULT_BUDGET
-from tilewright.synthesis.policy import Strategy
+from tilewright.synthesis.policy import MOST_THREADS, Strategy
 
 _MOST_ENTRIES = 10_000
 _LISTS = ("dims", "inputs", "const", "grad", "external_data", "runs")
@@ -53,6 +53,12 @@ class PolicyBody(_Request):
     const: list[str] = Field(default=[], description="The arguments that are weights.")
     reuse_shapes: bool = Field(
         default=False, description="Adapt the winner of the nearest cached shape."
+    )
+    threads: int | None = Field(
+        default=None,
+        ge=1,
+        le=MOST_THREADS,
+        description="For `cpu`; all of the worker's cores if not given.",
     )
 
 

@@ -157,7 +157,7 @@ def _with_cache(order: Order, cache: bool) -> Order:
 
 def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, Policy]:
     target, usual = (
-        installed_target(request.target),
+        installed_target(request.target, request.policy.threads),
         MODEL_BUDGET if request.model else PROGRAM_BUDGET,
     )
     budget = allowed_budget(request.policy.budget, usual, settings)
@@ -167,12 +167,12 @@ def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, 
     return target, policy
 
 
-def installed_target(name: str) -> Target:
+def installed_target(name: str, threads: int | None = None) -> Target:
     """`load_target` also takes a path, which a caller over HTTP must never reach."""
     if name not in installed_targets():
         remedy = f"Choose one of: {', '.join(installed_targets())}."
         raise InputError("unknown_target", f"no target named {name[:100]!r} is installed", remedy)
-    return load_target(name)
+    return load_target(name, threads)
 
 
 def allowed_budget(asked: float | None, usual: float, settings: Settings) -> float:

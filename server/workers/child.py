@@ -52,8 +52,9 @@ def _plan(
     else:
         model = UploadedModel.from_json(order.program).read(database, settings.limits)
     inherited = settings.model_copy(update={"search_niceness": 0})  # this process has it already
-    with Searchers(order.target, cache, inherited, settings.searches_per_model) as searchers:
-        answer = run_model_job(model, Policy.from_json(order.policy), searchers, progress)
+    policy, processes = Policy.from_json(order.policy), settings.searches_per_model
+    with Searchers(order.target, cache, inherited, processes, policy.threads) as searchers:
+        answer = run_model_job(model, policy, searchers, progress)
     return Success(answer.report, answer.files)
 
 

@@ -5,26 +5,31 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from tilewright.hardware.kernel import Kernel
 from tilewright.program.graph import Node
 from tilewright.program.model import Model, Origin, Port
+from tilewright.program.operators import TensorType
 from tilewright.synthesis.plans.anatomy import Anatomy, is_alias
 from tilewright.synthesis.plans.host import PreparedWeights
 from tilewright.synthesis.plans.plan import Alias, Binding, Launch, OnHost, Plan, Step
 from tilewright.synthesis.plans.regions import Region
+from tilewright.synthesis.winner import Winner
 
 _MOST_WORDS = 4  # of a kernel's name
 
 
 def kernel_names(regions: Sequence[Region], model: Model) -> dict[str, str]:
-    """By the key of a region's graph: an identifier that says what the kernel does."""
+    """By a region's key: an identifier that says what the kernel does."""
     names: dict[str, str] = {}
     for region in regions:
-        if region.host_reason is None and region.graph.key not in names:
+        if region.host_reason is None and region.key not in names:
             kinds = (origin(node, model).op_type.lower() for node in region.members)
             words = dict.fromkeys(re.sub("[^a-z0-9]", "", kind)[:24] for kind in kinds)
-            names[region.graph.key] = "_".join([f"k{len(names)}", *list(words)[:_MOST_WORDS]])
+            names[region.key] = "_".join([f"k{len(names)}", *list(words)[:_MOST_WORDS]])
     return names
+
+
+def preparer_name(kernel: str) -> str:
+    return f"prepare_{kernel}"
 
 
 def origin(node: Node, model: Model) -> Origin:
@@ -33,17 +38,38 @@ def origin(node: Node, model: Model) -> Origin:
 
 
 def assemble(
-    model: Model, anatomy: Anatomy, regions: Sequence[Region], kernels: Mapping[str, Kernel]
+    model: Model, anatomy: Anatomy, regions: Sequence[Region], winners: Mapping[str, Winner]
 ) -> Plan:
-    """`regions` are in order, and `kernels` are by the key of a region's graph."""
+    """`regions` are in order, and `winners` are by a region's key."""
     names, graph, steps = kernel_names(regions, model), anatomy.graph, list[Step]()
     numbers: dict[Node, int] = {}
+    types: list[TensorType] = []
+    setup: dict[tuple[str, tuple[int, ...]], Launch] = {}
+
+    def new(kind: TensorType) -> int:
+        types.append(kind)
+        return len(types) - 1
 
     def tensor(node: Node) -> int:
-        if node not in numbers and node in anatomy.varying and is_alias(node):
-            source = tensor(node.operands[0])
-            steps.append(Alias((source,), (numbers.setdefault(node, len(numbers)),)))
-        return numbers.setdefault(node, len(numbers))
+        if node not in numbers:
+            source = (
+                tensor(node.operands[0]) if node in anatomy.varying and is_alias(node) else None
+            )
+            numbers[node] = new(node.type)
+            if source is not None:
+                steps.append(Alias((source,), (numbers[node],)))
+        return numbers[node]
+
+    def packed(key: str, reads: tuple[int, ...]) -> tuple[int, ...]:
+        """The kernel's arguments, with its weights replaced by what is prepared from them."""
+        if not (preparation := winners[key].preparation):
+            return reads
+        weights = tuple(reads[position] for position in preparation.weights)
+        if (key, weights) not in setup:
+            writes = tuple(new(node.type) for node in preparation.winner.variant.outputs)
+            setup[key, weights] = Launch(weights, writes, preparer_name(names[key]))
+        others = (t for position, t in enumerate(reads) if position not in preparation.weights)
+        return (*others, *setup[key, weights].writes)
 
     def bound(ports: Sequence[Port], nodes: Sequence[Node]) -> tuple[Binding, ...]:
         return tuple(map(Binding, ports, map(tensor, nodes[: len(ports)])))
@@ -52,17 +78,22 @@ def assemble(
     for region in regions:
         reads, writes = tuple(map(tensor, region.reads)), tuple(map(tensor, region.writes))
         if region.host_reason is None:
-            steps.append(Launch(reads, writes, names[region.graph.key]))
+            steps.append(Launch(packed(region.key, reads), writes, names[region.key]))
         else:
             steps.append(OnHost(reads, writes, region.graph, str(origin(region.members[0], model))))
     outputs = bound(model.outputs, graph.outputs)
     prepared = {number: node for node, number in numbers.items() if node not in anatomy.varying}
+    kernels = {name: winners[key].kernel for key, name in names.items()}
+    for key, name in names.items():
+        if preparation := winners[key].preparation:
+            kernels[preparer_name(name)] = preparation.winner.kernel
     return Plan(
         model.program.name,
-        tuple(node.type for node in numbers),
+        tuple(types),
         inputs,
         outputs,
         PreparedWeights(model, prepared),
         tuple(steps),
-        {name: kernels[key] for key, name in names.items()},
+        kernels,
+        tuple(setup.values()),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.hardware.kernel import Buffer, Kernel
@@ -53,6 +53,22 @@ class Plan:
     weights: Mapping[int, Array]  # by tensor; they may be prepared when they are first asked for
     steps: tuple[Step, ...]
     kernels: Mapping[str, Kernel]
+    setup: tuple[Launch, ...] = ()  # run once, on weights; what they write is then a weight too
+
+
+def with_constants(plan: Plan, arrays: Mapping[int, Array]) -> Plan:
+    """These inputs become weights, and launches that then read only weights join the setup."""
+    fixed = {*plan.weights, *arrays, *(tensor for step in plan.setup for tensor in step.writes)}
+    setup, steps = list(plan.setup), list[Step]()
+    for step in plan.steps:
+        if isinstance(step, Launch) and fixed.issuperset(step.reads):
+            setup.append(step)
+            fixed.update(step.writes)
+        else:
+            steps.append(step)
+    inputs = tuple(binding for binding in plan.inputs if binding.tensor not in arrays)
+    weights = {**plan.weights, **arrays}
+    return replace(plan, inputs=inputs, weights=weights, steps=tuple(steps), setup=tuple(setup))
 
 
 def size_in_bytes(tensor: TensorType) -> int:

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
+from tilewright.hardware.rules import violations
+from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array, DType, compact
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node, Program
@@ -52,6 +54,7 @@ def dump_plan(plan: Plan, report: Json) -> dict[str, bytes]:
         "tensors": [{"dtype": t.dtype.value, "shape": list(t.shape)} for t in plan.tensors],
         "weights": {"bytes": len(weights), "sha256": _digest(weights), "tensors": places},
         "steps": [_dump_step(step) for step in plan.steps],
+        **({"setup": [_dump_step(step) for step in plan.setup]} if plan.setup else {}),
         "kernels": {name: dump_kernel(kernel) for name, kernel in plan.kernels.items()},
         "report": report,
     }
@@ -74,6 +77,7 @@ def load_plan(content: bytes) -> Saved:
             {place["tensor"]: np.empty(0) for place in table["tensors"]},
             tuple(map(_load_step, document["steps"])),
             {name: load_kernel(kernel) for name, kernel in document["kernels"].items()},
+            tuple(map(_load_launch, document.get("setup", ()))),
         )
         _check_wiring(plan)
         return Saved(plan, document["report"], table)
@@ -92,6 +96,14 @@ def load_weights(saved: Saved, content: bytes) -> dict[int, Array]:
         flat = np.frombuffer(content, dtype.numpy, math.prod(stored), place["offset"])
         weights[place["tensor"]] = np.broadcast_to(flat.reshape(stored), shape)
     return weights
+
+
+def check_kernels(plan: Plan, target: Target) -> None:
+    """For a plan that was made elsewhere. This holds it to the target's rules; it is no proof."""
+    for name, kernel in plan.kernels.items():
+        if broken := next(violations(kernel, target), None):
+            cause = f"the kernel {name} does not fit this {target.name}: {broken}"
+            raise InputError("bad_plan", cause, f"Optimize {plan.name} again on this machine.")
 
 
 def _damaged(cause: str) -> InputError:
@@ -152,12 +164,16 @@ def _dump_step(step: Step) -> Json:
     return written | {"graph": dump_program(Program("host", arguments, graph))}
 
 
+def _load_launch(data: Json) -> Launch:
+    return Launch(tuple(data["reads"]), tuple(data["writes"]), data["kernel"])
+
+
 def _load_step(data: Json) -> Step:
     reads, writes = tuple(data["reads"]), tuple(data["writes"])
     if data["op"] == "alias":
         return Alias((reads[0],), (writes[0],))
     if data["op"] == "launch":
-        return Launch(reads, writes, data["kernel"])
+        return _load_launch(data)
     graph = load_program(data["graph"], limits=_NO_LIMITS).graph
     if "then" in data:
         graph = Graph(graph.inputs, (Node(Host.from_json(data["then"]), graph.outputs),))
@@ -166,7 +182,7 @@ def _load_step(data: Json) -> Step:
 
 def _check_wiring(plan: Plan) -> None:
     known = {*plan.weights, *(binding.tensor for binding in plan.inputs)}
-    for number, step in enumerate(plan.steps, start=1):
+    for number, step in enumerate((*plan.setup, *plan.steps), start=1):
         if not (known.issuperset(step.reads) and known.isdisjoint(step.writes)):
             raise ValueError(f"step {number} reads a tensor before it is made, or makes one twice")
         if not _fits(step, plan):

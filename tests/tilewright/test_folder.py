@@ -27,7 +27,7 @@ def test_edited_kernel_is_not_overwritten(tmp_path):
     write_folder(tmp_path, FIRST)
     (tmp_path / "kernel.py").write_bytes(b"tuned by hand")
     with pytest.raises(InputError, match="would be lost"):
-        check_folder(tmp_path)
+        check_folder(tmp_path, ("kernel.py", "report.json", "trace.json"))
     with pytest.raises(InputError, match="would be lost"):
         write_folder(tmp_path, SECOND)
     assert contents(tmp_path) == FIRST | {"kernel.py": b"tuned by hand"}

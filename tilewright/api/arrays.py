@@ -1,50 +1,81 @@
-"""Running a kernel on a user's arrays, which are checked first."""
+"""Checks a user's arrays against what a program or a model takes."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.hardware.execution import execute
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
+from tilewright.program.model import Port
 from tilewright.program.operators import TensorType
-from tilewright.server.job import Job
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.plans.plan import Plan
 
 
-class Results(NamedTuple):
-    arrays: list[Array]
-    out_of_range: list[str]
+class Signature:
+    """Of a model, or of the program that `function` names."""
+
+    def __init__(self, ports: Sequence[tuple[Port, TensorType]], function: str | None = None):
+        self.ports, self.function = ports, function
+        self.names = [port.name for port, _ in ports]
+        self._ready = [(tensor.shape, tensor.dtype.numpy) for _, tensor in ports]
+
+    @staticmethod
+    def of_plan(plan: Plan, function: str | None = None) -> Signature:
+        return Signature([(port, plan.tensors[tensor]) for port, tensor in plan.inputs], function)
+
+    @staticmethod
+    def of_program(program: Program) -> Signature:
+        pairs = zip(program.arguments, program.graph.inputs, strict=True)
+        return Signature([(Port(n, i.dtype.numpy_name), i.type) for n, i in pairs], program.name)
+
+    def of_call(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Array]:
+        if not named and len(positional) == len(self.names):
+            return [self.argument(position, given) for position, given in enumerate(positional)]
+        given = dict(zip(self.names, positional, strict=False))
+        self.check_names(named, given, len(positional) > len(given))
+        return self.arguments(given | dict(named))
+
+    def check_names(self, named: Collection[str], taken: Collection[str], surplus: bool) -> None:
+        if surplus or not {*named} <= {*self.names} - {*taken}:
+            raise InputError(
+                "bad_array", f"the arguments do not fit {self}", "Give each of them once."
+            )
+
+    def arguments(self, given: Mapping[str, object]) -> list[Array]:
+        """In order. Other names are passed over."""
+        if missing := [name for name in self.names if name not in given]:
+            found = ", ".join(given) or "none"
+            cause = f"no array is given for {', '.join(missing)} (found: {found})"
+            each = f" argument of {self}" if self.function else f" of: {', '.join(self.names)}"
+            raise InputError("bad_array", cause, f"Give one for each{each}.")
+        return [self.argument(position, given[name]) for position, name in enumerate(self.names)]
+
+    def argument(self, position: int, given: object) -> Array:
+        """In its stored dtype. It is `given` itself where that will do."""
+        shape, dtype = self._ready[position]
+        if type(given) is np.ndarray and given.shape == shape and given.dtype == dtype:
+            return given
+        port, wanted = self.ports[position]
+        array = real_array(port.name, wanted, given)
+        if array.shape != shape:
+            taker = "program" if self.function else "model"
+            cause = f"{port.name} has shape {list(array.shape)}, but the {taker} takes {wanted}"
+            other = "optimize for its sizes" if self.function else "give its sizes with --dim"
+            raise InputError("bad_array", cause, f"Reshape the array, or {other}.")
+        with np.errstate(all="ignore"):
+            return array.astype(port.dtype, copy=False).astype(dtype, copy=False)
+
+    def __str__(self) -> str:
+        names = ", ".join(self.names)
+        return f"{self.function}({names})" if self.function else f"the model's inputs: {names}"
 
 
-def arguments(program: Program, given: Mapping[str, object]) -> list[Array]:
-    """The program's arguments, in order."""
-    if missing := [name for name in program.arguments if name not in given]:
-        cause = f"no array is given for {', '.join(missing)} (found: {', '.join(given) or 'none'})"
-        remedy = f"Give one for each argument of {program.name}({', '.join(program.arguments)})."
-        raise InputError("bad_array", cause, remedy)
-    pairs = zip(program.arguments, program.graph.inputs, strict=True)
-    return [_argument(name, node.type, given[name]) for name, node in pairs]
-
-
-def simulate(job: Job, winner: Winner, arrays: Sequence[Array]) -> Results:
-    """NumPy has no bf16 of its own, so such a result comes as the float32 that equals it."""
-    strays = set[str]()
-    if preparation := winner.preparation:
-        weights = [arrays[position] for position in preparation.weights]
-        ready = execute(preparation.winner.kernel, job.target, weights)
-        others = (array for n, array in enumerate(arrays) if n not in preparation.weights)
-        arrays, strays = [*others, *ready.outputs], {*ready.out_of_range}
-    execution = execute(winner.kernel, job.target, arrays)
-    results = []
-    for node, values in zip(job.program.graph.outputs, execution.outputs, strict=True):
-        dtype = DType.F32 if node.dtype is DType.BF16 else node.dtype
-        results.append(np.asarray(values).reshape(node.shape).astype(dtype.numpy))
-    return Results(results, sorted(strays.union(execution.out_of_range)))
+def widened(array: Array) -> Array:
+    """NumPy has no bf16 of its own, so such an array becomes the float32 that equals it."""
+    return array.astype(np.float32) if array.dtype.name == DType.BF16.numpy_name else array
 
 
 def range_warning(functions: Collection[str]) -> str:
@@ -65,12 +96,3 @@ def real_array(name: str, wanted: TensorType, given: object) -> Array:
     if array.dtype.kind not in "biuf" and array.dtype != DType.BF16.numpy:
         raise InputError("bad_array", f"{name} holds {array.dtype}", "Give it real numbers.")
     return array
-
-
-def _argument(name: str, wanted: TensorType, given: object) -> Array:
-    array = real_array(name, wanted, given)
-    if array.shape != wanted.shape:
-        cause = f"{name} has shape {list(array.shape)}, but the program takes {wanted}"
-        raise InputError("bad_array", cause, "Reshape the array, or optimize for its sizes.")
-    with np.errstate(all="ignore"):
-        return array.astype(wanted.dtype.numpy).astype(np.float32)

@@ -31,7 +31,7 @@ from tilewright.api.result import Result
 from tilewright.api.verifier import Verification, read_pair
 from tilewright.program.errors import InputError
 from tilewright.program.json_graph import dump_program
-from tilewright.server.job import KERNEL, Answer, Job, Observer
+from tilewright.server.job import KERNEL_FILES, Answer, Job, Observer
 from tilewright.server.outcomes import WINNER
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.winner import Winner
@@ -239,10 +239,11 @@ class _RemoteAnswer(Answer):
 
 
 def answer_of(channel: Channel, job: Job, cache: bool, progress: Observer | None = None) -> Answer:
-    run = _succeeded(channel, job, cache, progress)
-    winner, source = (
-        client_runs.artifact(channel, run["id"], n).decode() for n in (WINNER, KERNEL)
+    run, names = (
+        _succeeded(channel, job, cache, progress),
+        (WINNER, KERNEL_FILES[job.target.timing]),
     )
+    winner, source = (client_runs.artifact(channel, run["id"], name).decode() for name in names)
     fetch = partial(client_runs.files_of, channel, run)
     return _RemoteAnswer(Winner.from_json(winner), run["report"], source, fetch=fetch)
 

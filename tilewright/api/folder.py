@@ -11,20 +11,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tilewright.program.errors import InputError
-from tilewright.server.job import CANDIDATES, KERNEL, PROOFS, REPORT, TRACE
+from tilewright.server.job import CANDIDATES, KERNEL_FILES, PROOFS
 from tilewright.server.store.blobs import digest
 
 CHECKSUMS = ".tilewright.sha256"
 
 
-def check_folder(folder: Path, names: Sequence[str] = (KERNEL, REPORT, TRACE)) -> None:
+def check_folder(folder: Path, names: Sequence[str]) -> None:
     """Refuse now what `write_folder` would refuse after a search."""
     with explained(folder):
         check_writable(folder / PROOFS)
         ours = _our_files(folder)
         check_writable(folder / CANDIDATES)
-        ranked = (f"{CANDIDATES}/{path.name}" for path in (folder / CANDIDATES).glob("[1-9].py"))
-        for name in (*names, *(ranked if KERNEL in names else ())):
+        kernels = (Path(name) for name in names if name in KERNEL_FILES.values())
+        ranked = (
+            p for kernel in kernels for p in folder.glob(f"{CANDIDATES}/[1-9]{kernel.suffix}")
+        )
+        for name in (*names, *(f"{CANDIDATES}/{path.name}" for path in ranked)):
             _check_replaceable(folder, name, ours)
 
 

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from numpy.typing import ArrayLike
-
-from tilewright.api.arrays import range_warning
+from tilewright.api.calling import Callee
 from tilewright.api.folder import write_folder
-from tilewright.api.model_arrays import model_arguments, signature, simulate_plan
 from tilewright.api.models import local_searchers, read_onnx
 from tilewright.api.result import Result
 from tilewright.hardware.target import Target
-from tilewright.program.errors import InputError
 from tilewright.server.job import Job
 from tilewright.server.models.job import run_as_plan, run_model_job
 from tilewright.synthesis.plans.plan import Plan
@@ -43,7 +39,7 @@ class Planned(Protocol):
 
 
 class ModelResult(Result):
-    """A plan of proved kernels. Call it with the model's inputs, and it runs on the simulator."""
+    """A plan of proved kernels. Call it with the model's inputs."""
 
     def __init__(self, answer: Planned, returns_tuple: bool = False) -> None:
         self._planned, self._returns_tuple = answer, returns_tuple
@@ -62,19 +58,11 @@ class ModelResult(Result):
         """Write the plan, weights, kernels, report and proofs. Only an earlier save is replaced."""
         write_folder(Path(folder), self._planned.files)
 
-    def __call__(self, /, *positional: ArrayLike, **named: ArrayLike) -> Any:
-        """An array, or a tuple of them if the model has several outputs."""
+    @cached_property
+    def _callee(self) -> Callee:
         plan = self._planned.plan
-        names = [binding.port.name for binding in plan.inputs]
-        given = dict(zip(names, positional, strict=False))
-        if len(given) < len(positional) or not {*named} <= {*names} - {*given}:
-            cause = f"the arguments do not fit the model's inputs: {', '.join(names)}"
-            raise InputError("bad_array", cause, "Give each of them once.")
-        arguments = model_arguments(signature(plan), given | named)
-        arrays, out_of_range = simulate_plan(plan, self._planned.target, arguments)
-        if out_of_range:
-            warnings.warn(range_warning(out_of_range), RuntimeWarning, stacklevel=2)
-        return tuple(arrays) if self._returns_tuple or len(arrays) > 1 else arrays[0]
+        as_tuple = self._returns_tuple or len(plan.outputs) > 1
+        return Callee(plan, self._planned.target, None, as_tuple)
 
 
 def optimize_model(
@@ -88,10 +76,10 @@ def optimize_model(
     grad: Sequence[str] = (),
 ) -> ModelResult:
     model = read_onnx(path, dims, inputs, function, grad=grad)
-    with local_searchers(os.fspath(target), cache) as searchers:
+    with local_searchers(os.fspath(target), cache, threads=policy.threads) as searchers:
         return ModelResult(run_model_job(model, policy, searchers))
 
 
 def plan_program(job: Job, target: str | os.PathLike[str], cache: bool) -> ModelResult:
-    with local_searchers(os.fspath(target), cache) as searchers:
+    with local_searchers(os.fspath(target), cache, threads=job.policy.threads) as searchers:
         return ModelResult(run_as_plan(job, searchers), job.program.returns_tuple)

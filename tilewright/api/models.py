@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewright.api.model_kinds import refuse_function
-from tilewright.hardware.rules import violations
+from tilewright.hardware.native.provenance import target_here
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import installed_targets, load_target
 from tilewright.program.errors import InputError, Place
@@ -19,7 +19,13 @@ from tilewright.server.models.searchers import Searchers, cores
 from tilewright.server.settings import read_settings
 from tilewright.server.store.database import Database
 from tilewright.synthesis.plans.plan import Plan
-from tilewright.synthesis.plans.storage import WEIGHTS, Saved, load_plan, load_weights
+from tilewright.synthesis.plans.storage import (
+    WEIGHTS,
+    Saved,
+    check_kernels,
+    load_plan,
+    load_weights,
+)
 
 _MOST_PROCESSES = 16
 
@@ -42,13 +48,15 @@ def read_onnx(
 
 
 @contextmanager
-def local_searchers(target: str, cache: bool, processes: int | None = None) -> Iterator[Searchers]:
+def local_searchers(
+    target: str, cache: bool, processes: int | None = None, threads: int | None = None
+) -> Iterator[Searchers]:
     """One process for each core, unless told. None is started before it has a search to do."""
     settings = read_settings().model_copy(update={"search_niceness": 0})  # no API to yield to
     count = processes or min(cores(), _MOST_PROCESSES)
     with (
         Database(settings) if cache else nullcontext() as database,
-        Searchers(target, database, settings, count) as searchers,
+        Searchers(target, database, settings, count, threads) as searchers,
     ):
         yield searchers
 
@@ -65,18 +73,19 @@ def with_weights(saved: Saved, path: Path) -> Plan:
         return replace(saved.plan, weights=load_weights(saved, _content(beside)))
 
 
-def target_of(saved: Saved, path: Path, given: str | None) -> Target:
+def target_of(saved: Saved, path: Path, given: str | None, threads: int | None = None) -> Target:
     """The target that a plan was made for. One that is not installed must be given."""
     name = saved.report["target"]
     with _located(path):
-        target = load_target(given or name) if given or name in installed_targets() else None
+        target = (
+            load_target(given or name, threads) if given or name in installed_targets() else None
+        )
         if target is None or target.name != name:
             remedy = "Give that target with --target, or optimize the model for another."
             raise InputError("unknown_target", f"the plan was made for {name}", remedy)
-        for kernel_name, kernel in saved.plan.kernels.items():
-            if broken := next(violations(kernel, target), None):
-                cause = f"the kernel {kernel_name} does not fit this {name}: {broken}"
-                raise InputError("bad_plan", cause, "Optimize the model again.")
+        if target.processor:
+            target = target_here(saved.report["machine"], threads)
+        check_kernels(saved.plan, target)
     return target
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from tilewright.api.live_function import read_function
 from tilewright.api.model_kinds import is_model
 from tilewright.api.result import Result
-from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
 from tilewright.program.gradients import with_gradients
@@ -38,6 +37,7 @@ def optimize(
     workspace_limit: int | None = None,
     const: Sequence[str] = (),
     reuse_shapes: bool = False,
+    threads: int | None = None,
     cache: bool = True,
 ) -> Result:
     """Find the fastest kernel that is proved equal to a NumPy program.
@@ -60,6 +60,7 @@ def optimize(
         workspace_limit: The most bytes of scratch memory outside the chip.
         const: The arguments that are weights. Work on them alone moves to a `prepare` kernel.
         reuse_shapes: Adapt and prove again the winner of the nearest cached shape, if there is one.
+        threads: How many a `cpu` kernel uses. If not given, one for each core.
         cache: Whether to use, and add to, what was learned before.
 
     Raises:
@@ -67,7 +68,9 @@ def optimize(
         NoProvedKernel: No kernel for the program could be proved.
     """
     names = (const,) if isinstance(const, str) else const
-    policy = Policy(strategy, budget, reproducible, workspace_limit, tuple(names), reuse_shapes)
+    policy = Policy(
+        strategy, budget, reproducible, workspace_limit, tuple(names), reuse_shapes, threads
+    )
     wrt = checked_names(grad)
     if isinstance(function_or_path, str | os.PathLike) and is_model(function_or_path):
         from tilewright.api.model_result import optimize_model  # programs need none of it
@@ -94,7 +97,7 @@ def read_job(
     program = with_gradients(
         read_program(source, dims, inputs, function), grad, read_settings().limits
     )
-    return Job(program, load_target(os.fspath(target)), policy)
+    return Job(program(os.fspath(target), policy.threads), policy)
 
 
 def read_program(

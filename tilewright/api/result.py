@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-import warnings
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from tilewright.api import arrays
 from tilewright.api.folder import write_folder
-from tilewright.program.errors import InputError
 from tilewright.server.job import Answer, Job
+
+if TYPE_CHECKING:
+    from tilewright.api.calling import Callee
 
 
 class Result:
-    """A proved kernel. Call it as you would the program, and it runs on the simulator."""
+    """A proved kernel. Call it as you would the program. It runs natively if its target is `cpu`,
+    and otherwise on the simulator. Any threads may call it at once."""
 
     def __init__(self, job: Job, answer: Answer) -> None:
         self._job, self._answer = job, answer
@@ -28,25 +31,29 @@ class Result:
 
     @property
     def source(self) -> str:
-        """The text of `kernel.py`."""
+        """The text of `kernel.py`, or of `kernel.c`."""
         return self._answer.source
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the kernel, report, trace and proofs. Only an earlier save is replaced."""
         write_folder(Path(folder), self._answer.files)
 
-    def __call__(self, /, *positional: ArrayLike, **named: ArrayLike) -> Any:
-        """An array, or a tuple of them if the program returns one."""
-        program = self._job.program
-        given = dict(zip(program.arguments, positional, strict=False))
-        if len(given) < len(positional) or not {*named} <= {*program.arguments} - {*given}:
-            cause = f"the arguments do not fit {program.name}({', '.join(program.arguments)})"
-            raise InputError("bad_array", cause, "Give each of them once.")
-        inputs = arrays.arguments(program, given | named)
-        results = arrays.simulate(self._job, self._answer.winner, inputs)
-        if results.out_of_range:
-            warnings.warn(arrays.range_warning(results.out_of_range), RuntimeWarning, stacklevel=2)
-        return tuple(results.arrays) if program.returns_tuple else results.arrays[0]
+    def __call__(self, /, *positional: ArrayLike, **named: Any) -> Any:
+        """A fresh array, or a tuple of them if there are several. `out=` takes arrays to hold
+        them instead. A bf16 result is `ml_dtypes.bfloat16`, but float32 from the simulator.
+
+        Arguments that are `const` are prepared on each call; `bind` prepares them once."""
+        return self._callee.call(positional, named)
+
+    def bind(self, /, **arrays: ArrayLike) -> Callable[..., Any]:
+        """A function of the other arguments. It has copies of these, as they are now."""
+        return self._callee.bound(arrays)
+
+    @cached_property
+    def _callee(self) -> Callee:
+        from tilewright.api.calling import program_callee  # most results are never called
+
+        return program_callee(self._job, self._answer)
 
     def __repr__(self) -> str:
         return "<Result {function} on {target}: {time_us:.1f} us {timing}>".format_map(self.report)

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.api.arrays import arguments
+from tilewright.api.arrays import Signature
 from tilewright.api.folder import check_writable, explained, write_whole
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError, Place
-from tilewright.program.graph import Program
 
 
-def read_arguments(path: Path, program: Program) -> list[Array]:
+def read_arguments(path: Path, signature: Signature) -> list[Array]:
     try:
-        return arguments(program, load_arrays(path, program.arguments))
+        return signature.arguments(load_arrays(path, signature.names))
     except InputError as error:
         raise error.at(Place(str(path))) from None
 

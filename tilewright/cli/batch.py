@@ -43,7 +43,7 @@ def batch(
         raise InputError("bad_argument", cause, "Leave out one of them.")
     read = read_batch(source, dims, out)
     if server is None:
-        with local_searchers(target, cache, processes) as searchers:
+        with local_searchers(target, cache, processes, policy.threads) as searchers:
             chip = searchers.target
             rows = _watched(read, chip, partial(run_batch, read.entries, policy, searchers))
     else:

@@ -7,16 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilewright.api.arrays import range_warning, simulate
 from tilewright.api.folder import check_folder, write_folder
 from tilewright.api.optimizer import do_job, read_job
-from tilewright.cli import archives
 from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
 from tilewright.cli.summary import print_summary
-from tilewright.cli.terminal import print_warning
 from tilewright.program.errors import InputError, Place
-from tilewright.server.job import CANDIDATES, KERNEL, PROOFS, REPORT, TRACE, Answer, Job
+from tilewright.server.job import CANDIDATES, KERNEL_FILES, PROOFS, REPORT, TRACE, Answer, Job
 from tilewright.server.store.database import StoreError
 
 if TYPE_CHECKING:
@@ -41,38 +38,32 @@ def optimize(
         from tilewright.cli.models import optimize_program  # most programs need none of it
 
         return optimize_program(job, request, out, plan_remotely)
+    kernel = KERNEL_FILES[job.target.timing]
     if out:
-        check_folder(out)
+        check_folder(out, (kernel, REPORT, TRACE))
     answer = remotely(job) if remotely else watched(job, request.file, request.cache)
     if out:
         write_folder(out, answer.files)
     if out is None or as_json:
         print(json.dumps(answer.report, indent=2))
     else:
-        files = f"{out / KERNEL}, with {REPORT}, {TRACE}, {PROOFS}/ and {CANDIDATES}/"
+        files = f"{out / kernel}, with {REPORT}, {TRACE}, {PROOFS}/ and {CANDIDATES}/"
         print_summary(answer.report, ("files", files))
 
 
 def run(request: Request, inputs: Path, outputs: Path) -> None:
-    job, as_json = job_of(request), request.as_json
+    from tilewright.api.arrays import Signature  # `optimize` starts sooner without these
+    from tilewright.api.calling import runnable
+    from tilewright.cli.running import Run
+
+    job = job_of(request)
     if job.needs_plan:
         from tilewright.cli.models import run_program
 
         return run_program(job, request, inputs, outputs)
-    arguments = archives.read_arguments(inputs, job.program)
-    archives.check_results_path(outputs, inputs)
+    running = Run(Signature.of_program(job.program), inputs, outputs, request.as_json)
     answer = watched(job, request.file, request.cache)
-    results = simulate(job, answer.winner, arguments)
-    archives.write_results(outputs, results.arrays)
-    if results.out_of_range:
-        print_warning(range_warning(results.out_of_range))
-    if as_json:
-        print(json.dumps(answer.report | {"out_of_range": results.out_of_range}, indent=2))
-    else:
-        saved = [f"arr_{n} {a.dtype}{list(a.shape)}" for n, a in enumerate(results.arrays)]
-        print_summary(
-            answer.report, ("results", f"{outputs}, from the simulator: {', '.join(saved)}")
-        )
+    running.finish(*runnable(job, answer), answer.report, print_summary)
 
 
 def watched(job: Job, file: Path, cache: bool) -> Answer:

@@ -16,6 +16,7 @@ from tilewright.cli.options import (
     Server,
     Strategy,
     Target,
+    Threads,
     Types,
     WorkspaceLimit,
 )
@@ -38,13 +39,14 @@ def explain(
     reproducible: Reproducible = False,
     workspace_limit: WorkspaceLimit = None,
     reuse_shapes: ReuseShapes = False,
+    threads: Threads = None,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
     """List the steps of a model's plan, with shapes, times and memory."""
     from tilewright.cli import models
 
-    policy = Policy(strategy, budget, reproducible, workspace_limit, (), reuse_shapes)
+    policy = Policy(strategy, budget, reproducible, workspace_limit, (), reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     models.explain(Request(file, None, target, *overrides, policy, not no_cache, as_json))
 
@@ -60,6 +62,7 @@ def batch(
     reproducible: Reproducible = False,
     workspace_limit: WorkspaceLimit = None,
     reuse_shapes: ReuseShapes = False,
+    threads: Threads = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="Where the files go.  [default: out/NAME; none with --json]"),
@@ -75,7 +78,7 @@ def batch(
     """Optimize many models and programs, which share their kernels."""
     from tilewright.cli.batch import batch
 
-    policy = Policy(strategy, budget, reproducible, workspace_limit, (), reuse_shapes)
+    policy = Policy(strategy, budget, reproducible, workspace_limit, (), reuse_shapes, threads)
     sizes = read_overrides(dims, None)[0]
     if not batch(source, target, sizes, policy, out, workers, server, not no_cache, as_json):
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ from collections import Counter
 
 from rich.text import Text
 
-from tilewright.cli.summary import Report, Row, counted, print_rows, shortened
+from tilewright.cli.summary import Report, Row, counted, machine_rows, print_rows, shortened
 from tilewright.cli.terminal import plain
 
 _SLOWEST = 5
@@ -66,6 +66,7 @@ def _speed(report: Report) -> list[Row]:
         ("floor", f"{floor:,.1f} us {timing}; the plan takes {time / floor:.2f}x this"),
         ("slowest", "\n".join(lines)),
         ("memory", memory(report["plan"])),
+        *machine_rows(report),
     ]
 
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from tilewright.api.arrays import range_warning
+from tilewright.api.arrays import Signature
 from tilewright.api.folder import check_folder, write_folder
-from tilewright.api.model_arrays import Signature, model_arguments, signature, simulate_plan
 from tilewright.api.model_kinds import is_model
 from tilewright.api.model_result import Planned
 from tilewright.api.models import local_searchers, read_onnx, read_saved, target_of, with_weights
@@ -20,15 +18,13 @@ from tilewright.cli.explain import explanation, print_explanation
 from tilewright.cli.model_summary import print_model_summary
 from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
+from tilewright.cli.running import Run
 from tilewright.cli.terminal import print_warning
-from tilewright.hardware.target import Target
-from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError, Place
 from tilewright.program.model import Model, as_model, model_name
 from tilewright.server.job import REPORT, Job
 from tilewright.server.models.job import ModelAnswer, run_as_plan, run_model_job
 from tilewright.server.models.report import KERNELS
-from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, Saved
 
 _USUAL_TARGET = "trn1"
@@ -78,18 +74,19 @@ def run_program(job: Job, request: Request, inputs: Path, outputs: Path) -> None
 def _plan_and_run(subject: Model | Job, request: Request, inputs: Path, outputs: Path) -> None:
     model = as_model(subject.program) if isinstance(subject, Job) else subject
     types = (node.type for node in model.program.graph.inputs)
-    arguments = _arguments(list(zip(model.inputs, types, strict=False)), inputs, outputs)
+    signature = Signature(list(zip(model.inputs, types, strict=False)))
+    running = Run(signature, inputs, outputs, request.as_json)
     answer = _answer(subject, request)
-    _run(answer.plan, answer.target, answer.report, arguments, outputs, request.as_json)
+    running.finish(answer.plan, answer.target, answer.report, print_model_summary)
 
 
 def run_saved(request: Request, inputs: Path, outputs: Path) -> None:
     saved = _saved(request)
     given = None if request.target == _USUAL_TARGET else request.target
-    target = target_of(saved, request.file, given)
-    arguments = _arguments(signature(saved.plan), inputs, outputs)
+    target = target_of(saved, request.file, given, request.policy.threads)
+    running = Run(Signature.of_plan(saved.plan), inputs, outputs, request.as_json)
     plan = with_weights(saved, request.file)
-    _run(plan, target, saved.report | {"cached": True}, arguments, outputs, request.as_json)
+    running.finish(plan, target, saved.report | {"cached": True}, print_model_summary)
 
 
 def explain(request: Request) -> None:
@@ -124,7 +121,7 @@ def _saved(request: Request) -> Saved:
         cause, remedy = "a saved plan cannot be differentiated", "Give `--grad` with its model."
         raise InputError("bad_argument", cause, remedy, Place(str(request.file)))
     saved = read_saved(request.file)
-    types = {port.name: tensor for port, tensor in signature(saved.plan)}
+    types = {port.name: tensor for port, tensor in Signature.of_plan(saved.plan).ports}
     if request.types or request.function or request.dims:
         takes = ", ".join(f"{name}: {tensor}" for name, tensor in types.items())
         print_warning(f"a plan's sizes are fixed, and this one takes {takes}")
@@ -133,39 +130,9 @@ def _saved(request: Request) -> Saved:
 
 def _answer(subject: Model | Job, request: Request) -> ModelAnswer:
     with (
-        local_searchers(request.target, request.cache) as searchers,
+        local_searchers(request.target, request.cache, threads=request.policy.threads) as searchers,
         watching(searchers.target.timing) as progress,
     ):
         if isinstance(subject, Job):
             return run_as_plan(subject, searchers, progress)
         return run_model_job(subject, request.policy, searchers, progress)
-
-
-def _arguments(wanted: Signature, inputs: Path, outputs: Path) -> list[Array]:
-    try:
-        given = archives.load_arrays(inputs, [port.name for port, _ in wanted])
-        arguments = model_arguments(wanted, given)
-    except InputError as error:
-        raise error.at(Place(str(inputs))) from None
-    archives.check_results_path(outputs, inputs)
-    return arguments
-
-
-def _run(
-    plan: Plan,
-    target: Target,
-    report: Mapping[str, Any],
-    arguments: list[Array],
-    outputs: Path,
-    as_json: bool,
-) -> None:
-    arrays, out_of_range = simulate_plan(plan, target, arguments)
-    archives.write_results(outputs, arrays)
-    if out_of_range:
-        print_warning(range_warning(out_of_range))
-    if as_json:
-        print(json.dumps({**report, "out_of_range": out_of_range}, indent=2))
-        return
-    named = enumerate(zip(plan.outputs, arrays, strict=True))
-    saved = [f"arr_{n} ({port.name}) {a.dtype}{list(a.shape)}" for n, ((port, _), a) in named]
-    print_model_summary(report, ("results", f"{outputs}, from the simulator: {', '.join(saved)}"))

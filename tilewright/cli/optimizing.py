@@ -20,6 +20,7 @@ from tilewright.cli.options import (
     Server,
     Strategy,
     Target,
+    Threads,
     Types,
     WorkspaceLimit,
 )
@@ -40,6 +41,7 @@ def optimize(
     workspace_limit: WorkspaceLimit = None,
     const: Const = None,
     reuse_shapes: ReuseShapes = False,
+    threads: Threads = None,
     out: Annotated[
         Path | None,
         Option(
@@ -52,7 +54,7 @@ def optimize(
 ) -> None:
     """Find the fastest kernel that is proved equal to a program, or a plan for a model."""
     names = tuple(const or ())
-    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes)
+    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
     if server is None:
@@ -76,12 +78,13 @@ def run(
     workspace_limit: WorkspaceLimit = None,
     const: Const = None,
     reuse_shapes: ReuseShapes = False,
+    threads: Threads = None,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
-    """Optimize a program or model, then run it on the simulator. Also runs a saved plan.json."""
+    """Optimize a program or model, then run or simulate it. Also runs a saved plan.json."""
     names = tuple(const or ())
-    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes)
+    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
     _run(request, inputs, outputs)

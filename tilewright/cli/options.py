@@ -49,6 +49,9 @@ Const = Annotated[
 ReuseShapes = Annotated[
     bool, Option("--reuse-shapes", help="Adapt the winner of the nearest cached shape.")
 ]
+Threads = Annotated[
+    int | None, Option(metavar="COUNT", help="For the cpu target.  [default: one for each core]")
+]
 Server = Annotated[
     str | None, Option(metavar="URL", help="Have this service do it; see TILEWRIGHT_TOKEN.")
 ]

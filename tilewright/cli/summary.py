@@ -92,7 +92,14 @@ def _speed(report: Report) -> list[Row]:
         bar = (block * max(1, round(_BAR * figure / longest))).ljust(_BAR)
         when = _time(figure, report).rjust(len(_time(longest, report)))
         rows.append((label, Text.assemble(when, "  ", (bar, style), "  ", remark)))
-    return [*rows, ("busiest", _engines(report))]
+    return [*rows, *(machine_rows(report) or [("busiest", _engines(report))])]
+
+
+def machine_rows(report: Report) -> list[Row]:
+    if not (machine := report.get("machine")):
+        return []
+    threads = counted(machine["threads"], "thread")
+    return [("machine", f"{machine['model']}, {machine['isa']}, {threads}, {machine['compiler']}")]
 
 
 def _baseline(report: Report) -> str:
@@ -116,9 +123,10 @@ def _engines(report: Report) -> str:
 
 def _trust(report: Report) -> list[Row]:
     proof, search = report["proof"], report["search"]
-    proved = f"{counted(proof['rewrites'], 'rewrite')}, "
-    proved += f"{counted(proof['instructions'], 'instruction choice')} and the whole kernel, "
-    proved += f"over the reals ({proof['queries']:,} Z3 queries)"
+    proved = counted(proof["rewrites"], "rewrite")
+    if report["timing"] == "simulated":
+        proved += f", {counted(proof['instructions'], 'instruction choice')}"
+    proved += f" and the whole kernel, over the reals ({proof['queries']:,} Z3 queries)"
     stop = {"exhausted": "nothing left to try", "budget": "stopped by the budget"}
     stop |= {"heuristic": "the estimate's first choice", "adapted": "adapted from another shape"}
     searched = f"{counted(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
@@ -141,6 +149,13 @@ def _gate(gate: Report) -> Text:
 
 
 def _target(target: TargetEntry) -> list[Row]:
+    if processor := target.processor:
+        return [
+            ("timing", target.timing),
+            ("vectors", f"{processor.lanes} lanes of f32"),
+            ("caches", ", ".join(map(in_bytes, processor.cache_bytes))),
+            ("functions", ", ".join(target.instructions)),
+        ]
     engines = [f"{name} {engine.ghz:g} GHz" for name, engine in target.engines.items()]
     memories = [f"{name}: {_memory(memory)}" for name, memory in target.memories.items()]
     return [

@@ -1,0 +1,68 @@
+"""Makes a plan, of one program or of a model, into a Python function."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.api.arrays import Signature, range_warning, widened
+from tilewright.hardware.native.provenance import target_here
+from tilewright.hardware.target import Target
+from tilewright.server.job import Answer, Job
+from tilewright.synthesis.plans.execution import Runner
+from tilewright.synthesis.plans.plan import Plan, with_constants
+from tilewright.synthesis.plans.programs import program_plan
+from tilewright.synthesis.plans.storage import check_kernels
+
+
+def program_callee(job: Job, answer: Answer) -> Callee:
+    program = job.program
+    return Callee(*runnable(job, answer), program.name, program.returns_tuple)
+
+
+def runnable(job: Job, answer: Answer) -> tuple[Plan, Target]:
+    """The answer may be from another machine."""
+    plan = program_plan(job.program, answer.winner)
+    if job.target.processor is None:
+        return plan, job.target
+    target = target_here(answer.report["machine"], job.policy.threads)
+    check_kernels(plan, target)
+    return plan, target
+
+
+class Callee:
+    """`function` is the name of a program, and None for a model."""
+
+    def __init__(self, plan: Plan, target: Target, function: str | None, as_tuple: bool) -> None:
+        self._plan, self._target, self._as_tuple = plan, target, as_tuple
+        self._signature, self._runner = Signature.of_plan(plan, function), Runner(plan, target)
+        self._takes_out = "out" not in self._signature.names
+
+    def __call__(self, /, *positional: object, **named: Any) -> Any:
+        return self.call(positional, named)
+
+    def call(self, positional: Sequence[object], named: dict[str, Any]) -> Any:
+        out = named.pop("out", None) if self._takes_out else None
+        if out is not None and not isinstance(out, tuple | list):
+            out = (out,)
+        arrays, out_of_range = self._runner.run(self._signature.of_call(positional, named), out)
+        if out_of_range:
+            warnings.warn(range_warning(out_of_range), RuntimeWarning, stacklevel=3)
+        if self._target.processor is None and out is None:
+            arrays = list(map(widened, arrays))
+        return tuple(arrays) if self._as_tuple else arrays[0]
+
+    def bound(self, named: Mapping[str, object]) -> Callee:
+        signature, plan = self._signature, self._plan
+        signature.check_names(named, (), surplus=False)
+        copies = {
+            tensor: np.array(signature.argument(position, named[port.name]), order="C")
+            for position, (port, tensor) in enumerate(plan.inputs)
+            if port.name in named
+        }
+        return Callee(
+            with_constants(plan, copies), self._target, signature.function, self._as_tuple
+        )
