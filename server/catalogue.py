@@ -66,5 +66,5 @@ def _entry(target: Target) -> TargetEntry:
             if not cpu
         },
         list(cpu.functions if cpu else target.instructions),
-        cpu and ProcessorEntry(cpu.model, cpu.isa, cpu.lanes, cpu.threads, list(cpu.caches)),
+        ProcessorEntry(cpu.model, cpu.isa, cpu.lanes, cpu.threads, [*cpu.caches]) if cpu else None,
     )

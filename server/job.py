@@ -84,7 +84,7 @@ class Job:
     def from_order(order: Order, limits: Limits) -> Job:
         program = load_program(json.loads(order.program), file="<graph>", limits=limits)
         policy = Policy.from_json(order.policy)
-        return Job(program(order.target, policy.threads), policy)
+        return Job(program, load_target(order.target, policy.threads), policy)
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,10 @@ class Reference:
 
 def _unwritten(found: Array, wanted: Array) -> Array:
     if found.dtype == bool:
-        return found.view(np.uint8) > 1
+        return np.asarray(found.view(np.uint8) > 1)
     if found.itemsize == 1:  # any byte may be a true result
-        return np.isin(found.view(np.uint8), list(UNWRITTEN)) & (found != DType.I8.round(wanted))
+        marked = np.isin(found.view(np.uint8), list(UNWRITTEN))
+        return np.asarray(marked & (found != DType.I8.round(wanted)))
     mark = np.frombuffer(UNWRITTEN * 4, f"u{found.itemsize}")[0]
     return np.asarray(found.view(mark.dtype) == mark)
 

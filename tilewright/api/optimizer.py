@@ -97,7 +97,7 @@ def read_job(
     program = with_gradients(
         read_program(source, dims, inputs, function), grad, read_settings().limits
     )
-    return Job(program(os.fspath(target), policy.threads), policy)
+    return Job(program, load_target(os.fspath(target), policy.threads), policy)
 
 
 def read_program(
