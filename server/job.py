@@ -12,6 +12,7 @@ from pydantic_core import to_json  # much faster than `json` when it indents
 
 from tilewright.hardware.native.provenance import machine_entry
 from tilewright.hardware.target import Target
+from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.json_graph import dump_program, load_program

@@ -11,6 +11,7 @@ from pathlib import Path
 from tilewright.api.live_function import read_function
 from tilewright.api.model_kinds import is_model
 from tilewright.api.result import Result
+from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
 from tilewright.program.gradients import with_gradients
