@@ -6,7 +6,8 @@ typedef TW_OF(char, TW_LANES) tw_bytes;
 
 TW_INLINE tw_ints tw_widen_halves(tw_halves h) {
 #if defined(TW_AVX512)
-    return (tw_ints)TW_X86(pmovzxwd512_mask(h, (tw_ints){0}, -1), _mm512_cvtepu16_epi32((__m256i)h));
+    return (tw_ints)TW_X86(pmovzxwd512_mask(h, (tw_ints){0}, -1),
+                           _mm512_cvtepu16_epi32((__m256i)h));
 #elif defined(TW_AVX2)
     return (tw_ints)TW_X86(pmovzxwd256(h), _mm256_cvtepu16_epi32((__m128i)h));
 #else
@@ -17,7 +18,8 @@ TW_INLINE tw_ints tw_widen_halves(tw_halves h) {
 /* Every lane is between 0 and 65535. */
 TW_INLINE tw_halves tw_narrow_halves(tw_ints v) {
 #if defined(TW_AVX512)
-    return (tw_halves)TW_X86(pmovdw512_mask(v, (tw_halves){0}, -1), _mm512_cvtepi32_epi16((__m512i)v));
+    return (tw_halves)TW_X86(pmovdw512_mask(v, (tw_halves){0}, -1),
+                             _mm512_cvtepi32_epi16((__m512i)v));
 #elif defined(TW_AVX2)
     TW_OF(int, 4) low = {v[0], v[1], v[2], v[3]}, high = {v[4], v[5], v[6], v[7]};
     return (tw_halves)TW_X86(packusdw128(low, high), _mm_packus_epi32((__m128i)low, (__m128i)high));
@@ -84,10 +86,12 @@ TW_INLINE tw_vector tw_to_bool(tw_vector v) { return tw_truth(v != 0.0f); }
 
 TW_INLINE tw_vector tw_decode_i8(tw_bytes b) {
 #if defined(TW_AVX512)
-    return tw_floats((tw_ints)TW_X86(pmovsxbd512_mask(b, (tw_ints){0}, -1), _mm512_cvtepi8_epi32((__m128i)b)));
+    return tw_floats((tw_ints)TW_X86(pmovsxbd512_mask(b, (tw_ints){0}, -1),
+                                     _mm512_cvtepi8_epi32((__m128i)b)));
 #elif defined(TW_AVX2)
     TW_OF(long long, 2) low = {(long long)b, 0};
-    return tw_floats((tw_ints)TW_X86(pmovsxbd256((TW_OF(char, 16))low), _mm256_cvtepi8_epi32(low)));
+    return tw_floats((tw_ints)TW_X86(pmovsxbd256((TW_OF(char, 16))low),
+                                     _mm256_cvtepi8_epi32(low)));
 #else
     return tw_floats(__builtin_convertvector((TW_OF(signed char, TW_LANES))b, tw_ints));
 #endif

@@ -10,25 +10,37 @@ TW_INLINE tw_vector tw_line(float slope, tw_vector x, float constant) {
     return tw_step(tw_splat(slope), x, constant);
 }
 
-/* 2^n * exp(r), where x = n * log(2) + r. Lanes whose result is 0 compute exp(0) and drop it,
-   because arithmetic that underflows is slow on many processors. */
+/* 2^n * exp(r), where x = n * log(2) + r. A lane whose result is 0 is masked and not scaled down
+   to it: on many processors, arithmetic that underflows is slow. */
 TW_INLINE tw_vector tw_exp(tw_vector x) {
-    tw_ints nonzero = ~(x < -103.972076f);
-    x = tw_keep(nonzero, tw_at_most(tw_splat(89), x));
-    /* Adding this rounds to a whole number, and leaves n + 254 in the lowest bits. */
-    const float shifter = 0x1.8p23f + 254;
-    tw_vector shifted = tw_line(1.442695f, x, shifter), n = shifted - shifter;
+    const float lowest = -103.972076f, highest = 89;
+#if defined(TW_AVX512)
+    tw_ints nonzero = ~(x < lowest);
+    x = tw_keep(nonzero, tw_at_most(tw_splat(highest), x));
+#endif
+    /* Adding 1.5 * 2^23 rounds to a whole number, and leaves n in the lowest bits. */
+    tw_vector shifted = tw_line(1.442695f, x, 0x1.8p23f), n = shifted - 0x1.8p23f;
     /* The first part of log(2) is short, so its product is exact even without FMA. */
     tw_vector r = tw_fma(n, tw_splat(-1.4286068e-6f), tw_fma(n, tw_splat(-0x1.62e4p-1f), x));
     tw_vector p = tw_step(tw_line(0.008289483f, r, 0.041898157f), r, 0.1666765f);
-    p = tw_step(tw_step(p, r, 0.49999148f), r, 0.9999997f);
+    p = tw_step(tw_step(tw_step(p, r, 0.49999148f), r, 0.9999997f), r, 1);
 #if defined(TW_AVX512)
-    p = tw_step(p, r, 1);
     return tw_keep(nonzero, TW_X86(scalefps512_mask(p, n, p, -1, 4), _mm512_scalef_ps(p, n)));
 #else
-    /* 2^n may be no float, but its two halves are. */
-    tw_bits half = (tw_bits)shifted << 22 & 0x7f800000, rest = ((tw_bits)shifted << 23) - half;
-    return tw_fma(p, r * (tw_vector)half, (tw_vector)half) * tw_keep(nonzero, (tw_vector)rest);
+#if defined(TW_AVX2)
+    /* Nearly always every result is normal, and n is only added to the exponent. */
+    tw_ints far = ((tw_ints)x & 0x7fffffff) > (tw_ints)tw_splat(87);
+    if (__builtin_expect(!TW_X86(movmskps256, _mm256_movemask_ps)((tw_vector)far), 1))
+        return (tw_vector)((tw_bits)p + ((tw_bits)shifted << 23));
+    if (TW_X86(movmskps256, _mm256_movemask_ps)((tw_vector)(x < lowest)) == 0xff)
+        return tw_splat(0);
+#endif
+    /* 2^n may be no float, but its two halves are. Lanes out of range hold rubbish in p. */
+    tw_ints above = x > highest, inside = ~(above | (x < lowest));
+    tw_bits biased = (tw_bits)tw_keep(inside, shifted) + 2 * 127;
+    tw_bits half = biased << 22 & 0x7f800000, rest = (biased << 23) - half;
+    tw_vector y = tw_keep(inside, p) * (tw_vector)half * (tw_vector)rest;
+    return (tw_vector)((tw_ints)y | (above & 0x7f800000));
 #endif
 }
 

@@ -4,10 +4,9 @@
 
 /* The common cases are told apart by macros: the compiler then drops the rest while parsing,
    which is far cheaper than inlining it first. Arguments are evaluated more than once. */
-#define TW_ALL(first, stop) \
-    (__builtin_constant_p(first) && __builtin_constant_p(stop) && (first) <= 0 && (stop) >= TW_LANES)
-
 #define TW_IS(value, constant) (__builtin_constant_p(value) && (value) == (constant))
+
+#define TW_ALL(first, stop) (TW_IS((first) <= 0, 1) && TW_IS((stop) >= TW_LANES, 1))
 
 typedef float tw_word __attribute__((may_alias));
 
@@ -15,10 +14,10 @@ typedef tw_vector tw_unaligned __attribute__((aligned(4), may_alias));
 
 TW_INLINE tw_vector tw_read_whole(const void *p) { return *(const tw_unaligned *)p; }
 
-TW_INLINE unsigned tw_span_bits(int first, int stop) {
-    first = first < 0 ? 0 : first > TW_LANES ? TW_LANES : first;
-    stop = stop < 0 ? 0 : stop > TW_LANES ? TW_LANES : stop;
-    return ((1u << stop) - 1) & (~0u << first);
+TW_INLINE int tw_clamped(int lane) { return lane < 0 ? 0 : lane > TW_LANES ? TW_LANES : lane; }
+
+TW_INLINE unsigned short tw_span_bits(int first, int stop) {
+    return (~0u << tw_clamped(first)) & ~(~0u << tw_clamped(stop));
 }
 
 TW_INLINE tw_vector tw_gather(const tw_word *p, ptrdiff_t stride, int first, int stop) {
@@ -44,8 +43,6 @@ TW_INLINE tw_vector tw_read_run(const tw_word *p, int first, int stop) {
 TW_INLINE tw_vector tw_read_evens(const tw_word *p, int first, int stop) {
     /* The second run starts one early, so that it ends on the last lane's element. */
     int back = TW_LANES - 1;
-    first = first < 0 ? 0 : first > TW_LANES ? TW_LANES : first;
-    stop = stop < 0 ? 0 : stop > TW_LANES ? TW_LANES : stop;
     tw_vector low = tw_read_run(p, 2 * first, 2 * stop - 1);
     tw_vector high = tw_read_run(p + back, 2 * first - back, 2 * stop - 1 - back);
     tw_ints l = tw_numbers();
@@ -59,7 +56,7 @@ TW_INLINE tw_vector tw_read_evens(const tw_word *p, int first, int stop) {
 
 TW_INLINE tw_vector tw_read_words(const tw_word *p, ptrdiff_t stride, int first, int stop) {
     if (TW_IS(stride, 0))
-        return tw_between(tw_splat(first < stop && first < TW_LANES && stop > 0 ? *p : 0), first, stop, 0);
+        return tw_between(tw_splat(tw_span_bits(first, stop) ? *p : 0), first, stop, 0);
     if (TW_IS(stride, 2)) return tw_read_evens(p, first, stop);
     if (TW_IS(stride, -1))
         return tw_reverse(tw_read_run(p - (TW_LANES - 1), TW_LANES - stop, TW_LANES - first));
@@ -124,8 +121,14 @@ TW_INLINE tw_halves tw_read_halves(const uint16_t *p, ptrdiff_t stride, int firs
 #if defined(TW_AVX512)
     unsigned short mask = tw_span_bits(first, stop);
     if (TW_IS(stride, 1))
-        return (tw_halves)TW_X86(loaddquhi256_mask((const void *)p, (tw_halves){0}, mask), _mm256_maskz_loadu_epi16(mask, p));
+        return (tw_halves)TW_X86(loaddquhi256_mask((const void *)p, (tw_halves){0}, mask),
+                                 _mm256_maskz_loadu_epi16(mask, p));
 #endif
+    if (!__builtin_constant_p(first) || !__builtin_constant_p(stop)) {
+        tw_halves h = {0}; /* in a loop, because a branch for each lane is slow to compile */
+        for (int l = tw_clamped(first); l < tw_clamped(stop); l++) h[l] = p[l * stride];
+        return h;
+    }
 #define TW_LANE(l) (short)(first <= l && l < stop ? p[l * stride] : 0)
     return (tw_halves){TW_EACH(TW_LANE)};
 #undef TW_LANE
@@ -139,24 +142,28 @@ TW_INLINE void tw_write_halves(uint16_t *p, ptrdiff_t stride, int count, tw_halv
 #if defined(TW_AVX512)
     if (TW_IS(stride, 1)) {
         unsigned short mask = tw_span_bits(0, count);
-        TW_X86(storedquhi256_mask((void *)p, h, mask), _mm256_mask_storeu_epi16(p, mask, (__m256i)h));
+        TW_X86(storedquhi256_mask((void *)p, h, mask),
+               _mm256_mask_storeu_epi16(p, mask, (__m256i)h));
         return;
     }
 #endif
+    if (!__builtin_constant_p(count)) {
+        for (int l = 0; l < tw_clamped(count); l++) p[l * stride] = h[l];
+        return;
+    }
 #define TW_LANE(l) (void)(l < count && (p[l * stride] = h[l], 1))
     TW_EACH(TW_LANE);
 #undef TW_LANE
 }
 
 TW_INLINE tw_bytes tw_read_bytes(const void *p, ptrdiff_t stride, int first, int stop) {
+    tw_bytes b = {0};
     if (TW_IS(stride, 1) && first <= 0 && stop >= TW_LANES) {
-        tw_bytes b;
         __builtin_memcpy(&b, p, sizeof b);
         return b;
     }
-#define TW_LANE(l) (char)(first <= l && l < stop ? ((const char *)p)[l * stride] : 0)
-    return (tw_bytes){TW_EACH(TW_LANE)};
-#undef TW_LANE
+    for (int l = tw_clamped(first); l < tw_clamped(stop); l++) b[l] = ((const char *)p)[l * stride];
+    return b;
 }
 
 TW_INLINE void tw_write_bytes(void *p, ptrdiff_t stride, int count, tw_bytes b) {
@@ -164,14 +171,7 @@ TW_INLINE void tw_write_bytes(void *p, ptrdiff_t stride, int count, tw_bytes b) 
         __builtin_memcpy(p, &b, sizeof b);
         return;
     }
-#define TW_LANE(l) (void)(l < count && (((char *)p)[l * stride] = b[l], 1))
-    TW_EACH(TW_LANE);
-#undef TW_LANE
-}
-
-/* The lanes outside first..stop-1 are zero in v. */
-TW_INLINE tw_vector tw_filled(tw_vector v, int first, int stop, float fill) {
-    return (tw_vector)((tw_ints)v | (~tw_span(first, stop) & (tw_ints)tw_splat(fill)));
+    for (int l = 0; l < tw_clamped(count); l++) ((char *)p)[l * stride] = b[l];
 }
 
 #define tw_load_f32(p, stride, count) TW_READ_WORDS(p, stride, 0, count)

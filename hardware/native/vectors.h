@@ -69,7 +69,13 @@ TW_INLINE tw_vector tw_select(tw_ints mask, tw_vector yes, tw_vector no) {
     return (tw_vector)((tw_ints)no ^ (((tw_ints)no ^ (tw_ints)yes) & mask));
 }
 
-TW_INLINE tw_vector tw_keep(tw_ints mask, tw_vector v) { return (tw_vector)(mask & (tw_ints)v); }
+TW_INLINE tw_vector tw_keep(tw_ints mask, tw_vector v) {
+#if defined(TW_AVX2) /* GCC would make it a blend, which is dearer */
+    return TW_X86(andps256, _mm256_and_ps)((tw_vector)mask, v);
+#else
+    return (tw_vector)(mask & (tw_ints)v);
+#endif
+}
 
 TW_INLINE tw_ints tw_span(int first, int stop) {
     return (tw_numbers() >= first) & (tw_numbers() < stop);
@@ -77,6 +83,11 @@ TW_INLINE tw_ints tw_span(int first, int stop) {
 
 TW_INLINE tw_vector tw_between(tw_vector v, int first, int stop, float fill) {
     return tw_select(tw_span(first, stop), v, tw_splat(fill));
+}
+
+/* The lanes outside first..stop-1 are zero in v. */
+TW_INLINE tw_vector tw_filled(tw_vector v, int first, int stop, float fill) {
+    return (tw_vector)((tw_ints)v | (~tw_span(first, stop) & (tw_ints)tw_splat(fill)));
 }
 
 TW_INLINE tw_vector tw_fma(tw_vector a, tw_vector b, tw_vector c) {
@@ -149,7 +160,7 @@ TW_INLINE tw_vector tw_sqrt(tw_vector v) {
 #endif
 }
 
-TW_INLINE tw_vector tw_truth(tw_ints mask) { return tw_keep(mask, tw_splat(1)); }
+TW_INLINE tw_vector tw_truth(tw_ints mask) { return (tw_vector)(mask & (tw_ints)tw_splat(1)); }
 
 TW_INLINE tw_vector tw_less(tw_vector a, tw_vector b) { return tw_truth(a < b); }
 
