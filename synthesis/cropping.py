@@ -6,6 +6,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.errors import InputError
@@ -14,6 +15,7 @@ from tilewright.program.operators import Concatenate, Pad, Reshape, View
 from tilewright.verifier.hard_inputs import Small, shrink
 
 _FEWEST_WINDOWS = 3  # along an axis: one at each edge, and one between
+_FEW_TAPS = 7  # an axis up to this long is not taken for the windows' places if another is longer
 _NARROW_MARGIN = 16  # times shorter than what is left
 
 
@@ -69,17 +71,34 @@ def _windowed_sizes(nodes: Sequence[Node], dimensions: Dimensions) -> dict[int, 
     links = list(dict.fromkeys(link for node in nodes for link in _links(node, dimensions)))
     windowed = {inner for inner, _, _, slides in links if slides}
     derived = {outer for _, outer, _, _ in links}
+    steps = [step for node in nodes for step in _steps(node, dimensions)]
     sizes: dict[int, int] = {}
     for root in dict.fromkeys(inner for inner, *_ in links if inner not in derived):
-        strides = {root: 1}
-        for inner, outer, step, _ in links:
+        strides = {root: Fraction(1)}
+        for inner, outer, step in steps:
             if inner in strides:
                 strides[outer] = strides[inner] * step
-        if not windowed.isdisjoint(strides):
+        if root not in sizes and not windowed.isdisjoint(strides):
             room = min((dimensions.sizes[n] - _FEWEST_WINDOWS) * s for n, s in strides.items())
-            cut = max(room, 0) - max(room, 0) % math.lcm(*strides.values())
+            unit = math.lcm(*(stride.numerator for stride in strides.values()))
+            cut = max(room // unit, 0) * unit
             sizes |= {n: dimensions.sizes[n] - cut // stride for n, stride in strides.items()}
     return sizes
+
+
+def _steps(node: Node, dimensions: Dimensions) -> Iterator[tuple[int, int, Fraction]]:
+    """The node's links, and those from tiles to the axis that a reshape joins them into."""
+    yield from (
+        (inner, outer, Fraction(step)) for inner, outer, step, _ in _links(node, dimensions)
+    )
+    if isinstance(node.operator, Reshape):
+        tiled = node.operands[0]
+        for old, new in node.operator.groups(tiled.shape):
+            digits = [a for a in range(len(tiled.shape))[old] if tiled.shape[a] > 1]
+            joined = [a for a in range(len(node.shape))[new] if node.shape[a] > 1]
+            if len(digits) > 1 and len(joined) == 1:
+                tile = Fraction(tiled.shape[digits[0]], node.shape[joined[0]])
+                yield dimensions.of(tiled, digits[0]), dimensions.of(node, joined[0]), tile
 
 
 def _links(node: Node, dimensions: Dimensions) -> Iterator[tuple[int, int, int, bool]]:
@@ -91,7 +110,8 @@ def _links(node: Node, dimensions: Dimensions) -> Iterator[tuple[int, int, int, 
     elif isinstance(node.operator, View):
         rows = [{a: step for a, step in enumerate(row) if step} for row in node.operator.steps]
     for axis, row in enumerate(rows):
-        longest = max(row, key=node.shape.__getitem__, default=None)
+        reaches = {a: (node.shape[a] > _FEW_TAPS, abs(n) * node.shape[a]) for a, n in row.items()}
+        longest = max(row, key=reaches.__getitem__, default=None)
         if longest is not None and row[longest] > 0:
             inner, outer = dimensions.of(node.operands[0], axis), dimensions.of(node, longest)
             if inner != outer:

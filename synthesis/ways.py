@@ -100,8 +100,10 @@ class Ways:
         return address.split(count)[0] if not address.split(count)[1].parts else address
 
     def _layout(self, term: Term) -> tuple[str, ...]:
-        """The order of a value's axes on the chip, outermost first. A tensor keeps its own."""
-        address = self._address(term)
+        """The order of a value's axes on the chip, outermost first. A tensor keeps its own,
+        but windows that are only copied take that of their copy."""
+        copies = (s for s in self.stage.stores if s.term is term and term in self.stage.halos)
+        address = next(map(self._stored_at, copies), None) or self._address(term)
         return _by_stride(term.free, address) if address else self.in_order(term.free)
 
     def in_order(self, axes: Iterable[str]) -> tuple[str, ...]:

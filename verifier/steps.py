@@ -8,11 +8,13 @@ from tilewright.program.build import coordinates
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.graph import Node
 from tilewright.program.index import Index
+from tilewright.program.operators import At
 from tilewright.program.terms import Fold, Term, subterms
 from tilewright.verifier import smt
 from tilewright.verifier.context import Context
 from tilewright.verifier.equality import require_equal
 from tilewright.verifier.lookups import ProofElements
+from tilewright.verifier.phases import by_digits, phases, unrolled
 from tilewright.verifier.refinement import require_defined, require_refinement
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.verdicts import Unproved, Verdict
@@ -31,26 +33,40 @@ def prove_rewrite(before: Node, after: Node, leaves: Sequence[Node], solver: Sol
             return Index.of(f"size{number}" if number in dimensions.free else node.shape[axis])
 
         elements = ProofElements({leaf: f"t{n}" for n, leaf in enumerate(leaves)}, extent)
-        at = [
+        at = tuple(
             i if n > 1 else Index()
             for i, n in zip(coordinates(len(before.shape)), before.shape, strict=True)
-        ]
-        context = _positive(proof, [f"size{number}" for number in dimensions.free])
-        context = context.ranging(
-            {str(i): extent(before, axis) for axis, i in enumerate(at) if i.parts}
         )
-        left, right = (context.simplify(elements.of(node, tuple(at))) for node in (before, after))
-        claim = "the rewritten element equals the original"
-        try:
-            require_equal(left, right, context, claim)
-        except Unproved:
-            require_refinement(left, right, context, claim)
+        context = _positive(proof, [f"size{number}" for number in dimensions.free])
+        extents = [extent(before, axis) for axis in range(len(at))]
+        sides = [elements.of(node, at) for node in (before, after)]
+        if places := list(phases(at, *sides)):
+            for place in places:
+                sides = [unrolled(elements.of(node, place)) for node in (before, after)]
+                _require_rewritten(sides, _inside(place, extents, context))
         else:
-            require_defined(left, right, context)
+            _require_rewritten([*map(by_digits, sides)], _inside(at, extents, context))
         fixed = {n for number, n in dimensions.sizes.items() if number not in dimensions.free}
         proof.preconditions += [f"an axis has {n} elements" for n in sorted(fixed - {1})]
 
     return solver.attempt(argument)
+
+
+def _inside(at: At, extents: Sequence[Index], context: Context) -> Context:
+    return context.assuming(
+        *(smt.within(i, n) for i, n in zip(at, extents, strict=True) if i.parts)
+    )
+
+
+def _require_rewritten(sides: Sequence[Term], context: Context) -> None:
+    left, right = map(context.simplify, sides)
+    claim = "the rewritten element equals the original"
+    try:
+        require_equal(left, right, context, claim)
+    except Unproved:
+        require_refinement(left, right, context, claim)
+    else:
+        require_defined(left, right, context)
 
 
 def prove_instruction(meaning: Term, operation: Term, name: str, solver: Solver) -> Verdict:

@@ -1,0 +1,136 @@
+"""Applies each algorithm to a whole graph: to all the convolutions at once that it may speed up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Graph, Node
+from tilewright.program.operators import Cast, Map, Pad
+from tilewright.synthesis.algorithms.columns import im2col, matmul
+from tilewright.synthesis.algorithms.convolutions import Convolution, convolution, convolutions
+from tilewright.synthesis.algorithms.estimates import direct_ns, rewritten_ns
+from tilewright.synthesis.algorithms.rewriting import Rewriting
+from tilewright.synthesis.algorithms.winograd import winograd
+from tilewright.synthesis.cuts import bounded, cuttable
+from tilewright.synthesis.moves import Move
+from tilewright.synthesis.rewrites import Variant
+
+DIRECT, MATMUL = "direct", "matmul"
+ALGORITHMS: Mapping[str, Callable[[Convolution], Iterator[Rewriting]]] = {
+    "im2col": im2col,
+    MATMUL: matmul,
+    "winograd": winograd,
+}
+
+_Choices = Mapping[Node, tuple[str, int]]  # for a convolution, an algorithm and which of its forms
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    variant: Variant
+    cuts: frozenset[Node]
+    saving_ns: float  # by the estimate
+
+    @property
+    def name(self) -> str:
+        return algorithm_of(move.description for move in self.variant.derivation)
+
+
+def algorithm_of(descriptions: Iterable[str]) -> str:
+    """Of a derivation with these steps. Several are joined with a plus."""
+    used = {description.partition(":")[0] for description in descriptions}
+    return " + ".join(name for name in ALGORITHMS if name in used) or DIRECT
+
+
+class Proposer:
+    """`weights` are the positions of the const arguments, whose transforms cost nothing."""
+
+    def __init__(self, variant: Variant, target: Target, weights: Sequence[int] = ()) -> None:
+        self.variant, self.target, graph = variant, target, variant.graph
+        self.convolutions = list(convolutions(graph))
+        self._prepared = _prepared(graph, weights) if self.convolutions else set()
+        self._estimates = cache(self._estimate_forms)
+
+    def applies(self, name: str) -> bool:
+        return any(self._estimates(conv, name) for conv in self.convolutions)
+
+    def proposals(self, reach: float) -> list[Proposal]:
+        """A convolution is rewritten if its estimate is then within `reach` times the direct one.
+        Their number does not grow with that of the convolutions."""
+        hopes = {
+            (conv.node, name, form): direct_ns(conv, self.target) - estimate
+            for conv in self.convolutions
+            for name in ALGORITHMS
+            for form, estimate in self._estimates(conv, name).items()
+            if estimate <= reach * direct_ns(conv, self.target)
+        }
+        choices: dict[object, dict[Node, tuple[str, int]]] = {}
+        for node, name, form in sorted(hopes, key=hopes.__getitem__, reverse=True):
+            choices.setdefault((name, form), {})[node] = name, form
+            if hopes[node, name, form] > 0:
+                choices.setdefault("the best of each", {}).setdefault(node, (name, form))
+        distinct = {frozenset(some.items()): some for some in choices.values()}
+        found = (
+            self._applied(some, sum(hopes[node, *choice] for node, choice in some.items()))
+            for some in distinct.values()
+        )
+        return sorted(found, key=lambda proposal: -proposal.saving_ns)
+
+    def _estimate_forms(self, conv: Convolution, name: str) -> dict[int, float]:
+        return {
+            form: rewritten_ns(conv, rewriting, self._prepared, self.target)
+            for form, rewriting in enumerate(ALGORITHMS[name](conv))
+            if self.target.processor or not rewriting.needs_cache
+        }
+
+    def _applied(self, choices: _Choices, saving_ns: float) -> Proposal:
+        graph, moves = self.variant.graph, list(self.variant.derivation)
+        now = {node: node for node in graph.nodes}
+        around, kept = bounded(graph, _boundaries(graph, choices), weighed=True), set[Node]()
+        for node in (node for node in graph.nodes if node in choices):
+            (name, form), conv = choices[node], convolution(now[node])
+            forms = list(ALGORITHMS[name](conv)) if conv else []
+            for rewriting in forms[form : form + 1]:
+                for move in rewriting.moves:
+                    graph, new = _after(move, graph)
+                    now = {old: new.get(one, one) for old, one in now.items()}
+                moves += rewriting.moves
+                kept |= rewriting.kept
+        cuts = kept.union(now[node] for node in around).intersection(graph.nodes)
+        return Proposal(Variant(graph, tuple(moves)), frozenset(cuts), saving_ns)
+
+
+def _after(move: Move, graph: Graph) -> tuple[Graph, dict[Node, Node]]:
+    return graph.rebuilt(lambda n, os: move.after if n is move.before else Node(n.operator, os))
+
+
+def _prepared(graph: Graph, weights: Sequence[int]) -> set[Node]:
+    varying = {node for position, node in enumerate(graph.inputs) if position not in weights}
+    for node in graph.nodes:
+        if not varying.isdisjoint(node.operands):
+            varying.add(node)
+    return set(graph.nodes) - varying
+
+
+def _boundaries(graph: Graph, products: Collection[Node]) -> set[Node]:
+    """What these convolutions read, and the ends of their epilogues. Inside other work an
+    algorithm's steps would be computed many times over."""
+    users = cuttable(graph)
+
+    def read_by(readers: Collection[Node]) -> set[Node]:
+        return {node for node, some in users.items() if any(user in readers for user in some)}
+
+    padded = {node for node in read_by(products) if isinstance(node.operator, Pad)}
+    found = read_by({*products, *padded}) - padded
+    for node in products:
+        while len(set(users.get(node, ()))) == 1 and _is_epilogue(users[node][0], node):
+            node = users[node][0]
+        found |= {node} & users.keys()
+    return found
+
+
+def _is_epilogue(user: Node, node: Node) -> bool:
+    return isinstance(user.operator, Map | Cast) and user.type.size == node.type.size
