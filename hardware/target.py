@@ -170,7 +170,7 @@ class VectorFunction:
     ulps: float = 0  # the most by which it is off
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Processor:
     """The machine on which a measured target's kernels are compiled and run."""
 

@@ -84,7 +84,7 @@ def loops(
     for axis, step in steps.items():
         if current[axis].most > step or (always and always(axis)):
             counter = namer(axis)
-            trips, span = _divided(current[axis], step, counter, namer)
+            trips, span = divided(current[axis], step, counter, namer)
             current = current | {axis: span}
             current |= derived(current) if derived else {}
             scope = Scope(current, scope, axis if derived else None, Index.of(counter))
@@ -100,7 +100,7 @@ def trips_over(span: Span, step: int, namer: Namer) -> Index:
     return tightest([(size + (step - 1)) // step for size in options_of(span.size)], namer.trips)
 
 
-def _divided(span: Span, step: int, counter: str, namer: Namer) -> tuple[Index, Span]:
+def divided(span: Span, step: int, counter: str, namer: Namer) -> tuple[Index, Span]:
     sizes, trips = options_of(span.size), trips_over(span, step, namer)
     namer.trips[counter] = -(-span.most // step)
     done = Index.of(counter) * step

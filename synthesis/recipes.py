@@ -40,7 +40,7 @@ def recipe_of(schedule: Schedule) -> Recipe:
 def _written(schedule: Schedule) -> Recipe:
     stage, plan = schedule.selector.stage, schedule.plan
     return Recipe(
-        outlines=tuple(_outline(stage, likeness) for likeness in Likeness),
+        outlines=outlines_of(stage),
         choices=tuple(tuple(_choice(*item, like) for item in plan.items()) for like in Likeness),
         narrow=schedule.selector.ways.narrow,
         blocks=dict(schedule.blocks),
@@ -48,6 +48,10 @@ def _written(schedule: Schedule) -> Recipe:
         order=schedule.order,
         online=schedule.online,
     )
+
+
+def outlines_of(stage: Stage) -> tuple[str, ...]:
+    return tuple(_outline(stage, likeness) for likeness in Likeness)
 
 
 def family(stage: Stage, bans: frozenset[Ban]) -> object:

@@ -60,6 +60,7 @@ class _Builder:
     ) -> None:
         memory, self.partitions = target.main_memory.name, target.work_memory.partitions
         self.splits = iter(like.splits) if like else None
+        self.has_partitions = not target.processor
         self.graph, self.dimensions, self.memory = graph, dimensions, memory
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
         results = tuple(Buffer(f"out{n}", memory, *x.type) for n, x in enumerate(graph.outputs))
@@ -115,6 +116,8 @@ class _Builder:
 
     def _regrouped(self, axes: Axes) -> list[Axes]:
         axes = axes.merged()
+        if not self.has_partitions:
+            return [axes]
         axis = next(self.splits, None) if self.splits else axes.axis_to_split(self.partitions)
         self.staging.splits.append(axis)
         return axes.split(axis, self.partitions) if axis in axes.names else [axes]

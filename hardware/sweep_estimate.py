@@ -1,0 +1,188 @@
+"""Estimates the time of sweeps in their loops, to choose which kernels are worth measuring.
+
+A cache is taken to keep all that one trip of a loop touches, if that fits, and nothing else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from tilewright.hardware.kernel import Access, Body, Loop, Sweep
+from tilewright.hardware.sweep_cost import SweepCost
+from tilewright.hardware.target import Processor
+
+_CYCLES_PER_US = 3200
+_BYTES_PER_CYCLE = 26, 12, 4  # into each level of cache, for one core
+_USABLE = 1.0, 0.8, 0.4  # of each level
+_LINE, _PAGE, _SHORT_RUN = 64, 4096, 512
+_FORK_US, _TRIP_CYCLES = 1.5, 20
+
+
+class _Reach(NamedTuple):
+    moved: float  # bytes, and more for a pattern that is not foreseen
+    taken: float  # of a cache, in which rows may share few sets
+
+
+@lru_cache(maxsize=65536)
+def _reach(pattern: tuple[tuple[int, int], ...], size: int) -> _Reach:
+    """`pattern` has strides in bytes, the shortest first, each with its count."""
+    run, runs, pitch, span = size, 1.0, 0, size
+    for stride, count in pattern:
+        if runs == 1 and stride <= max(run, _LINE):
+            run += stride * (count - 1)
+        else:
+            runs *= min(count, 1 + stride * (count - 1) / span)
+            pitch = pitch or stride
+        span += stride * (count - 1)
+    run = max(run, _LINE)
+    unforeseen = pitch >= 2 * _SHORT_RUN and run < _SHORT_RUN and runs > 16
+    crowding = max(math.gcd(pitch, _PAGE) / run, 1) if runs > 8 else 1
+    return _Reach(run * runs * (1 + unforeseen * (1 - run / _SHORT_RUN) * 2), run * runs * crowding)
+
+
+@dataclass
+class _Site:
+    """A sweep, with its own loops and those around it, outermost first."""
+
+    sweep: Sweep
+    loops: tuple[Loop, ...]
+    cycles: float = 0  # in all
+    levels: list[tuple[str, float]] = field(default_factory=list)  # each variable, and its trips
+    reaches: dict[Access, list[_Reach]] = field(default_factory=dict)  # from each level inwards
+
+
+def estimate_us(body: Body, processor: Processor) -> float:
+    total = 0.0
+    everything = [[_site(*found, processor) for found in _sweeps((s,), ())] for s in body]
+    for statement, sites in zip(body, everything, strict=True):
+        cycles = _cycles(sites, processor)
+        if isinstance(statement, Loop) and statement.parallel:
+            trips = math.prod(loop.trips.constant for loop in _shared(statement))
+            share = math.ceil(trips / processor.threads) / trips
+            # A core that other load slows holds up the end by about one trip.
+            cycles = (cycles + trips * _TRIP_CYCLES) * (share + 0.08 / trips)
+            total += _FORK_US
+        total += cycles / _CYCLES_PER_US
+    return total
+
+
+def _shared(loop: Loop) -> Iterator[Loop]:
+    yield loop
+    if len(loop.body) == 1 and isinstance(inner := loop.body[0], Loop) and inner.parallel:
+        yield from _shared(inner)
+
+
+def _sweeps(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Sweep, tuple[Loop, ...]]]:
+    for statement in body:
+        if isinstance(statement, Loop):
+            yield from _sweeps(statement.body, (*loops, statement))
+        elif isinstance(statement, Sweep):
+            yield statement, loops
+
+
+def _site(sweep: Sweep, loops: tuple[Loop, ...], processor: Processor) -> _Site:
+    site, cost = _Site(sweep, loops), SweepCost(sweep, processor)
+    first = {loop.counter: 0 for loop in loops}
+    counts = {loop.counter: loop.trips.evaluate(first) for loop in loops}
+    middle = {name: (count - 1) // 2 for name, count in counts.items()}
+    site.cycles = usual = _sweep_cycles(cost, middle)
+    shaping = sweep.shaping.union(*(fold.stop.free for fold in sweep.folds))
+    for name, count in counts.items():
+        last = _sweep_cycles(cost, middle | {name: count - 1}) if name in shaping else usual
+        site.levels.append((name, count - 1 + last / usual))
+        site.cycles *= site.levels[-1][1]
+    sizes = _sizes(cost, middle, 0)
+    site.levels += [(v, math.ceil(sizes[v] / cost.tile.get(v, 1))) for v in sweep.extents]
+    tiles = {v: min(n, cost.tile.get(v, 1)) if v in sweep.extents else n for v, n in sizes.items()}
+    for access in dict.fromkeys([*sweep.reads.values(), sweep.result]):
+        site.reaches[access] = _reaches(access, site, counts | sizes, tiles)
+    return site
+
+
+def _sizes(cost: SweepCost, counters: Mapping[str, int], panel: int) -> dict[str, int]:
+    """With each variable that decides another's extent at its first or last value."""
+    sweep, at, sizes = cost.sweep, dict(counters), {}
+    for name, extent in sweep.extents.items():
+        sizes[name] = extent.evaluate(at)
+        at[name] = panel % sizes[name]
+    return sizes | {f.variable: (f.stop - f.start).evaluate(at | _ends(sizes)) for f in sweep.folds}
+
+
+def _ends(sizes: Mapping[str, int]) -> dict[str, int]:
+    return {name: size - 1 for name, size in sizes.items()}
+
+
+def _sweep_cycles(cost: SweepCost, counters: Mapping[str, int]) -> float:
+    sizes, last = _sizes(cost, counters, 0), _sizes(cost, counters, -1)
+    if last == sizes:
+        return cost.cycles(sizes)
+    panels = next(v for v in sizes if any(v in n.free for n in cost.sweep.extents.values()))
+    return cost.cycles(sizes | {panels: sizes[panels] - 1}) + cost.cycles(last | {panels: 1})
+
+
+def _reaches(
+    access: Access, site: _Site, whole: Mapping[str, int], tiles: Mapping[str, int]
+) -> list[_Reach]:
+    size = access.buffer.dtype.bytes
+    strides = {str(name): abs(factor) * size for name, factor in access.address.parts}
+    counts = {name: count for name, count in tiles.items() if name in strides}
+
+    def reach() -> _Reach:
+        return _reach(tuple(sorted((strides[v], n) for v, n in counts.items() if n > 1)), size)
+
+    found = [reach()]
+    for name, _ in reversed(site.levels):
+        if name in strides:
+            counts[name] = whole[name]
+        found.append(reach() if name in strides else found[-1])
+    return found[::-1]
+
+
+def _cycles(sites: Sequence[_Site], processor: Processor) -> float:
+    taken: dict[object, dict[str, float]] = {}
+    for site in sites:
+        for depth in range(len(site.levels) + 1):
+            buffers = taken.setdefault(_trip(site, depth), {})
+            for access, reaches in site.reaches.items():
+                name = access.buffer.name
+                buffers[name] = max(buffers.get(name, 0), reaches[depth].taken)
+    needs = {trip: sum(buffers.values()) for trip, buffers in taken.items()}
+    seen = [set[object]() for _ in processor.caches]
+    total = 0.0
+    for site in sites:
+        waits = [
+            _traffic(site, needs, size * usable, known, keeps=level == 2) / rate
+            for level, (size, usable, rate, known) in enumerate(
+                zip(processor.caches, _USABLE, _BYTES_PER_CYCLE, seen, strict=True)
+            )
+        ]
+        total += max(site.cycles, *waits) + 0.15 * min(site.cycles, sum(waits))
+    return total
+
+
+def _trip(site: _Site, depth: int) -> object:
+    """Names what runs inside this many of the site's levels."""
+    return site.loops[:depth] if depth <= len(site.loops) else (site.sweep, depth)
+
+
+def _traffic(
+    site: _Site, needs: Mapping[object, float], room: float, seen: set[object], keeps: bool
+) -> float:
+    """Bytes that come into a cache. One that `keeps` has what fits from before."""
+    depths = range(len(site.levels) + 1)
+    depth = next((d for d in depths if needs[_trip(site, d)] <= room), None)
+    if depth == 0:
+        return 0
+    outer = len(site.levels) if depth is None else depth - 1
+    repeats, moved = math.prod(trips for _, trips in site.levels[:outer]), 0.0
+    for access, reaches in site.reaches.items():
+        key = _trip(site, depth or 0), access.buffer.name
+        if depth is None or key not in seen:
+            seen.add(key)
+            written = access == site.sweep.result and not site.sweep.streams
+            small = keeps and reaches[0].moved < room / 4
+            moved += 0 if small else reaches[outer].moved * (1 + 0.7 * written)
+    return moved * repeats

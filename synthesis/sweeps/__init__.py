@@ -1,0 +1,1 @@
+"""Stages as vector loops for a processor, chosen by measurement."""

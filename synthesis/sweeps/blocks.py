@@ -1,0 +1,111 @@
+"""The loops over blocks that a lowering writes into, and the buffers that hold blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tilewright.hardware.kernel import Access, Buffer, Loop, Statement
+from tilewright.program.dtypes import DType
+from tilewright.program.index import Index
+from tilewright.synthesis.nest import Namer, Span, divided
+
+CACHE = "cache"
+Spans = Mapping[str, Span]
+_LINE, _CLASHING = 16, 128  # floats: rows that are a multiple of the latter share few cache sets
+
+
+@dataclass(eq=False)
+class Level:
+    """The body of a loop, or of all the loops that the threads share."""
+
+    parent: Level | None = None
+    counters: frozenset[str] = frozenset()
+    body: list[Statement] = field(default_factory=list)
+    blocks: dict[object, Block] = field(default_factory=dict)
+
+    def home(self, spans: Spans) -> Level:
+        """The outermost level at which these spans are the same as here."""
+        names = frozenset().union(*(s.start.free | s.size.free for s in spans.values()))
+        level = self
+        while level.parent and level.counters.isdisjoint(names):
+            level = level.parent
+        return level
+
+
+@contextmanager
+def cut(
+    level: Level, spans: Spans, steps: Mapping[str, int], namer: Namer, parallel: bool = False
+) -> Iterator[tuple[Level, Spans]]:
+    """Loops that cut these axes into steps, and the spans inside. They join the level's body when
+    they close, so whatever is hoisted meanwhile comes first."""
+    inner, loops = dict(spans), {}
+    for axis, step in steps.items():
+        counter = namer(axis)
+        loops[counter], inner[axis] = divided(spans[axis], step, counter, namer)
+    inside = Level(level, frozenset(loops)) if loops else level
+    yield inside, inner
+    body = tuple(inside.body)
+    for counter, trips in reversed(loops.items()):
+        body = (Loop(counter, trips, body, parallel),)
+    level.body += body if loops else ()
+
+
+@dataclass(frozen=True)
+class Block:
+    """Each axis of the buffer runs along one of `digits`, which are in the stage's axes, from its
+    origin. With `panels`, the last digit is split, and its high part is that axis of the buffer."""
+
+    buffer: Buffer
+    digits: tuple[Index, ...]
+    origins: tuple[Index, ...]
+    panels: int | None = None
+
+    @staticmethod
+    def allocated(name: str, spans: Mapping[Index, Span]) -> Block:
+        shape = [span.most for span in spans.values()]
+        if len(shape) > 1 and shape[-1] % _CLASHING == 0:
+            shape[-1] += _LINE
+        origins = tuple(span.start for span in spans.values())
+        return Block(Buffer(name, CACHE, DType.F32, tuple(shape)), tuple(spans), origins)
+
+    @staticmethod
+    def in_panels(name: str, spans: Spans, width: int, position: int) -> Block:
+        *shape, last = (span.most for span in spans.values())
+        shape.insert(position, -(-last // width))
+        buffer = Buffer(name, CACHE, DType.F32, (*shape, width))
+        origins = tuple(span.start for span in spans.values())
+        return Block(buffer, tuple(map(Index.of, spans)), origins, position)
+
+    def at(self, places: Mapping[str, Index]) -> Access:
+        pairs = zip(self.digits, self.origins, strict=True)
+        index = [digit.substitute(places) - origin for digit, origin in pairs]
+        if self.panels is not None:
+            panel, index[-1] = index[-1].split(self.buffer.shape[-1])
+            index.insert(self.panels, panel)
+        return Access(self.buffer, tuple(index))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A sweep's variables with their extents, and where they put each axis of the stage."""
+
+    extents: dict[str, Index]
+    places: dict[str, Index]
+
+
+def frame(
+    axes: Sequence[str], spans: Spans, namer: Namer, panels: tuple[str, int] | None = None
+) -> Frame:
+    """A variable for each axis, of its name. That of `panels` gets another for the panel, which
+    takes its place in the order."""
+    extents, places = dict[str, Index](), dict[str, Index]()
+    for axis in axes:
+        span = spans[axis]
+        if panels and axis == panels[0] and span.most > panels[1]:
+            extents[f"{axis}_panel"], span = divided(span, panels[1], f"{axis}_panel", namer)
+        places[axis] = span.start
+        if span.most > 1:
+            extents[axis], places[axis] = span.size, span.start + Index.of(axis)
+    return Frame(extents, places)

@@ -1,0 +1,127 @@
+"""The register tiles that suit a fold, for each axis that could lie across the lanes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from tilewright.hardware.sweep_cost import load_cycles, tile_cycles
+from tilewright.program.dtypes import DType
+from tilewright.program.terms import Read, Term, subterms
+from tilewright.synthesis.sweeps.anatomy import Anatomy, Chain, is_leaf
+from tilewright.synthesis.sweeps.schedule import Microkernel
+
+Tile = dict[str, int]  # the lanes' axis counts vectors here
+_TILES_KEPT = 3
+_CLOSE = 1.12
+_MOST_ROWS = 14  # more streams than this push each other out of the nearest cache
+_WORTH_PACKING = 12  # uses of each element
+
+
+@lru_cache(maxsize=2048)
+def microkernels(chain: Chain, anatomy: Anatomy) -> list[Microkernel]:
+    """The most promising first."""
+    own = anatomy.in_order(chain.term, chain.term.free)
+    lanes = [*own, *(() if chain.scanned else chain.axes)]
+    scored = [found for axis in reversed(lanes) for found in _along(axis, chain, anatomy)]
+    return [found for _, found in sorted(scored, key=lambda pair: pair[0])] or [Microkernel(None)]
+
+
+def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Microkernel]]:
+    width, reused = anatomy.processor.lanes, _reused(chain)
+    factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
+    uses = anatomy.size(chain.body.free - factor.free) if factor else 0
+    packs = uses >= _WORTH_PACKING or (uses > 1 and _loading(chain.body, lanes, anatomy) > 3)
+    copies = any(_is_narrow(other, anatomy) for other in reused if lanes not in other.free)
+    along = chain.term.variable if lanes == chain.scanned else lanes
+    loads = {
+        part: 0.5 if packs and part is factor else _loading(part, along, anatomy)
+        for part in chain.factors or [chain.body]
+    }
+    # Packing costs a pass over the factor, and turning the result one over that.
+    extra = _loading(factor, lanes, anatomy) / uses / width if packs and factor else 0
+    extra += (lanes != _stored_along(anatomy)) * 0.5 / anatomy.size(chain.axes)
+    tiles = [(_cycles(t, lanes, chain, loads, anatomy), t) for t in _tiles(lanes, chain, anatomy)]
+    tiles.sort(key=lambda pair: pair[0])
+    widths = {tile[lanes]: (cycles, tile) for cycles, tile in reversed(tiles)}
+    return [
+        (cycles + extra, Microkernel(lanes, (*(tile | {lanes: n * width}).items(),), packs, copies))
+        for n, (cycles, tile) in sorted(widths.items(), key=lambda item: item[1][0])[:_TILES_KEPT]
+        if cycles <= _CLOSE * tiles[0][0]
+    ]
+
+
+def _reused(chain: Chain) -> list[Term]:
+    return [factor for factor in chain.factors if factor.free < chain.body.free]
+
+
+def _is_narrow(factor: Term, anatomy: Anatomy) -> bool:
+    return isinstance(factor, Read) and anatomy.stage.types[factor.tensor].dtype is not DType.F32
+
+
+def _stored_along(anatomy: Anatomy) -> str | None:
+    return anatomy.stage.loops[-1] if anatomy.stage.loops else None
+
+
+def _loading(term: Term, lanes: str, anatomy: Anatomy) -> float:
+    """What is computed is taken to be laid out as what it is computed from."""
+    if not is_leaf(term):
+        order = anatomy.in_order(term, term.free)
+        return 0.5 if lanes not in order[:-1] else 1.5
+    reads = (part for part in subterms(term) if isinstance(part, Read))
+    strides = (anatomy.address(read).factor(lanes) for read in reads)
+    return sum(load_cycles(stride, anatomy.processor.lanes, False) for stride in strides)
+
+
+def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
+    registers, extents, reused = anatomy.processor.registers, anatomy.extents, _reused(chain)
+    most = -(-extents[lanes] // anatomy.processor.lanes)
+    own = [axis for axis in anatomy.in_order(chain.term, chain.term.free) if axis != lanes]
+    if chain.scanned:
+        yield {lanes: 1 if lanes == chain.scanned else min(most, 4)}
+    elif lanes in chain.axes and reused:
+        sides = [[a for a in own if a not in factor.free][-1:] for factor in reused]
+        axes = [axis for side in sides for axis in side]
+        for sizes in itertools.product(*(range(1, min(extents[a], 6) + 1) for a in axes)):
+            for vectors in (1, 2, 4):
+                need = (math.prod(sizes) + min(sizes, default=0)) * vectors + 1
+                if vectors <= most and need <= registers:
+                    yield dict(zip(axes, sizes, strict=True)) | {lanes: vectors}
+    elif rows := [a for a in own if any(lanes in f.free and a not in f.free for f in reused)]:
+        for vectors in range(1, min(most, 6) + 1):
+            room = min((registers - 1 - vectors) // vectors, _MOST_ROWS)
+            yield from (tile | {lanes: vectors} for tile in _rows(rows, room, extents))
+    else:
+        vectors = min(most, 8 if chain.factors and lanes not in chain.axes else 4)
+        yield {lanes: vectors}
+        if own and vectors < 4 and lanes not in chain.axes:
+            yield {own[-1]: min(extents[own[-1]], 4), lanes: vectors}
+
+
+def _rows(axes: list[str], room: int, extents: Mapping[str, int]) -> Iterator[Tile]:
+    """Along one axis, or along all of a short one and some of another."""
+    for axis in reversed(axes):
+        yield from ({axis: size} for size in range(min(room, extents[axis]), 0, -1))
+        for other in (other for other in axes if other != axis):
+            for size in range(min(room // extents[axis], extents[other]), 1, -1):
+                yield {other: size, axis: extents[axis]}
+
+
+def _cycles(
+    tile: Tile, lanes: str, chain: Chain, loads: Mapping[Term, float], anatomy: Anatomy
+) -> float:
+    """For each element and step, with the tails."""
+    total, width = 0.0, anatomy.processor.lanes
+    counts = {a: -(-anatomy.extents[a] // (width if a == lanes else 1)) for a in tile}
+    kinds = (((a, n, counts[a] // n), (a, counts[a] % n, 1)) for a, n in tile.items())
+    for shape in itertools.product(*kinds):
+        if vectors := math.prod(n for _, n, _ in shape):
+            loading = sum(
+                cycles * math.prod(n for axis, n, _ in shape if axis in part.free)
+                for part, cycles in loads.items()
+            )
+            total += tile_cycles(vectors / 2, loading) * math.prod(times for *_, times in shape)
+    ending = 5 / anatomy.size(chain.axes) if lanes in chain.axes else 0
+    return total / anatomy.size(tile) + ending
