@@ -25,12 +25,12 @@ class Event(NamedTuple):
     instruction: str
     start_us: float
     length_us: float
-    call: Call
+    call: Call | None  # none if it was measured
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Simulated times. `events` leaves out the trips that were extrapolated."""
+    """Simulated or measured times. `events` leaves out the trips that were extrapolated."""
 
     time_us: float
     busy_us: dict[str, float]

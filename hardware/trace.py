@@ -1,4 +1,4 @@
-"""A simulated timeline in the Trace Event format, which Perfetto opens."""
+"""A timeline in the Trace Event format, which Perfetto opens."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tilewright.hardware.timing import Profile
 
 
 def perfetto_trace(profile: Profile, target: Target) -> str:
-    tracks = {engine: number for number, engine in enumerate(target.engines, start=1)}
+    tracks = {engine: number for number, engine in enumerate(profile.busy_us, start=1)}
     events = [_name("process_name", 0, f"{target.name} ({target.timing})")]
     events += [_name("thread_name", track, engine) for engine, track in tracks.items()]
     events += [

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tilewright.hardware.timing import FULL_DETAIL
-from tilewright.synthesis.candidates import QUICK_DETAIL, Candidate, assemble, simulated
+from tilewright.synthesis.candidates import Candidate
 from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.fusion import Design, fits_workspace, unfused
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.schedule import Schedule
 
 Tuning = Literal["full", "cut short", "none"]
 
@@ -42,9 +39,9 @@ def baseline_of(contest: Contest, tune: bool, enter: bool) -> Baseline:
 def _untuned(design: Design, contest: Contest, enter: bool) -> Baseline:
     """While it is only timed it may use any function, which can only make it faster."""
     workshop = contest.workshop
-    schedules = [workshop.first(stage).schedule for stage, _ in design.staging.stages]
+    schedules = contest.first_schedules(design)
     found = contest.known(design, schedules)
-    time_us = found.profile.time_us if found else _time_us(design, schedules, contest)
+    time_us = found.profile.time_us if found else contest.time_us(design, schedules, exact=False)
     if enter and time_us < (workshop.best_us or 0):
         found = contest.enter_quickly(design)
     return Baseline(found.profile.time_us if found else time_us, "none", design, found)
@@ -60,11 +57,4 @@ def _tuned(design: Design, contest: Contest, enter: bool) -> Baseline:
             found = contest.enter(design, schedules, stands=True)
     if found:
         return Baseline(found.profile.time_us, tuning, design, found)
-    detail = FULL_DETAIL if tuning == "full" else QUICK_DETAIL
-    return Baseline(_time_us(design, schedules, contest, detail), tuning, design)
-
-
-def _time_us(
-    design: Design, schedules: Sequence[Schedule], contest: Contest, detail: int = QUICK_DETAIL
-) -> float:
-    return simulated(assemble(design.staging, schedules).kernel, contest.workshop, detail).time_us
+    return Baseline(contest.time_us(design, schedules, exact=tuning == "full"), tuning, design)

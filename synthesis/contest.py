@@ -2,35 +2,83 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
-from tilewright.hardware.estimate import estimate
+from tilewright.hardware.timing import Profile
 from tilewright.program.graph import Graph
-from tilewright.synthesis.candidates import Candidate, admitted, assemble
+from tilewright.synthesis.candidates import Assembly, Candidate, Schedules, proved, recipes_of
 from tilewright.synthesis.fusion import Design, may_win
-from tilewright.synthesis.recipes import recipe_of
 from tilewright.synthesis.rehearsal import Rehearser
-from tilewright.synthesis.schedule import Schedule
-from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.winner import Recipe
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed, Passed
 
-_MOST_BAN_ROUNDS = 5
 _SCHEDULES_PROFILED = 4  # of each design
 _WITHIN_REACH = 1.1  # times the best: a design's other schedules are tried only from there
 
 
-class Contest:
-    def __init__(self, source: Graph, workshop: Workshop, heeds_ranges: bool = True) -> None:
-        self.source, self.workshop, self.heeds_ranges = source, workshop, heeds_ranges
+class Contest(ABC):
+    """How stages are scheduled and kernels are timed depends on the kind of target."""
+
+    def __init__(self, source: Graph, workshop: Workshop) -> None:
+        self.source, self.workshop = source, workshop
         self.rehearser = Rehearser(source, workshop)
         self.gated: dict[Candidate, Passed | Failed] = {}
         self._entered: dict[object, Candidate | None] = {}
 
+    @abstractmethod
+    def first_schedules(self, design: Design) -> Schedules:
+        """The estimate's first choices, which may be unfit to run."""
+
+    def quick_schedules(self, design: Design) -> Schedules:
+        return self.first_schedules(design)
+
+    @abstractmethod
+    def tuned_schedules(self, design: Design, count: int) -> Sequence[Schedules]:
+        """The best few for the whole design."""
+
+    @abstractmethod
+    def followed(self, design: Design, recipes: Sequence[Recipe]) -> Schedules:
+        """The schedules that these recipes were written from."""
+
+    @abstractmethod
+    def adapted(self, design: Design, recipes: Sequence[Recipe]) -> Schedules:
+        """The choices that were made for the same design at other sizes."""
+
+    @abstractmethod
+    def time_us(self, design: Design, schedules: Schedules, exact: bool) -> float:
+        """Of a kernel that does not compete."""
+
+    @abstractmethod
+    def _timed(self, assembly: Assembly, exact: bool) -> Profile | None:
+        """None if it was dropped."""
+
+    @abstractmethod
+    def _fault(self, candidate: Candidate) -> str | None:
+        """Puts it through the gate."""
+
+    def _cannot_win(self, design: Design, schedules: Schedules) -> bool:
+        return False
+
+    def _leads(self, candidate: Candidate) -> bool:
+        best = self.workshop.best_us
+        return best is None or candidate.profile.time_us < best
+
+    def shortlist(self, designs: Sequence[Design]) -> list[Design] | None:
+        """The designs to tune, if the contest knows better than their scores."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """No more will enter."""
+
     @property
     def ranking(self) -> list[Candidate]:
         """Fastest first."""
-        return sorted(filter(None, self._entered.values()), key=lambda c: c.profile.time_us)
+        return sorted(filter(None, self._entered.values()), key=self._rank)
+
+    def _rank(self, candidate: Candidate) -> float:
+        return candidate.profile.time_us
 
     def is_safe(self, variant: Graph) -> bool:
         with self.workshop.attempt():
@@ -60,9 +108,7 @@ class Contest:
                 if found and (found.profile.time_us > reach or workshop.expired()):
                     break
 
-    def enter(
-        self, design: Design, schedules: Sequence[Schedule], stands: bool = False
-    ) -> Candidate | None:
+    def enter(self, design: Design, schedules: Schedules, stands: bool = False) -> Candidate | None:
         """One that `stands` is ranked even if its bound shows that it cannot win; and if nothing
         else is there, even if it fails the floating-point gate."""
         key = _identity(design, schedules)
@@ -71,83 +117,34 @@ class Contest:
             self._entered[key] = self._judged(design, schedules, stands)
         return self._entered[key]
 
-    def known(self, design: Design, schedules: Sequence[Schedule]) -> Candidate | None:
+    def known(self, design: Design, schedules: Schedules) -> Candidate | None:
         return self._entered.get(_identity(design, schedules))
 
-    def _judged(
-        self, design: Design, schedules: Sequence[Schedule], stands: bool
-    ) -> Candidate | None:
+    def _judged(self, design: Design, schedules: Schedules, stands: bool) -> Candidate | None:
         workshop, began = self.workshop, self.workshop.spent
         workshop.require(workshop.reserve)
         workshop.counts["kernels"] += 1
         if not stands and self._cannot_win(design, schedules):
             workshop.drop("its lower bound is above the best time")
             return None
-        found = admitted(design, schedules, workshop, exact=stands)
-        if found and (workshop.best_us is None or found.profile.time_us < workshop.best_us):
+        proof = proved(design, schedules, workshop)
+        if not (timed := proof and self._timed(proof.assembly, exact=stands)) or not proof:
+            return None
+        workshop.counts["profiled"] += 1
+        found = Candidate(design, tuple(schedules), *proof, timed)
+        if self._leads(found):
             if (fault := self._fault(found)) and not (stands and workshop.best_us is None):
                 workshop.drop(fault)
                 return None
             workshop.reserve = workshop.spent - began
-            workshop.improve(found.profile.time_us)
+            workshop.improve(self._rank(found))
         return found
 
-    def _cannot_win(self, design: Design, schedules: Sequence[Schedule]) -> bool:
-        target, best = self.workshop.target, self.workshop.best_us
-        if best is None:
-            return False
-        body = assemble(design.staging, schedules).kernel.body
-        return target.launch_us + estimate(body, target).bound >= best
 
-    def _fault(self, candidate: Candidate) -> str | None:
-        rehearsal = self.rehearser.kernel(candidate.design, candidate.schedules)
-        self.gated[candidate] = rehearsal.outcome
-        if isinstance(rehearsal.outcome, Failed):
-            return f"a kernel failed the float gate {rehearsal.outcome.reason}"
-        # A schedule that uses a function in spite of its ban has no other way.
-        avoidable = rehearsal.strays.difference(*(s.selector.bans for s in candidate.schedules))
-        if avoidable and self.heeds_ranges:
-            return "a kernel took a function outside its valid range"
-        return None
-
-    def quick_schedules(self, design: Design) -> list[Schedule]:
-        return self.within_range(design, lambda stage: self.workshop.first(stage).schedule)
-
-    def within_range(self, design: Design, choose: Callable[[Stage], Schedule]) -> list[Schedule]:
-        """Where a function leaves its valid range on the gate's inputs, it is banned, and its
-        stage's schedule is chosen again."""
-        for _ in range(_MOST_BAN_ROUNDS):
-            schedules = [choose(stage) for stage, _ in design.staging.stages]
-            if not self._bans_more(design, schedules):
-                break
-        return schedules
-
-    def tuned_schedules(self, design: Design, count: int) -> list[list[Schedule]]:
-        """The best few for the whole design."""
-        ranked: dict[Stage, list[Schedule]] = {}
-
-        def tuned(stage: Stage) -> Schedule:
-            ranked[stage] = [found.schedule for found in self.workshop.best(stage, count)]
-            return ranked[stage][0]
-
-        self.quick_schedules(design)
-        self.within_range(design, tuned)
-        each = [ranked[stage] for stage, _ in design.staging.stages]
-        ranks = range(max(map(len, each)))
-        return [[some[min(rank, len(some) - 1)] for some in each] for rank in ranks]
-
-    def _bans_more(self, design: Design, schedules: Sequence[Schedule]) -> bool:
-        before = self.workshop.bans
-        if any(way.form.restrictions for s in schedules for way in s.plan.values()):
-            self.workshop.require(self.workshop.reserve)
-            self.workshop.bans |= self.rehearser.kernel(design, schedules).strays
-        return self.workshop.bans != before
-
-
-def _identity(design: Design, schedules: Sequence[Schedule]) -> object:
+def _identity(design: Design, schedules: Schedules) -> object:
     """Equal schedules may be found twice, as different objects."""
-    recipes = map(recipe_of, schedules)
     choices = (
-        (r.outlines[0], r.choices[0], *r.blocks.values(), r.order, r.online) for r in recipes
+        (r.outlines[0], r.choices[0], *r.blocks.values(), r.order, r.online, r.narrow)
+        for r in recipes_of(schedules)
     )
     return design.variant.graph, *choices

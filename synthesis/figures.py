@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from tilewright.hardware.kernel import Body, Buffer, Call, Loop
+from tilewright.hardware.kernel import Body, Buffer, Call, Loop, Sweep
 from tilewright.hardware.liveness import peak_bytes
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Constant, Input, Map, Reduce, Scan
 from tilewright.synthesis.candidates import Candidate
+from tilewright.synthesis.floor import traffic_bytes
 from tilewright.synthesis.fusion import workspace_bytes
 from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.staging import Staging
+from tilewright.synthesis.sweeps.schedule import SweepSchedule
 
 Json = dict[str, Any]
 _SAMPLED_TRIPS = 32  # of a longer loop whose trips differ
@@ -69,14 +71,14 @@ def _stages_of_nodes(staging: Staging) -> dict[Node, list[int]]:
 
 
 def candidate_figures(candidate: Candidate, target: Target) -> Json:
-    timed = candidate.profile
+    timed, body = candidate.profile, candidate.assembly.kernel.body
     return {
         "time_us": timed.time_us,
         "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
         "engines": {
             n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
         },
-        "memory": dict(peak_bytes(candidate.assembly.kernel.body, target)),
+        "memory": dict(peak_bytes(body, target)) if not target.processor else {},
         "workspace_bytes": workspace_bytes(candidate.design.staging),
         "instructions": timed.instructions,
         "rewrites": candidate.derivation,
@@ -84,7 +86,14 @@ def candidate_figures(candidate: Candidate, target: Target) -> Json:
     }
 
 
-def _stage(schedule: Schedule) -> Json:
+def _stage(schedule: Schedule | SweepSchedule) -> Json:
+    if isinstance(schedule, SweepSchedule):
+        return {
+            "axes": dict(schedule.stage.axes),
+            "blocks": dict(schedule.stage.axes) | dict(schedule.blocks),
+            "order": list(schedule.order),
+            "instructions": sorted(map(str, schedule.microkernels)),
+        }
     return {
         "axes": dict(schedule.selector.stage.extents),
         "blocks": dict(schedule.blocks),
@@ -98,17 +107,20 @@ def on_chip_figure(body: Body, target: Target) -> Json:
     return {
         name: {"peak_bytes": peaks[name], "capacity_bytes": m.bytes, "partitions": m.partitions}
         for name, m in target.memories.items()
-        if m.on_chip
+        if m.on_chip and not target.processor
     }
 
 
 def roofline(candidate: Candidate, target: Target) -> Json:
     graph, rates = candidate.design.variant.graph, target.peak_multiply_adds_per_ns
+    moved = _bytes_moved(candidate.assembly.kernel.body, target)
+    if target.processor:  # each tensor once, since what the caches keep is not known
+        moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.design.staging)
     others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
     return {
         "matrix_flops": 2 * sum(node.multiply_adds for node in graph.nodes),
         "other_flops": sum(node.operands[0].type.size for node in others),
-        "bytes_moved": round(_bytes_moved(candidate.assembly.kernel.body, target)),
+        "bytes_moved": round(moved),
         "dtype": str(graph.storage),
         "peak_flops_per_us": {str(dtype): 2e3 * rate for dtype, rate in rates.items()},
         "peak_bytes_per_us": 1e3 * target.peak_bytes_per_ns,
@@ -126,10 +138,12 @@ def _bytes_moved(body: Body, target: Target) -> float:
         )
 
     @cache
-    def of_statement(statement: Call | Loop, known: tuple[tuple[str, int], ...]) -> float:
+    def of_statement(statement: Call | Sweep | Loop, known: tuple[tuple[str, int], ...]) -> float:
         counters = dict(known)
         if isinstance(statement, Call):
             return _bytes_of_call(statement, counters, target)
+        if isinstance(statement, Sweep):
+            return 0
         if (last := statement.trips.evaluate(counters) - 1) < 0:
             return 0
         *earlier, final = (

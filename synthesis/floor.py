@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from tilewright.hardware.target import Target
+from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Cast, Iota, Map, Reduce, Scan, View
 from tilewright.program.terms import Apply, Fold, subterms
@@ -73,6 +74,10 @@ def _source(node: Node) -> Node:
 
 
 def traffic_ns(graph: Graph, target: Target) -> float:
+    return moving_ns(traffic_bytes(graph), target)
+
+
+def traffic_bytes(graph: Graph) -> int:
     touched = Counter({node: node.type.size for node in graph.outputs})
     for node in walk(graph.outputs):
         for operand in node.operands:
@@ -80,4 +85,11 @@ def traffic_ns(graph: Graph, target: Target) -> float:
             touched[operand] += seen.type.size
     read = sum(min(touched[node], node.type.size) * node.dtype.bytes for node in graph.inputs)
     written = sum(node.type.size * node.dtype.bytes for node in graph.outputs)
-    return (read + written) / target.peak_bytes_per_ns
+    return read + written
+
+
+def moving_ns(count: int, target: Target) -> float:
+    """A processor may find these bytes in its caches, and then loads two vectors a cycle."""
+    if target.processor and count <= 2 * target.processor.caches[-1]:
+        return count / DType.F32.bytes / target.peak_multiply_adds_per_ns[DType.F32]
+    return count / target.peak_bytes_per_ns

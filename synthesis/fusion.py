@@ -10,7 +10,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.graph import Node
 from tilewright.program.operators import Contract
 from tilewright.synthesis.cuts import MOST_FUSED, bounded, cuttable, is_fold, repeating
-from tilewright.synthesis.floor import floor_us, traffic_ns
+from tilewright.synthesis.floor import floor_us, moving_ns, traffic_ns
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.staging import Staging, staged
 from tilewright.synthesis.workshop import Workshop
@@ -35,7 +35,7 @@ def workspace_bytes(staging: Staging) -> int:
 
 def least_us(staging: Staging, target: Target) -> float:
     """The graph's floor, or else its traffic with each scratch buffer written and read once."""
-    scratch_ns = 2 * workspace_bytes(staging) / target.peak_bytes_per_ns
+    scratch_ns = 2 * moving_ns(workspace_bytes(staging), target)
     moving_us = target.launch_us + (traffic_ns(staging.graph, target) + scratch_ns) / 1e3
     return max(floor_us([staging.graph], target), moving_us)
 
@@ -50,7 +50,7 @@ def scored(variant: Variant, staging: Staging, merged: bool, workshop: Workshop)
     score = 0.0
     for stage, _ in staging.stages:
         workshop.checkpoint()
-        score += workshop.first(stage).score
+        score += workshop.score(stage)
     return Design(variant, staging, merged, score)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewright.program.graph import Graph
-from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.effort import effort
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.fusion import fused
@@ -45,7 +45,7 @@ def best_division(
         rest = split(graph, weights).rest
         return effort(rest, workshop.target) + 1e3 * floor_us([rest], workshop.target)
 
-    contest = Contest(source, workshop)
+    contest = contest_for(source, workshop)
     variants = sorted(variants_of(source, workshop, memo, work), key=lambda v: work(v.graph))
     safe = (v for v in variants if not v.derivation or contest.is_safe(v.graph))
     count = _VARIANTS_SPLIT if workshop.policy.strategy == "profile" else 1

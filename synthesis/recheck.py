@@ -14,12 +14,12 @@ from tilewright.synthesis.baseline import baseline_of
 from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.constants import with_exact_constants
 from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.fusion import Design, fits_workspace
 from tilewright.synthesis.moves import Move
 from tilewright.synthesis.policy import PROGRAM_BUDGET
 from tilewright.synthesis.preparing import Division
-from tilewright.synthesis.recipes import followed
 from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.staging import staged
@@ -79,7 +79,7 @@ def _division(source: Graph, preparation: Preparation, workshop: Workshop) -> Di
         raise _Fault("its weights are not arguments of the program")
     if not preparing or not composes(Split(preparing, preparation.rest), graph, weights):
         raise _Fault("`prepare` and the kernel together are not the program")
-    if not Contest(source, workshop).is_safe(graph):
+    if not contest_for(source, workshop).is_safe(graph):
         raise _Fault(_last_reason(workshop))
     return Division(Split(preparing, preparation.rest), preparation.steps, proofs)
 
@@ -108,14 +108,14 @@ def _findings(graph: Graph, whole: Graph, winner: Winner, workshop: Workshop) ->
     verdict = validate(winner.kernel, winner.variant, target, workshop.solver, making.holds)
     if not isinstance(verdict, Proved):
         raise _Fault(f"its kernel is not proved: {verdict.reason}")
-    contest = Contest(graph, workshop, heeds_ranges=False)  # they are reported as preconditions
+    contest = contest_for(graph, workshop, heeds_ranges=False)  # they become preconditions
     _enter(contest, winner, making)
     others = [variant.graph for variant in variants_of(graph, workshop, None)]
     tuned = workshop.policy.strategy == "profile" and not workshop.policy.reuse_shapes
-    baseline = baseline_of(Contest(whole, workshop), tuned, enter=False)
+    baseline = baseline_of(contest_for(whole, workshop), tuned, enter=False)
     claimed = winner.report["search"]["stop"]
     stop: Stop = claimed if claimed in get_args(Stop) else "budget"
-    return Findings(contest, baseline, floor_us([*others, winner.variant], target), stop)
+    return Findings(contest, baseline, floor_us([*others, winner.variant], workshop.machine), stop)
 
 
 def _enter(contest: Contest, winner: Winner, making: Making) -> None:
@@ -123,13 +123,10 @@ def _enter(contest: Contest, winner: Winner, making: Making) -> None:
     workshop = contest.workshop
     moves = (Move(s.description, s.before, s.after, s.leaves, False) for s in making.steps)
     staging = staged(winner.variant, making.cuts, workshop.target, making.merged)
-    schedules = [
-        followed(recipe, workshop.selector(stage, recipe.narrow, frozenset()), recipe.blocks)
-        for (stage, _), recipe in zip(staging.stages, making.recipes, strict=True)
-    ]
+    design = Design(Variant(winner.variant, tuple(moves)), staging, making.merged, math.inf)
+    schedules = contest.followed(design, making.recipes)
     if dump_kernel(assemble(staging, schedules).kernel) != dump_kernel(winner.kernel):
         raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
-    design = Design(Variant(winner.variant, tuple(moves)), staging, making.merged, math.inf)
     if not (fits_workspace(staging, workshop) and contest.enter(design, schedules)):
         raise _Fault(_last_reason(workshop))
 

@@ -16,7 +16,7 @@ from tilewright.synthesis.recipes import counterpart, family, followed, recipe_o
 from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.selection import Ban, bans_for
 from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.staging import staged
+from tilewright.synthesis.staging import Staging, staged
 from tilewright.synthesis.transplants import transplanted
 from tilewright.synthesis.winner import Recipe
 from tilewright.synthesis.workshop import Workshop
@@ -43,6 +43,13 @@ class Rehearser:
         small = self._small(graph)
         return self._gate(small.source).test_graph(small.variant)
 
+    def shrunk(self, design: Design) -> tuple[Gate, Staging]:
+        """The design at the gate's sizes."""
+        small, target = self._small(design.variant.graph), self.workshop.target
+        cuts = [small.counterparts[node] for node in design.staging.cuts]
+        staging = staged(small.variant, cuts, target, design.merged, design.staging)
+        return self._gate(small.source), staging
+
     def kernel(self, design: Design, schedules: Sequence[Schedule]) -> Rehearsal:
         key = design, tuple(schedules)
         if key not in self._known:
@@ -51,9 +58,7 @@ class Rehearser:
         return self._known[key]
 
     def _run(self, design: Design, schedules: Sequence[Schedule]) -> Rehearsal:
-        small, target = self._small(design.variant.graph), self.workshop.target
-        cuts = [small.counterparts[node] for node in design.staging.cuts]
-        staging = staged(small.variant, cuts, target, design.merged, design.staging)
+        (gate, staging), target = self.shrunk(design), self.workshop.target
         recipes = [recipe_of(schedule) for schedule in schedules]
         replayed = cache(lambda stage: self._replayed(stage, schedules, recipes))
         shrunk = [replayed(stage) for stage, _ in staging.stages]
@@ -65,7 +70,7 @@ class Rehearser:
                 strays.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
             return execution.outputs
 
-        return Rehearsal(self._gate(small.source).test(run), frozenset(strays))
+        return Rehearsal(gate.test(run), frozenset(strays))
 
     def _replayed(
         self, stage: Stage, schedules: Sequence[Schedule], recipes: Sequence[Recipe]

@@ -10,11 +10,10 @@ from tilewright.hardware.trace import perfetto_trace
 from tilewright.program.graph import Graph
 from tilewright.synthesis import figures, proof_files
 from tilewright.synthesis.baseline import Baseline
-from tilewright.synthesis.candidates import Candidate
+from tilewright.synthesis.candidates import Candidate, recipes_of
 from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.preparing import Division, steps_of
 from tilewright.synthesis.proof_files import Filed
-from tilewright.synthesis.recipes import recipe_of
 from tilewright.synthesis.winner import Making, Preparation, Step, Winner
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed, Passed
@@ -41,17 +40,20 @@ def winner_of(
     source: Graph, findings: Findings, workshop: Workshop, readings: Sequence[str] = ()
 ) -> Winner:
     """`readings` are those of the source's literals as exact constants."""
-    ranking, baseline, target = _kept(findings), findings.baseline, workshop.target
+    ranking, baseline, target = _kept(findings), findings.baseline, workshop.machine
     best, gated = ranking[0], findings.contest.gated
     kernel, variant, staging = best.assembly.kernel, best.design.variant, best.design.staging
     filed, steps = proof_files.of_candidate(best, workshop.tools), steps_of(variant)
     before = baseline.design.staging if baseline.design else None
+    suffix = "c" if target.processor else "py"
     report = {
         "verdict": "proved",
         "target": target.name,
         "timing": target.timing,
         **figures.candidate_figures(best, target),
-        "baseline_us": baseline.time_us,
+        "baseline_us": baseline.candidate.profile.time_us
+        if baseline.candidate
+        else baseline.time_us,
         "baseline": {"tuning": baseline.tuning, "stages": len(before.stages) if before else None},
         "floor_us": findings.floor_us,
         "on_chip": figures.on_chip_figure(kernel.body, target),
@@ -70,14 +72,18 @@ def winner_of(
             "after": figures.graph_figure(variant.graph, staging),
         },
         "candidates": [
-            {"rank": rank, "file": f"candidates/{rank}.py", **figures.candidate_figures(c, target)}
+            {
+                "rank": rank,
+                "file": f"candidates/{rank}.{suffix}",
+                **figures.candidate_figures(c, target),
+            }
             | {"baseline": c is baseline.candidate, "gated": c in gated}
             for rank, c in enumerate(ranking, start=1)
         ],
         "search": _search(findings, workshop, len(ranking)),
     }
     cuts = tuple(node for node in variant.graph.nodes if node in staging.cuts)
-    recipes = tuple(map(recipe_of, best.schedules))
+    recipes = recipes_of(best.schedules)
     policy = replace(workshop.policy, budget=workshop.budget, const=())
     return Winner(
         kernel,
@@ -160,6 +166,7 @@ def _search(findings: Findings, workshop: Workshop, ranked: int) -> Json:
         "seconds": round(seconds, 3),
         "stop": findings.stop,
         **{name: counts[name] for name in ("enumerated", "proved", "profiled", "variants")},
+        **({"measured": counts["measured"]} if workshop.target.processor else {}),
         "funnel": [{"stage": name, "count": count} for name, count in funnel.items()],
         "dropped": dict(workshop.dropped.most_common()),
         "history": [{"seconds": round(when, 3), "time_us": us} for when, us in workshop.history],

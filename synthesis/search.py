@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.hardware.native.compiler import find_compiler
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.synthesis.ablation import Ablation
 from tilewright.synthesis.adapting import adapt
 from tilewright.synthesis.baseline import Baseline, baseline_of
 from tilewright.synthesis.constants import with_exact_constants
-from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.policy import Memo, Policy
 from tilewright.synthesis.preparing import best_division
@@ -42,6 +43,8 @@ def search(
     """`weights` are the positions of the policy's `const` arguments. A `precedent` is the winner
     of the same program at other sizes, which is adapted if it can be."""
     require_supported(graph, target)
+    if target.processor:
+        find_compiler()
     exact, readings = with_exact_constants(graph, target)
     with opened(target, policy, progress, ablation) as workshop:
         if not weights:
@@ -60,21 +63,22 @@ def _find(
     graph: Graph, whole: Graph, workshop: Workshop, memo: Memo | None, precedent: Winner | None
 ) -> Findings:
     """The baseline is that of the `whole` source, of which `graph` may be only a part."""
-    contest, searching = Contest(graph, workshop), workshop.policy.strategy == "profile"
+    contest, searching = contest_for(graph, workshop), workshop.policy.strategy == "profile"
     own = None
     if searching and not precedent:
         workshop.begin("proving a first kernel", share=1.0)
         own = first_kernel(contest)
     workshop.begin("rewriting", share=0.35)
     variants = variants_of(graph, workshop, memo)
-    floor = floor_us([variant.graph for variant in variants], workshop.target)
+    floor = floor_us([variant.graph for variant in variants], workshop.machine)
 
-    def baseline(tuned: bool) -> Baseline:
-        workshop.begin("tuning the baseline" if tuned else "timing the baseline", share=0.7)
+    def baseline(tuned: bool, share: float = 0.7) -> Baseline:
+        workshop.begin("tuning the baseline" if tuned else "timing the baseline", share)
         competes = whole is graph
-        return baseline_of(contest if competes else Contest(whole, workshop), tuned, competes)
+        return baseline_of(contest if competes else contest_for(whole, workshop), tuned, competes)
 
     def findings(stop: Stop, compared: Baseline) -> Findings:
+        contest.close()
         return Findings(contest, compared, floor, "budget" if workshop.cuts else stop, adapted)
 
     adapted = None
@@ -89,6 +93,10 @@ def _find(
         return findings("heuristic", baseline(tuned=False))
     workshop.begin("fusing", share=0.55)
     designs = promising_designs(contest, variants, own or first_kernel(contest))
+    if workshop.target.processor:  # the baseline takes over what is measured on its stages
+        workshop.begin("tuning", share=0.72)
+        tune(contest, designs)
+        return findings("exhausted", baseline(tuned=True, share=0.85))
     compared = baseline(tuned=True)
     workshop.begin("tuning", share=0.95)
     tune(contest, designs)

@@ -132,6 +132,10 @@ def promising_designs(contest: Contest, variants: Sequence[Variant], own: Cutter
 
 def tune(contest: Contest, designs: Sequence[Design]) -> None:
     """The leaders; then, only while nothing has come of them, the others."""
+    if (shortlist := contest.shortlist(designs)) is not None:
+        for design in shortlist:
+            contest.enter_tuned(design)
+        return
     before, leaders, workshop = len(contest.ranking), _leaders(designs), contest.workshop
     leaders += [d for d in designs if _much_leaner(d.variant, designs[0].variant, workshop)][:1]
     for design in dict.fromkeys(leaders):

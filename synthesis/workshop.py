@@ -7,8 +7,9 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import cache
 
 from tilewright.hardware.target import Target
 from tilewright.program.terms import subterms
@@ -18,6 +19,7 @@ from tilewright.synthesis.recipes import family, followed, recipe_of
 from tilewright.synthesis.scoring import Tuned
 from tilewright.synthesis.selection import Ban, Selector, indexless
 from tilewright.synthesis.stages import Infeasible, Stage
+from tilewright.synthesis.sweeps.tuning import SweepTuner
 from tilewright.synthesis.tools import Tools, borrowed
 from tilewright.synthesis.transplants import transplanted
 from tilewright.synthesis.tuning import Tuner
@@ -29,6 +31,7 @@ Listener = Callable[[Progress], None]
 _SOLVER_STEPS = 20_000_000  # for each query of a reproducible search
 # What a reproducible search counts, in seconds of its budget.
 _SCHEDULE_COST, _QUESTION_COST = 0.008, 0.0005
+_NOMINAL_THREADS = 8
 _GRACE = 0.04  # the share of the budget, and of 5 s at most, by which a last proof may overrun
 
 
@@ -51,8 +54,10 @@ class Workshop:
         ablation: Ablation | None = None,
     ) -> None:
         self.tools = solver if isinstance(solver, Tools) else Tools(solver)
-        self.target, self.solver, self.budget = target, self.tools.solver, budget
+        self.machine, self.solver, self.budget = target, self.tools.solver, budget
         self.policy, self.ablation = policy or Policy(), ablation or Ablation()
+        self.target = _nominal(target) if self.policy.reproducible else target  # to choose for
+        self.closing = ExitStack()  # what ends with the search
         self.listener, self.started = listener, time.monotonic()
         self.share = 1.0  # of the budget, by which the activity must end
         self.reserve = 0.0  # what it takes to prove, simulate and rehearse a kernel
@@ -65,14 +70,15 @@ class Workshop:
         self.bans = frozenset[Ban]()
         self._ways: dict[tuple[Stage, bool], Ways] = {}
         self._tuners: dict[tuple[Stage, frozenset[Ban]], Tuner] = {}
+        self._sweep_tuners: dict[Stage, SweepTuner] = {}
         self._bests: dict[object, list[Tuned]] = {}
         self._families: dict[object, Stage] = {}
         self._followers: dict[object, Tuned] = {}
 
     def aside(self, policy: Policy) -> Workshop:
         """For another kernel, on the same clock."""
-        other = Workshop(self.target, self.tools, self.budget, policy, ablation=self.ablation)
-        other.started = self.started
+        other = Workshop(self.machine, self.tools, self.budget, policy, ablation=self.ablation)
+        other.started, other.closing = self.started, self.closing
         return other
 
     @property
@@ -87,10 +93,15 @@ class Workshop:
     def best_us(self) -> float | None:
         return self.history[-1][1] if self.history else None
 
+    @property
+    def spare(self) -> float:
+        """Seconds until the activity must end."""
+        return min(self.budget * self.share, self.budget - self.reserve) - self.spent
+
     def expired(self) -> bool:
         """Whether the activity is out of time. Ask only where a yes cuts work short."""
         self.counted += _QUESTION_COST
-        over = self.spent > min(self.budget * self.share, self.budget - self.reserve)
+        over = self.spare < 0
         self.cuts += over
         return over
 
@@ -180,6 +191,18 @@ class Workshop:
             self._tuners[stage, bans] = Tuner(lambda n: self.selector(stage, n, bans), self._tick)
         return self._tuners[stage, bans]
 
+    def sweep_tuner(self, stage: Stage) -> SweepTuner:
+        if stage not in self._sweep_tuners:
+            frugal = self.policy.workspace_limit is not None
+            self._sweep_tuners[stage] = SweepTuner(stage, self.target, self._tick, frugal)
+        return self._sweep_tuners[stage]
+
+    def score(self, stage: Stage) -> float:
+        """The estimate of its quick schedule, in microseconds."""
+        return (
+            self.sweep_tuner(stage).first() if self.target.processor else self.first(stage)
+        ).score
+
     def first(self, stage: Stage) -> Tuned:
         """The stage's quick schedule, which an earlier search may have found."""
         bans, firsts = self.bans_in(stage), self.tools.firsts
@@ -218,6 +241,20 @@ class Workshop:
         return self._followers[key]
 
 
+@cache
+def _nominal(target: Target) -> Target:
+    """With a fixed number of threads, so that the real number changes no choice and no bit."""
+    if not (processor := target.processor):
+        return target
+    scale, rates = _NOMINAL_THREADS / processor.threads, target.peak_multiply_adds_per_ns
+    return replace(
+        target,
+        processor=replace(processor, threads=_NOMINAL_THREADS),
+        peak_bytes_per_ns=round(target.peak_bytes_per_ns * scale, 6),
+        peak_multiply_adds_per_ns={dtype: round(n * scale, 6) for dtype, n in rates.items()},
+    )
+
+
 @contextmanager
 def opened(
     target: Target,
@@ -226,8 +263,10 @@ def opened(
     ablation: Ablation | None = None,
 ) -> Iterator[Workshop]:
     with _tools(target, policy, ablation) as tools, _rare_collections():
+        workshop = Workshop(target, tools, policy.program_budget, policy, listener, ablation)
         try:
-            yield Workshop(target, tools, policy.program_budget, policy, listener, ablation)
+            with workshop.closing:
+                yield workshop
         except _Interrupted as interruption:
             raise interruption.args[0] from None
 

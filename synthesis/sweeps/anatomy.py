@@ -99,7 +99,9 @@ class Anatomy:
 
     def _apart(self, term: Term, uses: set[_Use]) -> bool:
         repeats = any(use.axes != term.free for use in uses)
-        shared = len(uses) > 1 and self._cycles(term) >= (_WORTH_KEEPING if self.keeps else math.inf)
+        shared = len(uses) > 1 and self._cycles(term) >= (
+            _WORTH_KEEPING if self.keeps else math.inf
+        )
         return repeats or shared
 
     def _fold_apart(self, term: Fold, uses: set[_Use]) -> bool:

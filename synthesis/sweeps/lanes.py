@@ -73,7 +73,9 @@ class Lanes:
 
     def _turn(self, address: Index, sizes: Mapping[str, int]) -> str | None:
         """An axis along which whole vectors can be loaded, to be transposed."""
-        return next((a for a, n in sizes.items() if address.factor(a) == 1 and n >= self.width), None)
+        return next(
+            (a for a, n in sizes.items() if address.factor(a) == 1 and n >= self.width), None
+        )
 
     def transposing(self, sweep: Sweep, trips: Mapping[str, int]) -> Sweep:
         """The sweep with a square tile, if it reads something across its lanes."""

@@ -206,13 +206,17 @@ class _Lowering:
         self, goal: _Goal, chain: Chain, microkernel: Microkernel, level: Level, spans: Spans
     ) -> None:
         along, step = str(chain.scanned), chain.term.variable
-        variables = frame([*(axis for axis in goal.axes if axis != along), along], spans, self.namer)
+        variables = frame(
+            [*(axis for axis in goal.axes if axis != along), along], spans, self.namer
+        )
         inliner = _Inliner(self, level, spans, {**variables.places, step: Index.of(step)}, True)
         value = Fold(chain.term.function, step, ZERO, Index.of(along) + 1, inliner.of(chain.body))
         result = goal.at(variables.places)
         level.body.append(inliner.sweep(variables, result, value, *microkernel[:2]))
 
-    def _accumulate(self, goal: _Goal, chain: Chain, depth: int, level: Level, spans: Spans) -> None:
+    def _accumulate(
+        self, goal: _Goal, chain: Chain, depth: int, level: Level, spans: Spans
+    ) -> None:
         with cut(level, spans, {self.lanes.folded(chain)[0]: depth}, self.namer) as inside:
             (counter,) = inside[0].counters
             self._reduce(goal, chain, *inside, earlier=Index.of(counter))
@@ -256,7 +260,12 @@ class _Lowering:
         for name, extent in reversed(folded.extents.items()):
             value = Fold(function, name, ZERO, extent, value)
             unrolled *= spans[name].most
-            if chain.factors and name not in tile and not extent.parts and unrolled <= _MOST_UNROLLED:
+            if (
+                chain.factors
+                and name not in tile
+                and not extent.parts
+                and unrolled <= _MOST_UNROLLED
+            ):
                 tile[name] = extent.constant
         outside = _Inliner(self, level, spans, variables.places, sources=inside.sources)
         result = goal.at(variables.places)

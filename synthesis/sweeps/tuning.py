@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tilewright.hardware.kernel import Body, Buffer, statements
 from tilewright.hardware.sweep_estimate import estimate_us
@@ -48,6 +49,7 @@ class SweepTuner:
         self.options = [microkernels(chain, self.anatomy) for chain in self.anatomy.chains]
         self.tried: dict[object, Estimated] = {}
         self.in_time = True
+        self._descents = cache(self._descents_from)
 
     def estimated(self, schedule: SweepSchedule) -> Estimated:
         if schedule.key not in self.tried:
@@ -62,6 +64,7 @@ class SweepTuner:
 
     def leaders(self) -> list[Estimated]:
         """The ends of descents from different lanes and loop orders, the best first."""
+        self.in_time = self.tick()
         return self._descents(_STARTS, _ROUNDS)
 
     def neighbours(self, schedule: SweepSchedule) -> list[list[Estimated]]:
@@ -71,7 +74,7 @@ class SweepTuner:
         hints = [[self.estimated(other)] for other in self._hints(schedule)]
         return hints + [sorted(some, key=_score) for some in others if some]
 
-    def _descents(self, starts: int, rounds: int) -> list[Estimated]:
+    def _descents_from(self, starts: int, rounds: int) -> list[Estimated]:
         seeds = sorted(map(self.estimated, self._seeds(starts)), key=_score)[:starts]
         ends = {self._descend(seed, rounds): None for seed in dict.fromkeys(seeds)}
         return sorted(ends, key=_score)
@@ -93,17 +96,23 @@ class SweepTuner:
         largest = max(range(len(chains)), key=lambda n: self.anatomy.work(chains[n]), default=None)
         options = [Microkernel(None)] if largest is None else self.options[largest]
         for lanes in [*dict.fromkeys(option.lanes for option in options)][:count]:
-            chosen = tuple(next((m for m in some if m.lanes == lanes), some[0]) for some in self.options)
+            chosen = tuple(
+                next((m for m in some if m.lanes == lanes), some[0]) for some in self.options
+            )
             whole = {axis: stage.extents[axis] for axis in stage.loops}
             plain = SweepSchedule(stage, self.processor, chosen, whole, stage.loops)
             yield plain
             yield self._shared(plain, stage.loops)
             if lanes in stage.loops and largest is not None and chains[largest].factors:
                 along = [factor.free for factor in chains[largest].factors if lanes in factor.free]
-                yield self._shared(plain, tuple(sorted(stage.loops, key=lambda a: a not in along[0])))
+                yield self._shared(
+                    plain, tuple(sorted(stage.loops, key=lambda a: a not in along[0]))
+                )
             if largest is not None and not chains[largest].scanned:
                 depths = self._depths(chains[largest])[-4:-3]
-                yield from (_with(plain, largest, chosen[largest]._replace(depth=d)) for d in depths)
+                yield from (
+                    _with(plain, largest, chosen[largest]._replace(depth=d)) for d in depths
+                )
 
     def _shared(self, schedule: SweepSchedule, order: tuple[str, ...]) -> SweepSchedule:
         """Cut along the first axes, until each thread has several blocks."""

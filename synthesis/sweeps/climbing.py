@@ -1,0 +1,91 @@
+"""Improves a design's schedules by measurement. Each kernel of a race tries something new in every
+stage at once, since the stages are timed apart."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.staging import Staging
+from tilewright.synthesis.sweeps.racing import Track
+from tilewright.synthesis.sweeps.schedule import SweepSchedule
+
+_RIVALS = 7  # of the best so far, in one race
+_MOST_RACES = 6
+_SMALL_US = 30  # a kernel below this gets one race, and one more for each tenfold
+_GAIN = 0.99  # less is within the noise
+_WORTH_TRYING = 1.3  # times the estimate of the best so far
+_SLIGHT = 0.015  # of the kernel's time: such a stage is left as it is
+
+
+class Climber:
+    def __init__(self, track: Track) -> None:
+        self.track, self.workshop = track, track.workshop
+        self._best: dict[Stage, SweepSchedule] = {}
+        self._tried: dict[Stage, set[object]] = {}
+        self._times: dict[Stage, float] = {}
+
+    def best(self, stage: Stage) -> SweepSchedule:
+        return self._best.get(stage) or self.workshop.sweep_tuner(stage).first().schedule
+
+    def climb(self, staging: Staging) -> None:
+        stages, stale = [stage for stage, _ in staging.stages], 0
+        for number in range(_MOST_RACES):
+            count = self.track.affordable(_RIVALS + 1, share=0.6) - 1
+            total = sum(map(self._time, stages))
+            if stale == 2 or (number and total < _SMALL_US * 10 ** ((number - 1) / 2)):
+                return
+            if count < 1:
+                self.workshop.cuts += 1
+                return
+            heavy = (s for s in dict.fromkeys(stages) if self._time(s) >= _SLIGHT * total)
+            rivals = {stage: self._rivals(stage, count) for stage in heavy}
+            if not any(rivals.values()):
+                return
+            stale = 0 if self._race(staging, rivals) else stale + 1
+
+    def _time(self, stage: Stage) -> float:
+        return self._times.get(stage) or self.workshop.score(stage)
+
+    def _rivals(self, stage: Stage, count: int) -> list[SweepSchedule]:
+        tried = self._tried.setdefault(stage, {self.best(stage).key})
+        fresh = {s.key: s for s in self._proposals(stage) if s.key not in tried}
+        chosen = list(fresh.values())[:count]
+        tried.update(schedule.key for schedule in chosen)
+        return chosen
+
+    def _proposals(self, stage: Stage) -> Iterator[SweepSchedule]:
+        """Other local optima of the estimate, then each kind of move in turn."""
+        tuner, best = self.workshop.sweep_tuner(stage), self.best(stage)
+        most = _WORTH_TRYING * tuner.estimated(best).score
+        yield from (found.schedule for found in tuner.leaders() if found.score < most)
+        for rank in itertools.zip_longest(*tuner.neighbours(best)):
+            yield from (found.schedule for found in rank if found and found.score < most)
+
+    def _race(self, staging: Staging, rivals: dict[Stage, list[SweepSchedule]]) -> bool:
+        """Whether any stage gained."""
+        stages = [stage for stage, _ in staging.stages]
+
+        def entry(rank: int) -> Sequence[SweepSchedule]:
+            options = ([self.best(stage), *rivals.get(stage, ())] for stage in stages)
+            return [some[rank] if rank < len(some) else some[0] for some in options]
+
+        entries = [entry(rank) for rank in range(1 + max(map(len, rivals.values())))]
+        assemblies = [assemble(staging, schedules) for schedules in entries]
+        times: dict[Stage, dict[SweepSchedule, float]] = {}
+        outcomes = self.track.race([assembly.kernel for assembly in assemblies])
+        for schedules, assembly, timed in zip(entries, assemblies, outcomes, strict=True):
+            for schedule, own in zip(schedules, assembly.stages, strict=True) if timed else ():
+                assert timed
+                known = times.setdefault(schedule.stage, {})
+                known.setdefault(schedule, sum(timed.statements_us[own]))
+        return any([self._keep_fastest(stage, own) for stage, own in times.items()])
+
+    def _keep_fastest(self, stage: Stage, times: dict[SweepSchedule, float]) -> bool:
+        fastest, before = min(times, key=times.__getitem__), times.get(self.best(stage))
+        gains = before is None or times[fastest] < _GAIN * before
+        self._best[stage] = fastest if gains else self.best(stage)
+        self._times[stage] = times[self._best[stage]]
+        return gains

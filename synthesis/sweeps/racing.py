@@ -1,0 +1,70 @@
+"""Races kernels within a search's budget."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+from tilewright.hardware.kernel import Buffer, Kernel, sweeps
+from tilewright.hardware.kernel_json import dump_kernel
+from tilewright.hardware.native.measuring import Bench, Timed
+from tilewright.hardware.timing import Event, Profile
+from tilewright.program.graph import Graph
+from tilewright.synthesis.workshop import Workshop
+
+RUNS = 10  # of each kernel in a race, if they fit into its longest time
+THREADS = "threads"
+_SHORTEST, _LONGEST = 0.03, 0.25  # seconds for each kernel
+
+
+class Track:
+    def __init__(self, graph: Graph, workshop: Workshop) -> None:
+        self.graph, self.workshop = graph, workshop
+        self.run_seconds = 0.0  # of the fastest kernel
+        self.entry_seconds = 0.5  # to compile, check and time one
+        self._kernels: dict[str, Kernel] = {}
+
+    @cached_property
+    def _bench(self) -> Bench:
+        return self.workshop.closing.enter_context(Bench(self.graph, self.workshop.machine))
+
+    def affordable(self, most: int, share: float) -> int:
+        """How many kernels can race in this share of the activity's time."""
+        if self.workshop.policy.reproducible:
+            return most
+        count = max(int(share * self.workshop.spare / self.entry_seconds), 0)
+        return min(count, most)
+
+    def race(self, kernels: Sequence[Kernel], runs: int = RUNS) -> list[Timed | None]:
+        """None for one that was skipped, which is recorded. Equal kernels are compiled once."""
+        began, known = time.monotonic(), len(self._kernels)
+        same = [self._kernels.setdefault(json.dumps(dump_kernel(k)), k) for k in kernels]
+        distinct = list(dict.fromkeys(same))
+        each = min(max(runs * self.run_seconds, _SHORTEST), _LONGEST * runs / RUNS)
+        outcomes = dict(
+            zip(distinct, self._bench.race(distinct, each * len(distinct)), strict=True)
+        )
+        times = {kernel: timed for kernel, timed in outcomes.items() if isinstance(timed, Timed)}
+        for outcome in outcomes.values():
+            if not isinstance(outcome, Timed):
+                self.workshop.drop(f"it was skipped: {outcome.reason}")
+        if known and len(self._kernels) > known:  # the first race also computes the reference
+            self.entry_seconds = (time.monotonic() - began) / len(distinct)
+        self.run_seconds = min((t.time_us / 1e6 for t in times.values()), default=self.run_seconds)
+        self.entry_seconds = max(self.entry_seconds, 2 * self.run_seconds)
+        self.workshop.counts["measured"] += len(self._kernels) - known
+        return [times.get(kernel) for kernel in same]
+
+
+def profile_of(kernel: Kernel, timed: Timed) -> Profile:
+    """With an event for each statement outside all loops, named after what it computes last."""
+    events, start = [], 0.0
+    for statement, length in zip(kernel.body, timed.statements_us, strict=True):
+        if not isinstance(statement, Buffer):
+            *_, last = sweeps((statement,))
+            events.append(Event(THREADS, last.result.buffer.name, start, length, None))
+        start += length
+    count = sum(1 for _ in sweeps(kernel.body))
+    return Profile(timed.time_us, {THREADS: timed.time_us}, count, tuple(events))
