@@ -97,7 +97,7 @@ class SweepCost:
 
     def _tile(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
         sweep, count = self.sweep, math.prod(vectors.values())
-        stride = sweep.result.address.factor(sweep.lanes) if sweep.lanes in vectors else 1
+        stride = sweep.result.address.factor(str(sweep.lanes)) if sweep.lanes in vectors else 1
         storing = store_cycles(stride, self.width) + (sweep.result.buffer.dtype is not DType.F32)
         arithmetic, loading = _summed(self.outside, vectors)
         cycles = max(arithmetic, loading + count * storing) + _STEP * 2

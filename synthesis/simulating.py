@@ -1,4 +1,4 @@
-"""The contest on a simulated chip: its schedules choose instructions, and the simulator times it."""
+"""The contest on a simulated chip: schedules choose instructions, and the simulator times."""
 
 from __future__ import annotations
 

@@ -81,7 +81,7 @@ class Climber:
                 assert timed
                 known = times.setdefault(schedule.stage, {})
                 known.setdefault(schedule, sum(timed.statements_us[own]))
-        return any([self._keep_fastest(stage, own) for stage, own in times.items()])
+        return sum(self._keep_fastest(stage, own) for stage, own in times.items()) > 0
 
     def _keep_fastest(self, stage: Stage, times: dict[SweepSchedule, float]) -> bool:
         fastest, before = min(times, key=times.__getitem__), times.get(self.best(stage))

@@ -90,7 +90,7 @@ class MeasuredContest(Contest):
     ) -> Profile | None:
         kernels = [*(rival.assembly.kernel for rival in rivals), *new]
         times = self.track.race(kernels, runs)
-        profiles = [t and profile_of(kernel, t) for kernel, t in zip(kernels, times, strict=True)]
+        profiles = [profile_of(k, t) if t else None for k, t in zip(kernels, times, strict=True)]
         for rival, profile in zip(rivals, profiles, strict=False):
             rival.profile = profile or rival.profile
         return profiles[-1]
