@@ -2,6 +2,14 @@
 
 #define TW_APART static __attribute__((noinline, noclone))
 
+/* Keeps an operand of several multiply-adds in a register. GCC would load it anew for each. */
+TW_INLINE tw_vector tw_hold(tw_vector v) {
+#if !defined(TW_PORTABLE)
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 TW_INLINE ptrdiff_t tw_least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 
 /* Rounds down. The divisor is positive. */

@@ -134,6 +134,8 @@ class _Printer:
             across = {variable: Index.of(max(1, min(longest, self._tile(variable))))}
         state = self._states(scope, fold, {**sizes, **across})
         body = self.folds[-1].body
+        moving = {v for v, n in sizes.items() if len(self._starts(v, n)) > 1}
+        self.values.shared = {part for part in factors(body) if moving - part.free}
         for inner, tile in self._nest(scope, spans, sizes):
             for place in self._places(self._thrifty(tile, body)):
                 step = self._step(fold, body, state(place), inner, place, bool(across))

@@ -54,6 +54,7 @@ class Values:
     def __init__(self, sweep: Sweep, target: Target, processor: Processor) -> None:
         self.types, self.processor, self.width = target.syntax.dtypes, processor, processor.lanes
         self.sweep = sweep
+        self.shared: set[Term] = set()  # by several steps of the fold being printed
         self.constants: dict[Term, str] = {}
         self.folding: dict[Term, bool] = {}
 
@@ -106,7 +107,7 @@ class Values:
                 return self._choice(term, scope, place)
             case _:
                 raise ValueError(f"a sweep cannot compute {term}")
-        return scope.define(VECTOR, "v", text)
+        return scope.define(VECTOR, "v", f"tw_hold({text})" if term in self.shared else text)
 
     def _apply(self, term: Apply, scope: Scope, place: Place) -> str:
         if pair := operands(term, "add", _negated):
