@@ -45,8 +45,8 @@ def print_kernels(functions: Sequence[tuple[Kernel, Program]], target: Target) -
         Compile it with:
             cc {options} kernel.c -lm
         Tensors are dense and row-major, and results overlap nothing. A call needs a workspace of
-        its own, aligned to 64 bytes. It runs on `threads` threads, up to {processor.threads}, or on one
-        without -fopenmp, and gives the same bits on any number.""",
+        its own, aligned to 64 bytes. It runs on `threads` threads, up to {processor.threads},
+        or on one without -fopenmp, and gives the same bits on any number.""",
     )
 
 
