@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.native.compiler import compile_many
+from tilewright.hardware.native.objects import object_folder
 from tilewright.hardware.native.printer import print_library, workspace_bytes
 from tilewright.hardware.native.reference import Reference
 from tilewright.hardware.native.sandbox import Failure, Overdue, Sandbox
@@ -115,7 +117,10 @@ class Bench:
 
     @cached_property
     def _folder(self) -> Path:
-        return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="tilewright-")))
+        refuses = os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0)
+        parent = object_folder() if refuses else None
+        folder = tempfile.TemporaryDirectory(prefix="tilewright-", dir=parent)
+        return Path(self._held.enter_context(folder))
 
     def _enter(self, kernels: Sequence[Kernel]) -> None:
         """Kernels that print alike are one entrant."""

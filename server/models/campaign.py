@@ -142,11 +142,15 @@ class Campaign:
     def _promising(self) -> list[Region]:
         """The regions whose kernels are furthest above their floors, over all their launches."""
         reports = {key: self.kernels[key].report for key in self.counts}
-        gaps = {
-            key: count * (reports[key]["time_us"] - reports[key]["floor_us"])
-            for key, count in self.counts.items()
-        }
-        bar = _WORTH_A_SEARCH * self.time_us * min(1, MODEL_BUDGET / self.policy.model_budget)
+        floors = {key: count * reports[key]["floor_us"] for key, count in self.counts.items()}
+        if self.policy.reproducible and self.searchers.target.processor:  # no clock may decide
+            gaps, total = floors, sum(floors.values())
+        else:
+            gaps = {
+                key: n * reports[key]["time_us"] - floors[key] for key, n in self.counts.items()
+            }
+            total = self.time_us
+        bar = _WORTH_A_SEARCH * total * min(1, MODEL_BUDGET / self.policy.model_budget)
         regions = [region for key, region in self._distinct().items() if gaps[key] > bar]
         return sorted(regions, key=lambda region: -gaps[region.key])
 
@@ -173,7 +177,11 @@ class Campaign:
                 continue
             self.answers.append(outcome)
             best = self.kernels.setdefault(region.key, outcome)
-            if outcome.report["time_us"] <= best.report["time_us"]:
+            # Times measured minutes apart say less than the search's own race did.
+            if (
+                self.searchers.target.processor
+                or outcome.report["time_us"] <= best.report["time_us"]
+            ):
                 self.kernels[region.key] = outcome
         return ended
 

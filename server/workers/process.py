@@ -8,11 +8,12 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tilewright.server.settings import Settings
@@ -47,16 +48,19 @@ def child_process(
     line = json.dumps({**assignment, "settings": shared})
     environment = {k: v for k, v in os.environ.items() if k not in _SECRETS} | _ONE_THREAD
     # -P keeps the working folder, which may hold anybody's `numpy.py`, off the module path.
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", module],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=output,
-        env=environment,
-        # Not a session of its own: Linux shares the processor between sessions whatever their
-        # niceness, and searches must yield to the API.
-        process_group=0,
-    ) as child:
+    with (
+        _own_temporary_folder() as temporary,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", module],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            env=environment | temporary,
+            # Not a session of its own: Linux shares the processor between sessions whatever their
+            # niceness, and searches must yield to the API.
+            process_group=0,
+        ) as child,
+    ):
         try:
             _lower_priority(child.pid, settings.search_niceness)
             assert child.stdin
@@ -67,6 +71,17 @@ def child_process(
             yield child
         finally:
             kill_group(child.pid)
+
+
+@contextmanager
+def _own_temporary_folder() -> Iterator[dict[str, str]]:
+    """As the child's environment. A child that is killed cannot remove its files itself."""
+    with ExitStack() as stack:
+        variables = {}
+        with suppress(OSError):  # a child that needs the folder says so itself
+            folder = tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
+            variables["TMPDIR"] = stack.enter_context(folder)
+        yield variables
 
 
 def ask_child(
