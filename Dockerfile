@@ -6,6 +6,10 @@ RUN python -m venv /opt/tilewright \
  && /opt/tilewright/bin/pip install --no-cache-dir --constraint constraints.txt ".[cluster]"
 
 FROM python:3.11-slim-bookworm
+# The cpu target compiles its kernels where it runs.
+RUN apt-get update --quiet \
+ && apt-get install --quiet --yes --no-install-recommends gcc libc6-dev \
+ && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home tilewright \
  && install --directory --owner tilewright /data
 COPY --from=build /opt/tilewright /opt/tilewright

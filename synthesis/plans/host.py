@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -59,7 +60,11 @@ class PreparedWeights(Mapping[int, Array]):
     def __init__(self, model: Model, nodes: Mapping[int, Node]) -> None:
         inputs = model.program.graph.inputs
         self._given = {inputs[position]: array for position, array in model.weights.items()}
-        self._nodes, self._known = nodes, dict[int, Array]()
+        self._model, self._nodes, self._known = model, nodes, dict[int, Array]()
+
+    def of(self, weights: Mapping[int, Array]) -> PreparedWeights:
+        """The same tensors, for other values of the model's weights."""
+        return PreparedWeights(replace(self._model, weights=weights), self._nodes)
 
     def __getitem__(self, tensor: int) -> Array:
         if tensor not in self._known:

@@ -1,0 +1,165 @@
+"""`torch.compile(..., backend="tilewright")` from end to end, against torch without it."""
+
+import gc
+import logging
+import weakref
+
+import pytest
+from torches import torch
+
+# isort: split
+import servers
+from torch import nn
+
+from tilewright import InputError
+from tilewright.torch_backend import backend
+from tilewright.torch_backend.options import read_options
+from tilewright.torch_backend.tensors import Layout
+
+close = torch.testing.assert_close
+
+
+@pytest.fixture(autouse=True)
+def _inference():
+    torch.compiler.reset()
+    backend._say_that_gradients_stay.cache_clear()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def compiled(model, dynamic=None, **options):
+    """The compiled model, and the list that its reports go to."""
+    reports = []
+    options = {"strategy": "heuristic", "threads": 1, "report": reports.append} | options
+    return torch.compile(model, backend="tilewright", dynamic=dynamic, options=options), reports
+
+
+def layer():
+    """Its weight is too large to be compared whole."""
+    return nn.Sequential(nn.Linear(96, 48), nn.ReLU())
+
+
+def test_a_model_runs_as_proved_kernels_and_follows_its_parameters():
+    model, x = layer(), torch.randn(4, 96)
+    ours, reports = compiled(model)
+    first = ours(x)
+    close(first, kept := model(x))
+    changes = (
+        lambda weight: weight[3, 5].add_(9),
+        lambda weight: weight.data.mul_(-2),  # which torch does not count
+        lambda weight: setattr(weight, "data", torch.randn(48, 96)),
+        lambda _: model.load_state_dict(layer().state_dict(), assign=True),
+    )
+    for change in changes:
+        change(model[0].weight)
+        close(ours(x), model(x))
+    close(first, kept)
+    ((taken,),) = (report["taken"] for report in reports)
+    assert (taken["ops"], reports[0]["left"]) == (["addmm", "relu"], [])
+    assert (taken["plan"]["verdict"], taken["plan"]["covered"]) == ("proved", 1)
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights_and_can_be_freed():
+    run, reports = compiled(lambda model, x: model(x))
+    one, other, x = layer(), layer(), torch.randn(4, 96)
+    close([run(model, x) for model in (one, other, one)], [one(x), other(x), one(x)])
+    assert len(reports) == 1
+    storage = weakref.ref(other[0].weight.untyped_storage())
+    del other
+    gc.collect()
+    assert storage() is None
+
+
+def test_without_freezing_a_change_of_one_element_through_data_is_seen():
+    model, x = layer(), torch.ones(4, 96)
+    ours, _ = compiled(model, freeze=False)
+    ours(x)
+    model[0].weight.data[3, 5] = 50
+    close(ours(x), model(x))
+
+
+def test_each_shape_is_compiled_once_until_the_limit(caplog):
+    def scaled(x):
+        return x * x.shape[0] + 1
+
+    ours, reports = compiled(scaled, dynamic=True, max_shapes=2)
+    for rows in (2, 3, 2, 4, 5, 3):
+        close(ours(x := torch.randn(rows, 7)), scaled(x))
+    assert [report["inputs"] for report in reports] == [["float32[2, 7]"], ["float32[3, 7]"]]
+    assert caplog.text.count("max_shapes") == 1
+
+
+def test_mutation_aliasing_and_strides_are_as_in_torch(caplog):
+    def awkward(x, gaps, turned):
+        x[0].add_(gaps[0])
+        y = turned * gaps
+        return x[1], y, y[1:], turned * gaps, y.sort().values, x.double().exp()
+
+    def arguments():
+        torch.manual_seed(1)
+        return torch.randn(3, 4), torch.randn(3, 8)[:, ::2], torch.randn(4, 3).T
+
+    ours, reports = compiled(awkward)
+    with caplog.at_level(logging.INFO, "tilewright.torch"):
+        results = ours(*(given := arguments()))
+    close(results, awkward(*(theirs := arguments())), check_stride=True)
+    close(given, theirs)
+    row, y, tail, twin = (result.untyped_storage().data_ptr() for result in results[:4])
+    assert row == given[0].data_ptr()
+    assert y == tail != twin
+    assert "mul" in reports[0]["taken"][0]["ops"]
+    assert f"left to torch: sort at {__file__}" in caplog.text
+
+
+def test_an_embedding_in_bfloat16_refuses_the_indices_that_torch_does():
+    with torch.inference_mode():
+        model = nn.Sequential(nn.Embedding(9, 8), nn.Tanh()).bfloat16()
+        ours, reports = compiled(model)
+        close(ours(ids := torch.tensor([8, 0, 3])), model(ids))
+        for stray in (9, -1):
+            with pytest.raises(IndexError):
+                ours(torch.tensor([0, stray, 0]))
+    assert reports[0]["taken"][0]["ops"] == ["embedding", "tanh"]
+
+
+def test_graphs_that_need_gradients_stay_with_torch_and_say_so_once(caplog):
+    model, x = layer(), torch.randn(4, 96)
+    ours, reports = compiled(model)
+    with torch.enable_grad():
+        for batch in (x, x[:2]):
+            actual, expected = (f(batch).sum() for f in (ours, model))
+            close(*(torch.autograd.grad(loss, model[0].weight) for loss in (actual, expected)))
+    assert reports == []
+    assert caplog.text.count("inference only") == 1
+
+
+def test_a_service_does_the_searches(home):
+    model, x = layer(), torch.randn(4, 96)
+    with servers.serving(home.with_name("service")) as service:
+        close(compiled(model, server=service.url)[0](x), model(x))
+        assert [run["status"] for run in service.get("/v1/runs").json()["runs"]] == ["succeeded"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dense_tensors_are_not_copied_in_or_out(dtype):
+    tensor = torch.randn(2, 3, 4).to(dtype).permute(2, 0, 1)
+    layout = Layout.of(tensor)
+    back = layout.tensor(layout.array(tensor))
+    assert back.data_ptr() == tensor.data_ptr()
+    close(back, tensor, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"thread": 2}, "no option 'thread'"),
+        ({"threads": 0}, "threads cannot be 0"),
+        ({"target": "gpu"}, "unknown target"),
+        ({"strategy": "best"}, "strategy cannot be"),
+        ({"report": True}, "`report` cannot be True"),
+    ],
+)
+def test_bad_options_are_refused(options, words):
+    with pytest.raises(InputError, match=words):
+        read_options(options, None)

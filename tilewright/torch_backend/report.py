@@ -1,0 +1,65 @@
+"""Says what was taken from a graph, what was left to torch, and why."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+
+from tilewright.server.models.job import ModelAnswer
+from tilewright.torch_backend.partition import Partition
+from tilewright.torch_backend.segments import Segment, op_name
+
+Json = dict[str, Any]
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+def graph_report(
+    parts: Partition, answers: Sequence[ModelAnswer], weights: Collection[torch.fx.Node]
+) -> Json:
+    inputs = (v for n, v in parts.values.items() if n.op == "placeholder" and n not in weights)
+    return {
+        "inputs": [_type(value) for value in inputs if isinstance(value, torch.Tensor)],
+        "taken": [
+            {"ops": _ops(segment), "plan": answer.report}
+            for segment, answer in zip(parts.segments, answers, strict=True)
+        ],
+        "left": [
+            {"op": op_name(node), "reason": reason, "place": _place(node)}
+            for node, reason in parts.reasons.items()
+        ],
+    }
+
+
+def _type(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
+def _ops(segment: Segment) -> list[str]:
+    return [op_name(node) for node in segment.members if node.target is not operator.getitem]
+
+
+def _place(node: torch.fx.Node) -> str | None:
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return ":".join(frames[-1]) if frames else None
+
+
+def summary(report: Json) -> str:
+    lines = [f"Tilewright compiled a graph for ({', '.join(report['inputs'])})"]
+    for segment in report["taken"]:
+        plan, counts = segment["plan"], Counter(segment["ops"])
+        ops = ", ".join(op if count == 1 else f"{op} x{count}" for op, count in counts.items())
+        lines.append(f"  taken: {ops}")
+        figures = f"kernels {len(plan['kernels'])}, launches {plan['plan']['launches']}"
+        lines.append(f"    {figures}, {plan['time_us']:,.1f} us {plan['timing']}")
+        hosted = dict.fromkeys((step["op"], step["reason"]) for step in plan["host_ops"])
+        lines += [f"    in NumPy: {op}: {reason}" for op, reason in hosted]
+        lines += [f"    assumes: {text}" for text in plan["preconditions"]]
+    for left in report["left"]:
+        place = f" at {left['place']}" if left["place"] else ""
+        lines.append(f"  left to torch: {left['op']}{place}: {left['reason']}")
+    return "\n".join(lines)

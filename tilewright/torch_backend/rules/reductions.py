@@ -1,0 +1,164 @@
+"""Reductions, running sums, softmax and the normalisations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+from tilewright.program.arithmetic import elementwise, mean, reduce
+from tilewright.program.arrange import axes_of, axis_of, reshape
+from tilewright.program.dtypes import DType
+from tilewright.program.graph import Node
+from tilewright.program.onnx import formulas as f
+from tilewright.program.operators import Scan, TensorType
+from tilewright.torch_backend.rules.registry import Declined, converted, real, rule
+
+Dims = int | Sequence[int] | None
+_REDUCTIONS = {
+    "sum sum.dim_IntList": "add",
+    "mean mean.dim": "mean",
+    "amax max max.dim any any.dim any.dims": "maximum",
+    "amin min min.dim all all.dim all.dims": "minimum",
+}
+
+
+def _axes(x: Node, dims: Dims) -> Sequence[int]:
+    """None, or none at all, means every axis."""
+    listed = [dims] if isinstance(dims, int) else dims
+    return axes_of(listed, len(x.shape)) if listed and x.shape else range(len(x.shape))
+
+
+def _reduced(
+    function: str, x: Node, dim: Dims = None, keepdim: bool = False, *, out: TensorType
+) -> Node:
+    if out.dtype is DType.BOOL and (function == "add" or (dim is not None and dim in ([], ()))):
+        raise Declined("this form of it is not supported")
+    x, axes = converted(x, out.dtype), _axes(x, dim)
+    result = mean(f.widened(x), axes) if function == "mean" else reduce(function, x, axes)
+    return reshape(result, out.shape)
+
+
+for names, ours in _REDUCTIONS.items():
+    rule(names)(partial(_reduced, ours))
+
+
+@rule("var.correction")
+def _variance(
+    x: Node,
+    dim: Dims = None,
+    correction: float | None = None,
+    keepdim: bool = False,
+    *,
+    out: TensorType,
+) -> Node:
+    axes, lost = _axes(x, dim), Fraction(1 if correction is None else correction)
+    if (freedom := math.prod(x.shape[axis] for axis in axes) - lost) <= 0:
+        raise Declined("it has too few elements")
+    squares = f.square(f.subtract(f.widened(x), f.kept("mean", x, axes)))
+    return reshape(f.multiply(reduce("add", squares, axes), 1 / freedom), out.shape)
+
+
+@rule("std.correction")
+def _deviation(x: Node, dim: Dims = None, *, out: TensorType, **named: Any) -> Node:
+    return f.sqrt(_variance(x, dim, out=out, **named))
+
+
+@rule("var_mean.correction")
+def _variance_and_mean(x: Node, dim: Dims = None, *, out: TensorType, **named: Any) -> list[Node]:
+    return [_variance(x, dim, out=out, **named), _reduced("mean", x, dim, out=out)]
+
+
+@rule("linalg_vector_norm")
+def _norm(
+    x: Node, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, out: TensorType
+) -> Node:
+    x, axes = f.widened(converted(x, out.dtype)), _axes(x, dim)
+    if ord == 2:
+        return reshape(f.sqrt(reduce("add", f.square(x), axes)), out.shape)
+    if ord not in (1, math.inf):
+        raise Declined("only the norms 1, 2 and infinity are supported")
+    return reshape(reduce("add" if ord == 1 else "maximum", f.absolute(x), axes), out.shape)
+
+
+@rule("cumsum")
+def _running_sum(x: Node, dim: int, *, out: TensorType) -> Node:
+    return Node(Scan("add", axis_of(dim, len(x.shape))), (converted(x, out.dtype),))
+
+
+@rule("_softmax")
+def _softmax(x: Node, dim: int, half_to_float: bool) -> Node:
+    return f.softmax(x, _axes(x, dim))
+
+
+@rule("_safe_softmax")
+def _safe_softmax(x: Node, dim: int, dtype: Any = None, *, out: TensorType) -> Node:
+    """A row that is `-inf` throughout gives zeros."""
+    x, axes = converted(x, out.dtype), _axes(x, dim)
+    empty = elementwise("equal", f.kept("maximum", x, axes), f.LOWEST)
+    return f.where(empty, 0, f.softmax(x, axes))
+
+
+@rule("_log_softmax")
+def _log_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
+    axes = _axes(x, dim)
+    shifted = f.subtract(x, f.kept("maximum", x, axes))
+    return f.subtract(shifted, f.log(f.kept("add", f.exp(shifted), axes)))
+
+
+def _affine(x: Node, weight: Node | None, bias: Node | None) -> Node:
+    scaled = f.multiply(x, weight) if weight else x
+    return f.add(scaled, bias) if bias else scaled
+
+
+def _per_channel(x: Node, *vectors: Node | None) -> Node:
+    return _affine(x, *(f.along(v, 1, len(x.shape)) if v else None for v in vectors))
+
+
+@rule("native_layer_norm")
+def layer_norm(
+    x: Node, shape: Sequence[int], weight: Node | None, bias: Node | None, epsilon: float
+) -> Node:
+    axes = range(len(x.shape))[-len(shape) :]
+    return _affine(f.standardized(x, axes, real(epsilon)), weight, bias)
+
+
+@rule("native_group_norm")
+def _group_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    batch: int,
+    channels: int,
+    places: int,
+    groups: int,
+    epsilon: float,
+) -> Node:
+    grouped = reshape(x, (batch, groups, channels // groups * places))
+    return _per_channel(reshape(f.standardized(grouped, [2], real(epsilon)), x.shape), weight, bias)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm(
+    x: Node,
+    weight: Node | None,
+    bias: Node | None,
+    centre: Node,
+    variance: Node,
+    momentum: float,
+    epsilon: float,
+) -> Node:
+    """The factors are kept in float32: a large mean would cancel badly in a narrower shift."""
+    scale = f.divide(weight or 1, f.sqrt(f.add(converted(variance, DType.F32), real(epsilon))))
+    return _per_channel(x, scale, f.subtract(bias or 0, f.multiply(centre, scale)))
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def _norm_by_the_batch(
+    x: Node, weight: Node | None, bias: Node | None, training: bool, momentum: float, epsilon: float
+) -> Node:
+    """Which is also what an instance norm becomes."""
+    axes = [0, *range(2, len(x.shape))]
+    return _per_channel(f.standardized(x, axes, real(epsilon)), weight, bias)
