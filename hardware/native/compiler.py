@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tilewright.hardware.native.machine import this_machine
 from tilewright.hardware.native.objects import object_folder, trim
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
@@ -78,7 +79,7 @@ def compile_many(
 
     find_compiler()  # once, and not in each thread
     distinct = list(dict.fromkeys(sources))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(this_machine().threads) as pool:
         objects = dict(zip(distinct, pool.map(attempt, distinct), strict=True))
     return [objects[source] for source in sources]
 

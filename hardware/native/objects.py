@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import atexit
+import grp
 import os
+import pwd
 import shutil
 import stat
 import tempfile
@@ -47,7 +49,19 @@ def _is_private(folder: Path) -> bool:
 
 
 def _is_shared(status: os.stat_result) -> bool:
-    return bool(status.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+    by_group = status.st_mode & stat.S_IWGRP and not _is_own_group(status.st_gid)
+    return bool(by_group or status.st_mode & stat.S_IWOTH)
+
+
+def _is_own_group(number: int) -> bool:
+    """Many systems give each user a group of the same name, and let it write to everything."""
+    try:
+        group, user = grp.getgrgid(number), pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return False
+    alone = set(group.gr_mem) <= {user.pw_name}
+    # Containers often run other users in root's group.
+    return alone and number == user.pw_gid != 0 and group.gr_name == user.pw_name
 
 
 @cache
