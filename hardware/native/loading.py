@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.native.compiler import CompileError, compile_many
+from tilewright.hardware.native.openmp import runtime
 from tilewright.hardware.native.printer import print_library
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 
-_OMP_PAUSE_SOFT = 1
 # One call runs many kernels, so that the GIL is not taken back between them.
 _LAUNCHER = """\
 #include <stdint.h>
@@ -26,37 +25,6 @@ void tw_launch(void *const *table, void *workspace, int threads) {
 }
 """
 Launcher = Callable[[int, int, int], None]  # takes a table, a workspace and a thread count
-
-
-class _Teams:
-    """GNU OpenMP keeps a team of threads for each thread that has run a kernel. A forked child
-    has none of them, and would wait for them for ever, so the team is dismissed before a fork."""
-
-    def __init__(self) -> None:
-        self._pauses: dict[int | None, Callable[[int], int]] = {}
-        self._has_old_runtime = False
-        self.are_lost = False
-        os.register_at_fork(before=self._dismiss, after_in_child=self._note_loss)
-
-    def watch(self, library: ctypes.CDLL) -> None:
-        if pause := getattr(library, "omp_pause_resource_all", None):
-            self._pauses[ctypes.cast(pause, ctypes.c_void_p).value] = pause
-        elif hasattr(library, "omp_get_num_threads"):
-            self._has_old_runtime = True  # before OpenMP 5, as some wheels still bundle
-
-    def _dismiss(self) -> None:
-        for pause in list(self._pauses.values()):
-            pause(_OMP_PAUSE_SOFT)
-
-    def _note_loss(self) -> None:
-        self.are_lost = self._has_old_runtime
-
-
-_teams = _Teams()
-
-
-def usable_threads(wanted: int) -> int:
-    return 1 if _teams.are_lost else wanted
 
 
 def load(kernels: Sequence[Kernel], target: Target) -> tuple[Launcher, list[int]]:
@@ -74,9 +42,7 @@ def _library(built: Path | CompileError) -> ctypes.CDLL:
         cause = f"the C compiler refused a kernel: {built}"
         raise InputError("no_compiler", cause, "Set CC to a recent GCC or Clang.")
     try:
-        library = ctypes.CDLL(str(built))
+        return runtime.load(built)
     except OSError as error:
         remedy = "Set TILEWRIGHT_HOME to a folder from which programs may be run."
         raise InputError("cannot_load", f"cannot load a kernel: {error}", remedy) from None
-    _teams.watch(library)
-    return library

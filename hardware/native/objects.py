@@ -82,5 +82,6 @@ def trim(folder: Path, most_bytes: int = MOST_BYTES) -> None:
     for used, size, path in sorted(files):
         if excess <= 0 or used > time.time() - _IN_USE_SECONDS:
             return
-        path.unlink(missing_ok=True)
+        with suppress(OSError):  # gone already, or the folder of a search
+            path.unlink()
         excess -= size

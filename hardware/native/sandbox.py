@@ -19,6 +19,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tilewright.hardware.native import runner
+from tilewright.hardware.native.openmp import waiting_variables
 from tilewright.program.dtypes import Array
 from tilewright.program.operators import TensorType
 
@@ -59,6 +60,7 @@ class Sandbox:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
+                env=os.environ | waiting_variables(),
                 pass_fds=[self._file.fileno()],
             )
             self._ask(self._start)

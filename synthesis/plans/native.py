@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from tilewright.hardware.native.allocation import ALIGNMENT, address, aligned
-from tilewright.hardware.native.loading import load, usable_threads
+from tilewright.hardware.native.loading import load
+from tilewright.hardware.native.openmp import runtime
 from tilewright.hardware.native.printer import workspace_bytes
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
@@ -145,7 +146,7 @@ class NativePlan:
         return table
 
     def _launch(self, table: _Table, workspace: int, _: _Held) -> None:
-        self._launcher(ctypes.addressof(table), workspace, usable_threads(self._threads))
+        self._launcher(ctypes.addressof(table), workspace, runtime.usable_threads(self._threads))
 
     def _on_host(self, step: OnHost, arrays: Mapping[int, Array]) -> Callable[[_Held], None]:
         reads, writes = ([self._getter(t, arrays) for t in s] for s in (step.reads, step.writes))
