@@ -97,6 +97,12 @@ def _erf_gradient(g: Term, y: Term, x: Term) -> list[Term]:
     return [g * apply("exp", -(x * x)) * (ONE * 2 / apply("sqrt", Symbol("pi")))]
 
 
+def _sin_gradient(g: Term, y: Term, x: Term) -> list[Term]:
+    """The cosine by the half angle: some chips have only a sine."""
+    half = apply("sin", x / 2)
+    return [g * (ONE - half * half * 2)]
+
+
 _RECORDS = [
     Function("add", 2, np.add, gradient=lambda g, y, a, b: [g, g]),
     Function("multiply", 2, np.multiply, gradient=lambda g, y, a, b: [g * b, g * a]),
@@ -109,7 +115,7 @@ _RECORDS = [
     Function("sqrt", 1, np.sqrt, "float", gradient=lambda g, y, x: [g / 2 / y]),
     Function("tanh", 1, np.tanh, "float", gradient=lambda g, y, x: [g * (ONE - y * y)]),
     Function("erf", 1, _erf, "float", gradient=_erf_gradient),
-    Function("sin", 1, np.sin, "float", gradient=lambda g, y, x: [g * apply("cos", x)]),
+    Function("sin", 1, np.sin, "float", gradient=_sin_gradient),
     Function("cos", 1, np.cos, "float", gradient=lambda g, y, x: [-(g * apply("sin", x))]),
     Function("floor", 1, np.floor),
     Function("less", 2, _truth(np.less), "bool"),
