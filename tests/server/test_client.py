@@ -178,3 +178,12 @@ def test_absent_service_and_bad_url_are_explained():
         Client(f"http://127.0.0.1:{free_port()}", patience=0.1).targets()
     with pytest.raises(InputError, match="not the URL"):
         tilewright.Client("localhost:8000")
+
+
+def test_the_service_differentiates_what_it_is_asked_to(client):
+    _, slope = client.optimize(halved, grad="x", **QUICK)(np.ones((4, 8)))
+    np.testing.assert_array_equal(slope, np.full((4, 8), 0.5))
+    run = client.wait(client.submit(halved, grad=["x"], **QUICK)["id"])
+    assert run["report"]["cached"]  # the service derived the graph that the client had sent
+    with pytest.raises(InputError, match="no argument `z`"):
+        client.submit(halved, grad=["z"])

@@ -201,3 +201,13 @@ def test_serving_beyond_loopback_needs_a_token(cli, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:  # so that a broken guard cannot listen
         ran = cli("serve", "--host", "0.0.0.0", "--port", taken.getsockname()[1], "--json")
     assert refusal(ran)["code"] == "token_required"
+
+
+def test_grad_flags_add_results_in_their_order(cli, tmp_path):
+    (tmp_path / "f.py").write_text('def f(x: "f32[4, 8]", y: "f32[4, 8]"):\n    return x * y\n')
+    x, y = np.arange(64, dtype=np.float32).reshape(2, 4, 8)
+    np.savez("in.npz", x=x, y=y)
+    files = "f.py", "--inputs", "in.npz", "--outputs", "out.npz", "--strategy", "heuristic"
+    assert cli("run", *files, "--grad", "y", "--grad", "x").status == 0
+    np.testing.assert_allclose(list(np.load("out.npz").values()), [x * y, x, y])
+    assert refusal(cli("optimize", "f.py", "--grad", "z", "--json"))["code"] == "unknown_input"
