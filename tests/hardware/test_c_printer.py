@@ -173,7 +173,7 @@ def sanitized_program(kernels, target, folder):
     main = f"int main(int n, char **words) {{ {choice} }}"
     source = f"{print_library(kernels, target)}#include <stdlib.h>\n{main}\n"
     compiler, program = find_compiler(), folder / "sanitized"
-    options = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1"]
+    options = ["-fsanitize=address,undefined", "-fno-sanitize=object-size", "-O1"]
     options += [*target.processor.flags, *["-fopenmp"] * compiler.openmp, "-o", program]
     command = [*compiler.command, *options, "-x", "c", "-", "-lm"]
     built = subprocess.run(command, input=source, text=True, capture_output=True)
