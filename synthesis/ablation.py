@@ -15,6 +15,7 @@ class Ablation:
     rewrites: bool = True
     fusion: bool = True
     fused_instructions: bool = True
+    pruned_algorithms: bool = True  # else each convolution algorithm that applies is timed
 
 
 def without_fused_instructions(ways: Ways) -> None:

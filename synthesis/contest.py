@@ -72,12 +72,15 @@ class Contest(ABC):
     def close(self) -> None:  # noqa: B027
         """No more will enter."""
 
+    def retime(self, keep_faster: bool) -> None:  # noqa: B027
+        """Time the leader again, if times can change, for comparing it with another contest's."""
+
     @property
     def ranking(self) -> list[Candidate]:
         """Fastest first."""
-        return sorted(filter(None, self._entered.values()), key=self._rank)
+        return sorted(filter(None, self._entered.values()), key=self.rank)
 
-    def _rank(self, candidate: Candidate) -> float:
+    def rank(self, candidate: Candidate) -> float:
         return candidate.profile.time_us
 
     def is_safe(self, variant: Graph) -> bool:
@@ -137,7 +140,7 @@ class Contest(ABC):
                 workshop.drop(fault)
                 return None
             workshop.reserve = workshop.spent - began
-            workshop.improve(self._rank(found))
+            workshop.improve(self.rank(found))
         return found
 
 

@@ -31,6 +31,7 @@ class Division:
     parts: Split
     steps: tuple[Step, ...] = ()
     proofs: tuple[Proved, ...] = ()
+    variant: Variant | None = None  # before its weights were laid out
 
 
 def steps_of(variant: Variant) -> tuple[Step, ...]:
@@ -50,13 +51,13 @@ def best_division(
     safe = (v for v in variants if not v.derivation or contest.is_safe(v.graph))
     count = _VARIANTS_SPLIT if workshop.policy.strategy == "profile" else 1
     chosen = itertools.islice(safe, count)
-    found = [division for v in chosen for division in _divisions(v, weights, workshop)]
+    found = [division for v in chosen for division in divisions(v, weights, workshop)]
     if len(found) > 1:
         found.sort(key=lambda division: _quick_score(division, workshop))
     return found[0] if found else Division(split(source, weights))
 
 
-def _divisions(variant: Variant, weights: Sequence[int], workshop: Workshop) -> Iterator[Division]:
+def divisions(variant: Variant, weights: Sequence[int], workshop: Workshop) -> Iterator[Division]:
     """With the weights laid out for their products, and as they are."""
     graph, layouts, kept = relaid(variant.graph, weights)
     options = [(split(graph, weights, kept), layouts)] if layouts else []
@@ -65,7 +66,7 @@ def _divisions(variant: Variant, weights: Sequence[int], workshop: Workshop) -> 
         verdicts = [prove_rewrite(s.before, s.after, s.leaves, workshop.solver) for s in steps]
         proofs = tuple(verdict for verdict in verdicts if isinstance(verdict, Proved))
         if len(proofs) == len(steps):
-            yield Division(parts, steps, proofs)
+            yield Division(parts, steps, proofs, variant)
 
 
 def _quick_score(division: Division, workshop: Workshop) -> float:

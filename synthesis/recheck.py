@@ -10,6 +10,7 @@ from typing import get_args
 from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
+from tilewright.synthesis.algorithms.standings import with_algorithms
 from tilewright.synthesis.baseline import baseline_of
 from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.constants import with_exact_constants
@@ -49,7 +50,8 @@ def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Re
         return Rejected("the record is of version 1, which does not hold its program")
     try:
         with opened(target, replace(winner.policy, budget=PROGRAM_BUDGET)) as workshop:
-            return replace(_rechecked(source, winner, workshop), policy=winner.policy)
+            fresh = with_algorithms(_rechecked(source, winner, workshop), source)
+            return replace(fresh, policy=winner.policy)
     except _Fault as fault:
         return Rejected(str(fault))
     except Exception as error:  # a forged record can break any assumption of the code that reads it

@@ -10,12 +10,14 @@ from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.synthesis.ablation import Ablation
 from tilewright.synthesis.adapting import adapt
+from tilewright.synthesis.algorithms.rivalry import Rivalry
+from tilewright.synthesis.algorithms.standings import with_algorithms
 from tilewright.synthesis.baseline import Baseline, baseline_of
 from tilewright.synthesis.constants import with_exact_constants
 from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.policy import Memo, Policy
-from tilewright.synthesis.preparing import best_division
+from tilewright.synthesis.preparing import Division, best_division
 from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
 from tilewright.synthesis.strategies import (
     by_estimate,
@@ -47,20 +49,36 @@ def search(
         find_compiler()
     exact, readings = with_exact_constants(graph, target)
     with opened(target, policy, progress, ablation) as workshop:
-        if not weights:
-            findings = _find(exact, exact, workshop, memo, precedent)
-            return winner_of(graph, findings, workshop, readings)
-        workshop.begin("preparing the weights", share=0.3)
-        division = best_division(exact, weights, workshop, memo)
-        preparing, rest = division.parts
-        aside = workshop.aside(replace(policy, strategy="heuristic"))
-        preparer = winner_of(preparing, _find(preparing, preparing, aside, memo, None), aside)
-        findings = _find(rest, exact, workshop, memo, precedent)
-        return prepared(winner_of(graph, findings, workshop, readings), weights, division, preparer)
+        division = preparer = None
+        if weights:
+            workshop.begin("preparing the weights", share=0.3)
+            division = best_division(exact, weights, workshop, memo)
+            preparer = _preparer(division, workshop, memo)
+        rivalry = Rivalry(exact, workshop, weights, division)
+        rest = division.parts.rest if division else exact
+        findings = _find(rest, exact, workshop, memo, precedent, rivalry)
+        if (other := rivalry.won and rivalry.won.division) and other is not division:
+            division, preparer = other, _preparer(other, workshop, memo)
+        winner = winner_of(graph, findings, workshop, readings)
+        if division and preparer:
+            winner = prepared(winner, weights, division, preparer)
+        return with_algorithms(winner, exact, rivalry)
+
+
+def _preparer(division: Division, workshop: Workshop, memo: Memo | None) -> Winner:
+    graph = division.parts.preparing
+    aside = workshop.aside(replace(workshop.policy, strategy="heuristic"))
+    findings = _find(graph, graph, aside, memo, None, Rivalry(graph, aside))
+    return winner_of(graph, findings, aside)
 
 
 def _find(
-    graph: Graph, whole: Graph, workshop: Workshop, memo: Memo | None, precedent: Winner | None
+    graph: Graph,
+    whole: Graph,
+    workshop: Workshop,
+    memo: Memo | None,
+    precedent: Winner | None,
+    rivalry: Rivalry,
 ) -> Findings:
     """The baseline is that of the `whole` source, of which `graph` may be only a part."""
     contest, searching = contest_for(graph, workshop), workshop.policy.strategy == "profile"
@@ -70,7 +88,6 @@ def _find(
         own = first_kernel(contest)
     workshop.begin("rewriting", share=0.35)
     variants = variants_of(graph, workshop, memo)
-    floor = floor_us([variant.graph for variant in variants], workshop.machine)
 
     def baseline(tuned: bool, share: float = 0.7) -> Baseline:
         workshop.begin("tuning the baseline" if tuned else "timing the baseline", share)
@@ -78,26 +95,32 @@ def _find(
         return baseline_of(contest if competes else contest_for(whole, workshop), tuned, competes)
 
     def findings(stop: Stop, compared: Baseline) -> Findings:
-        contest.close()
-        return Findings(contest, compared, floor, "budget" if workshop.cuts else stop, adapted)
+        won = rivalry.settle(contest)
+        won.close()
+        graphs = [variant.graph for variant in variants if won is contest]
+        floor = floor_us([*graphs, won.ranking[0].design.variant.graph], workshop.machine)
+        return Findings(won, compared, floor, "budget" if workshop.cuts else stop, adapted)
 
     adapted = None
     if precedent:
         workshop.begin("adapting the nearest shape", share=1.0)
-        if adapt(contest, variants, adapted := precedent):
+        if adapt(contest, [*variants, *rivalry.variants], adapted := precedent):
             return findings("adapted", baseline(tuned=False))
         adapted = None
     if not searching:
         workshop.begin("choosing by the estimate", share=1.0)
         by_estimate(contest, variants)
+        rivalry.challenge(contest, share=1.0)
         return findings("heuristic", baseline(tuned=False))
     workshop.begin("fusing", share=0.55)
     designs = promising_designs(contest, variants, own or first_kernel(contest))
     if workshop.target.processor:  # the baseline takes over what is measured on its stages
-        workshop.begin("tuning", share=0.72)
+        workshop.begin("tuning", share=rivalry.share(0.72))
         tune(contest, designs)
+        rivalry.challenge(contest, share=0.78)
         return findings("exhausted", baseline(tuned=True, share=0.85))
-    compared = baseline(tuned=True)
-    workshop.begin("tuning", share=0.95)
+    compared = baseline(tuned=True, share=rivalry.share(0.7))
+    workshop.begin("tuning", share=rivalry.share(0.95))
     tune(contest, designs)
+    rivalry.challenge(contest, share=0.95)
     return findings("exhausted", compared)

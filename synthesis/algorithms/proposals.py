@@ -25,6 +25,8 @@ ALGORITHMS: Mapping[str, Callable[[Convolution], Iterator[Rewriting]]] = {
     "winograd": winograd,
 }
 
+_FAR_BEHIND = 2.5  # times the best estimate for a convolution
+
 _Choices = Mapping[Node, tuple[str, int]]  # for a convolution, an algorithm and which of its forms
 
 
@@ -58,14 +60,14 @@ class Proposer:
         return any(self._estimates(conv, name) for conv in self.convolutions)
 
     def proposals(self, reach: float) -> list[Proposal]:
-        """A convolution is rewritten if its estimate is then within `reach` times the direct one.
-        Their number does not grow with that of the convolutions."""
+        """A convolution is rewritten if its estimate is then within `reach` times the direct one,
+        and not far behind the best. More convolutions make no more proposals."""
         hopes = {
             (conv.node, name, form): direct_ns(conv, self.target) - estimate
             for conv in self.convolutions
             for name in ALGORITHMS
             for form, estimate in self._estimates(conv, name).items()
-            if estimate <= reach * direct_ns(conv, self.target)
+            if estimate <= reach * self._bar(conv)
         }
         choices: dict[object, dict[Node, tuple[str, int]]] = {}
         for node, name, form in sorted(hopes, key=hopes.__getitem__, reverse=True):
@@ -78,6 +80,10 @@ class Proposer:
             for some in distinct.values()
         )
         return sorted(found, key=lambda proposal: -proposal.saving_ns)
+
+    def _bar(self, conv: Convolution) -> float:
+        others = (ns for name in ALGORITHMS for ns in self._estimates(conv, name).values())
+        return min([direct_ns(conv, self.target), *(_FAR_BEHIND * ns for ns in others)])
 
     def _estimate_forms(self, conv: Convolution, name: str) -> dict[int, float]:
         return {

@@ -104,7 +104,14 @@ class MeasuredContest(Contest):
         if history := self.workshop.history:
             history[-1] = history[-1][0], self.ranking[0].profile.time_us
 
-    def _rank(self, candidate: Candidate) -> float:
+    def retime(self, keep_faster: bool) -> None:
+        leader = self.ranking[0]
+        before = leader.profile
+        self._beside([leader])
+        if keep_faster and before.time_us < leader.profile.time_us:
+            leader.profile = before
+
+    def rank(self, candidate: Candidate) -> float:
         if self.by_estimate:
             return estimate_us(candidate.assembly.kernel.body, self.processor)
         return candidate.profile.time_us

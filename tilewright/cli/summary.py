@@ -92,7 +92,21 @@ def _speed(report: Report) -> list[Row]:
         bar = (block * max(1, round(_BAR * figure / longest))).ljust(_BAR)
         when = _time(figure, report).rjust(len(_time(longest, report)))
         rows.append((label, Text.assemble(when, "  ", (bar, style), "  ", remark)))
+    rows += _algorithms(report)
     return [*rows, *(machine_rows(report) or [("busiest", _engines(report))])]
+
+
+def _algorithms(report: Report) -> list[Row]:
+    """Of its convolutions. The report of an older service has none."""
+
+    def line(one: Report) -> str:
+        if one["dropped"]:
+            return f"{one['name']} was dropped: {one['dropped']}"
+        figures = f"{_time(one['time_us'], report)}, workspace {in_bytes(one['workspace_bytes'])}"
+        return f"{one['name']}: {figures}" + " (chosen)" * one["chosen"]
+
+    lines = list(map(line, report.get("algorithms", ())))
+    return [("algorithms", "\n".join(lines))] if lines else []
 
 
 def machine_rows(report: Report) -> list[Row]:

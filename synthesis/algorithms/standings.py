@@ -1,0 +1,55 @@
+"""How each algorithm fared: the report's `algorithms`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+
+from tilewright.program.graph import Graph
+from tilewright.synthesis.algorithms.convolutions import convolutions
+from tilewright.synthesis.algorithms.proposals import DIRECT, MATMUL, algorithm_of
+from tilewright.synthesis.algorithms.rivalry import Rivalry
+from tilewright.synthesis.candidates import Candidate
+from tilewright.synthesis.figures import candidate_figures
+from tilewright.synthesis.winner import Winner
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The time of an algorithm's fastest proved kernel, or why it has none."""
+
+    name: str
+    time_us: float | None
+    workspace_bytes: int | None
+    chosen: bool = False
+    dropped: str | None = None
+
+
+def with_algorithms(winner: Winner, source: Graph, rivalry: Rivalry | None = None) -> Winner:
+    """Without a rivalry, only the winner's own algorithm is known."""
+    report, found = winner.report, list(convolutions(source))
+    name = algorithm_of(report["rewrites"])
+    chosen = Standing(name, report["time_us"], report["workspace_bytes"], chosen=True)
+    standings = [chosen] if found or name != DIRECT else []
+    if standings and rivalry:
+        others = [standing for standing in _standings(rivalry) if standing.name != name]
+        standings += sorted(others, key=lambda standing: standing.time_us or math.inf)
+    if found and name == DIRECT and all(conv.is_plain for conv in found):
+        same = replace(chosen, chosen=False, dropped=f"it is the same kernel as {MATMUL}")
+        standings[:1] = replace(chosen, name=MATMUL), same
+    return replace(winner, report=report | {"algorithms": list(map(asdict, standings))})
+
+
+def _standings(rivalry: Rivalry) -> list[Standing]:
+    def timed(name: str, candidate: Candidate) -> Standing:
+        figures = candidate_figures(candidate, rivalry.workshop.machine)
+        return Standing(name, figures["time_us"], figures["workspace_bytes"])
+
+    ranking = rivalry.direct.contest.ranking if rivalry.direct else []
+    direct = [timed(DIRECT, c) for c in ranking if algorithm_of(c.derivation) == DIRECT]
+    return direct[:1] + [
+        timed(name, best[0])
+        if (best := rival.best)
+        else Standing(name, None, rival.workspace_bytes, dropped=rival.dropped)
+        for name, rival in rivalry.rivals.items()
+    ]
