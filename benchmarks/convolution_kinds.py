@@ -8,6 +8,7 @@ import argparse
 import itertools
 import sys
 import tempfile
+import time
 from collections import Counter
 from importlib import import_module
 from pathlib import Path
@@ -24,7 +25,11 @@ def attempt(kind: str, seed: int, gradients: bool, options: argparse.Namespace) 
     source, arguments, expected = cases.case(kind, seed, options.most).example(gradients)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "case.py")).write_text(source)
-        policy = {"strategy": options.strategy, "budget": options.budget}
+        policy = {
+            "strategy": options.strategy,
+            "budget": options.budget,
+            "threads": options.threads,
+        }
         try:
             result = tilewright.optimize(path, target=options.target, cache=False, **policy)
             found = result(**arguments)
@@ -46,15 +51,18 @@ def main() -> None:
     parser.add_argument("--most", type=int, default=13, help="channels in a group, and image side")
     parser.add_argument("--strategy", default="heuristic", choices=["profile", "heuristic"])
     parser.add_argument("--budget", type=float, default=10, help="seconds for each program")
+    parser.add_argument("--threads", type=int, help="on cpu; all cores if not given")
     options = parser.parse_args()
     if unknown := sorted({*options.kinds} - {*cases.KINDS}):
         parser.error(f"there is no kind {unknown[0]}")
     seeds, verdicts = range(*map(int, options.seeds.split(":"))), Counter[str]()
     for seed, kind, gradients in itertools.product(seeds, options.kinds or cases.KINDS, (0, 1)):
+        started = time.monotonic()
         verdict, detail = attempt(kind, seed, bool(gradients), options)
+        seconds = time.monotonic() - started
         verdicts[verdict] += 1
         name = f"{kind} {'gradients' if gradients else 'forward'}"
-        print(f"{name:22} seed {seed:<3} {verdict:6} {detail}", flush=True)
+        print(f"{name:22} seed {seed:<3} {verdict:6} {seconds:3.0f} s, {detail}", flush=True)
     print(f"{verdicts['right']} of {verdicts.total()} are right on {options.target}.")
     sys.exit(verdicts["right"] < verdicts.total())
 

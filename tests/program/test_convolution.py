@@ -2,74 +2,100 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from convolution_cases import KINDS, case, largest_error, normal
 
-from tilewright import ops
-
-SEEDS = range(24)
-
-
-def drawn(seed):
-    """Awkward arguments of a convolution: its input, its weight, and options that torch takes."""
-    rng = np.random.default_rng(seed)
-    rank, groups = seed % 3 + 1, int(rng.integers(1, 4))
-    depth, width = rng.integers(1, 4, 2)
-    kernel, stride, dilation = rng.integers(1, 4, (3, rank))
-    extents = (kernel - 1) * dilation + rng.integers(1, 6, rank)
-    x = rng.standard_normal((rng.integers(1, 3), groups * depth, *extents))
-    weight = rng.standard_normal((groups * width, depth, *kernel))
-    padding = rng.integers(0, 3, rank)
-    options = {"stride": stride, "padding": padding, "dilation": dilation}
-    return rng, x, weight, {k: v.tolist() for k, v in options.items()} | {"groups": groups}
+from tilewright import InputError, ops
+from tilewright.program.dtypes import DType
+from tilewright.program.interpreter import interpret
+from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.reader import read_source
 
 
-def by_torch(name, x, *tensors, **options):
-    function = getattr(F, f"{name}{x.ndim - 2}d")
-    return function(*map(torch.from_numpy, (x, *tensors)), **options).numpy()
+def program(arguments, result):
+    return read_source(f"from tilewright import ops\ndef f({arguments}):\n    return {result}")
 
 
-def last(x):
-    return np.moveaxis(x, 1, -1)
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_matches_its_oracle(kind, gradients):
+    for seed in range(4):
+        source, arguments, expected = case(kind, seed, most=2).example(gradients)
+        found = interpret(read_source(source).graph, list(arguments.values()))
+        assert largest_error(found, expected) < 1e-9, source
 
 
-def same(found, expected):
-    np.testing.assert_allclose(found, expected, atol=1e-10, strict=True)
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_works_on_plain_arrays(kind):
+    drawn = case(kind, 1)
+    _, arguments, expected = drawn.example(gradients=False)
+    found = getattr(ops, drawn.function)(**arguments, **drawn.options)
+    assert found.dtype == np.float32 and largest_error([found], expected) < 1e-6
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_convolution_and_its_gradients_match_torch(seed):
-    rng, x, weight, options = drawn(seed)
-    bias = rng.standard_normal(len(weight))
-    leaves = [torch.tensor(a, requires_grad=True) for a in (x, weight, bias)]
-    y = getattr(F, f"conv{x.ndim - 2}d")(*leaves, **options)
-    dy = rng.standard_normal(y.shape)
-    y.backward(torch.from_numpy(dy))
-    for order, more in ((np.asarray, options), (last, options | {"channels_last": True})):
-        same(ops.conv(order(x), weight, bias, **more), order(y.detach().numpy()))
-        dx = ops.conv_input_grad(order(x).shape, weight, order(dy), **more)
-        same(dx, order(leaves[0].grad.numpy()))
-        same(ops.conv_weight_grad(order(x), weight.shape, order(dy), **more), leaves[1].grad)
+def test_a_graph_with_scatters_survives_json():
+    source, _, _ = case("modulated", 0).example(gradients=True)
+    written = dump_program(read := read_source(source))
+    assert any(node["op"] == "scatter_add" for node in written["nodes"])
+    assert load_program(written).graph == read.graph
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_transposed_convolution_matches_torch(seed):
-    rng, x, weight, options = drawn(seed)
-    y, bias = by_torch("conv", x, weight, **options), rng.standard_normal(x.shape[1])
-    options["output_padding"] = [stride - 1 for stride in options["stride"]]
-    expected = by_torch("conv_transpose", y, weight, bias, **options)
-    same(ops.conv_transpose(y, weight, bias, **options), expected)
-    same(ops.conv_transpose(last(y), weight, bias, **options, channels_last=True), last(expected))
+def test_same_padding_keeps_the_size_over_the_stride():
+    rng = np.random.default_rng(0)
+    x, weight = normal(rng, 1, 2, 7, 6), normal(rng, 2, 2, 4, 3)
+    expected = F.conv2d(F.pad(torch.tensor(x), (1, 1, 1, 2)), torch.tensor(weight)).numpy()
+    np.testing.assert_allclose(ops.conv(x, weight, padding="same"), expected, atol=1e-5)
+    assert ops.conv(x, weight, stride=2, padding="same").shape == (1, 2, 4, 3)
+    assert ops.conv(x, weight, padding="valid").shape == (1, 2, 4, 4)
+    assert ops.conv_transpose(x, weight, stride=(2, 5), padding="same").shape == (1, 2, 14, 30)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_pools_match_torch(seed):
-    rng, x, weight, given = drawn(seed)
-    kernel = weight.shape[2:]
-    options = {"kernel_size": kernel, "stride": given["stride"], "ceil_mode": seed % 2 == 0}
-    options["padding"] = [int(rng.integers(0, taps // 2 + 1)) for taps in kernel]
-    for name, more in (
-        ("max_pool", {"dilation": given["dilation"]}),
-        ("avg_pool", {"count_include_pad": seed % 4 < 2}),
-    ):
-        expected, pool = by_torch(name, x, **options, **more), getattr(ops, name)
-        same(pool(x, **options, **more), expected)
-        same(pool(last(x), **options, **more, channels_last=True), last(expected))
+def test_a_transposed_convolution_multiplies_no_inserted_zeros():
+    arguments = 'x: "f32[1, 3, 50, 50]", w: "f32[3, 5, 4, 4]"'
+    graph = program(arguments, "ops.conv_transpose(x, w, stride=2)").graph
+    assert sum(node.multiply_adds for node in graph.nodes) == 3 * 5 * 4 * 4 * 51 * 51
+
+
+def test_int8_is_summed_in_int32():
+    x, weight = np.full((1, 9, 5), -128, np.int8), np.full((2, 9, 3), 127, np.int8)
+    expected = np.full((1, 2, 3), -128 * 127 * 27, np.int32)
+    np.testing.assert_array_equal(ops.conv(x, weight), expected, strict=True)
+    np.testing.assert_array_equal(ops.max_pool(x, 3, 1, 1), x, strict=True)
+    graph = program('x: "i8[1, 9, 5]", w: "i8[2, 9, 3]"', "ops.conv(x, w)").graph
+    assert graph.outputs[0].dtype is DType.I32
+
+
+def test_samples_that_are_far_outside_are_zero():
+    x, weight = np.ones((1, 1, 4, 4), np.float32), np.ones((1, 1, 1, 1), np.float32)
+    offset = np.resize(np.float32([1e30, -1e30, 2**31, -(2**31), 40]), (1, 2, 4, 4))
+    assert not ops.deform_conv(x, offset, weight).any()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("conv(x[0, 0], w)", "`x[None]` adds a batch axis"),
+        ("conv(x, w[0])", "Give the weight 4 axes"),
+        ("conv(x, w, groups=2)", "has 4 channels, and the weight takes 8"),
+        ("conv(x.transpose(0, 2, 3, 1), w)", "`channels_last=True`"),
+        ("conv(x, w[:, :1], groups=4)", "6 filters do not make 4 groups"),
+        ("conv(x, w, w[0, :, 0, 0])", "`bias` is f32[4], and must have the shape [6]"),
+        ("conv(x, w, dilation=5)", "a window of 11 does not fit an axis of 9"),
+        ("conv(x, w, stride=(1, 0))", "`stride` cannot be (1, 0)"),
+        ("conv(x, w, stride=1.5)", "`stride` cannot be 1.5"),
+        ("conv(x, w, padding='full')", '"same", "valid"'),
+        ("conv(x, w, padding=(1, 1, 1, 1))", "`(before, after)`"),
+        ("conv(x, w, strides=2)", "`stride`"),
+        ("conv(x)", "'weight'"),
+        ("conv_transpose(x, w[:4], padding=6)", "leaves nothing"),
+        ("conv_input_grad(x.shape, w, x)", "must have the shape [2, 6, 7, 6]"),
+        ("local_conv(x, w.reshape(2, 1, 3, 4, 3, 3))", "7 does not make 2 equal regions"),
+        ("batch_conv(x, w[None])", "must have the shape [2, 6, 4, 3, 3]"),
+        ("masked_conv(x, w, x[0, 0])", "must have the shape [7, 6]"),
+        ("deform_conv(x, x, w)", "must have the shape [2, 18, 7, 6]"),
+        ("max_pool(x, 2, padding=2)", "holds a whole window"),
+    ],
+)
+def test_a_bad_call_is_refused_at_its_place_with_advice(call, words):
+    with pytest.raises(InputError) as error:
+        program('x: "f32[2, 4, 9, 8]", w: "f32[6, 4, 3, 3]"', f"ops.{call}")
+    assert words in str(error.value) and error.value.place.line == 3

@@ -55,6 +55,18 @@ def draw_transposed_conv(rng):
     return one_node("ConvTranspose", 11, [x], weights, group=groups, **settings)
 
 
+def draw_deformable_conv(rng):
+    kernel, (groups, sets, width) = ints(rng, 1, 3, 2), ints(rng, 1, 2, 3)
+    x, taps = normal(rng, 2, groups * sets, *ints(rng, 5, 7, 2)), kernel[0] * kernel[1]
+    strides, gaps, pads = ints(rng, 1, 2, 2), ints(rng, 1, 2, 2), ints(rng, 0, 2, 4)
+    reach = np.add(x.shape[2:], pads[:2]) + pads[2:] - np.subtract(kernel, 1) * gaps
+    sides = (reach - 1) // strides + 1
+    offset, mask = 2 * normal(rng, 2, sets * taps * 2, *sides), normal(rng, 2, sets * taps, *sides)
+    operands = [x, normal(rng, groups * width, sets, *kernel), offset, normal(rng, groups * width)]
+    settings = {"strides": strides, "dilations": gaps, "pads": pads, "offset_group": sets}
+    return one_node("DeformConv", 19, [*operands, pick(rng, mask, None)], group=groups, **settings)
+
+
 def draw_pool(rng):
     kernel, op_type = ints(rng, 1, 3, pick(rng, 1, 2, 3)), pick(rng, "MaxPool", "AveragePool")
     settings = sliding(rng, kernel, dilated=op_type == "MaxPool") | {"kernel_shape": kernel}

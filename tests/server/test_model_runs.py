@@ -71,6 +71,16 @@ def test_a_remote_plan_agrees_with_onnx_runtime(result, model):
     assert result.report["covered"] == 1 and "@nki.jit" in result.source
 
 
+def looked_up(table: "f32[9, 4]", at: "i32[3]"):
+    return table[at]
+
+
+def test_a_program_that_needs_the_host_gets_a_plan(client):
+    result, table = client.optimize(looked_up), normal(9, 4)
+    assert [step["op"] for step in result.report["host_ops"]] == ["Gather"]
+    np.testing.assert_array_equal(result(table, [8, 0, 3]), table[[8, 0, 3]])
+
+
 def test_optimize_gives_the_same_with_a_server(both_ways, model):
     here, there = both_ways("optimize", model)
     for _, report, _ in (here, there):

@@ -1,0 +1,78 @@
+"""Convolutions as real kernels, and programs that become plans because they need the host."""
+
+import json
+
+import numpy as np
+import pytest
+from convolution_cases import case, largest_error
+
+import tilewright
+from tilewright.cli.main import main
+from tilewright.program.reader import read_source
+from tilewright.synthesis.support import needs_host
+
+LOOKUP = """\
+import numpy as np
+
+
+def lookup(table: "f32[9, 4]", at: "f32[3]"):
+    return (table[np.floor(at).astype(np.int32)],)
+"""
+ARRAYS = {"table": np.arange(36, dtype=np.float32).reshape(9, 4), "at": np.float32([2.5, 8, -0.5])}
+
+
+@pytest.fixture
+def lookup(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "program.py").write_text(LOOKUP)
+    return "program.py"
+
+
+@pytest.mark.parametrize(
+    ("kind", "target"), [("transposed", "trn1"), ("local", "cpu"), ("modulated", "cpu")]
+)
+def test_a_convolution_runs_as_proved_kernels(kind, target, tmp_path):
+    source, arguments, expected = case(kind, 4, most=2, rank=1).example(gradients=False)
+    (path := tmp_path / "case.py").write_text(source)
+    threads = 1 if target == "cpu" else None
+    result = tilewright.optimize(path, target=target, strategy="heuristic", threads=threads)
+    assert result.report["verdict"] == "proved" and not result.report.get("split")
+    assert largest_error([result(**arguments)], expected) < 1e-5
+
+
+def test_host_steps_are_listed_with_their_reasons(lookup):
+    result = tilewright.optimize(lookup)
+    assert [step["reason"] for step in result.report["host_ops"]] == [
+        "trn1 has no instruction for floor",
+        "trn1 cannot cast f32 to i32 as NumPy does",
+        "trn1 cannot index one tensor with another",
+    ]
+    (rows,) = result(**ARRAYS)
+    np.testing.assert_array_equal(rows, ARRAYS["table"][[2, 8, -1]])
+
+
+def test_the_program_and_its_saved_plan_both_run(lookup):
+    np.savez("in.npz", **ARRAYS)
+    arrays = ["--inputs", "in.npz", "--outputs"]
+    for words in (
+        ["optimize", lookup],
+        ["run", lookup, *arrays, "a.npz"],
+        ["run", "out/lookup/plan.json", *arrays, "b.npz"],
+    ):
+        with pytest.raises(SystemExit) as exit:
+            main(words)
+        assert not exit.value.code
+    for name in ("a.npz", "b.npz"):
+        np.testing.assert_array_equal(np.load(name)["arr_0"], ARRAYS["table"][[2, 8, -1]])
+    with open("out/lookup/report.json") as report:
+        assert len(json.load(report)["host_ops"]) == 3
+
+
+def test_const_is_refused_for_a_plan(lookup):
+    with pytest.raises(tilewright.InputError, match="has steps on the host"):
+        tilewright.optimize(lookup, const=["table"])
+
+
+def test_the_floor_of_a_constant_needs_no_host(trn1):
+    source = 'import numpy as np\ndef f(x: "f32[4]"):\n    return x * np.floor(np.exp(np.ones(4)))'
+    assert not needs_host(read_source(source).graph, trn1)
