@@ -67,8 +67,13 @@ def _is_own_group(number: int) -> bool:
 @cache
 def _temporary(process: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="tilewright-objects-"))
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(_remove, folder, process)
     return folder
+
+
+def _remove(folder: Path, process: int) -> None:
+    if os.getpid() == process:  # a forked child inherits the handler
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def trim(folder: Path, most_bytes: int = MOST_BYTES) -> None:

@@ -21,7 +21,7 @@ from tilewright.program.functions import FUNCTIONS
 
 FILE = read_host_tables()
 STRICT = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror")
-STRIDES = {dtype: (1, 3) for dtype in FILE.dtypes} | {DType.F32: (1, 0, -1, 2, -3)}
+STRIDES = dict.fromkeys(FILE.dtypes, (1, 3)) | {DType.F32: (1, 0, -1, 2, -3)}
 # The compiler folds a constant count, and may then take another path than for a variable.
 COUNTS = {"n": "stop", "1": "1", "most": "TW_LANES - 1", "all": "TW_LANES"}
 REDUCTIONS = ("add", "maximum", "minimum")
