@@ -1,0 +1,35 @@
+"""Kernels of sweeps under schedules that are drawn at random, however poor."""
+
+from dataclasses import replace
+
+from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.cuts import bounded
+from tilewright.synthesis.staging import staged
+from tilewright.synthesis.sweeps.anatomy import anatomy_of
+from tilewright.synthesis.sweeps.microkernels import microkernels
+from tilewright.synthesis.sweeps.schedule import SweepSchedule
+
+
+def random_schedule(stage, processor, rng):
+    anatomy = anatomy_of(stage, processor)
+
+    def toss():
+        return rng.random() < 0.5
+
+    def microkernel(chain):
+        depth = rng.choice([0, 0, rng.randint(1, anatomy.size(chain.axes))])
+        drawn = rng.choice(microkernels(chain, anatomy))
+        return drawn._replace(packs=toss(), copies=toss(), rows_first=toss(), depth=depth)
+
+    extents = {axis: stage.extents[axis] for axis in stage.loops}
+    blocks = {axis: rng.choice([n, rng.randint(-(-n // 5), n)]) for axis, n in extents.items()}
+    order = tuple(rng.sample(stage.loops, len(stage.loops)))
+    plain = SweepSchedule(stage, processor, tuple(map(microkernel, anatomy.chains)), blocks, order)
+    hints = {"keeps": toss(), "streams": toss(), "prefetches": toss()}
+    return replace(plain, parallel=rng.randint(1, 3), **hints)
+
+
+def random_assembly(graph, target, rng):
+    staging = staged(graph, bounded(graph, ()), target)
+    schedules = [random_schedule(stage, target.processor, rng) for stage, _ in staging.stages]
+    return assemble(staging, schedules)
