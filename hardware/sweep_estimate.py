@@ -49,6 +49,7 @@ class _Site:
 
     sweep: Sweep
     loops: tuple[Loop, ...]
+    cost: SweepCost
     cycles: float = 0  # in all
     levels: list[tuple[str, float]] = field(default_factory=list)  # each variable, and its trips
     reaches: dict[Access, list[_Reach]] = field(default_factory=dict)  # from each level inwards
@@ -84,10 +85,11 @@ def _sweeps(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Sweep, tuple[
 
 
 def _site(sweep: Sweep, loops: tuple[Loop, ...], processor: Processor) -> _Site:
-    site, cost = _Site(sweep, loops), SweepCost(sweep, processor)
-    first = {loop.counter: 0 for loop in loops}
-    counts = {loop.counter: loop.trips.evaluate(first) for loop in loops}
-    middle = {name: (count - 1) // 2 for name, count in counts.items()}
+    site = _Site(sweep, loops, cost := SweepCost(sweep, processor))
+    counts, middle = dict[str, int](), dict[str, int]()
+    for loop in loops:
+        counts[loop.counter] = loop.trips.evaluate(middle)
+        middle[loop.counter] = (counts[loop.counter] - 1) // 2
     site.cycles = usual = _sweep_cycles(cost, middle)
     shaping = sweep.shaping.union(*(fold.stop.free for fold in sweep.folds))
     for name, count in counts.items():
@@ -108,11 +110,8 @@ def _sizes(cost: SweepCost, counters: Mapping[str, int], panel: int) -> dict[str
     for name, extent in sweep.extents.items():
         sizes[name] = extent.evaluate(at)
         at[name] = panel % sizes[name]
-    return sizes | {f.variable: (f.stop - f.start).evaluate(at | _ends(sizes)) for f in sweep.folds}
-
-
-def _ends(sizes: Mapping[str, int]) -> dict[str, int]:
-    return {name: size - 1 for name, size in sizes.items()}
+    folds = () if cost.scans else sweep.folds
+    return sizes | {fold.variable: (fold.stop - fold.start).evaluate(at) for fold in folds}
 
 
 def _sweep_cycles(cost: SweepCost, counters: Mapping[str, int]) -> float:
@@ -128,6 +127,8 @@ def _reaches(
 ) -> list[_Reach]:
     size = access.buffer.dtype.bytes
     strides = {str(name): abs(factor) * size for name, factor in access.address.parts}
+    if site.cost.scans and (step := site.sweep.folds[0].variable) in strides:
+        strides[[*site.sweep.extents][-1]] = strides.pop(step)
     counts = {name: count for name, count in tiles.items() if name in strides}
 
     def reach() -> _Reach:

@@ -54,13 +54,6 @@ def scored(variant: Variant, staging: Staging, merged: bool, workshop: Workshop)
     return Design(variant, staging, merged, score)
 
 
-def fused(variant: Variant, workshop: Workshop, thorough: bool) -> list[Design]:
-    """The design without cuts; if `thorough`, also those from cuts around reductions."""
-    cutter = Cutter(variant, workshop)
-    cutter.refine() if thorough else cutter.start()
-    return cutter.designs
-
-
 class Cutter:
     """Tries sets of cuts of one variant, each once."""
 

@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.effort import effort
 from tilewright.synthesis.floor import floor_us
-from tilewright.synthesis.fusion import fused
+from tilewright.synthesis.fusion import Cutter
 from tilewright.synthesis.policy import Memo
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.strategies import variants_of
@@ -59,7 +60,7 @@ def best_division(
 
 def divisions(variant: Variant, weights: Sequence[int], workshop: Workshop) -> Iterator[Division]:
     """With the weights laid out for their products, and as they are."""
-    graph, layouts, kept = relaid(variant.graph, weights)
+    graph, layouts, kept = relaid(variant.graph, weights, _panel_widths(workshop.target))
     options = [(split(graph, weights, kept), layouts)] if layouts else []
     for parts, more in (*options, (split(variant.graph, weights), [])):
         steps = (*steps_of(variant), *more)
@@ -69,8 +70,17 @@ def divisions(variant: Variant, weights: Sequence[int], workshop: Workshop) -> I
             yield Division(parts, steps, proofs, variant)
 
 
+def _panel_widths(target: Target) -> list[int]:
+    """Those of a processor's best register tiles."""
+    if not (processor := target.processor):
+        return []
+    vectors = (2, 3, 1) if processor.registers < 32 else (4, 3, 2, 1)
+    return [count * processor.lanes for count in vectors]
+
+
 def _quick_score(division: Division, workshop: Workshop) -> float:
     if workshop.expired():
         return math.inf
-    designs = fused(Variant(division.parts.rest), workshop, thorough=False)
-    return min((design.score for design in designs), default=math.inf)
+    cutter = Cutter(Variant(division.parts.rest), workshop)
+    cutter.sample() if workshop.target.processor else cutter.start()  # panels force some cuts
+    return min((design.score for design in cutter.designs), default=math.inf)

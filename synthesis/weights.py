@@ -11,6 +11,8 @@ from tilewright.program.graph import Graph, Node, input_node, walk
 from tilewright.program.operators import Cast, Contract, Reshape, View
 from tilewright.synthesis.winner import Step
 
+_BATCH, _SUMMED, _OWN = range(3)  # what an axis of a factor is, in the order of storage
+
 
 class Split(NamedTuple):
     """`rest` takes the other arguments, and then the results of `preparing`."""
@@ -52,17 +54,20 @@ def composes(parts: Split, graph: Graph, weights: Sequence[int]) -> bool:
     return values(rest, [*(own[n] for n in others), *prepared]) == values(graph, [*own.values()])
 
 
-def relaid(graph: Graph, weights: Sequence[int]) -> tuple[Graph, list[Step], list[Node]]:
+def relaid(
+    graph: Graph, weights: Sequence[int], widths: Sequence[int] = ()
+) -> tuple[Graph, list[Step], list[Node]]:
     """The graph with each prepared factor of a product stored with its summed axes outermost,
-    after those of the batch; the steps to it; and the nodes to keep."""
+    after those of the batch; the steps to it; and the nodes to keep. Where one of `widths` divides
+    a factor's last axis, it is stored in panels of the first that does."""
     steps, kept, frontier = [], [], _frontier(graph, weights, (), widen=True)
     rest = walk(graph.outputs, stop=frontier)
     products = [n for n in rest if isinstance(n.operator, Contract) and n not in frontier]
     for product in reversed(products):  # a step changes only the nodes after its own
         factor = next((operand for operand in product.operands if operand in frontier), None)
-        if factor and (order := _as_read(factor, product)) != sorted(order):
-            kept.append(_permuted(factor, order))
-            back = _permuted(kept[-1], sorted(range(len(order)), key=order.__getitem__))
+        if factor and (laid := _laid_out(factor, product, widths)):
+            stored, back = laid
+            kept.append(stored)
             operands = tuple(back if operand is factor else operand for operand in product.operands)
             after, leaves = Node(product.operator, operands), tuple(dict.fromkeys(product.operands))
             steps.append(Step("store a weight as its product reads it", product, after, leaves))
@@ -70,17 +75,39 @@ def relaid(graph: Graph, weights: Sequence[int]) -> tuple[Graph, list[Step], lis
     return graph, steps, kept
 
 
-def _as_read(factor: Node, product: Node) -> list[int]:
+def _laid_out(factor: Node, product: Node, widths: Sequence[int]) -> tuple[Node, Node] | None:
+    """The factor as it is stored, and as a view of that. None if it is best left as it is."""
+    roles, shape = _roles(factor, product), factor.shape
+    own = [axis for axis, role in enumerate(roles) if role == _OWN and shape[axis] > 1]
+    width = next((n for n in widths if own and shape[own[-1]] % n == 0), None)
+    if not width or width == shape[own[-1]]:
+        order = sorted(range(len(roles)), key=roles.__getitem__)
+        return None if order == sorted(order) else _there_and_back(factor, order)
+    axis = own[-1]
+    split = Node(
+        Reshape((*shape[:axis], shape[axis] // width, width, *shape[axis + 1 :])), (factor,)
+    )
+    roles = [_BATCH if role == _OWN else role for role in roles]
+    roles.insert(axis + 1, _OWN)
+    stored, back = _there_and_back(split, sorted(range(len(roles)), key=roles.__getitem__))
+    return stored, Node(Reshape(shape), (back,))
+
+
+def _there_and_back(node: Node, order: Sequence[int]) -> tuple[Node, Node]:
+    there = _permuted(node, order)
+    return there, _permuted(there, sorted(range(len(order)), key=order.__getitem__))
+
+
+def _roles(factor: Node, product: Node) -> list[int]:
     contract = product.operator
     assert isinstance(contract, Contract)
     own, other = contract.left, contract.right
     if product.operands[0] is not factor:
         own, other = other, own
-
-    def place(axis: int) -> int:
-        return 1 if own[axis] not in contract.result else 0 if own[axis] in other else 2
-
-    return sorted(range(len(own)), key=place)
+    return [
+        _SUMMED if label not in contract.result else _BATCH if label in other else _OWN
+        for label in own
+    ]
 
 
 def _permuted(node: Node, order: Sequence[int]) -> Node:

@@ -13,7 +13,7 @@ from tilewright.program.index import Index, least
 from tilewright.program.reader import read_source
 from tilewright.program.terms import IDENTITIES, number
 from tilewright.synthesis.candidates import assemble
-from tilewright.synthesis.fusion import fused
+from tilewright.synthesis.fusion import Cutter
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.workshop import Workshop
 
@@ -41,7 +41,9 @@ def example(name, **dims):
 def quickly_lowered(graph, target, solver):
     """The whole graph fused and tiled, without a search."""
     workshop = Workshop(target, solver, budget=1e9)
-    (design,) = fused(Variant(graph), workshop, thorough=False)
+    cutter = Cutter(Variant(graph), workshop)
+    cutter.start()
+    (design,) = cutter.designs
     schedules = [workshop.tuner(stage).first().schedule for stage, _ in design.staging.stages]
     return assemble(design.staging, schedules)
 

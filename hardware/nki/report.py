@@ -64,7 +64,7 @@ def trace_of(recording: Recording, profile: Profile) -> str:
     forms = recording.forms.values()
     labels = {form: f"{form.function}, line {form.site.line}" for form in forms}
     events = profile.events[:MOST_EVENTS]
-    named = tuple(e._replace(instruction=labels[recording.forms[e.call]]) for e in events)
+    named = tuple(e._replace(instruction=labels[recording.forms[e.call]]) for e in events if e.call)
     return perfetto_trace(replace(profile, events=named), recording.target)
 
 
@@ -84,7 +84,8 @@ def _lines(recording: Recording, profile: Profile, counts: Counter[Form]) -> lis
     """One entry for each instruction of each line, the busiest first."""
     busy: defaultdict[Form, float] = defaultdict(float)
     for event in profile.events:
-        busy[recording.forms[event.call]] += event.length_us
+        if event.call:
+            busy[recording.forms[event.call]] += event.length_us
     entries: dict[object, dict[str, Any]] = {}
     for form, count in counts.items():
         engine = recording.target.instructions[form.call.instruction].engine.name

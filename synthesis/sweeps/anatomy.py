@@ -45,6 +45,13 @@ class Chain:
         sums = self.term.function == "add" and not self.scanned
         return body.children if multiplies and sums else ()
 
+    def sides(self, lanes: str | None) -> tuple[frozenset[str], frozenset[str]]:
+        """The result's axes that the factor along the lanes lacks, and those that the other does."""
+        own, factors = self.term.free, sorted(self.factors, key=lambda f: lanes not in f.free)
+        if not factors or lanes not in factors[0].free:
+            return frozenset(), frozenset()
+        return own - factors[0].free, own - factors[1].free
+
 
 class _Use(NamedTuple):
     """The sweep that computes `root` evaluates a term for all of `axes`."""

@@ -108,11 +108,11 @@ class Lanes:
     def tile_order(self, chain: Chain, axes: Sequence[str]) -> list[str]:
         """Axes of a batch go outside those along which a factor is used again."""
         microkernel = self.schedule.microkernel_of[chain.term]
-        along = [factor for factor in chain.factors if microkernel.lanes in factor.free]
+        rows, columns = chain.sides(microkernel.lanes)
 
-        def depth(axis: str) -> int:
-            if axis == microkernel.lanes:
-                return 3 if microkernel.rows_first else 1
-            return 2 if any(axis not in factor.free for factor in along) else 0
+        def depth(axis: str) -> tuple[int, bool]:
+            if axis == microkernel.lanes or axis in columns:
+                return 3 if microkernel.rows_first else 1, axis == microkernel.lanes
+            return 2 * (axis in rows), False
 
         return sorted(axes, key=depth)

@@ -13,6 +13,7 @@ from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply, case
 from tilewright.synthesis.axes import Store
+from tilewright.synthesis.masks import unmasked
 from tilewright.synthesis.nest import Namer, Span, trips_over
 from tilewright.synthesis.sweeps.anatomy import Chain, is_leaf
 from tilewright.synthesis.sweeps.blocks import CACHE, Block, Frame, Level, Spans, cut, frame
@@ -78,7 +79,7 @@ class _Lowering:
 
     def block(self, term: Term, level: Level, spans: Spans) -> Block:
         """The term with its own lanes last."""
-        own = {axis: spans[axis] for axis in self.lanes.layout(term)}
+        own = self._own(term, self.lanes.layout(term), spans)
         if isinstance(term, Fold) and (along := Chain.of(term).scanned):
             own[along] = self.whole[along]
 
@@ -95,7 +96,7 @@ class _Lowering:
         lanes, folded = str(microkernel.lanes), self.lanes.folded(chain)
         width, axes = dict(microkernel.tile)[lanes], self.anatomy.in_order(term, term.free)
         outer = [axis for axis in axes if axis != lanes and axis not in folded]
-        own = {axis: spans[axis] for axis in (*outer, *folded, lanes) if axis in term.free}
+        own = self._own(term, (*outer, *folded, lanes), spans)
 
         def make(home: Level) -> Block:
             block = Block.in_panels(self._name(term), own, width, len(outer))
@@ -107,7 +108,7 @@ class _Lowering:
 
     def region(self, term: Term, level: Level, spans: Spans) -> Block:
         """A copy in float32 of what a read takes of its tensor, with any padding."""
-        own = {axis: spans[axis] for axis in sorted(term.free)}
+        own = self._own(term, sorted(term.free), spans)
 
         def make(home: Level) -> Block:
             region = region_of(term, own)
@@ -118,6 +119,22 @@ class _Lowering:
             return replace(block, digits=tuple(region.digits[axis] for axis in axes))
 
         return self._known((term, "region"), own, level, make)
+
+    def _own(self, term: Term, axes: Sequence[str], spans: Spans) -> dict[str, Span]:
+        """A value that no mask touches is computed whole, so that it can be hoisted."""
+        masks = self.schedule.stage.supports
+        whole = {a for a, guards in masks.items() if any(g.free - term.free for g in guards)}
+        return {a: (self.whole if a in whole else spans)[a] for a in axes if a in term.free}
+
+    def _needed(self, axis: str, spans: Spans) -> Span:
+        """All of a folded axis that is not masked for these spans of the others."""
+        if not (guards := self.schedule.stage.supports.get(axis)):
+            return self.whole[axis]
+        starts_late = any(guard.factor(axis) > 0 for guard in guards)
+        tiles = (dict(own.tile).get(axis, 1) for own in self.schedule.microkernels if starts_late)
+        extent, trips = self.whole[axis].most, self.namer.trips
+        span = unmasked(axis, extent, guards, spans, math.lcm(*tiles), trips)
+        return span if span.size.parts else self.whole[axis]
 
     def _name(self, term: Term) -> str:
         read = term.then if isinstance(term, Case) else term
@@ -187,12 +204,14 @@ class _Lowering:
         """The block size of the outermost folded axis, or 0 if it is one block."""
         outermost, *others = self.lanes.folded(chain)
         depth = self.schedule.microkernel_of[chain.term].depth
+        if outermost in self.schedule.stage.supports:
+            return 0
         step = depth and max(depth // self.anatomy.size(others), 1)
         return step if step < self.whole[outermost].most else 0
 
     def _fold(self, goal: _Goal, chain: Chain, level: Level, spans: Spans) -> None:
         microkernel = self.schedule.microkernel_of[chain.term]
-        inner = {**spans, **{axis: self.whole[axis] for axis in chain.axes}}
+        inner = {**spans, **{axis: self._needed(axis, spans) for axis in chain.axes}}
         if chain.scanned:
             self._scan(goal, chain, microkernel, level, inner)
         elif not (step := self._step(chain)):

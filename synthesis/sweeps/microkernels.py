@@ -17,6 +17,7 @@ Tile = dict[str, int]  # the lanes' axis counts vectors here
 _TILES_KEPT = 3
 _CLOSE = 1.12
 _MOST_ROWS = 14  # more streams than this push each other out of the nearest cache
+_MOST_VECTORS = 6  # side by side in a product's tile
 _WORTH_PACKING = 12  # uses of each element
 
 
@@ -33,7 +34,10 @@ def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Micr
     width, reused = anatomy.processor.lanes, _reused(chain)
     factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
     uses = anatomy.size(chain.body.free - factor.free) if factor else 0
-    packs = uses >= _WORTH_PACKING or (uses > 1 and _loading(chain.body, lanes, anatomy) > 3)
+    in_panels = anatomy.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, anatomy)
+    packs = (uses >= _WORTH_PACKING and not in_panels) or (
+        uses > 1 and _loading(chain.body, lanes, anatomy) > 3
+    )
     copies = any(_is_narrow(other, anatomy) for other in reused if lanes not in other.free)
     along = chain.term.variable if lanes == chain.scanned else lanes
     loads = {
@@ -45,16 +49,27 @@ def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Micr
     extra += (lanes != _stored_along(anatomy)) * 0.5 / anatomy.size(chain.axes)
     tiles = [(_cycles(t, lanes, chain, loads, anatomy), t) for t in _tiles(lanes, chain, anatomy)]
     tiles.sort(key=lambda pair: pair[0])
-    widths = {tile[lanes]: (cycles, tile) for cycles, tile in reversed(tiles)}
+    beside = chain.sides(lanes)[1]
+    widths = {(t[lanes], *map(t.get, beside)): (cycles, t) for cycles, t in reversed(tiles)}
     return [
         (cycles + extra, Microkernel(lanes, (*(tile | {lanes: n * width}).items(),), packs, copies))
-        for n, (cycles, tile) in sorted(widths.items(), key=lambda item: item[1][0])[:_TILES_KEPT]
+        for (n, *_), (cycles, tile) in sorted(widths.items(), key=lambda item: item[1][0])[
+            :_TILES_KEPT
+        ]
         if cycles <= _CLOSE * tiles[0][0]
     ]
 
 
 def _reused(chain: Chain) -> list[Term]:
     return [factor for factor in chain.factors if factor.free < chain.body.free]
+
+
+def _is_dense(factor: Term | None, lanes: str, chain: Chain, anatomy: Anatomy) -> bool:
+    """Whether a step of the fold finds its vectors just after those of the step before."""
+    if not isinstance(factor, Read) or _is_narrow(factor, anatomy):
+        return False
+    address = anatomy.address(factor)
+    return address.factor(lanes) == 1 and anatomy.extents[lanes] in map(address.factor, chain.axes)
 
 
 def _is_narrow(factor: Term, anatomy: Anatomy) -> bool:
@@ -79,6 +94,7 @@ def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
     registers, extents, reused = anatomy.processor.registers, anatomy.extents, _reused(chain)
     most = -(-extents[lanes] // anatomy.processor.lanes)
     own = [axis for axis in anatomy.in_order(chain.term, chain.term.free) if axis != lanes]
+    rows, beside = ([axis for axis in own if axis in side] for side in chain.sides(lanes))
     if chain.scanned:
         yield {lanes: 1 if lanes == chain.scanned else min(most, 4)}
     elif lanes in chain.axes and reused:
@@ -89,15 +105,27 @@ def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
                 need = (math.prod(sizes) + min(sizes, default=0)) * vectors + 1
                 if vectors <= most and need <= registers:
                     yield dict(zip(axes, sizes, strict=True)) | {lanes: vectors}
-    elif rows := [a for a in own if any(lanes in f.free and a not in f.free for f in reused)]:
-        for vectors in range(1, min(most, 6) + 1):
+    elif rows:
+        for columns in _columns(lanes, most, beside, extents):
+            vectors = math.prod(columns.values())
             room = min((registers - 1 - vectors) // vectors, _MOST_ROWS)
-            yield from (tile | {lanes: vectors} for tile in _rows(rows, room, extents))
+            yield from (tile | columns for tile in _rows(rows, room, extents))
     else:
-        vectors = min(most, 8 if chain.factors and lanes not in chain.axes else 4)
-        yield {lanes: vectors}
-        if own and vectors < 4 and lanes not in chain.axes:
-            yield {own[-1]: min(extents[own[-1]], 4), lanes: vectors}
+        wanted = 8 if chain.factors and lanes not in chain.axes else 4
+        yield {lanes: (vectors := min(most, wanted))}
+        for axis in (
+            (beside or own)[-1:] if 2 * vectors <= wanted and lanes not in chain.axes else ()
+        ):
+            yield {axis: min(extents[axis], wanted // vectors), lanes: vectors}
+
+
+def _columns(lanes: str, most: int, beside: list[str], extents: Mapping[str, int]) -> list[Tile]:
+    """A short axis of lanes is taken whole, for several places along another."""
+    found = [{lanes: vectors} for vectors in range(1, min(most, _MOST_VECTORS) + 1)]
+    for axis in beside[-1:]:
+        counts = range(2, min(_MOST_VECTORS // most, extents[axis]) + 1)
+        found += [{axis: count, lanes: most} for count in counts]
+    return found
 
 
 def _rows(axes: list[str], room: int, extents: Mapping[str, int]) -> Iterator[Tile]:
