@@ -13,7 +13,7 @@ from tilewright.hardware.sweep_estimate import estimate_us
 from tilewright.hardware.target import Target
 from tilewright.synthesis.nest import Namer
 from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.sweeps.anatomy import Chain, anatomy_of
+from tilewright.synthesis.sweeps.anatomy import Anatomy, Chain, anatomy_of
 from tilewright.synthesis.sweeps.blocks import CACHE
 from tilewright.synthesis.sweeps.lowering import lower_sweeps
 from tilewright.synthesis.sweeps.microkernels import microkernels
@@ -132,7 +132,7 @@ class SweepTuner:
             return lambda s: (self._fitted(_with(s, n, other)) for other in moves(s, n))
 
         kinds, chains = (self._tiles, self._copies, self._deeper), range(len(self.options))
-        heavy = [n for n in chains if self._matters(n)]
+        heavy = [n for n in chains if self._matters(n) and _alike(self.anatomy, n)[0] == n]
         inner = [of_chain(moves, number) for number in heavy for moves in kinds]
         return [*map(sized, self.stage.loops), *inner, self._orders]
 
@@ -215,8 +215,16 @@ def _score(estimated: Estimated) -> float:
 
 
 def _with(schedule: SweepSchedule, number: int, microkernel: Microkernel) -> SweepSchedule:
-    own = schedule.microkernels
-    return replace(schedule, microkernels=(*own[:number], microkernel, *own[number + 1 :]))
+    alike = _alike(anatomy_of(schedule.stage, schedule.processor), number)
+    chosen = (microkernel if n in alike else own for n, own in enumerate(schedule.microkernels))
+    return replace(schedule, microkernels=tuple(chosen))
+
+
+def _alike(anatomy: Anatomy, number: int) -> list[int]:
+    """The products over the same axes as this fold, which are tuned as one."""
+    shapes = [(c.axes, *(factor.free for factor in c.factors)) for c in anatomy.chains]
+    same = [n for n, shape in enumerate(shapes) if shape == shapes[number]]
+    return same if anatomy.chains[number].factors else [number]
 
 
 def _resized(schedule: SweepSchedule, axis: str, size: int) -> SweepSchedule:
