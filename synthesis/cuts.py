@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Cast, Contract, Reduce, Reshape, Scan, View
+from tilewright.program.operators import Cast, Contract, Map, Reduce, Reshape, Scan, View
 
 MOST_FUSED = 40  # operators in one stage
 _FOLD_WEIGHT = 6  # choosing instructions for a reduction takes as long as for this many maps
@@ -36,6 +36,23 @@ def cuttable(graph: Graph) -> dict[Node, list[Node]]:
             if used.operands:
                 users.setdefault(used, []).append(node)
     return users
+
+
+def shared_products(users: dict[Node, list[Node]]) -> frozenset[Node]:
+    """Each product that several operators use, after the maps that only follow it.
+
+    Computing one again costs more than keeping it, and two roundings of it would not be equal."""
+    found = set()
+    for node in (node for node in users if isinstance(node.operator, Contract)):
+        while len(some := set(users.get(node, ()))) == 1 and _follows(user := some.pop(), node):
+            node = user
+        if len(set(users.get(node, ()))) > 1:
+            found.add(node)
+    return frozenset(found)
+
+
+def _follows(user: Node, node: Node) -> bool:
+    return isinstance(user.operator, Map) and user.type.size == node.type.size
 
 
 def bounded(

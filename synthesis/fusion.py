@@ -8,8 +8,15 @@ from dataclasses import dataclass
 
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Node
-from tilewright.program.operators import Contract
-from tilewright.synthesis.cuts import MOST_FUSED, bounded, cuttable, is_fold, repeating
+from tilewright.program.operators import Contract, Pad
+from tilewright.synthesis.cuts import (
+    MOST_FUSED,
+    bounded,
+    cuttable,
+    is_fold,
+    repeating,
+    shared_products,
+)
 from tilewright.synthesis.floor import floor_us, moving_ns, traffic_ns
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.staging import Staging, staged
@@ -92,6 +99,11 @@ class Cutter:
 
     def _seeds(self) -> Iterator[frozenset[Node]]:
         periodic = repeating(self.graph, self.users)
+        # Results of several shapes, such as gradients, are stages that would each repeat a product.
+        several = len({output.shape for output in self.graph.outputs}) > 1
+        if several and (shared := shared_products(self.users)):
+            computed = (node for node in self.factors if not isinstance(node.operator, Pad))
+            yield bounded(self.graph, shared.union(computed))
         if len(self.users) > MOST_FUSED:  # short stages are the quickest to lower
             yield bounded(self.graph, periodic, _SHORTER_STAGES[0], weighed=True)
         yield bounded(self.graph, periodic, weighed=True)

@@ -62,9 +62,11 @@ def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
                 resize(number, _SCANNED)
         elif number not in reduced and sizes[number] > _KEPT:
             resize(number, 3)
-    while (large := [n for n in free if sizes[n] > 8 * _KEPT]) and work() > _ENOUGH_WORK:
-        largest = max(large, key=sizes.__getitem__)
-        resize(largest, sizes[largest] // 2)
+    # Many short dimensions, as in a batch of images, can be too much work together.
+    for least, enough in ((8 * _KEPT, _ENOUGH_WORK), (_KEPT, 4 * _ENOUGH_WORK)):
+        while (large := [n for n in free if sizes[n] > least]) and work() > enough:
+            largest = max(large, key=sizes.__getitem__)
+            resize(largest, sizes[largest] // 2)
     return sizes
 
 
