@@ -119,16 +119,16 @@ class Index(_Linear):
         return frozenset(names)
 
     def substitute(self, values: Mapping[str, Index]) -> Index:
-        result = Index((), self.constant)
+        scaled = []
         for atom, factor in self.parts:
             if isinstance(atom, str):
-                value = values[atom] if atom in values else Index.of(atom)
+                value = values[atom] if atom in values else Index(((atom, 1),))
             elif isinstance(atom, Quotient):
                 value = atom.dividend.substitute(values) // atom.divisor
             else:
                 value = least(*(option.substitute(values) for option in atom.options))
-            result += value * factor
-        return result
+            scaled.append((value, factor))
+        return _combined(scaled, self.constant)
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         total = self.constant
@@ -196,7 +196,18 @@ def options_of(index: Index) -> list[Index]:
 
 
 def total(indices: Iterable[Index]) -> Index:
-    return sum(indices, ZERO)
+    return _combined([(index, 1) for index in indices])
+
+
+def _combined(scaled: list[tuple[Index, int]], constant: int = 0) -> Index:
+    if len(scaled) == 1 and scaled[0][1] == 1 and not constant:
+        return scaled[0][0]
+    factors: dict[Atom, int] = {}
+    for index, scale in scaled:
+        constant += index.constant * scale
+        for atom, factor in index.parts:
+            factors[atom] = factors.get(atom, 0) + factor * scale
+    return Index.linear(factors, constant)
 
 
 def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -209,7 +220,7 @@ def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def flatten(index: Iterable[Index], shape: tuple[int, ...]) -> Index:
-    return total(digit * stride for digit, stride in zip(index, strides_of(shape), strict=True))
+    return _combined(list(zip(index, strides_of(shape), strict=True)))
 
 
 def unflatten(flat: Index, shape: tuple[int, ...]) -> tuple[Index, ...]:

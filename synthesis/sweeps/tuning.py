@@ -23,6 +23,7 @@ _GAIN = 0.997
 _NEGLIGIBLE_US = 0.3
 _STARTS, _QUICK_STARTS = 5, 2
 _ROUNDS, _QUICK_ROUNDS = 3, 1
+_WORTH_DESCENDING = 1.8  # times the best start
 _LEAST_DEPTH = 64  # elements of a fold in one block
 _LARGE_RESULT = 2**22  # bytes, from which writing past the caches is tried
 _UNWANTED = 1000
@@ -75,8 +76,11 @@ class SweepTuner:
         return hints + [sorted(some, key=_score) for some in others if some]
 
     def _descents_from(self, starts: int, rounds: int) -> list[Estimated]:
-        seeds = sorted(map(self.estimated, self._seeds(starts)), key=_score)[:starts]
-        ends = {self._descend(seed, rounds): None for seed in dict.fromkeys(seeds)}
+        seeds = sorted(dict.fromkeys(map(self.estimated, self._seeds(starts))), key=_score)
+        close = [seed for seed in seeds if seed.score <= _WORTH_DESCENDING * seeds[0].score]
+        unlike = {tuple(m.lanes for m in seed.schedule.microkernels): seed for seed in close[::-1]}
+        chosen = list(dict.fromkeys([*sorted(unlike.values(), key=_score), *close]))[:starts]
+        ends = {self._descend(seed, rounds): None for seed in chosen}
         return sorted(ends, key=_score)
 
     def _descend(self, best: Estimated, rounds: int) -> Estimated:
