@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.hardware.execution import execute
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement, Sweep
 from tilewright.hardware.meaning import FALSE, TRUE
 from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
@@ -23,7 +23,7 @@ from tilewright.program.graph import Graph
 from tilewright.program.index import Index, options_of
 from tilewright.program.interpreter import interpret
 from tilewright.program.reader import read_source
-from tilewright.program.terms import NOUGHT, ONE, Term
+from tilewright.program.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term, subterms
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 from tilewright.verifier.kernels import validate
@@ -32,6 +32,7 @@ from tilewright.verifier.verdicts import Proved
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from forms import FORMS
+from sweep_kernels import random_assembly
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Small, but larger than a tile and no multiple of one: loops have several trips and a tail.
@@ -77,10 +78,48 @@ def _changes(old: Statement, buffers: tuple[Buffer, ...], target: Target) -> Ite
         yield from (("loop trip", (replace(old, trips=old.trips + n),)) for n in (-1, 1))
         for kind, body in _changed(old.body, buffers, target):
             yield kind, (replace(old, body=body),)
+        if target.processor and not old.parallel:
+            yield "parallel", (replace(old, parallel=True),)
+    elif isinstance(old, Sweep):
+        yield from ((kind, (sweep,)) for kind, sweep in _sweeps(old, buffers))
     elif isinstance(old, Call):
         for kind, operands in _operands(old, buffers):
             yield kind, (replace(old, operands={**old.operands, **operands}),)
         yield from ((kind, (call,)) for kind, call in _settings(old, target))
+
+
+def _sweeps(sweep: Sweep, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Sweep]]:
+    for name, extent in sweep.extents.items():
+        for other in _other_than(extent, extent - 1, extent + 1, *options_of(extent)):
+            yield "tail or extent", replace(sweep, extents={**sweep.extents, name: other})
+    yield from ((kind, replace(sweep, result=a)) for kind, a in _accesses(sweep.result, buffers))
+    for part in subterms(sweep.value):
+        for kind, other in _terms(part, sweep, buffers):
+            value = _with(sweep.value, part, other)
+            sources = tuple(buffer for buffer in buffers if buffer.name in value.tensors)
+            yield kind, replace(sweep, value=value, sources=sources)
+
+
+def _terms(term: Term, sweep: Sweep, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Term]]:
+    if term.is_constant:
+        yield "constant", term + 1
+    elif isinstance(term, Read):
+        changed = _accesses(sweep.reads[term], buffers)
+        yield from ((kind, Read(other.buffer.name, other.index)) for kind, other in changed)
+    elif isinstance(term, Fold):
+        yield "tail or extent", term.rebuilt(term.children, (term.start + 1, term.stop))
+        yield "tail or extent", term.rebuilt(term.children, (term.start, term.stop + 1))
+    elif isinstance(term, Case):
+        first, *others = term.guards
+        yield from (("flag", term.rebuilt(term.children, (first + n, *others))) for n in (-1, 1))
+    elif isinstance(term, Apply) and len(term.arguments) == 2:
+        yield "operator", Apply("maximum" if term.function == "add" else "add", term.arguments)
+
+
+def _with(root: Term, old: Term, new: Term) -> Term:
+    if root is old:
+        return new
+    return root.rebuilt(tuple(_with(child, old, new) for child in root.children), root.indices)
 
 
 def _settings(call: Call, target: Target) -> Iterator[tuple[str, Call]]:
@@ -149,7 +188,7 @@ class Judge:
             return "break a rule"
         try:
             error = self._error(mutant)
-        except ValueError:  # a tile is empty, or leaves its buffer
+        except (ValueError, IndexError):  # a tile is empty, or leaves its buffer
             return "cannot run"
         return "same values" if error <= self.allowed else "differ"
 
@@ -172,6 +211,10 @@ def tally(
 
 
 def _subject(name: str, target: Target, solver: Solver) -> tuple[Kernel, Graph]:
+    if target.processor:  # a search at these sizes would leave most loops out
+        source = FORMS[name].source if name in FORMS else (EXAMPLES / f"{name}.py").read_text()
+        graph = read_source(source, dims=SIZES.get(name, {})).graph
+        return random_assembly(graph, target, random.Random(name)).kernel, graph
     if name in FORMS:
         return FORMS[name].kernel(target, solver), read_source(FORMS[name].source).graph
     graph = read_source((EXAMPLES / f"{name}.py").read_text(), dims=SIZES[name]).graph
@@ -184,10 +227,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(known)}; all by default")
     parser.add_argument("--most", type=int, default=200, help="mutants of each kernel")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--target", default="trn1", choices=["trn1", "cpu"])
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(known)):
         parser.error(f"no sizes are known for {', '.join(unknown)}; choose from {', '.join(known)}")
-    target, rows = load_target("trn1"), defaultdict[str, Counter[str]](Counter)
+    target, rows = load_target(options.target), defaultdict[str, Counter[str]](Counter)
     with Solver() as solver:
         for name in options.names or known:
             kernel, graph = _subject(name, target, solver)

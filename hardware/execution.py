@@ -70,7 +70,8 @@ class _Machine:
             if isinstance(statement, Buffer):  # NaN shows up a read before a write
                 self.data[statement.name] = np.full(math.prod(statement.shape), np.nan, np.float32)
             elif isinstance(statement, Loop):
-                for trip in range(statement.trips.evaluate(counters)):
+                trips = range(statement.trips.evaluate(counters))
+                for trip in reversed(trips) if statement.parallel else trips:  # any order must do
                     self.run(statement.body, counters | {statement.counter: trip})
             elif isinstance(statement, Sweep):
                 run_sweep(statement, self.data, counters)

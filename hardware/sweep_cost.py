@@ -12,7 +12,7 @@ from tilewright.hardware.target import Processor
 from tilewright.program.dtypes import DType
 from tilewright.program.terms import Apply, Case, Read, Term
 
-LATENCY = 4  # of a multiply-add, which a tile with few accumulators waits for
+LATENCY = 4.5  # of a multiply-add, and a little: a tile with few accumulators waits for it
 _STEP, _TILE, _SWEEP = 0.25, 2, 10  # overheads
 _HORIZONTAL = 5
 

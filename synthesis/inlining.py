@@ -128,14 +128,14 @@ class Inliner:
         affine = all(digit.is_affine for digit in at)
         return Read(self.name(self.held[node]), at if affine else (flatten(at, node.shape),))
 
-    def pieces(self, node: Node) -> list[Piece]:
+    def pieces(self, node: Node, eager: bool) -> list[Piece]:
         shape = self.frame.shape
         at = tuple(Index.of(self.loops.get(axis, ZERO)) for axis in range(len(shape)))
         unshaped = node if shape == node.shape else _without_reshapes(node, self.frame)
         element = self.precision.essential(self.elements.of(unshaped, at))
         index = at if shape == node.shape else (flatten(at, shape),)
         whole = Piece(tuple(self.loops.values()), index, element)
-        found = Splitter(self.extents, self.part).pieces(whole)
+        found = Splitter(self.extents, self.part, eager).pieces(whole)
         seams = [inner for inner in self.inlined if isinstance(inner.operator, Pad | Concatenate)]
         pieces = list(itertools.islice(found, _MOST_PIECES + 1 if seams else None))
         if seams and len(pieces) > _MOST_PIECES:

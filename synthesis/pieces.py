@@ -22,10 +22,12 @@ class Piece:
 
 @dataclass(frozen=True)
 class Splitter:
-    """`part(axis, role, extent)` names a new axis and enters it in `extents`."""
+    """`part(axis, role, extent)` names a new axis and enters it in `extents`. An `eager` splitter
+    also splits an axis whose quotient is read beside a reduced one, as in a product's factor."""
 
     extents: Mapping[str, int]
     part: Callable[[str, str, int], str]
+    eager: bool = False
 
     def pieces(self, whole: Piece) -> Iterator[Piece]:
         piece = Piece(whole.axes, whole.index, self._pruned(whole.term))
@@ -88,7 +90,7 @@ class Splitter:
         return []
 
     def _at_quotient(self, piece: Piece) -> list[Piece]:
-        atoms = [atom for _, index in _outer_indices(piece) for atom, _ in index.parts]
+        atoms = [atom for _, index in _outer_indices(piece, self.eager) for atom, _ in index.parts]
         for atom in sorted((a for a in atoms if isinstance(a, Quotient)), key=lambda a: -a.divisor):
             axis = atom.dividend.variable
             if axis and self.extents[axis] % atom.divisor == 0:
@@ -100,13 +102,14 @@ class Splitter:
         return self._replaced(piece, axis, 0, high, ("low", base, 1))
 
 
-def _outer_indices(piece: Piece) -> Iterator[tuple[Term, Index]]:
-    """The indices in the piece's term that depend on the piece's own axes alone."""
+def _outer_indices(piece: Piece, parts: bool = False) -> Iterator[tuple[Term, Index]]:
+    """The indices in the piece's term, or their parts, that depend on its own axes alone."""
     seen, stack = set(), [(piece.term, frozenset(piece.axes))]
     while stack:
         term, visible = state = stack.pop()
         if state not in seen:
             seen.add(state)
-            yield from ((term, index) for index in term.indices if index.free <= visible)
+            atoms = (Index.of(atom) for index in term.indices for atom, _ in index.parts)
+            yield from ((term, i) for i in (atoms if parts else term.indices) if i.free <= visible)
             inside = visible - {term.variable} if isinstance(term, Fold) else visible
             stack += [(child, inside) for child in reversed(term.children)]

@@ -66,10 +66,14 @@ def search(
 
 
 def _preparer(division: Division, workshop: Workshop, memo: Memo | None) -> Winner:
+    """It runs once, so it is neither tuned nor compared with a baseline."""
     graph = division.parts.preparing
     aside = workshop.aside(replace(workshop.policy, strategy="heuristic"))
-    findings = _find(graph, graph, aside, memo, None, Rivalry(graph, aside))
-    return winner_of(graph, findings, aside)
+    aside.begin("choosing by the estimate", share=1.0)
+    by_estimate(contest := contest_for(graph, aside), variants := variants_of(graph, aside, memo))
+    floor = floor_us([variant.graph for variant in variants], aside.machine)
+    alone = Baseline(contest.ranking[0].profile.time_us, "none")
+    return winner_of(graph, Findings(contest, alone, floor, "heuristic"), aside)
 
 
 def _find(

@@ -97,7 +97,7 @@ class _Builder:
 
     def _add(self, group: list[Node]) -> None:
         nest = Inliner(self.held, self.dimensions, self.graph.storage, group)
-        pieces = {node: nest.pieces(node) for node in group}
+        pieces = {node: nest.pieces(node, eager=not self.has_partitions) for node in group}
         stores: dict[tuple[str, ...], list[Store]] = {}
         for node in group:
             for buffer in self._destinations(node, [piece.term for piece in pieces[node]], nest):

@@ -46,7 +46,7 @@ class Chain:
         return body.children if multiplies and sums else ()
 
     def sides(self, lanes: str | None) -> tuple[frozenset[str], frozenset[str]]:
-        """The result's axes that the factor along the lanes lacks, and those that the other does."""
+        """The axes that the factor along the lanes lacks, and those that the other lacks."""
         own, factors = self.term.free, sorted(self.factors, key=lambda f: lanes not in f.free)
         if not factors or lanes not in factors[0].free:
             return frozenset(), frozenset()

@@ -1,0 +1,107 @@
+import json
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from accuracy import assert_as_accurate_as_its_source
+from forms import FORMS
+from kernels import graph_of, random_inputs
+from random_programs import varied_program
+from sweep_kernels import random_assembly
+
+from tilewright.hardware.execution import execute
+from tilewright.hardware.kernel import Buffer, Loop, statements, sweeps
+from tilewright.hardware.kernel_json import dump_kernel, load_kernel
+from tilewright.hardware.target_file import load_target
+from tilewright.program.reader import read_source
+from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.recheck import recheck
+from tilewright.synthesis.search import search
+from tilewright.synthesis.staging import staged
+from tilewright.synthesis.sweeps.tuning import SweepTuner
+from tilewright.synthesis.winner import Winner
+from tilewright.verifier.kernels import validate
+from tilewright.verifier.verdicts import Proved
+
+CPU = load_target("cpu", 2)
+QUICK = Policy("heuristic")
+SOURCES = {f"seed {seed}": varied_program(seed) for seed in range(20)}
+SOURCES |= {name: FORMS[name].source for name in ("band", "sibling sums")}
+
+
+def estimated(graph, target=CPU, frugal=False, **choices):
+    staging = staged(graph, (), target)
+    tuners = (SweepTuner(stage, target, lambda: True, frugal) for stage, _ in staging.stages)
+    return assemble(staging, [replace(t.first().schedule, **choices) for t in tuners]).kernel
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_any_schedule_is_proved_and_right_after_being_stored(name, solver):
+    graph = read_source(SOURCES[name]).graph
+    assembly = random_assembly(graph, CPU, random.Random(name))
+    kernel = load_kernel(json.loads(json.dumps(dump_kernel(assembly.kernel))))
+    assert isinstance(validate(kernel, graph, CPU, solver, assembly.holds), Proved)
+    assert_as_accurate_as_its_source(SOURCES[name], kernel, CPU)
+
+
+@pytest.mark.parametrize(("lanes", "registers"), [(4, 16), (8, 16), (16, 32)])
+def test_a_large_product_fills_the_registers_and_the_threads(lanes, registers):
+    processor = replace(CPU.processor, lanes=lanes, registers=registers)
+    graph = graph_of('a: "f32[600, 512]", b: "f32[512, 768]"', "np.maximum(a @ b, 0)")
+    kernel = estimated(graph, replace(CPU, processor=processor))
+    (product,) = (sweep for sweep in sweeps(kernel.body) if sweep.folds)
+    accumulators = np.prod([product.tile.get(name, 1) for name in product.extents]) // lanes
+    assert registers // 2 < accumulators < registers
+    assert any(isinstance(statement, Loop) and statement.parallel for statement in kernel.body)
+
+
+def test_a_causal_mask_shortens_the_folds():
+    graph = graph_of(
+        'q: "f32[512, 32]", k: "f32[512, 32]", v: "f32[512, 32]"',
+        "np.where(np.arange(512) <= np.arange(512)[:, None], q @ k.T, 0) @ v",
+    )
+    assert any(fold.stop.parts for sweep in sweeps(estimated(graph).body) for fold in sweep.folds)
+
+
+def test_one_long_sum_is_shared_among_the_threads():
+    kernel = estimated(graph_of('x: "f32[4000000]"', "(x * x).sum()"))
+    assert any(isinstance(statement, Loop) and statement.parallel for statement in kernel.body)
+
+
+def test_under_a_workspace_limit_blocks_stay_in_a_cores_cache():
+    graph = graph_of('a: "f32[2048, 2048]", b: "f32[2048, 2048]"', "a @ b.T")
+    blocks = (s for s in statements(estimated(graph, frugal=True).body) if isinstance(s, Buffer))
+    assert max(4 * np.prod(block.shape) for block in blocks) <= CPU.processor.caches[1]
+
+
+@pytest.fixture(scope="module")
+def layer():
+    graph = graph_of('x: "f32[40, 96]", w: "f32[192, 96]"', "np.maximum(x @ w.T, 0)")
+    return graph, search(graph, load_target("cpu", 1), QUICK, weights=[1])
+
+
+def test_a_weight_is_packed_into_panels_once(layer):
+    graph, winner = layer
+    (packed,) = winner.preparation.winner.kernel.results
+    assert len(packed.shape) == 3
+    assert packed.shape[-1] % CPU.processor.lanes == 0
+    x, w = random_inputs(graph)
+    ready = execute(winner.preparation.winner.kernel, CPU, [w]).outputs
+    (found,) = execute(winner.kernel, CPU, [x, *ready]).outputs
+    np.testing.assert_allclose(found, np.maximum(x @ w.T, 0), atol=1e-4)
+
+
+def test_a_stored_winner_is_proved_and_measured_again(layer):
+    graph, winner = layer
+    again = recheck(graph, Winner.from_json(winner.to_json()), load_target("cpu", 1))
+    assert dump_kernel(again.kernel) == dump_kernel(winner.kernel)
+    assert again.report["timing"] == "measured"
+
+
+def test_a_reproducible_kernel_is_the_same_for_any_number_of_threads():
+    graph = graph_of('x: "f32[300, 700]"', "(x * x).sum()")
+    policy = Policy("heuristic", reproducible=True)
+    one, other = (search(graph, load_target("cpu", threads), policy) for threads in (1, 3))
+    assert dump_kernel(one.kernel) == dump_kernel(other.kernel)
