@@ -11,6 +11,7 @@ from tilewright.hardware.kernel import Access, Buffer, Kernel, Loop, Sweep
 from tilewright.hardware.target_file import load_target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
+from tilewright.program.reader import read_source
 from tilewright.program.terms import NOUGHT, Fold, Read, case
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved
@@ -107,7 +108,7 @@ def test_a_form_that_the_printer_does_not_know_is_refused(change, fault, solver)
     ],
 )
 def test_no_mutant_with_other_values_is_proved(name, dims, solver):
-    graph, counts = example(name, **dims), Counter()
+    graph, counts = read_source(example(name), dims=dims).graph, Counter()
     kernel = random_assembly(graph, CPU, random.Random(1)).kernel
     for (_, column), count in tally(kernel, graph, CPU, solver, most=25).items():
         counts[column] += count
