@@ -187,3 +187,10 @@ def test_the_service_differentiates_what_it_is_asked_to(client):
     assert run["report"]["cached"]  # the service derived the graph that the client had sent
     with pytest.raises(InputError, match="no argument `z`"):
         client.submit(halved, grad=["z"])
+
+
+def test_a_cpu_result_is_compiled_here_from_its_ir(client):
+    result = client.optimize(doubled, target="cpu", threads=1, **QUICK)
+    assert result.report["machine"]["threads"] == 1 and "void doubled_kernel(" in result.source
+    x = np.arange(32, dtype=np.float32).reshape(4, 8)
+    assert (result(x) == 2 * x).all()
