@@ -60,7 +60,7 @@ NETWORKS = {
 def initial_weights(rng, shapes):
     weights = []
     for shape in shapes:
-        weights += [rng.normal(0, np.prod(shape[1:]) ** -0.5, shape), np.zeros(shape[0])]
+        weights += [rng.normal(0, 0.5 / np.sqrt(np.prod(shape[1:])), shape), np.zeros(shape[0])]
     return [w.astype(np.float32) for w in weights]
 
 
