@@ -38,6 +38,7 @@ _EXACT: dict[str, Callable[..., Fraction | int | None]] = {
     "minimum": min,
     "abs": abs,
     "floor": math.floor,
+    "rint": round,
     "square": lambda x: x * x,
     "divide": lambda x, y: x / y if y else None,
     "reciprocal": lambda x: 1 / x if x else None,

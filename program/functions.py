@@ -118,6 +118,7 @@ _RECORDS = [
     Function("sin", 1, np.sin, "float", gradient=_sin_gradient),
     Function("cos", 1, np.cos, "float", gradient=lambda g, y, x: [-(g * apply("sin", x))]),
     Function("floor", 1, np.floor),
+    Function("rint", 1, np.rint),
     Function("less", 2, _truth(np.less), "bool"),
     Function("less_equal", 2, _truth(np.less_equal), "bool"),
     Function("equal", 2, _truth(np.equal), "bool"),
@@ -173,5 +174,12 @@ _RECORDS = [
 ]
 # A cast that loses information. Proofs know nothing about these but that they are functions.
 ROUNDINGS = {dtype: _rounding(dtype) for dtype in DType if dtype.is_stored}
-FUNCTIONS = {function.name: function for function in [*_RECORDS, *ROUNDINGS.values()]}
+# Nor about these, which fix a processor's arithmetic where the last bit counts: an operand in
+# float32 or float64, and a division that is not a product with a reciprocal.
+_MACHINE = [
+    Function("in_f32", 1, _rounding(DType.F32).numpy, "float", gradient=lambda g, y, x: [g]),
+    Function("in_f64", 1, np.asarray, "float", gradient=lambda g, y, x: [g]),
+    Function("ratio", 2, np.divide, "float", gradient=lambda g, y, a, b: [g / b, -(g * y / b)]),
+]
+FUNCTIONS = {function.name: function for function in [*_RECORDS, *ROUNDINGS.values(), *_MACHINE]}
 SYMBOLS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

@@ -77,13 +77,18 @@ class Inliner:
     an axis of the same dimension where it can, so that one tile of a tensor serves all its uses."""
 
     def __init__(
-        self, held: Mapping[Node, Buffer], dimensions: Dimensions, storage: DType, group: list[Node]
+        self,
+        held: Mapping[Node, Buffer],
+        dimensions: Dimensions,
+        storage: DType,
+        group: list[Node],
+        integers: bool,
     ) -> None:
         self.held, self.dimensions = held, dimensions
         self.extents: dict[str, int] = {}
         self.names: dict[Buffer, str] = {}
         self.dtypes: dict[str, DType] = {}
-        self.precision = Precision(storage, self.dtypes)
+        self.precision = Precision(storage, self.dtypes, integers)
         self._result_letters, self._reduced_letters = _letters("ijmnpqrs"), _letters("kcdefgh")
         self._parts: dict[tuple[str, str, int], str] = {}
         self._halo_axes: dict[HaloAxis, str] = {}

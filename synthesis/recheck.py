@@ -25,6 +25,7 @@ from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.staging import staged
 from tilewright.synthesis.strategies import variants_of
+from tilewright.synthesis.integers import with_explicit_arithmetic
 from tilewright.synthesis.support import require_supported
 from tilewright.synthesis.weights import Split, composes
 from tilewright.synthesis.winner import Making, Preparation, Step, Winner
@@ -61,6 +62,7 @@ def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Re
 def _rechecked(source: Graph, winner: Winner, workshop: Workshop) -> Winner:
     require_supported(source, workshop.target)
     exact, readings = with_exact_constants(source, workshop.target)
+    exact = with_explicit_arithmetic(exact, workshop.target)
     workshop.begin("checking a stored winner", share=1.0)
     if (preparation := winner.preparation) is None:
         return winner_of(source, _findings(exact, exact, winner, workshop), workshop, readings)

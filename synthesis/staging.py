@@ -10,6 +10,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
+from tilewright.program.integers import machine_integers, wide_nodes
 from tilewright.program.terms import Term
 from tilewright.synthesis.axes import Axes, Store
 from tilewright.synthesis.inlining import Inliner, Obstacle
@@ -39,7 +40,8 @@ def staged(
     """Keep these nodes in main memory, and any more that views force there. With `merge`,
     independent results of one shape share a stage. `like` is the same graph at other sizes, whose
     axes to split."""
-    dimensions, kept = Dimensions(graph.nodes), frozenset(cuts) - set(graph.inputs)
+    dimensions = Dimensions(graph.nodes)
+    kept = frozenset(cuts) - set(graph.inputs) - wide_nodes(graph.nodes)
     while True:
         builder = _Builder(graph, kept, dimensions, target, like)
         if not (more := builder.build(merge)):
@@ -61,6 +63,7 @@ class _Builder:
         memory, self.partitions = target.main_memory.name, target.work_memory.partitions
         self.splits = iter(like.splits) if like else None
         self.has_partitions = not target.processor
+        self.integers = machine_integers(graph.nodes) if target.processor else set()
         self.graph, self.dimensions, self.memory = graph, dimensions, memory
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
         results = tuple(Buffer(f"out{n}", memory, *x.type) for n, x in enumerate(graph.outputs))
@@ -96,8 +99,9 @@ class _Builder:
         return buffer
 
     def _add(self, group: list[Node]) -> None:
-        nest = Inliner(self.held, self.dimensions, self.graph.storage, group)
-        pieces = {node: nest.pieces(node, eager=not self.has_partitions) for node in group}
+        on_processor = not self.has_partitions
+        nest = Inliner(self.held, self.dimensions, self.graph.storage, group, on_processor)
+        pieces = {node: nest.pieces(node, eager=on_processor) for node in group}
         stores: dict[tuple[str, ...], list[Store]] = {}
         for node in group:
             for buffer in self._destinations(node, [piece.term for piece in pieces[node]], nest):
@@ -132,6 +136,7 @@ class _Builder:
         if node in self.staging.cuts:
             if not (buffers and keeps(node.dtype)):
                 own = [node.dtype] if node.dtype.is_stored and node.dtype is not DType.I64 else []
+                own += [DType.I32] * (node in self.integers)
                 dtype = next(filter(keeps, [*own, self.graph.storage, DType.F32]))
                 buffers.append(self._scratch(node, dtype))
             self.held[node] = buffers[-1]

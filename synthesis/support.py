@@ -9,8 +9,11 @@ from tilewright.hardware.target import Instruction, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
+from tilewright.program.integers import IN_FLOAT32, integer_ranges
+from tilewright.program.operators import Cast, Contract, Gather, Input, Iota, Map, ScatterAdd
 from tilewright.program.terms import Apply, Term, subterms
+
+_RARE = ("floor", "rint", "ratio", "in_f32", "in_f64")  # functions that a chip may well lack
 
 
 def unsupported(target: Target, cause: str, remedy: str) -> InputError:
@@ -37,11 +40,22 @@ def lacking(node: Node, target: Target) -> str | None:
     match node.operator:
         case Gather() | ScatterAdd():
             return "cannot index one tensor with another"
-        case Cast() if _truncates(node.operands[0].dtype, node.dtype):
+        case Cast() if _truncates(node.operands[0].dtype, node.dtype) and not (
+            target.processor and node.dtype in target.syntax.dtypes
+        ):
             return f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
-        case Map("floor") if not (_computes(target, "floor") or _is_constant(node)):
-            return "has no instruction for floor"
+        case Map(name) if name in _RARE and not (_computes(target, name) or _is_constant(node)):
+            return f"has no instruction for {name}"
+        case Contract() if not (target.processor or node.dtype.is_float or _sums_in_floats(node)):
+            return "has no int32 sums, and this one can pass 2^24, above which float32 is not exact"
     return None
+
+
+def _sums_in_floats(node: Node) -> bool:
+    """Whether float32 holds the sum, or it is the caller's to keep wide operands small."""
+    ranges = integer_ranges(walk([node]))
+    narrow = all(IN_FLOAT32.holds(ranges[operand]) for operand in node.operands)
+    return IN_FLOAT32.holds(ranges[node]) or not narrow
 
 
 def _is_constant(node: Node) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node, input_node, walk
+from tilewright.program.integers import wide_nodes
 from tilewright.program.operators import Cast, Contract, Reshape, View
 from tilewright.synthesis.winner import Step
 
@@ -127,6 +128,7 @@ def _frontier(
             varying.add(node)
         elif not weighty.isdisjoint(node.operands):
             weighty.add(node)
+    weighty -= wide_nodes(graph.nodes)
     stored = {node: dtype for node in weighty if (dtype := _stored_as(node, graph.storage))}
     stops = {node for node, dtype in stored.items() if widen or dtype is node.dtype}
     found = [node for node in walk(graph.outputs, stop=stops) if node in stops]

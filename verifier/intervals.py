@@ -118,6 +118,8 @@ _FUNCTIONS: dict[str, Callable[..., Interval]] = {
     "multiply": lambda x, y: _arithmetic(libmp.mpi_mul, x, y),
     "maximum": lambda x, y: (_larger(x[0], y[0]), _larger(x[1], y[1])),
     "minimum": lambda x, y: (_smaller(x[0], y[0]), _smaller(x[1], y[1])),
+    "in_f64": lambda x: x,
+    "ratio": lambda x, y: _arithmetic(libmp.mpi_div, x, _require(_order(y) != 0, y)),
     "reciprocal": lambda x: _arithmetic(libmp.mpi_div, _ONE, _require(_order(x) != 0, x)),
     "sqrt": lambda x: _arithmetic(libmp.mpi_sqrt, _require(_order(x) >= 0, x)),
     "log": lambda x: _arithmetic(libmp.mpi_log, _require(_order(x) > 0, x)),

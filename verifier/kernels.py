@@ -29,6 +29,7 @@ from tilewright.program.terms import Fold, Read, Term, substitute
 from tilewright.verifier import smt
 from tilewright.verifier.carried import Recurrence
 from tilewright.verifier.context import Context
+from tilewright.verifier.integers import require_exact_integers
 from tilewright.verifier.loops import Trip, mapped, with_own_tiles_read, with_parts_joined
 from tilewright.verifier.precision import Precision
 from tilewright.verifier.results import require_result
@@ -66,6 +67,8 @@ def validate(
                 raise Unproved("the kernel's arguments or results are not the program's")
         if any(node not in graph.nodes for node in (holds or {}).values()):
             raise Unproved("a scratch buffer is meant to hold what is no part of the program")
+        if target.processor:
+            require_exact_integers(kernel, graph, proof)
         _Validator(kernel, graph, target, Context(proof), holds or {}).run()
 
     return solver.attempt(argument)
@@ -98,7 +101,7 @@ class _Validator:
         # If any write to a buffer is by flat position, all are taken to be.
         self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
         self.nodes: dict[str, Node] = {}
-        self.precision = Precision(graph.storage, self.sealed)
+        self.precision = Precision(graph.storage, self.sealed, bool(target.processor))
 
     def run(self) -> None:
         self._body((*self.kernel.arguments, *self.kernel.results, *self.kernel.body), {}, self.top)

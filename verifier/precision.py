@@ -19,10 +19,15 @@ class Precision:
 
     storage: DType
     dtypes: Mapping[str, DType]  # of the tensors
+    integers: bool = (
+        False  # whether int32 is computed in; `verifier/integers.py` then answers for it
+    )
     _exact: dict[Term, DType | None] = field(default_factory=dict)
     _essential: dict[Term, Term] = field(default_factory=dict)
 
     def keeps(self, term: Term, dtype: DType) -> bool:
+        if self.integers and dtype is DType.I32:
+            return True
         if (exact := self.exact(term)) and dtype.holds(exact):
             return True
         counts = bool(term.free) and not term.tensors  # positions outgrow a 16-bit float

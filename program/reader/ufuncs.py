@@ -73,15 +73,6 @@ def _ceil(x: Node) -> Node:
     return negative(floor(negative(x)))
 
 
-def _rint(x: Node) -> Node:
-    """Halves go to the even neighbour."""
-    below = floor(x)
-    excess = subtract(x, below)
-    odd = elementwise("not_equal", multiply(floor(multiply(below, _HALF)), 2), below)
-    up = where(elementwise("equal", excess, _HALF), odd, elementwise("greater", excess, _HALF))
-    return add(below, up)
-
-
 def _log1p(x: Node) -> Node:
     """Kahan's form: the quotient cancels the error of rounding `1 + x`."""
     total = add(1, x)
@@ -139,7 +130,7 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "remainder": lambda x, y: subtract(x, multiply(_floor_divide(x, y), y)),
     "ceil": _ceil,
     "trunc": lambda x: multiply(elementwise("sign", x), floor(absolute(x))),
-    "rint": lambda x: _rint(as_float(x)),
+    "rint": lambda x: elementwise("rint", as_float(x)),
     "fabs": lambda x: absolute(as_float(x)),
     "log1p": _log1p,
     "expm1": _expm1,
@@ -248,7 +239,7 @@ def _round(a: Value, decimals: Value = 0) -> Node:
     if not node.dtype.is_float and places >= 0:
         return node
     scale = Fraction(10) ** places
-    return _like(divide(_rint(multiply(node, scale)), scale), node)
+    return _like(divide(elementwise("rint", multiply(node, scale)), scale), node)
 
 
 @TABLE.define("nan_to_num")

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
+from tilewright.hardware.kinds import Kind, Kinds
 from tilewright.hardware.target import Processor
+from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.stages import Stage
@@ -78,6 +80,7 @@ class Anatomy:
         self.fused: dict[object, Fold] = {}  # the one fold that each root's own sweep can take in
         self.chains: list[Chain] = []
         self.uses: dict[Term, set[_Use]] = {}
+        self.kinds = Kinds({name: tensor.dtype for name, tensor in stage.tensors})
         self._cycles = cache(self._own_cycles)
         self._orders: dict[tuple[Term, frozenset[str]], tuple[str, ...]] = {}
         for store in stage.stores:
@@ -101,10 +104,16 @@ class Anatomy:
         for child in children:
             self.uses.setdefault(child, set()).update(uses)
 
+    def dtype(self, term: Term) -> DType:
+        """Of a block that holds it."""
+        return DType.I32 if self.kinds.of(term) is Kind.I32 else DType.F32
+
     def fold_of(self, root: object) -> Fold | None:
         return root if isinstance(root, Fold) else self.fused.get(root)
 
     def _apart(self, term: Term, uses: set[_Use]) -> bool:
+        if self.kinds.of(term) is Kind.F64:  # which no buffer holds
+            return False
         repeats = any(use.axes != term.free for use in uses)
         shared = len(uses) > 1 and self._cycles(term) >= (
             _WORTH_KEEPING if self.keeps else math.inf

@@ -63,18 +63,18 @@ class Block:
     panels: int | None = None
 
     @staticmethod
-    def allocated(name: str, spans: Mapping[Index, Span]) -> Block:
+    def allocated(name: str, dtype: DType, spans: Mapping[Index, Span]) -> Block:
         shape = [span.most for span in spans.values()]
         if len(shape) > 1 and shape[-1] % _CLASHING == 0:
             shape[-1] += _LINE
         origins = tuple(span.start for span in spans.values())
-        return Block(Buffer(name, CACHE, DType.F32, tuple(shape)), tuple(spans), origins)
+        return Block(Buffer(name, CACHE, dtype, tuple(shape)), tuple(spans), origins)
 
     @staticmethod
-    def in_panels(name: str, spans: Spans, width: int, position: int) -> Block:
+    def in_panels(name: str, dtype: DType, spans: Spans, width: int, position: int) -> Block:
         *shape, last = (span.most for span in spans.values())
         shape.insert(position, -(-last // width))
-        buffer = Buffer(name, CACHE, DType.F32, (*shape, width))
+        buffer = Buffer(name, CACHE, dtype, (*shape, width))
         origins = tuple(span.start for span in spans.values())
         return Block(buffer, tuple(map(Index.of, spans)), origins, position)
 

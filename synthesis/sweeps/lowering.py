@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tilewright.hardware.kernel import Access, Body, Buffer, Sweep
-from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply, case
 from tilewright.synthesis.axes import Store
@@ -84,7 +83,9 @@ class _Lowering:
             own[along] = self.whole[along]
 
         def make(home: Level) -> Block:
-            block = Block.allocated(self._name(term), {Index.of(a): s for a, s in own.items()})
+            block = Block.allocated(
+                self._name(term), self.anatomy.dtype(term), {Index.of(a): s for a, s in own.items()}
+            )
             goal = _Goal(term, term, tuple(own), self.lanes.of(term), block.at)
             return self._filled(block, goal, home, own)
 
@@ -99,7 +100,9 @@ class _Lowering:
         own = self._own(term, (*outer, *folded, lanes), spans)
 
         def make(home: Level) -> Block:
-            block = Block.in_panels(self._name(term), own, width, len(outer))
+            block = Block.in_panels(
+                self._name(term), self.anatomy.dtype(term), own, width, len(outer)
+            )
             root = term if len(self.anatomy.uses[term]) == 1 else None
             goal = _Goal(root, term, axes, lanes, block.at, (lanes, width))
             return self._filled(block, goal, home, own)
@@ -113,7 +116,11 @@ class _Lowering:
         def make(home: Level) -> Block:
             region = region_of(term, own)
             axes = self.anatomy.in_order(region.term, region.spans)
-            block = Block.allocated(self._name(term), {Index.of(a): region.spans[a] for a in axes})
+            block = Block.allocated(
+                self._name(term),
+                self.anatomy.dtype(term),
+                {Index.of(a): region.spans[a] for a in axes},
+            )
             goal = _Goal(None, region.term, axes, axes[-1] if axes else None, block.at)
             self._filled(block, goal, home, region.spans)
             return replace(block, digits=tuple(region.digits[axis] for axis in axes))
@@ -245,7 +252,9 @@ class _Lowering:
         axis = self.lanes.folded(chain)[0]
         count = trips_over(spans[axis], depth, self.namer)
         shape = (count.constant, *(spans[own].most for own in goal.axes))
-        level.body.append(parts := Buffer(self.namer("parts"), CACHE, DType.F32, shape))
+        level.body.append(
+            parts := Buffer(self.namer("parts"), CACHE, self.anatomy.dtype(chain.term), shape)
+        )
 
         def part(number: Index, places: Places) -> Access:
             return Access(parts, (number, *(places[own] - spans[own].start for own in goal.axes)))

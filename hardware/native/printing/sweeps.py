@@ -9,10 +9,14 @@ from dataclasses import replace
 from functools import reduce
 
 from tilewright.hardware.kernel import Access, Sweep
+from tilewright.hardware.kinds import Kind
+from tilewright.hardware.native.printing import arithmetic
+from tilewright.hardware.native.printing.arithmetic import converted, factors, literal, splat
 from tilewright.hardware.native.printing.scopes import Scope
 from tilewright.hardware.native.printing.tiles import Ranges, possible, tiles
-from tilewright.hardware.native.printing.values import VECTOR, Place, Values, factors, literal
+from tilewright.hardware.native.printing.values import VECTOR, Place, Values, moved_as
 from tilewright.hardware.target import Processor, Target
+from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Apply, Fold, Link, Read, Term, substitute, subterms
 
@@ -42,6 +46,8 @@ class _Printer:
         self.values, self.width = Values(sweep, target, processor), processor.lanes
         self.lanes, self.ahead, self.folds = sweep.lanes, sweep.ahead, sweep.folds
         self.variables = {*sweep.extents, *(fold.variable for fold in self.folds)}
+        self.kind = self.values.kinds.of(sweep.value)  # and below, that of the accumulators
+        self.folding = self.values.kinds.of(self.folds[0]) if self.folds else Kind.F32
 
     def print(self, scope: Scope) -> None:
         sweep, folds = self.sweep, self.folds
@@ -86,18 +92,24 @@ class _Printer:
             yield Place(lanes, count, offsets, sizes)
 
     def _value(self, scope: Scope, place: Place) -> str:
-        return self.values.value(self.sweep.value, scope, place)
+        return self.values.value(self.sweep.value, self.kind, scope, place)
 
     def _store(self, scope: Scope, vectors: Sequence[tuple[Place, str]]) -> None:
-        result = self.sweep.result
+        result, kind = self.sweep.result, self.kind
+        integral = result.buffer.dtype in (DType.I8, DType.I32) and not arithmetic.is_single(kind)
+        dtype = moved_as(result.buffer, Kind.I32 if integral else Kind.F32)
         for place, vector in vectors:
+            vector = converted(vector, kind, Kind.I32 if integral else Kind.F32)
+            if integral and dtype is DType.I8:
+                vector = f"tw_f32_from_i32(tw_i32_to_i8({vector}))"
             pointer = self.values.pointer(result.buffer, place.at(result.address), scope)
             stride = place.stride(result.address) if place.lanes else 1
             if self.sweep.streams and (stride, place.count) == (1, Index.of(self.width)):
-                scope.add(f"tw_stream_{result.buffer.dtype}({pointer}, {vector});")
+                scope.add(f"tw_stream_{dtype}({pointer}, {vector});")
             else:
-                arguments = f"{pointer}, {stride}, {scope.index(place.count)}, {vector}"
-                scope.add(f"tw_store_{result.buffer.dtype}({arguments});")
+                scope.add(
+                    f"tw_store_{dtype}({pointer}, {stride}, {scope.index(place.count)}, {vector});"
+                )
 
     def _prefetch(self, access: Access, scope: Scope, sizes: Sizes) -> None:
         """Each line of the tile, as soon as the loops over the access's variables are open."""
@@ -117,7 +129,7 @@ class _Printer:
 
     def _states(self, scope: Scope, fold: Fold, sizes: Sizes) -> Callable[[Place], str]:
         """Declares an accumulator for each vector of the tile, and gives the one of a place."""
-        start = f"tw_splat({literal(IDENTITIES[fold.function])})"
+        start = splat(IDENTITIES[fold.function], self.folding)
         names = {
             tuple(place.offsets.values()): scope.define("tw_vector ", "s", start)
             for place in self._places(sizes)
@@ -135,7 +147,7 @@ class _Printer:
         state = self._states(scope, fold, {**sizes, **across})
         body = self.folds[-1].body
         moving = {v for v, n in sizes.items() if len(self._starts(v, n)) > 1}
-        self.values.shared = {part for part in factors(body) if moving - part.free}
+        self.values.shared = {part for part in self._fused(fold, body) if moving - part.free}
         for inner, tile in self._nest(scope, spans, sizes):
             for place in self._places(self._thrifty(tile, body)):
                 step = self._step(fold, body, state(place), inner, place, bool(across))
@@ -146,9 +158,10 @@ class _Printer:
                 state(replace(p, offsets={**place.offsets, **p.offsets}))
                 for p in self._places(across)
             ]
-            total = reduce(lambda a, b: self.values.call(fold.function, a, b), parts)
+            total = reduce(self._combined, parts)
             if across:
-                total = scope.define(VECTOR, "v", f"tw_splat(tw_reduce_{fold.function}({total}))")
+                reducer = arithmetic.own_name(f"reduce_{fold.function}", self.folding)
+                total = scope.define(VECTOR, "v", f"tw_splat({reducer}({total}))")
             totals.append(replace(place, folded=total))
         self._epilogue(scope, sizes, totals)
 
@@ -172,16 +185,26 @@ class _Printer:
         """The state after one more vector of terms. `across` says that its lanes will meet."""
         values = self.values
         if isinstance(body, Link):
-            decay, drive = (values.value(part, scope, place) for part in (body.decay, body.drive))
+            decay, drive = (
+                values.value(part, self.folding, scope, place) for part in (body.decay, body.drive)
+            )
             return f"tw_fma({decay}, {state}, {drive})"
-        fused = factors(body) if fold.function == "add" else ()
-        parts = [values.value(part, scope, place) for part in fused or [body]]
+        fused = self._fused(fold, body)
+        parts = [values.value(part, self.folding, scope, place) for part in fused or [body]]
         if across:
-            fill = literal(IDENTITIES[fold.function])
+            fill = literal(IDENTITIES[fold.function], self.folding)
             parts = [values.trimmed(part, scope, place, fill) for part in parts]
         if fused:
             return f"tw_fma({', '.join(parts)}, {state})"
-        return values.call(fold.function, state, *parts)
+        return self._combined(state, *parts)
+
+    def _fused(self, fold: Fold, body: Term) -> tuple[Term, ...]:
+        """The factors of a multiply-add."""
+        fuses = fold.function == "add" and arithmetic.is_single(self.values.kinds.of(body))
+        return factors(body) if fuses else ()
+
+    def _combined(self, *vectors: str) -> str:
+        return arithmetic.call(self.folds[0].function, self.folding, self.processor, *vectors)
 
     def _epilogue(self, scope: Scope, sizes: Sizes, totals: Sequence[Place]) -> None:
         functions, has_fold = self.processor.functions, self.values.has_fold
@@ -238,13 +261,13 @@ class _Printer:
     def _scan_lanes(self, fold: Fold, body: Term, state: str, scope: Scope, place: Place) -> str:
         """A scan by doubling inside the vector, which then takes in the state and renews it."""
         terms = (body.decay, body.drive) if isinstance(body, Link) else (body,)
-        fills = ["1.0f"] * (len(terms) - 1) + [literal(IDENTITIES[fold.function])]
-        parts = [self.values.value(term, scope, place) for term in terms]
+        fills = ["1.0f"] * (len(terms) - 1) + [literal(IDENTITIES[fold.function], self.folding)]
+        parts = [self.values.value(term, self.folding, scope, place) for term in terms]
 
         def after(earlier: str, later: Sequence[str]) -> str:
             if isinstance(body, Link):
                 return f"tw_fma({later[0]}, {earlier}, {later[1]})"
-            return self.values.call(fold.function, earlier, *later)
+            return self._combined(earlier, *later)
 
         for power in range(self.width.bit_length() - 1):
             moved = [f"tw_shift({p}, {1 << power}, {f})" for p, f in zip(parts, fills, strict=True)]

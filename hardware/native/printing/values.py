@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from tilewright.hardware.kernel import Access, Buffer, Sweep
+from tilewright.hardware.kinds import CONVERSIONS, Kind, Kinds
+from tilewright.hardware.native.printing import arithmetic
+from tilewright.hardware.native.printing.arithmetic import converted, literal, splat, vector_type
 from tilewright.hardware.native.printing.scopes import Scope
 from tilewright.hardware.target import Processor, Target
+from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index, least
-from tilewright.program.numeric import constant_value
-from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, number
+from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term
 
-_MINUS_ONE = number(-1)
 VECTOR = "const tw_vector "
 
 
@@ -39,23 +38,13 @@ class Place:
         return index.factor(self.lanes) if self.lanes else 0
 
 
-def literal(term: Term) -> str:
-    """The nearest float32 to a constant."""
-    with np.errstate(over="ignore"):
-        value = np.float32(constant_value(term))
-    if math.isnan(value):
-        return '__builtin_nanf("")'
-    return f"{value!s}f" if math.isfinite(value) else "-" * bool(value < 0) + "__builtin_inff()"
-
-
 class Values:
     """Prints the terms of one sweep."""
 
     def __init__(self, sweep: Sweep, target: Target, processor: Processor) -> None:
         self.types, self.processor, self.width = target.syntax.dtypes, processor, processor.lanes
-        self.sweep = sweep
+        self.sweep, self.kinds = sweep, Kinds.in_sweep(sweep)
         self.shared: set[Term] = set()  # by several steps of the fold being printed
-        self.constants: dict[Term, str] = {}
         self.folding: dict[Term, bool] = {}
 
     def has_fold(self, term: Term) -> bool:
@@ -63,26 +52,28 @@ class Values:
             self.folding[term] = isinstance(term, Fold) or any(map(self.has_fold, term.children))
         return self.folding[term]
 
-    def call(self, function: str, *arguments: str) -> str:
-        return f"{self.processor.functions[function].print}({', '.join(arguments)})"
-
-    def value(self, term: Term, scope: Scope, place: Place) -> str:
-        """The name of a vector, or an expression that costs nothing."""
+    def value(self, term: Term, kind: Kind, scope: Scope, place: Place) -> str:
+        """The name of a vector of this kind, or an expression that costs little."""
         if term in self.sweep.folds[:1]:
-            return place.folded
-        if term.is_constant and not self.has_fold(term):
-            if term not in self.constants:
-                self.constants[term] = f"tw_splat({literal(term)})"
-            return self.constants[term]
-        return self._once(term, scope, place, "", lambda home: self._new(term, home, place))
+            vector = place.folded
+        elif term.is_constant and not self.has_fold(term):
+            return splat(term, kind)
+        else:
+            vector = self._once(term, scope, place, "", lambda home: self._new(term, home, place))
+        return converted(vector, self._held(term), kind)
+
+    def _held(self, term: Term) -> Kind:
+        """Bytes are loaded as float32, which holds them exactly."""
+        is_byte = isinstance(term, Read) and self._access(term).buffer.dtype is DType.I8
+        return Kind.F32 if is_byte else self.kinds.of(term)
 
     def _once(
-        self, term: Term, scope: Scope, place: Place, kind: Hashable, make: Callable[[Scope], str]
+        self, term: Term, scope: Scope, place: Place, role: Hashable, make: Callable[[Scope], str]
     ) -> str:
         offsets = tuple((v, offset) for v, offset in place.offsets.items() if v in term.free)
         across = (place.lanes, place.count) if place.lanes in term.free else None
         folded = self.has_fold(term) and place.folded
-        key = term, kind, offsets, across, folded
+        key = term, role, offsets, across, folded
         if name := scope.find(key):
             return name
         home = scope if folded else scope.home(term.free.union(*(o.free for _, o in offsets)))
@@ -107,20 +98,31 @@ class Values:
                 return self._choice(term, scope, place)
             case _:
                 raise ValueError(f"a sweep cannot compute {term}")
-        return scope.define(VECTOR, "v", f"tw_hold({text})" if term in self.shared else text)
+        kind = self.kinds.of(term)
+        text = f"tw_hold({text})" if term in self.shared else text
+        return scope.define(f"const {vector_type(kind)} ", "v", text)
 
     def _apply(self, term: Apply, scope: Scope, place: Place) -> str:
-        if pair := operands(term, "add", _negated):
-            return " - ".join(self.value(part, scope, place) for part in pair)
-        if pair := operands(term, "multiply", _inverted):
-            return f"tw_divide({', '.join(self.value(part, scope, place) for part in pair)})"
-        if negated := _negated(term):
-            return f"-{self.value(negated, scope, place)}"
-        arguments = [self.value(part, scope, place) for part in term.arguments]
+        kind = self.kinds.working(term)
+
+        def value(part: Term) -> str:
+            return self.value(part, kind, scope, place)
+
+        if term.function in CONVERSIONS:
+            vector = value(term.arguments[0])
+            return f"tw_i32_to_i8({vector})" if term.function == "to_i8" else vector
+        if all(arithmetic.is_single(self.kinds.of(part)) for part in term.arguments):
+            if pair := arithmetic.difference(term):
+                return " - ".join(map(value, pair))
+            if pair := arithmetic.quotient(term):
+                return f"tw_divide({', '.join(map(value, pair))})"
+            if negated := arithmetic.negated(term):
+                return f"-{value(negated)}"
+        arguments = [self.value(*operand, scope, place) for operand in self.kinds.operands(term)]
         if term.function == "exp" and place.lanes in term.free:
             # An unused lane holds 0 less a maximum, whose exponential may be a slow denormal.
             arguments = [self.trimmed(arguments[0], scope, place, "0.0f")]
-        return self.call(term.function, *arguments)
+        return arithmetic.call(term.function, kind, self.processor, *arguments)
 
     def trimmed(self, vector: str, scope: Scope, place: Place, fill: str) -> str:
         """The vector with `fill` in its unused lanes."""
@@ -148,7 +150,7 @@ class Values:
         pointer = self.pointer(access.buffer, place.at(access.address), scope)
         stride = place.stride(access.address)
         count = scope.index(place.count) if stride else self.width
-        return f"tw_load_{access.buffer.dtype}({pointer}, {stride}, {count})"
+        return f"tw_load_{moved_as(access.buffer, self._held(read))}({pointer}, {stride}, {count})"
 
     def _padded(self, term: Case, scope: Scope, place: Place) -> str:
         """A read in the lanes where the guards hold, and a constant in the others."""
@@ -167,29 +169,31 @@ class Values:
         stop = scope.index(-least(-least(*stops), ZERO))
         if others:
             stop = f"{condition(tuple(others), scope, place)} ? {stop} : 0"
-        access, fill = self._access(term.then), literal(term.otherwise)
+        access, kind = self._access(term.then), self.kinds.of(term)
         pointer = self.pointer(access.buffer, place.at(access.address), scope)
-        arguments = f"{pointer}, {place.stride(access.address)}, {first}, {stop}, {fill}"
-        return f"tw_load_between_{access.buffer.dtype}({arguments})"
+        load = f"tw_load_between_{moved_as(access.buffer, kind)}"
+        load += f"({pointer}, {place.stride(access.address)}, {first}, {stop}"
+        fill = literal(term.otherwise, kind)
+        if kind is Kind.I32 and access.buffer.dtype is DType.I8:
+            return f"tw_between(tw_i32_from_f32({load}, 0.0f)), {first}, {stop}, {fill})"
+        return f"{load}, {fill})"
 
     def _choice(self, term: Case, scope: Scope, place: Place) -> str:
-        test = condition(term.guards, scope, place)
+        test, kind = condition(term.guards, scope, place), self.kinds.of(term)
         if isinstance(term.then, Read) and term.otherwise.is_constant:
-            then = self._load(term.then, scope, place)
-            return scope.define(
-                VECTOR, "v", f"{test} ? {then} : tw_splat({literal(term.otherwise)})"
-            )
+            then = converted(self._load(term.then, scope, place), self._held(term.then), kind)
+            return scope.define(VECTOR, "v", f"{test} ? {then} : {splat(term.otherwise, kind)}")
         name = scope.names.fresh("v")
-        scope.add(f"tw_vector {name};")
+        scope.add(f"{vector_type(kind)} {name};")
         # The rest of the tile may lie where the guards fail.
         varying = frozenset().union(*(guard.free for guard in term.guards))
         alone = replace(place, sizes={v: n for v, n in place.sizes.items() if v not in varying})
         for head, branch in ((f"if ({test})", term.then), ("else", term.otherwise)):
             with scope.block(head, guarded=True) as inner:
-                inner.add(f"{name} = {self.value(branch, inner, alone)};")
+                inner.add(f"{name} = {self.value(branch, kind, inner, alone)};")
         return name
 
-    def square(self, address: Index, place: Place) -> str | None:
+    def _square(self, address: Index, place: Place) -> str | None:
         """A variable along which the address is contiguous, if it is not so along the lanes and
         the tile is cut into squares that can be transposed."""
         if abs(place.stride(address)) < 2 or place.count.parts:
@@ -203,7 +207,7 @@ class Values:
     def _transposed(self, term: Term, scope: Scope, place: Place) -> str | None:
         """A strided read, perhaps padded, as one row of a transposed square."""
         read = term.then if isinstance(term, Case) and term.otherwise.is_constant else term
-        along = isinstance(read, Read) and self.square(self._access(read).address, place)
+        along = isinstance(read, Read) and self._square(self._access(read).address, place)
         if not (along and place.lanes):
             return None
         lanes, row = place.lanes, place.offsets[along].constant % self.width
@@ -212,7 +216,9 @@ class Values:
 
         def square(home: Scope) -> str:
             starts = ({**corner, lanes: corner[lanes] + n} for n in range(place.count.constant))
-            rows = [self.value(term, home, Place(along, count, start)) for start in starts]
+            rows = [
+                self.value(term, self._held(term), home, Place(along, count, s)) for s in starts
+            ]
             name = home.names.fresh("t")
             home.add(f"tw_vector {name}[{self.width}] = {{{', '.join(rows)}}};")
             home.add(f"tw_transpose({name});")
@@ -226,29 +232,6 @@ def condition(guards: tuple[Index, ...], scope: Scope, place: Place) -> str:
     return " && ".join(f"{scope.index(Index(t.parts))} >= {-t.constant}" for t in tests)
 
 
-def operands(
-    term: Term, function: str, undo: Callable[[Term], Term | None]
-) -> tuple[Term, Term] | None:
-    """`(a, undo(b))`, if the term applies the function to `a` and `b` in either order."""
-    if isinstance(term, Apply) and term.function == function and len(term.arguments) == 2:
-        for left, right in (term.arguments, term.arguments[::-1]):
-            if not right.is_constant and (plain := undo(right)):
-                return left, plain
-    return None
-
-
-def _negated(term: Term) -> Term | None:
-    is_product = isinstance(term, Apply) and term.function == "multiply"
-    return term.children[0] if is_product and term.children[1:] == (_MINUS_ONE,) else None
-
-
-def _inverted(term: Term) -> Term | None:
-    """A product with a reciprocal is always a division, even by a value that many elements
-    share: the reciprocal of a denormal overflows, and `x * (1 / x)` is not always 1."""
-    return term.children[0] if isinstance(term, Apply) and term.function == "reciprocal" else None
-
-
-def factors(term: Term) -> tuple[Term, ...]:
-    """The two factors of a product that is no division, or nothing."""
-    is_product = isinstance(term, Apply) and term.function == "multiply"
-    return term.children if is_product and not operands(term, "multiply", _inverted) else ()
+def moved_as(buffer: Buffer, kind: Kind) -> DType:
+    """An int32 is loaded and stored as the bits of a float."""
+    return DType.F32 if (buffer.dtype, kind) == (DType.I32, Kind.I32) else buffer.dtype

@@ -1,0 +1,120 @@
+"""Shows that a processor's int32 arithmetic gives the integers that the rest of a proof is about.
+
+Sums and products wrap around, so in any order they are right up to a multiple of 2^32. A value is
+then exact if it lies in the range of int32, which Z3 shows for each that is used in another way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tilewright.hardware.kernel import Kernel, sweeps
+from tilewright.hardware.kinds import silent_conversions
+from tilewright.program.dtypes import DType
+from tilewright.program.graph import Graph, Node
+from tilewright.program.integers import (
+    IN_FLOAT32,
+    RANGES,
+    WRAPS,
+    Range,
+    constant_nodes,
+    integer_ranges,
+    machine_integers,
+    term_range,
+    terms_summed,
+)
+from tilewright.program.operators import Cast, Map, Reshape, View
+from tilewright.verifier.solver import Proof
+from tilewright.verifier.verdicts import Unproved
+
+_MEANINGS = {
+    "add": "(+ a b)",
+    "subtract": "(- a b)",
+    "multiply": "(* a b)",
+    "negative": "(- a)",
+    "square": "(* a a)",
+    "abs": "(ite (< a 0) (- a) a)",
+    "maximum": "(ite (< a b) b a)",
+    "minimum": "(ite (< a b) a b)",
+}
+_MODULAR = {"add", "subtract", "multiply", "negative", "square", *WRAPS}
+_PATIENCE = 5.0
+
+
+def require_exact_integers(kernel: Kernel, graph: Graph, proof: Proof) -> None:
+    """What `integer_assumptions` lists is taken as given."""
+    for sweep in sweeps(kernel.body):
+        for fault in silent_conversions(sweep):
+            raise Unproved(fault)
+    ranges, constants = integer_ranges(graph.nodes), constant_nodes(graph.nodes)
+    for node in (n for n in ranges if n not in constants and n.dtype is not DType.BOOL):
+        if all(operand in ranges for operand in node.operands):
+            for claim, assertions in _lemmas(node, ranges):
+                if not proof.shows(claim, assertions, _PATIENCE):
+                    raise Unproved(f"it is not shown that {claim}")
+
+
+def integer_assumptions(graph: Graph) -> list[str]:
+    """For the values that must be exact, but whose bounds are too wide to show it."""
+    ranges, machine = integer_ranges(graph.nodes), machine_integers(graph.nodes)
+    exact = {*graph.outputs, *(o for n in graph.nodes if not _is_modular(n) for o in n.operands)}
+    assumptions = []
+    for node in ranges.keys() - constant_nodes(graph.nodes):
+        if node not in machine and not IN_FLOAT32.holds(ranges[node]):
+            assumptions.append("positions and counts stay within ±2^24")
+        elif node in exact and not RANGES[DType.I32].holds(ranges[node]):
+            assumptions.append(f"{node.dtype} values stay within the range of i32")
+    return sorted(set(assumptions))
+
+
+def _is_modular(node: Node) -> bool:
+    """Whether the low 32 bits of its operands decide those of its value."""
+    if isinstance(node.operator, Map):
+        return node.operator.function in _MODULAR and not node.dtype.is_float
+    moves = isinstance(node.operator, View | Reshape | Cast)
+    return (moves or terms_summed(node) > 0) and node.dtype in (DType.I8, DType.I32, DType.I64)
+
+
+def _lemmas(node: Node, ranges: Mapping[Node, Range]) -> list[tuple[str, str]]:
+    """Claims, each with the assertions that would refute it. What only moves values needs none."""
+    operands, own = [ranges[operand] for operand in node.operands], ranges[node]
+    fits = "inside i32" if RANGES[DType.I32].holds(own) else "which may wrap around"
+    ends = f"from {own.low} to {own.high}, {fits}"
+    if count := terms_summed(node):
+        term, product = term_range(node, operands), "(* a b)" if operands[1:] else "a"
+        each = f"each term of a sum is from {term.low} to {term.high}"
+        return [
+            (each, _outside(product, term, operands)),
+            (f"a sum of up to {count} such terms is {ends}", _induction(count, term, own)),
+        ]
+    if isinstance(node.operator, Map) and (meaning := _MEANINGS.get(node.operator.function)):
+        return [
+            (f"an integer {node.operator.function} is {ends}", _outside(meaning, own, operands))
+        ]
+    return []
+
+
+def _number(value: int) -> str:
+    return str(value) if value >= 0 else f"(- {-value})"
+
+
+def _within(value: str, ends: Range, times: str = "1") -> str:
+    low, high = (f"(* {_number(end)} {times})" for end in ends)
+    return f"(<= {low} {value} {high})"
+
+
+def _script(variables: Mapping[str, str], goal: str) -> str:
+    lines = [f"(declare-const {name} Int)" for name in variables]
+    lines += [f"(assert {known})" for known in variables.values()]
+    return "\n".join([*lines, f"(assert (not {goal}))"])
+
+
+def _outside(value: str, ends: Range, operands: Sequence[Range]) -> str:
+    known = {name: _within(name, given) for name, given in zip("ab", operands, strict=False)}
+    return _script(known, _within(value, ends))
+
+
+def _induction(count: int, term: Range, own: Range) -> str:
+    """A sum `s` of `n` terms lies within `n` times their bounds, as the empty one does."""
+    known = {"n": f"(<= 0 n {count - 1})", "s": _within("s", term, "n"), "t": _within("t", term)}
+    return _script(known, f"(and {_within('(+ s t)', term, '(+ n 1)')} {_within('(+ s t)', own)})")
