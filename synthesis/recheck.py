@@ -18,6 +18,7 @@ from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.fusion import Design, fits_workspace
+from tilewright.synthesis.integers import with_explicit_arithmetic
 from tilewright.synthesis.moves import Move
 from tilewright.synthesis.policy import PROGRAM_BUDGET
 from tilewright.synthesis.preparing import Division
@@ -25,7 +26,6 @@ from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.staging import staged
 from tilewright.synthesis.strategies import variants_of
-from tilewright.synthesis.integers import with_explicit_arithmetic
 from tilewright.synthesis.support import require_supported
 from tilewright.synthesis.weights import Split, composes
 from tilewright.synthesis.winner import Making, Preparation, Step, Winner

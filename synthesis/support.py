@@ -9,8 +9,8 @@ from tilewright.hardware.target import Instruction, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.integers import IN_FLOAT32, integer_ranges
-from tilewright.program.operators import Cast, Contract, Gather, Input, Iota, Map, ScatterAdd
+from tilewright.program.integers import IN_FLOAT32, integer_ranges, terms_summed
+from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
 from tilewright.program.terms import Apply, Term, subterms
 
 _RARE = ("floor", "rint", "ratio", "in_f32", "in_f64")  # functions that a chip may well lack
@@ -46,13 +46,15 @@ def lacking(node: Node, target: Target) -> str | None:
             return f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
         case Map(name) if name in _RARE and not (_computes(target, name) or _is_constant(node)):
             return f"has no instruction for {name}"
-        case Contract() if not (target.processor or node.dtype.is_float or _sums_in_floats(node)):
+        case _ if terms_summed(node) and not (target.processor or _sums_in_floats(node)):
             return "has no int32 sums, and this one can pass 2^24, above which float32 is not exact"
     return None
 
 
 def _sums_in_floats(node: Node) -> bool:
     """Whether float32 holds the sum, or it is the caller's to keep wide operands small."""
+    if node.dtype.is_float:
+        return True
     ranges = integer_ranges(walk([node]))
     narrow = all(IN_FLOAT32.holds(ranges[operand]) for operand in node.operands)
     return IN_FLOAT32.holds(ranges[node]) or not narrow
@@ -86,7 +88,7 @@ def _truncates(source: DType, result: DType) -> bool:
 
 
 def integer_preconditions(graph: Graph) -> list[str]:
-    """Engines compute in float32, which neither wraps around nor holds every int32."""
+    """A chip's engines compute in float32, which neither wraps around nor holds every int32."""
     dtypes = {node.dtype for node in graph.nodes if node.operands} & {DType.I8, DType.I32}
     dtypes |= {node.dtype for node in graph.inputs} & {DType.I32}
     return [

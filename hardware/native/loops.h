@@ -1,6 +1,10 @@
 /* What a printed kernel needs around its vectors: indices, buffers, threads and the clock. */
 
 #define TW_APART static __attribute__((noinline, noclone))
+#if defined(__clang__)
+#undef TW_APART
+#define TW_APART static __attribute__((noinline))
+#endif
 
 /* Keeps an operand of several multiply-adds in a register. GCC would load it anew for each. */
 TW_INLINE tw_vector tw_hold(tw_vector v) {

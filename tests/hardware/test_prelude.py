@@ -154,7 +154,7 @@ def sample():
 
 @cache
 def exact(name):
-    function = np.vectorize(math.erf) if name == "erf" else getattr(np, name)
+    function = {"erf": np.vectorize(math.erf), "ratio": np.divide}.get(name) or getattr(np, name)
     return function(*(x.astype(np.float64) for x in operands(name)))
 
 
