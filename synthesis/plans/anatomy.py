@@ -6,10 +6,12 @@ import math
 from enum import Enum, auto
 
 from tilewright.hardware.target import Target
+from tilewright.program.arrange import permute
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.host import Host
 from tilewright.program.operators import Cast, Constant, Contract, Map, Pad, Reshape, View
+from tilewright.synthesis.plans.layouts import Order, orders
 from tilewright.synthesis.support import lacking
 
 _ALWAYS_PREPARED = 1 << 22  # elements; a larger table must not dwarf what it is made from
@@ -40,6 +42,11 @@ class Anatomy:
         for node in graph.nodes:
             self._add(node)
         self.results = {behind_aliases(node) for node in graph.outputs}
+        self.orders = self._orders()  # of the axes of each tensor that is not stored row-major
+        self.varying.update([self.as_stored(node) for node in self.orders])
+
+    def as_stored(self, node: Node) -> Node:
+        return permute(node, self.orders[node]) if node in self.orders else node
 
     def having(self, role: Role) -> list[Node]:
         return [node for node, own in self.roles.items() if own is role]
@@ -49,6 +56,16 @@ class Anatomy:
         if self.roles[node] is Role.INLINE:
             return self.sources[node]
         return (node,) if node in self.varying else ()
+
+    def _orders(self) -> dict[Node, Order]:
+        """The caller and the host get row-major tensors, and so does a merge of axes, for free."""
+        if not (processor := self.target.processor):
+            return {}
+        merged = {behind_aliases(node) for node in self.graph.nodes if _merges_axes(node)}
+        hosted = {source for node in self.reasons for source in self.sources[node]}
+        made = {node for node in self.having(Role.KERNEL) if not only_moves(node)}
+        free = made - merged - hosted - self.results
+        return orders(self.graph.nodes, self.varying, free, processor.lanes)
 
     def _add(self, node: Node) -> None:
         if not self.varying.isdisjoint(node.operands) or _too_large_to_prepare(node):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,15 +20,21 @@ _Moving = View | Reshape | Gather
 
 def evaluate(result: Node, given: Mapping[Node, Array]) -> Array:
     """The node's value in its own dtype. It may be a view of what is given."""
-    nodes = walk([result])
-    inputs = tuple(node for node in nodes if isinstance(node.operator, Input))
-    if not all(map(_needs_no_floats, nodes)):
-        (value,) = interpret(Graph(inputs, (result,)), [given[node] for node in inputs])
-        return _stored(value, result)
-    values = {node: given[node] for node in inputs}
-    for node in (node for node in nodes if node not in values):
+    graph, exact = _graph_of(result)
+    values = {node: given[node] for node in graph.inputs}
+    if not exact:
+        return _stored(interpret(graph, [*values.values()])[0], result)
+    for node in graph.nodes[len(graph.inputs) :]:
         values[node] = _stored(_exactly(node, [values[o] for o in node.operands]), node)
     return values[result]
+
+
+@lru_cache(maxsize=1024)
+def _graph_of(result: Node) -> tuple[Graph, bool]:
+    """And whether it needs no floats. A step on the host asks again in every call of its plan."""
+    nodes = walk([result])
+    inputs = tuple(node for node in nodes if isinstance(node.operator, Input))
+    return Graph(inputs, (result,)), all(map(_needs_no_floats, nodes))
 
 
 def _needs_no_floats(node: Node) -> bool:

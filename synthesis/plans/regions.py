@@ -118,22 +118,31 @@ def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) ->
     def argument(node: Node) -> Node:
         return reads.setdefault(node, input_node(len(reads), *node.type))
 
+    def laid_out(node: Node, order: Sequence[int]) -> Node:
+        back = [order.index(axis) for axis in range(len(order))]
+        return permute(argument(permute(node, order)), back)
+
     def operand(user: Node, position: int) -> Node:
         node = user.operands[position]
         if isinstance(user.operator, Contract) and _is_weight(node, anatomy) and not host_reason:
-            order = _layout(user.operator, position)
-            back = [order.index(axis) for axis in range(len(order))]
-            return permute(argument(permute(node, order)), back)
-        return argument(node) if node in edge else copies[node]
+            return laid_out(node, _layout(user.operator, position))
+        if node not in edge:
+            return copies[node]
+        return laid_out(node, anatomy.orders[node]) if node in anatomy.orders else argument(node)
+
+    def result(node: Node) -> Node:
+        order = anatomy.orders.get(node)
+        return permute(copies[node], order) if order else copies[node]
 
     for node in walk(writes, stop=edge):
         if node not in edge:
             operands = tuple(operand(node, n) for n in range(len(node.operands)))
             copies[node] = Node(node.operator, operands)
-    graph = Graph(tuple(reads.values()), tuple(copies[node] for node in writes))
+    graph = Graph(tuple(reads.values()), tuple(map(result, writes)))
     packs = anatomy.target.processor is not None and host_reason is None
     const = (n for n, read in enumerate(reads) if packs and read not in anatomy.varying)
-    return Region(members, graph, tuple(reads), writes, host_reason, tuple(const))
+    stored = tuple(map(anatomy.as_stored, writes))
+    return Region(members, graph, tuple(reads), stored, host_reason, tuple(const))
 
 
 class _Edge(set[Node]):
@@ -145,7 +154,8 @@ class _Edge(set[Node]):
             for node in set(stack.pop().operands) - seen:
                 seen.add(node)
                 base = behind_aliases(node) if node in anatomy.varying else node
-                if base in inside or anatomy.roles[base] is Role.INLINE:
+                reordered = base is not node and base in anatomy.orders  # and so has no aliases
+                if base in inside or anatomy.roles[base] is Role.INLINE or reordered:
                     stack.append(node)
                 else:
                     self.add(node)

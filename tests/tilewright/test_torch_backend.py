@@ -12,6 +12,7 @@ import servers
 from torch import nn
 
 from tilewright import InputError
+from tilewright.api import models
 from tilewright.torch_backend import backend
 from tilewright.torch_backend.options import read_options
 from tilewright.torch_backend.tensors import Layout
@@ -20,7 +21,8 @@ close = torch.testing.assert_close
 
 
 @pytest.fixture(autouse=True)
-def _inference():
+def _inference(monkeypatch):
+    monkeypatch.setattr(models, "cores", lambda: 0)  # searches start no process of their own
     torch.compiler.reset()
     backend._say_that_gradients_stay.cache_clear()
     torch.manual_seed(0)
