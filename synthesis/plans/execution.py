@@ -58,6 +58,18 @@ class Runner:
         ]
         if out is not None:
             _check_out(out, self._declared, arrays)
+        return self._outcome(inputs, out)
+
+    def run_if_ready(self, given: Sequence[Any]) -> Outcome | None:
+        """The short way, for arrays that need no conversion. None if these do."""
+        if len(given) != len(self._inputs):
+            return None
+        for array, (shape, dtype) in zip(given, self._inputs, strict=False):
+            if type(array) is not np.ndarray or not _fits(array, shape, dtype):
+                return None
+        return self._outcome(given, None)
+
+    def _outcome(self, inputs: Sequence[Array], out: Sequence[Array] | None) -> Outcome:
         direct = None if self._converts else out
         results = list(direct) if direct else [aligned(*wanted) for wanted in self._results]
         strays = self._run(inputs, results) or []

@@ -45,10 +45,16 @@ class Callee:
         return self.call(positional, named)
 
     def call(self, positional: Sequence[object], named: dict[str, Any]) -> Any:
-        out = named.pop("out", None) if self._takes_out else None
+        out, names = named.pop("out", None) if self._takes_out else None, self._signature.names
         if out is not None and not isinstance(out, tuple | list):
             out = (out,)
-        arrays, out_of_range = self._runner.run(self._signature.of_call(positional, named), out)
+        outcome = None
+        if out is None and len(positional) + len(named) == len(names):
+            rest = map(named.get, names[len(positional) :]) if named else ()
+            outcome = self._runner.run_if_ready((*positional, *rest))
+        arrays, out_of_range = outcome or self._runner.run(
+            self._signature.of_call(positional, named), out
+        )
         if out_of_range:
             warnings.warn(range_warning(out_of_range), RuntimeWarning, stacklevel=3)
         if self._target.processor is None and out is None:
