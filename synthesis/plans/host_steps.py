@@ -42,10 +42,22 @@ def _evaluated(graph: Graph, given: Sequence[Array], results: Sequence[Array]) -
 def _direct(graph: Graph) -> HostStep | None:
     """Lookups, and casts of token masks, are in most models and need no interpreter."""
     node, *others = graph.outputs
+    if not others and isinstance(node.operator, Gather) and node.operands == graph.inputs:
+        return partial(_look_up, node.operator.axis)
     widens = isinstance(node.operator, Cast) and node.dtype is DType.F32
     if others or not (get := _moved(node.operands[0] if widens else node, graph)):
         return None
     return lambda given, results: np.copyto(results[0], get(given), "unsafe")
+
+
+def _look_up(axis: int, given: Sequence[Array], results: Sequence[Array]) -> None:
+    """To check the picks itself, NumPy would go through a temporary."""
+    (table, picks), (result,) = given, results
+    inside = -table.shape[axis] <= picks.min() and picks.max() < table.shape[axis]
+    if inside and not any(np.may_share_memory(result, operand) for operand in given):
+        table.take(picks, axis, result, "wrap")
+    else:
+        result[...] = table.take(picks, axis)
 
 
 def _moved(node: Node, graph: Graph) -> _Getter | None:

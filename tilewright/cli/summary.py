@@ -103,7 +103,7 @@ def _algorithms(report: Report) -> list[Row]:
         if one["dropped"]:
             return f"{one['name']} was dropped: {one['dropped']}"
         figures = f"{_time(one['time_us'], report)}, workspace {in_bytes(one['workspace_bytes'])}"
-        return f"{one['name']}: {figures}" + " (chosen)" * one["chosen"]
+        return f"{one['name']}: {figures}{' (chosen)' if one['chosen'] else ''}"
 
     lines = list(map(line, report.get("algorithms", ())))
     return [("algorithms", "\n".join(lines))] if lines else []
