@@ -62,8 +62,8 @@ def machine_integers(nodes: Sequence[Node]) -> set[Node]:
     """Those that a processor computes in int32. Positions, and counts of truths, are not."""
     found, constants = set[Node](), constant_nodes(nodes)
     for node in (node for node in nodes if node not in constants):
-        follows = node.dtype is DType.I64 and not found.isdisjoint(node.operands)
-        if follows or node.dtype in (DType.I8, DType.I32):
+        follows = node.operator == Map("to_i32") or not found.isdisjoint(node.operands)
+        if node.dtype in (DType.I8, DType.I32) or (node.dtype is DType.I64 and follows):
             found.add(node)
     return found
 

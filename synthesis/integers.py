@@ -6,8 +6,8 @@ They are functions that proofs know nothing about, so no rewrite or schedule mov
 from __future__ import annotations
 
 from tilewright.hardware.target import Target
-from tilewright.program.arithmetic import filled
-from tilewright.program.dtypes import DType
+from tilewright.program.arithmetic import cast, filled
+from tilewright.program.dtypes import DType, promote
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import (
     EXTREME_AT_CORNERS,
@@ -36,6 +36,11 @@ def with_explicit_arithmetic(graph: Graph, target: Target) -> Graph:
 
 def _map(function: str, *operands: Node) -> Node:
     return Node(Map(function), operands)
+
+
+def _machine(node: Node, dtype: DType) -> Node:
+    """A truth or position as a machine integer."""
+    return _map("to_i8" if dtype is DType.I8 else "to_i32", cast(node, dtype))
 
 
 def _deciding(graph: Graph) -> set[Node]:
@@ -87,14 +92,15 @@ class _Speller:
                 self.wide.add(node)
             new = _map("in_f64" if node in self.wide else "in_f32", new)
         elif node in self.integers and old not in self.integers and node.dtype.holds(old.dtype):
-            new = _map("to_i32", new)
+            return _machine(new, node.dtype)
         return new if new.dtype is node.dtype else Node(node.operator, (new,))
 
     def _in_integers(self, values: list[tuple[Node, Node]]) -> list[Node]:
         """Truths and positions are converted where they meet a machine integer."""
         meet = any(old in self.integers for old, _ in values)
+        dtype = promote(*(old.dtype for old, _ in values))
         return [
-            _map("to_i32", new) if meet and not self._is_converted(old) else new
+            _machine(new, dtype) if meet and not self._is_converted(old) else new
             for old, new in values
         ]
 

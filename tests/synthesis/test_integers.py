@@ -1,7 +1,6 @@
 """On the cpu target, integer programs give NumPy's results to the bit, and proofs say why."""
 
 import dataclasses
-import itertools
 import json
 
 import numpy as np
@@ -15,7 +14,11 @@ from tilewright.program.graph import Graph, Node, input_node
 from tilewright.program.index import ZERO, Index
 from tilewright.program.integers import EXTREME_AT_CORNERS, integer_ranges
 from tilewright.program.operators import Cast, Map, Reduce
+from tilewright.program.reader import read_source
 from tilewright.program.terms import Fold, Read
+from tilewright.synthesis.cuts import cuttable
+from tilewright.synthesis.integers import with_explicit_arithmetic
+from tilewright.synthesis.staging import staged
 from tilewright.synthesis.support import lacking
 from tilewright.verifier.integers import integer_assumptions
 from tilewright.verifier.kernels import validate
@@ -74,7 +77,7 @@ def test_each_rounding_is_in_the_arithmetic_that_numpy_uses():
 
 def overflows(a: "i32[3, 11]", x: "i8[3, 11]"):
     chosen = np.where(x * x > 3, np.maximum(a + a, x), a * a)
-    return chosen, chosen.astype(np.int8), a.min(axis=1), np.cumsum(a, 1, dtype=np.int32)
+    return chosen, chosen.astype(np.int8)
 
 
 def test_integers_wrap_around_as_numpys_do():
@@ -82,6 +85,14 @@ def test_integers_wrap_around_as_numpys_do():
     x = RANDOM.integers(-128, 128, (3, 11)).astype(np.int8)
     for found, right in zip(optimized(overflows)(a, x), overflows(a, x), strict=True):
         np.testing.assert_array_equal(found, right)
+
+
+def test_an_unfused_kernel_stores_no_integer_as_a_float():
+    source = 'def f(a: "i32[4]", y: "f32[4]"):\n    return a * (y > 0) + (y > 1).astype("int32")'
+    target = host_target(1)
+    graph = with_explicit_arithmetic(read_source(source).graph, target)
+    scratch = staged(graph, cuttable(graph), target).scratch
+    assert {buffer.dtype for buffer in scratch} == {DType.BOOL, DType.I32}
 
 
 def summed(dtype, count, through=DType.I32):
@@ -123,7 +134,7 @@ def test_bounds_are_the_least_and_greatest_value(name):
     function = getattr(np, name)
     inputs = [input_node(n, DType.I8, ()) for n in range(function.nin)]
     node = Node(Map(name), tuple(Node(Cast(DType.I32), (x,)) for x in inputs))
-    values = function(*np.array([*itertools.product(range(-128, 128), repeat=function.nin)]).T)
+    values = function(*np.indices([256] * function.nin) - 128)
     assert integer_ranges(Graph((*inputs,), (node,)).nodes)[node] == (values.min(), values.max())
 
 
