@@ -64,10 +64,11 @@ def winograd(conv: Convolution, transforms: Transforms = F_2_3) -> Iterator[Rewr
     after = _untiled(_transformed(products, len(slides), transforms.result), conv, slides)
     tiles, sizes = ("x".join([str(n)] * len(slides)) for n in (tile, taps))
     moves.append(Move(f"winograd: convolve by F({tiles}, {sizes})", conv.node, after, conv.leaves))
-    u, v, m = filters.node, image.node, products.node
-    yield Rewriting(tuple(moves), frozenset([conv.image, u, v, m]))
-    for kept in ([u, v], [u, m], [u]):
-        yield Rewriting(tuple(moves), frozenset([conv.image, *kept]), needs_cache=True)
+    # A result that is cut to size has no whole tiles to store, so it is stored before that.
+    kept = frozenset([conv.image, filters.node, *([after] if moves[1:] else [])])
+    yield Rewriting(tuple(moves), kept | {image.node, products.node})
+    yield Rewriting(tuple(moves), kept | {image.node}, needs_cache=True)
+    yield Rewriting(tuple(moves), kept, needs_cache=True)
 
 
 def _suits(slide: Slide, conv: Convolution, tile: int, taps: int) -> bool:
