@@ -74,6 +74,7 @@ class Rivalry:
         self._proposer = cache(lambda variant: Proposer(variant, workshop.target, weights))
         self._proposals, self._apart = cache(self._propose), cache(self._field_apart)
         self._gate = cache(Rehearser(source, workshop).variant)
+        self._searching = workshop.policy.strategy == "profile"
         self._prunes = workshop.ablation.pruned_algorithms
 
     @property
@@ -96,30 +97,23 @@ class Rivalry:
 
     def challenge(self, contest: Contest, share: float) -> None:
         """The contest has the direct kernels. The heuristic tries one rival design at most."""
-        self.direct, leader, workshop = (
-            Field(contest, self.division),
-            contest.ranking[0],
-            self.workshop,
-        )
-        variant = self.division.variant if self.division else leader.design.variant
-        variant = variant or Variant(self.source)
-        self.rivals = {
-            name: Rival() for name in ALGORITHMS if self._proposer(variant).applies(name)
-        }
-        searching, proposals = workshop.policy.strategy == "profile", self._proposals(variant)
+        leader, self.direct = contest.ranking[0].design, Field(contest, self.division)
+        base = (self.division.variant if self.division else leader.variant) or Variant(self.source)
+        self.rivals = {name: Rival() for name in ALGORITHMS if self._proposer(base).applies(name)}
+        proposals = self._proposals(base)
         if proposals:
-            workshop.begin("trying other convolution algorithms", share)
-        for proposal in proposals:
-            rival = self.rivals.setdefault(proposal.name, Rival())
+            self.workshop.begin("trying other convolution algorithms", share)
+        for name in dict.fromkeys(proposal.name for proposal in proposals):
+            rival = self.rivals.setdefault(name, Rival())
             rival.dropped = "the heuristic tries only the algorithm with the best estimate"
-            if searching or not any(other.designs for other in self.rivals.values()):
-                with self._trying(rival):
-                    self._design(proposal, rival, self.direct)
-        for rival in self.rivals.values():
+            for proposal in (proposal for proposal in proposals if proposal.name == name):
+                if self._searching or not any(other.designs for other in self.rivals.values()):
+                    with self._trying(rival):
+                        self._design(proposal, rival, self.direct)
             with self._trying(rival):
-                self._enter(rival, leader.design, searching)
-        if searching:
-            self._tune(leader.design)
+                self._enter(rival, leader)
+        if self._searching:
+            self._tune(leader)
 
     @contextmanager
     def _trying(self, rival: Rival) -> Iterator[None]:
@@ -155,18 +149,18 @@ class Rivalry:
             raise Infeasible("its rewrites were not proved")
         return Field(contest_for(division.parts.rest, self.workshop), division)
 
-    def _enter(self, rival: Rival, direct: Design, searching: bool) -> None:
+    def _enter(self, rival: Rival, direct: Design) -> None:
         """Its best design in each field, with quick schedules."""
         for own in dict.fromkeys(rival.designs.values()):
             self.workshop.checkpoint()
             designs = [design for design, other in rival.designs.items() if other is own]
             designs.sort(key=lambda design: design.score)
-            if searching:
+            if self._searching:
                 designs = own.contest.shortlist(designs) or designs
             elif designs[0].score >= direct.score:
                 self.workshop.drop("its quick estimate is above that of the direct convolution")
                 continue
-            own.contest.enter_quickly(designs[0], stands=searching)
+            own.contest.enter_quickly(designs[0], stands=self._searching)
 
     def _tune(self, direct: Design) -> None:
         """Quick schedules can be poor, so it is enough to be ahead of the direct design's."""
