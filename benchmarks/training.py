@@ -22,7 +22,8 @@ from cpu import Contest
 from cpu_peers import OURS, Entry, Setup, optimized
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "train_cnn.py"
-_RATE = 1.0  # large, so that a wrong gradient shows in the new weights
+# A wrong gradient must show in the new weights, but not a near tie that float32 breaks otherwise.
+_RATE = 0.02
 
 
 class Step(NamedTuple):
