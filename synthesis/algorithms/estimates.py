@@ -11,7 +11,10 @@ from tilewright.program.operators import Contract, Map
 from tilewright.synthesis.algorithms.convolutions import Convolution
 from tilewright.synthesis.algorithms.rewriting import Rewriting
 
-_STRIDED = 1.5  # times as long, for a processor's product whose vectors skip elements
+# On a processor:
+_STRIDED = 1.5  # times as long, for a product whose vectors skip elements
+_IN_ONE_STAGE = 1.25  # and for products that share a stage, where their rows stay short
+_PASS = 4  # multiply-adds, in the time of one elementwise operation
 
 
 def direct_ns(conv: Convolution, target: Target) -> float:
@@ -33,10 +36,17 @@ def rewritten_ns(
     (product,) = (n for n in made if isinstance(n.operator, Contract) and n not in conv.leaves)
     depth = product.multiply_adds // product.type.size
     maps = (n for n in made if isinstance(n.operator, Map) and n not in once | {*conv.leaves})
-    passes = sum(node.type.size for node in maps) / target.work_memory.partitions
+    mapped = sum(node.type.size for node in maps)
     scratch = [node for node in rewriting.kept if node.operands]
-    moved = [*conv.leaves, conv.node, *scratch, *(node for node in scratch if node not in once)]
-    return passes + max(_product_ns(product, depth, conv, target), _traffic_ns(moved, target))
+    stored = _traffic_ns([*scratch, *(node for node in scratch if node not in once)], target)
+    products = _product_ns(product, depth, conv, target)
+    traffic = _traffic_ns([*conv.leaves, conv.node], target)
+    if not target.processor:
+        return mapped / min(depth, target.work_memory.partitions) + max(products, traffic + stored)
+    products *= _IN_ONE_STAGE if rewriting.needs_cache else 1
+    passes = _PASS * mapped / max(target.peak_multiply_adds_per_ns.values())
+    read = _traffic_ns([node for node in scratch if node in once], target)  # behind the product
+    return passes + stored - read + max(products, traffic + read)
 
 
 def _is_made_of(node: Node, prepared: Collection[Node], conv: Convolution) -> bool:

@@ -22,7 +22,7 @@ from tilewright.synthesis.staging import staged
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed
 
-_REACH = {"profile": 1.05, "heuristic": 0.7}  # times the estimate of the direct convolution
+_REACH = {"profile": 1.05, "heuristic": 0.8}  # times the estimate of the direct convolution
 _WORTH_TUNING = 1.5  # times the best time
 _ROUNDS = 3  # in which kernels that take different arguments are timed by turns
 
@@ -85,7 +85,7 @@ class Rivalry:
 
     def share(self, whole: float) -> float:
         """Of the budget, by which the direct convolutions must be tuned."""
-        return whole * 0.6 if self._proposals(Variant(self.source)) else whole
+        return whole / 2 if self._proposals(Variant(self.source)) else whole
 
     def _propose(self, variant: Variant) -> list[Proposal]:
         workshop = self.workshop

@@ -7,6 +7,8 @@ from starlette.testclient import TestClient
 
 import tilewright
 from tilewright.cli.summary import print_summary
+from tilewright.hardware.execution import execute
+from tilewright.hardware.target_file import load_target
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job, run_job
 from tilewright.server.outcomes import success_of
@@ -15,14 +17,23 @@ from tilewright.server.store import runs
 from tilewright.server.store.database import Database
 from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
+from tilewright.synthesis.algorithms.proposals import Proposer
+from tilewright.synthesis.baseline import Baseline
+from tilewright.synthesis.contests import contest_for
+from tilewright.synthesis.fusion import scored
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.recheck import recheck
+from tilewright.synthesis.report import Findings, winner_of
+from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.search import search
+from tilewright.synthesis.staging import staged
+from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.workshop import opened
 
 STEM = "x: f32[1, 3, 40, 40], w: f32[32, 3, 5, 5]", "ops.conv(x, w, stride=2)"
 
 
-def by_loops(x, w, stride, padding):
-    x = np.pad(x.astype(np.float64), [(0, 0), (0, 0), (padding,) * 2, (padding,) * 2])
+def by_loops(x, w, stride):
     size = [(n - taps) // stride + 1 for n, taps in zip(x.shape[2:], w.shape[2:], strict=True)]
     result = np.zeros((len(x), len(w), *size))
     for row, column in np.ndindex(*size):
@@ -43,7 +54,7 @@ def test_im2col_wins_with_few_channels_and_its_filters_are_prepared(tmp_path):
     assert first["workspace_bytes"] == 39 * 3 * 5 * 18 * 4  # the image's matrix, not the filters'
     random = np.random.default_rng(0)
     x, w = (random.standard_normal(n.shape, np.float32) for n in graph_of(*STEM).inputs)
-    np.testing.assert_allclose(found(x, w), by_loops(x, w, 2, 0), atol=1e-3)
+    np.testing.assert_allclose(found(x, w), by_loops(x, w, 2), atol=1e-3)
 
 
 @pytest.mark.usefixtures("home")
@@ -69,3 +80,23 @@ def test_a_plain_1_x_1_convolution_is_a_matmul_with_no_workspace(trn1):
     chosen = report["algorithms"][0]
     assert (chosen["name"], chosen["chosen"], chosen["workspace_bytes"]) == ("matmul", True, 0)
     assert sorted(report["stages"][0]["axes"].values()) == [2, 8, 8, 16]
+
+
+def test_a_native_winograd_kernel_is_right_and_is_proved_again_from_its_record():
+    graph = graph_of("x: f32[2, 6, 1, 9], w: f32[5, 6, 1, 3]", "ops.conv(x, w)")
+    cpu = load_target("cpu", threads=1)
+    proposals = Proposer(Variant(graph), cpu).proposals(reach=np.inf)
+    proposal = next(one for one in proposals if one.name == "winograd")
+    with opened(cpu, Policy("heuristic")) as workshop:
+        staging = staged(proposal.variant.graph, proposal.cuts, cpu)
+        contest = contest_for(graph, workshop)
+        assert contest.enter_quickly(scored(proposal.variant, staging, True, workshop))
+        findings = Findings(contest, Baseline(1.0, "none"), 1.0, "heuristic")
+        stored = winner_of(graph, findings, workshop).to_json()
+    fresh = recheck(graph, Winner.from_json(stored), cpu)
+    assert [one["name"] for one in fresh.report["algorithms"]] == ["winograd"]
+    assert fresh.report["proof"]["rewrites"] == 2 and fresh.report["float_gate"]["passed"]
+    random = np.random.default_rng(0)
+    x, w = (random.standard_normal(node.shape, np.float32) for node in graph.inputs)
+    (found,) = execute(fresh.kernel, cpu, [x, w]).outputs
+    np.testing.assert_allclose(found, by_loops(x, w, 1), atol=1e-4)
