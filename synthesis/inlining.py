@@ -151,7 +151,8 @@ class Inliner:
         return [replace(piece, term=with_plain_masks(piece.term)) for piece in pieces]
 
     def _require_plain(self, term: Term, root: Node, seams: list[Node], scanned: bool) -> None:
-        if isinstance(term, Case) and (scanned or not padded_halo(term, self._halo_axis)):
+        naming = self._halo_axis
+        if isinstance(term, Case) and (scanned or not padded_halo(term, self.extents, naming)):
             padded = (seam.operands[0] for seam in seams if isinstance(seam.operator, Pad))
             computed = [node for node in map(_uncast, padded) if node not in self.held]
             raise Obstacle(computed if computed and not scanned else seams)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.program.arithmetic import elementwise
-from tilewright.program.arrange import expand, flip, mismatch, padded, reshape, select, with_extent
+from tilewright.program.arrange import expand, mismatch, reshape
 from tilewright.program.convolution.sliding import Slide, windows
 from tilewright.program.graph import Node
 from tilewright.program.operators import Shape
@@ -104,55 +103,3 @@ def convolved(
     places = places_of(slides)
     shape = layout.shape(x.shape[0], filters, list(places.values()))
     return filtered(windowed(x, groups, slides, layout), weight, places, shape, layout)
-
-
-def transposed(
-    x: Node,
-    weight: Node,
-    groups: int,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    kept: Sequence[range],
-    layout: Layout = CHANNELS_FIRST,
-) -> Node:
-    """The `kept` part of a transposed convolution by `[channels, filters / groups, *taps]`.
-
-    Outputs that are a stride apart share their taps, so each phase is a plain convolution and
-    no zeros are put between the input's elements."""
-    channels, width = weight.shape[:2]
-    axes = grouped(groups, CHANNEL, channels) | grouped(groups, FILTER, width * groups)
-    slides, places = [], {}
-    for axis, extent in enumerate(layout.extents(x.shape)):
-        stride, run = strides[axis], kept[axis]
-        weight, dilation = _phased(weight, 2 + 2 * axis, stride, dilations[axis])
-        taps, skipped = weight.shape[2 + 2 * axis], run.start // stride
-        count = -(-run.stop // stride) - skipped
-        slides.append(Slide(extent, taps, 1, dilation, (taps - 1) * dilation - skipped, 0, count))
-        phase = {PHASE + axis: stride} if stride > 1 else {}
-        axes |= ({TAP + axis: taps} if taps > 1 else {}) | phase
-        places |= {PLACE + axis: count} | phase
-    full = [slide.places * stride for slide, stride in zip(slides, strides, strict=True)]
-    shape = layout.shape(x.shape[0], width * groups, full)
-    result = filtered(
-        windowed(x, groups, slides, layout), labelled(weight, axes), places, shape, layout
-    )
-    for axis, (run, stride) in enumerate(zip(kept, strides, strict=True), layout.first):
-        result = select(result, axis, range(run.start % stride, run.start % stride + len(run)))
-    return result
-
-
-def _phased(weight: Node, axis: int, stride: int, dilation: int) -> tuple[Node, int]:
-    """The kernel's axis as two: the taps that reach one output, last first, and its phase.
-
-    Also how far apart the inputs of those taps are."""
-
-    def lengthened(x: Node, along: int, extra: int) -> Node:
-        return padded(x, [(0, extra * (a == along)) for a in range(len(x.shape))])
-
-    if stride == 1:
-        return flip(expand(weight, [axis + 1]), axis), dilation
-    shape, span = weight.shape, (weight.shape[axis] - 1) * dilation + 1
-    spaced = lengthened(expand(weight, [axis + 1]), axis + 1, dilation - 1)
-    spaced = reshape(spaced, with_extent(shape, axis, shape[axis] * dilation))
-    whole = lengthened(select(spaced, axis, range(span)), axis, -span % stride)
-    return flip(reshape(whole, with_extent(shape, axis, math.ceil(span / stride), stride)), axis), 1

@@ -9,6 +9,7 @@ from tilewright.program.convolution import filtering, options
 from tilewright.program.convolution.filtering import FILTER, Layout, filter_axes, labelled
 from tilewright.program.convolution.options import Padding, Sizes
 from tilewright.program.convolution.sliding import Slide
+from tilewright.program.convolution.transposing import transposed
 from tilewright.program.graph import Node
 from tilewright.program.operators import Shape
 from tilewright.program.products import product
@@ -90,7 +91,7 @@ def conv_transpose(
     extras = options.each("output_padding", output_padding, rank, least=0)
     kept = list(map(_kept, extents, spans, strides, cuts, extras))
     x, weight = options.summable(x, weight)
-    result = filtering.transposed(x, weight, groups, strides, dilations, kept, layout)
+    result = transposed(x, weight, groups, strides, dilations, kept, layout)
     return layout.biased(result, bias)
 
 
@@ -137,7 +138,7 @@ def conv_input_grad(
     strides, dilations = [s.stride for s in slides], [s.dilation for s in slides]
     kept = [range(slide.before, slide.before + slide.extent) for slide in slides]
     grad_output, weight = options.summable(grad_output, weight)
-    return filtering.transposed(grad_output, weight, groups, strides, dilations, kept, layout)
+    return transposed(grad_output, weight, groups, strides, dilations, kept, layout)
 
 
 def conv_weight_grad(

@@ -16,7 +16,6 @@ from tilewright.program.convolution.filtering import (
     CHANNELS_FIRST,
     convolved,
     filter_axes,
-    transposed,
 )
 from tilewright.program.convolution.sliding import (
     Slide,
@@ -26,6 +25,7 @@ from tilewright.program.convolution.sliding import (
     same_padding,
     windows,
 )
+from tilewright.program.convolution.transposing import transposed
 from tilewright.program.graph import Node
 from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
