@@ -49,7 +49,7 @@ def _as_overlapping_matrix(conv: Convolution, down: Slide) -> Iterator[Rewriting
     `down` then follow each other too, so the windows of neighbouring rows share their memory."""
     rest = tuple(label for label in conv.summed if label != down.tap)
     others = [label for label in conv.pixels if label != down.place]
-    if down.place not in conv.pixels or not conv.is_independent(down):
+    if down.stride < 0 or down.place not in conv.pixels or not conv.is_independent(down):
         return
     later = [a for a in others if conv.step(a) < conv.step(down.tap) and not conv.has_channels_last]
     earlier = (*conv.groups, *(label for label in others if label not in later))
