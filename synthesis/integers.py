@@ -39,7 +39,7 @@ def _map(function: str, *operands: Node) -> Node:
 
 
 def _machine(node: Node, dtype: DType) -> Node:
-    """A truth or position as a machine integer."""
+    """A truth, position or constant as a machine integer."""
     return _map("to_i8" if dtype is DType.I8 else "to_i32", cast(node, dtype))
 
 
@@ -77,13 +77,12 @@ class _Speller:
         if in_floats:
             made = self._in_floats(node, operands[:first], values)
         else:
-            made = Node(node.operator, (*operands[:first], *self._in_integers(values)))
+            made = Node(node.operator, (*operands[:first], *self._in_integers(node, values)))
         if node not in self.integers:
             return made
         if node.dtype is not DType.I64 and not RANGES[node.dtype].holds(self.ranges[node]):
             made = made if in_floats else _map(f"to_{node.dtype}", made)
-        counts = node.operator == Map("sign") or all(o not in self.integers for o, _ in values)
-        return _map("to_i32", made) if counts or in_floats else made
+        return _map("to_i32", made) if in_floats or node.operator == Map("sign") else made
 
     def _cast(self, node: Node, new: Node) -> Node:
         (old,) = node.operands
@@ -95,17 +94,16 @@ class _Speller:
             return _machine(new, node.dtype)
         return new if new.dtype is node.dtype else Node(node.operator, (new,))
 
-    def _in_integers(self, values: list[tuple[Node, Node]]) -> list[Node]:
-        """Truths and positions are converted where they meet a machine integer."""
-        meet = any(old in self.integers for old, _ in values)
+    def _in_integers(self, node: Node, values: list[tuple[Node, Node]]) -> list[Node]:
+        """Truths and positions are converted where they meet or make a machine integer. A
+        constant is exact in whatever it meets."""
+        ready = {old for old, _ in values if old in self.integers}
+        if ready:
+            ready |= {old for old, _ in values if old in self.constants}
+        elif node not in self.integers:
+            return [new for _, new in values]
         dtype = promote(*(old.dtype for old, _ in values))
-        return [
-            _machine(new, dtype) if meet and not self._is_converted(old) else new
-            for old, new in values
-        ]
-
-    def _is_converted(self, node: Node) -> bool:
-        return node in self.integers or node in self.constants
+        return [new if old in ready else _machine(new, dtype) for old, new in values]
 
     def _in_floats(
         self, node: Node, chooser: tuple[Node, ...], values: list[tuple[Node, Node]]

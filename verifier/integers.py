@@ -61,7 +61,7 @@ def integer_assumptions(graph: Graph) -> list[str]:
     assumptions = []
     for node in ranges.keys() - constant_nodes(graph.nodes):
         if node not in machine and not IN_FLOAT32.holds(ranges[node]):
-            assumptions.append("positions and counts stay within ±2^24")
+            assumptions.append("integers with no dtype, such as positions, stay within ±2^24")
         elif node in exact and not RANGES[DType.I32].holds(ranges[node]):
             assumptions.append(f"{node.dtype} values stay within the range of i32")
     return sorted(set(assumptions))

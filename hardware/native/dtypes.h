@@ -84,18 +84,18 @@ TW_INLINE tw_vector tw_to_i8(tw_vector v) {
 
 TW_INLINE tw_vector tw_to_bool(tw_vector v) { return tw_truth(v != 0.0f); }
 
-TW_INLINE tw_vector tw_decode_i8(tw_bytes b) {
+TW_INLINE tw_ints tw_widen_bytes(tw_bytes b) {
 #if defined(TW_AVX512)
-    return tw_floats((tw_ints)TW_X86(pmovsxbd512_mask(b, (tw_ints){0}, -1),
-                                     _mm512_cvtepi8_epi32((__m128i)b)));
+    return (tw_ints)TW_X86(pmovsxbd512_mask(b, (tw_ints){0}, -1), _mm512_cvtepi8_epi32((__m128i)b));
 #elif defined(TW_AVX2)
     TW_OF(long long, 2) low = {(long long)b, 0};
-    return tw_floats((tw_ints)TW_X86(pmovsxbd256((TW_OF(char, 16))low),
-                                     _mm256_cvtepi8_epi32(low)));
+    return (tw_ints)TW_X86(pmovsxbd256((TW_OF(char, 16))low), _mm256_cvtepi8_epi32(low));
 #else
-    return tw_floats(__builtin_convertvector((TW_OF(signed char, TW_LANES))b, tw_ints));
+    return __builtin_convertvector((TW_OF(signed char, TW_LANES))b, tw_ints);
 #endif
 }
+
+TW_INLINE tw_vector tw_decode_i8(tw_bytes b) { return tw_floats(tw_widen_bytes(b)); }
 
 TW_INLINE tw_bytes tw_encode_i8(tw_vector v) {
     return __builtin_convertvector(tw_narrow_halves(tw_truncated(v) & 0xff), tw_bytes);

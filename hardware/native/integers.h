@@ -15,6 +15,17 @@ TW_INLINE tw_vector tw_in_f64(tw_vector v) { return v; }
 
 TW_INLINE float tw_integer(int value) { return ((tw_vector)(tw_ints){value})[0]; }
 
+#define tw_i32_load_i32(p, stride, count) tw_load_f32(p, stride, count)
+
+#define tw_i32_load_between_i32(...) tw_load_between_f32(__VA_ARGS__)
+
+#define tw_i32_load_i8(p, stride, count) \
+    (tw_vector)(TW_IS(stride, 0) && TW_ALL(0, count) ? (tw_ints){0} + *(p) \
+                : tw_widen_bytes(tw_read_bytes(p, stride, 0, count)))
+
+#define tw_i32_load_between_i8(p, stride, first, stop, fill) \
+    tw_filled((tw_vector)tw_widen_bytes(tw_read_bytes(p, stride, first, stop)), first, stop, fill)
+
 TW_INLINE tw_vector tw_f32_from_i32(tw_vector v) { return tw_floats((tw_ints)v); }
 
 TW_INLINE tw_vector tw_i32_from_f32(tw_vector v) { return (tw_vector)tw_truncated(v); }

@@ -77,7 +77,7 @@ def test_each_rounding_is_in_the_arithmetic_that_numpy_uses():
 
 def overflows(a: "i32[3, 11]", x: "i8[3, 11]"):
     chosen = np.where(x * x > 3, np.maximum(a + a, x), a * a)
-    return chosen, chosen.astype(np.int8)
+    return np.pad(chosen, ((1, 0), (0, 0)), constant_values=2**24 + 1), chosen.astype(np.int8)
 
 
 def test_integers_wrap_around_as_numpys_do():
@@ -92,7 +92,8 @@ def test_an_unfused_kernel_stores_no_integer_as_a_float():
     target = host_target(1)
     graph = with_explicit_arithmetic(read_source(source).graph, target)
     scratch = staged(graph, cuttable(graph), target).scratch
-    assert {buffer.dtype for buffer in scratch} == {DType.BOOL, DType.I32}
+    kept = {buffer.dtype for buffer, node in scratch.items() if not node.dtype.is_float}
+    assert kept == {DType.BOOL, DType.I32}
 
 
 def summed(dtype, count, through=DType.I32):

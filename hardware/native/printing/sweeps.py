@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import reduce
 
 from tilewright.hardware.kernel import Access, Sweep
-from tilewright.hardware.kinds import Kind
+from tilewright.hardware.kinds import Kind, stored_kind
 from tilewright.hardware.native.printing import arithmetic
 from tilewright.hardware.native.printing.arithmetic import converted, factors, literal, splat
 from tilewright.hardware.native.printing.scopes import Scope
 from tilewright.hardware.native.printing.tiles import Ranges, possible, tiles
-from tilewright.hardware.native.printing.values import VECTOR, Place, Values, moved_as
+from tilewright.hardware.native.printing.values import VECTOR, Place, Values
 from tilewright.hardware.target import Processor, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
@@ -46,7 +46,9 @@ class _Printer:
         self.values, self.width = Values(sweep, target, processor), processor.lanes
         self.lanes, self.ahead, self.folds = sweep.lanes, sweep.ahead, sweep.folds
         self.variables = {*sweep.extents, *(fold.variable for fold in self.folds)}
-        self.kind = self.values.kinds.of(sweep.value)  # and below, that of the accumulators
+        self.kind = self.values.kinds.of(sweep.value)
+        if self.kind is Kind.WHOLE:  # a constant may be too long for float32
+            self.kind = stored_kind(sweep.result.buffer.dtype)
         self.folding = self.values.kinds.of(self.folds[0]) if self.folds else Kind.F32
 
     def print(self, scope: Scope) -> None:
@@ -97,7 +99,8 @@ class _Printer:
     def _store(self, scope: Scope, vectors: Sequence[tuple[Place, str]]) -> None:
         result, kind = self.sweep.result, self.kind
         integral = result.buffer.dtype in (DType.I8, DType.I32) and not arithmetic.is_single(kind)
-        dtype = moved_as(result.buffer, Kind.I32 if integral else Kind.F32)
+        as_bits = integral and result.buffer.dtype is DType.I32
+        dtype = DType.F32 if as_bits else result.buffer.dtype
         for place, vector in vectors:
             vector = converted(vector, kind, Kind.I32 if integral else Kind.F32)
             if integral and dtype is DType.I8:
@@ -255,7 +258,7 @@ class _Printer:
                         step = self._step(fold, body, state(place), inner, place, False)
                         vector = inner.define(VECTOR, "v", step)
                         inner.add(f"{state(place)} = {vector};")
-                    vectors.append((place, vector))
+                    vectors.append((place, converted(vector, self.folding, self.kind)))
                 self._store(inner, vectors)
 
     def _scan_lanes(self, fold: Fold, body: Term, state: str, scope: Scope, place: Place) -> str:

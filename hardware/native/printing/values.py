@@ -11,7 +11,6 @@ from tilewright.hardware.native.printing import arithmetic
 from tilewright.hardware.native.printing.arithmetic import converted, literal, splat, vector_type
 from tilewright.hardware.native.printing.scopes import Scope
 from tilewright.hardware.target import Processor, Target
-from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index, least
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term
 
@@ -60,12 +59,7 @@ class Values:
             return splat(term, kind)
         else:
             vector = self._once(term, scope, place, "", lambda home: self._new(term, home, place))
-        return converted(vector, self._held(term), kind)
-
-    def _held(self, term: Term) -> Kind:
-        """Bytes are loaded as float32, which holds them exactly."""
-        is_byte = isinstance(term, Read) and self._access(term).buffer.dtype is DType.I8
-        return Kind.F32 if is_byte else self.kinds.of(term)
+        return converted(vector, self.kinds.of(term), kind)
 
     def _once(
         self, term: Term, scope: Scope, place: Place, role: Hashable, make: Callable[[Scope], str]
@@ -150,7 +144,8 @@ class Values:
         pointer = self.pointer(access.buffer, place.at(access.address), scope)
         stride = place.stride(access.address)
         count = scope.index(place.count) if stride else self.width
-        return f"tw_load_{moved_as(access.buffer, self._held(read))}({pointer}, {stride}, {count})"
+        load = arithmetic.own_name(f"load_{access.buffer.dtype}", self.kinds.of(read))
+        return f"{load}({pointer}, {stride}, {count})"
 
     def _padded(self, term: Case, scope: Scope, place: Place) -> str:
         """A read in the lanes where the guards hold, and a constant in the others."""
@@ -171,17 +166,14 @@ class Values:
             stop = f"{condition(tuple(others), scope, place)} ? {stop} : 0"
         access, kind = self._access(term.then), self.kinds.of(term)
         pointer = self.pointer(access.buffer, place.at(access.address), scope)
-        load = f"tw_load_between_{moved_as(access.buffer, kind)}"
-        load += f"({pointer}, {place.stride(access.address)}, {first}, {stop}"
-        fill = literal(term.otherwise, kind)
-        if kind is Kind.I32 and access.buffer.dtype is DType.I8:
-            return f"tw_between(tw_i32_from_f32({load}, 0.0f)), {first}, {stop}, {fill})"
-        return f"{load}, {fill})"
+        load = arithmetic.own_name(f"load_between_{access.buffer.dtype}", kind)
+        stride, fill = place.stride(access.address), literal(term.otherwise, kind)
+        return f"{load}({pointer}, {stride}, {first}, {stop}, {fill})"
 
     def _choice(self, term: Case, scope: Scope, place: Place) -> str:
         test, kind = condition(term.guards, scope, place), self.kinds.of(term)
         if isinstance(term.then, Read) and term.otherwise.is_constant:
-            then = converted(self._load(term.then, scope, place), self._held(term.then), kind)
+            then = converted(self._load(term.then, scope, place), self.kinds.of(term.then), kind)
             return scope.define(VECTOR, "v", f"{test} ? {then} : {splat(term.otherwise, kind)}")
         name = scope.names.fresh("v")
         scope.add(f"{vector_type(kind)} {name};")
@@ -217,7 +209,7 @@ class Values:
         def square(home: Scope) -> str:
             starts = ({**corner, lanes: corner[lanes] + n} for n in range(place.count.constant))
             rows = [
-                self.value(term, self._held(term), home, Place(along, count, s)) for s in starts
+                self.value(term, self.kinds.of(term), home, Place(along, count, s)) for s in starts
             ]
             name = home.names.fresh("t")
             home.add(f"tw_vector {name}[{self.width}] = {{{', '.join(rows)}}};")
@@ -230,8 +222,3 @@ class Values:
 def condition(guards: tuple[Index, ...], scope: Scope, place: Place) -> str:
     tests = (place.at(guard) for guard in guards)
     return " && ".join(f"{scope.index(Index(t.parts))} >= {-t.constant}" for t in tests)
-
-
-def moved_as(buffer: Buffer, kind: Kind) -> DType:
-    """An int32 is loaded and stored as the bits of a float."""
-    return DType.F32 if (buffer.dtype, kind) == (DType.I32, Kind.I32) else buffer.dtype
