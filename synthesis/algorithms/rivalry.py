@@ -22,7 +22,8 @@ from tilewright.synthesis.staging import staged
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed
 
-_REACH = {"profile": 1.05, "heuristic": 0.8}  # times the estimate of the direct convolution
+# Times the estimate of the direct convolution. A processor's estimate is the less certain.
+_MEASURED_REACH, _SIMULATED_REACH, _HEURISTIC_REACH = 1.05, 0.9, 0.8
 _WORTH_TUNING = 1.5  # times the best time
 _ROUNDS = 3  # in which kernels that take different arguments are timed by turns
 
@@ -91,9 +92,14 @@ class Rivalry:
         workshop = self.workshop
         with workshop.attempt():
             if workshop.ablation.rewrites:
-                reach = _REACH[workshop.policy.strategy] if self._prunes else math.inf
-                return self._proposer(variant).proposals(reach)
+                return self._proposer(variant).proposals(self._reach if self._prunes else math.inf)
         return []
+
+    @property
+    def _reach(self) -> float:
+        if not self._searching:
+            return _HEURISTIC_REACH
+        return _MEASURED_REACH if self.workshop.target.processor else _SIMULATED_REACH
 
     def challenge(self, contest: Contest, share: float) -> None:
         """The contest has the direct kernels. The heuristic tries one rival design at most."""
