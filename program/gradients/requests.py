@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tilewright.program.errors import InputError
 from tilewright.program.gradients.backward import gradients
 from tilewright.program.graph import Graph, Node, Program
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
-from tilewright.program.model import Model, Origin, Port
 from tilewright.program.spelling import listing, suggestion
 
-_BACKWARD = Origin("backward", "gradient")
+if TYPE_CHECKING:
+    from tilewright.program.model import Model
 
 
 def with_gradients(
@@ -25,6 +26,8 @@ def with_gradients(
 
 def model_with_gradients(model: Model, names: Sequence[str], limits: Limits) -> Model:
     """The same by a model's inputs. Its weights were folded while it was read, and have none."""
+    from tilewright.program.model import Origin, Port  # slow to load, and programs need none of it
+
     if not names:
         return model
     ports = {port.name: port for port in model.inputs}
@@ -36,7 +39,8 @@ def model_with_gradients(model: Model, names: Sequence[str], limits: Limits) -> 
         while any(port.name == label for port in outputs):
             label += "_"
         outputs.append(Port(label, ports[name].dtype))
-    added = dict.fromkeys(program.graph.nodes[len(model.program.graph.nodes) :], _BACKWARD)
+    backward = program.graph.nodes[len(model.program.graph.nodes) :]
+    added = dict.fromkeys(backward, Origin("backward", "gradient"))
     return replace(model, program=program, outputs=(*outputs,), origins={**model.origins, **added})
 
 
