@@ -73,7 +73,7 @@ def pairs(padding: Padding, rank: int) -> list[tuple[int, int]]:
     ):
         remedy = 'Give "same", "valid", an integer of 0 or more, or for each spatial axis'
         raise _bad("padding", padding, f"{remedy} ({rank} here) an integer or `(before, after)`.")
-    return [(int(before), int(after)) for before, after in found]
+    return [(int(pair[0]), int(pair[1])) for pair in found]
 
 
 def is_same(padding: Padding) -> bool:

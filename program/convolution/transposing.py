@@ -14,6 +14,7 @@ from tilewright.program.convolution.filtering import (
     PHASE,
     PLACE,
     TAP,
+    Axes,
     Layout,
     filtered,
     grouped,
@@ -42,7 +43,7 @@ def transposed(
     channels, width = weight.shape[:2]
     axes = grouped(groups, CHANNEL, channels) | grouped(groups, FILTER, width * groups)
     phases = list(map(_Phases.of, weight.shape[2:], strides, dilations, kept))
-    slides, places = list(map(_Phases.slide, phases, layout.extents(x.shape))), {}
+    slides, places = list(map(_Phases.slide, phases, layout.extents(x.shape))), Axes()
     for axis, own in enumerate(phases):
         weight = own.spaced(weight, 2 + axis)
         phase = {PHASE + axis: own.stride} if own.stride > 1 else {}
