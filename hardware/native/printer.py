@@ -15,6 +15,7 @@ from tilewright.hardware.native.printing.names import Names, letters
 from tilewright.hardware.native.printing.scopes import INDENT, Scope
 from tilewright.hardware.native.printing.sweeps import counters_of, print_sweep
 from tilewright.hardware.native.printing.tiles import Ranges
+from tilewright.hardware.native.printing.values import origins_of
 from tilewright.hardware.native.printing.workspace import Layout, bytes_of, is_local, lay_out
 from tilewright.hardware.target import Processor, Target
 from tilewright.program.graph import Program
@@ -99,7 +100,7 @@ class _File:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.functions: dict[str, str] = {}  # names, by the text with "@" in their place
+        self.functions: dict[str, tuple[str, str]] = {}  # names and texts, by what they do
 
     def pointer(self, buffer: Buffer, names: Names) -> str:
         return f"{self.target.syntax.dtypes[buffer.dtype]} *{names[buffer]}"
@@ -115,13 +116,14 @@ class _File:
         # Inlined, a register block would compete for registers with the loops around it.
         head = "TW_APART void @" if sweep.folds else "static void @"
         text = _function(head, parameters, scope.lines)
-        name = self.functions.setdefault(text, f"tw_sweep_{len(self.functions)}")
-        return (
-            f"{name}({', '.join([*(names[b] for b in buffers), *(names[c] for c in counters)])});"
-        )
+        key, name = scope.names.anonymous(text), f"tw_sweep_{len(self.functions)}"
+        name, _ = self.functions.setdefault(key, (name, text.replace("@", name)))
+        origins = origins_of(sweep)
+        pointers = (f"{names[b]} + {origins[b]}" if origins.get(b) else names[b] for b in buffers)
+        return f"{name}({', '.join([*pointers, *(names[counter] for counter in counters)])});"
 
     def text(self, exported: Sequence[str], comment: str) -> str:
-        own = (text.replace("@", name) for text, name in self.functions.items())
+        own = (text for _, text in self.functions.values())
         body = "\n\n".join([*own, *exported])
         comment = re.sub(r"(?m)^ {8}", "   ", comment)
         lanes = _processor(self.target).lanes

@@ -126,6 +126,10 @@ def test_scratch_is_reused_after_its_last_reader_and_each_statement_is_marked(ca
     assert marks[0] > 0 and (np.diff(marks[:10]) >= 0).all() and marks[10] == 0
 
 
+def test_sweeps_that_differ_only_in_their_buffers_are_one_function():
+    assert print_library([chain()], target_for()).count("void tw_sweep_") == 1
+
+
 def test_a_shared_divisor_that_is_denormal_or_huge_divides_exactly(call):
     b = np.array([1e-42, 3e38, 41], np.float32)
     a = b[:, None] * np.linspace(0, 1, 9, dtype=np.float32)

@@ -47,6 +47,11 @@ class Names:
             self._given[key] = name
         return self._given[key]
 
+    def anonymous(self, code: str) -> str:
+        """The code with a number in the place of each name that was given."""
+        numbers = {name: f"#{number}" for number, name in enumerate(self._given.values())}
+        return re.sub(r"\w+", lambda word: numbers.get(word[0], word[0]), code)
+
     def fresh(self, stem: str) -> str:
         while (name := f"{stem}{self._counts.setdefault(stem, 0)}") in self._taken:
             self._counts[stem] += 1

@@ -37,12 +37,20 @@ class Place:
         return index.factor(self.lanes) if self.lanes else 0
 
 
+def origins_of(sweep: Sweep) -> dict[Buffer, int]:
+    """The element that each of its pointers begins at. Sweeps that differ only in these share
+    their code."""
+    accesses = (*sweep.reads.values(), sweep.result)
+    return {access.buffer: max(0, access.address.constant) for access in accesses}
+
+
 class Values:
     """Prints the terms of one sweep."""
 
     def __init__(self, sweep: Sweep, target: Target, processor: Processor) -> None:
         self.types, self.processor, self.width = target.syntax.dtypes, processor, processor.lanes
         self.sweep, self.kinds = sweep, Kinds.in_sweep(sweep)
+        self.origins = origins_of(sweep)
         self.shared: set[Term] = set()  # by several steps of the fold being printed
         self.folding: dict[Term, bool] = {}
 
@@ -133,7 +141,7 @@ class Values:
                 kind = "const " * (buffer != self.sweep.result.buffer) + self.types[buffer.dtype]
                 home.known[key] = home.define(f"{kind} *", "p", f"{base} + {home.factor(moving)}")
             base = scope.find(key) or base
-        step = address.constant
+        step = address.constant - self.origins.get(buffer, 0)
         return f"{base} {'+' if step > 0 else '-'} {abs(step)}" if step else base
 
     def _access(self, read: Read) -> Access:
