@@ -105,7 +105,8 @@ class Rivalry:
         """The contest has the direct kernels. The heuristic tries one rival design at most."""
         leader, self.direct = contest.ranking[0].design, Field(contest, self.division)
         base = (self.division.variant if self.division else leader.variant) or Variant(self.source)
-        self.rivals = {name: Rival() for name in ALGORITHMS if self._proposer(base).applies(name)}
+        with self.workshop.attempt():
+            self.rivals = {n: Rival() for n in ALGORITHMS if self._proposer(base).applies(n)}
         proposals = self._proposals(base)
         if proposals:
             self.workshop.begin("trying other convolution algorithms", share)

@@ -1,12 +1,18 @@
 """Each convolution algorithm is found by structure, gives NumPy's values, and is proved."""
 
 from fractions import Fraction
+from random import Random
 
 import numpy as np
 import pytest
 from kernels import graph_of
 
+from tilewright.program.build import coordinates, view
+from tilewright.program.dtypes import DType
+from tilewright.program.graph import Graph, input_node
+from tilewright.program.index import total
 from tilewright.program.interpreter import interpret
+from tilewright.program.products import Factor, contract
 from tilewright.synthesis.algorithms.columns import im2col
 from tilewright.synthesis.algorithms.convolutions import convolutions
 from tilewright.synthesis.algorithms.proposals import ALGORITHMS, Proposer
@@ -154,3 +160,39 @@ def test_a_chain_of_convolutions_gets_a_proposal_for_each_form_not_for_each_mixt
         assert rewritten(graph, proposal.variant.derivation) == proposal.variant.graph
         assert len(proposal.variant.derivation) >= 4
         assert_same_values(graph, proposal.variant.graph)
+
+
+def random_convolution(random):
+    """Any order of axes, with steps of either sign, unused margins and axes of one element."""
+    batch, group, channel, feature = "bgcf"
+    extents = {label: random.choice([1, 2, 3]) for label in "bgcf"}
+    rows = [{label: 1} for label in (batch, group, channel)]
+    for place, tap in ["hi", "wj"][: random.choice([1, 2])]:
+        extents |= {place: random.randint(1, 6), tap: random.choice([1, 2, 3, 3, 3])}
+        rows.append({label: random.choice([1, 1, 1, -1, 2]) for label in (place, tap)})
+    seen, weighed, kept = (
+        random.sample(some, len(some))
+        for some in ([a for a in extents if a not in out] for out in (feature, "bhw", "cij"))
+    )
+    random.shuffle(rows)
+    reaches = [[step * (extents[a] - 1) for a, step in row.items()] for row in rows]
+    shape = tuple(sum(map(abs, reach)) + random.choice([1, 1, 2]) for reach in reaches)
+    at = dict(zip(seen, coordinates(len(seen)), strict=True))
+    source = [
+        total(at[a] * step for a, step in row.items()) - sum(min(n, 0) for n in reach)
+        for row, reach in zip(rows, reaches, strict=True)
+    ]
+    x, w = input_node(0, DType.F32, shape), input_node(1, DType.F32, (*map(extents.get, weighed),))
+    windows = view(x, (*map(extents.get, seen),), source)
+    factors = [Factor(windows, (*seen,)), Factor(w, (*weighed,))]
+    random.shuffle(factors)
+    return Graph((x, w), (contract(*factors, (*kept,)),))
+
+
+def test_random_convolutions_keep_their_values(trn1):
+    random, names = Random(0), set()
+    for graph in (random_convolution(random) for _ in range(60)):
+        for proposal in Proposer(Variant(graph), trn1).proposals(reach=np.inf):
+            assert_same_values(graph, proposal.variant.graph)
+            names.add(proposal.name)
+    assert names == set(ALGORITHMS)
