@@ -35,17 +35,17 @@ def large_bytes(*shape):
     return RANDOM.integers(110, 128, shape).astype(np.int8)
 
 
-def layer(x: "i8[1, 160, 3, 5]", w: "i8[2, 160, 3, 3]", b: "i32[2, 1, 1]", s: "f32[2, 1, 1]"):
+def layer(x: "i8[1, 700, 5]", w: "i8[2, 700, 2]", b: "i32[2, 1]", s: "f32[2, 1]"):
     acc = tilewright.ops.conv(x.astype(np.int32), w.astype(np.int32), padding=1) + b
     return acc, np.clip(np.rint(acc * s) - 9, -128, 127).astype(np.int8)
 
 
 def test_a_requantised_convolution_is_exact_past_float32_and_its_proof_bounds_the_sum(tmp_path):
-    x, w = large_bytes(1, 160, 3, 5), large_bytes(2, 160, 3, 3)
-    b, s = np.array([[[-7]], [[1001]]], np.int32), np.array([[[4e-6]], [[9e-6]]], np.float32)
-    padded = np.pad(x[0].astype(np.int32), ((0, 0), (1, 1), (1, 1)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
-    acc = np.einsum("chwij,fcij->fhw", windows, w.astype(np.int32)) + b
+    x, w = large_bytes(1, 700, 5), large_bytes(2, 700, 2)
+    b, s = np.array([[-7], [1001]], np.int32), np.array([[4e-6], [9e-6]], np.float32)
+    padded = np.pad(x[0].astype(np.int32), ((0, 0), (1, 1)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 2, axis=1)
+    acc = np.einsum("cwi,fci->fw", windows, w.astype(np.int32)) + b
     assert (acc.astype(np.float32) != acc).any()
     result = optimized(layer)
     sums, quantised = result(x, w, b, s)
@@ -56,7 +56,7 @@ def test_a_requantised_convolution_is_exact_past_float32_and_its_proof_bounds_th
     index = json.loads((tmp_path / "out" / "proof" / "index.json").read_text())
     shown = [query["shows"] for query in index["queries"]]
     assert (
-        f"a sum of up to 1440 such terms is from {-1440 * 128 * 127} to {1440 * 128**2}, inside i32"
+        f"a sum of up to 1400 such terms is from {-1400 * 128 * 127} to {1400 * 128**2}, inside i32"
         in shown
     )
 
