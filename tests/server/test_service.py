@@ -101,7 +101,7 @@ def test_source_is_never_executed(idle, tmp_path):
 
 
 def test_policy_of_a_request_has_the_fields_of_a_search():
-    assert vars(PolicyBody()) | {"budget": None} == Policy().to_json() | {"budget": None}
+    assert vars(PolicyBody(threads=2)) == Policy(threads=2).to_json()
 
 
 def test_target_cannot_be_a_path(idle, request):

@@ -11,7 +11,7 @@ from tilewright.hardware.kernel import Buffer
 from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.program.errors import InputError
 from tilewright.program.reader import read_source
-from tilewright.synthesis import candidates, workshop
+from tilewright.synthesis import candidates, simulating, workshop
 from tilewright.synthesis.ablation import Ablation
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
@@ -85,7 +85,8 @@ def test_the_repetitions_of_a_long_program_share_their_schedules(trn1):
 
 @pytest.mark.parametrize("broken", ["validate", "profile", "lower"])
 def test_a_candidate_that_raises_is_recorded_and_skipped(broken, trn1, monkeypatch):
-    real, calls = getattr(candidates, broken), []
+    module = simulating if broken == "profile" else candidates
+    real, calls = getattr(module, broken), []
 
     def once(*arguments):
         calls.append(None)
@@ -93,7 +94,7 @@ def test_a_candidate_that_raises_is_recorded_and_skipped(broken, trn1, monkeypat
             raise ZeroDivisionError("by design")
         return real(*arguments)
 
-    monkeypatch.setattr(candidates, broken, once)
+    monkeypatch.setattr(module, broken, once)
     winner = search(graph_of(*NORM), trn1, HEURISTIC)
     assert winner.report["search"]["dropped"]["it met a bug: ZeroDivisionError: by design"] == 1
     assert_matches_numpy(source_of(*NORM), winner.kernel, trn1)
