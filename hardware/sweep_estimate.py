@@ -61,13 +61,20 @@ def estimate_us(body: Body, processor: Processor) -> float:
     for statement, sites in zip(body, everything, strict=True):
         cycles = _cycles(sites, processor)
         if isinstance(statement, Loop) and statement.parallel:
-            trips = math.prod(loop.trips.constant for loop in _shared(statement))
-            share = math.ceil(trips / processor.threads) / trips
+            levels = max(sites, key=lambda site: site.cycles).levels
+            trips = math.prod(count for _, count in levels[: len([*_shared(statement)])])
+            share = _longest_turn(trips, processor.threads) / trips
             # A core that other load slows holds up the end by about one trip.
             cycles = (cycles + trips * _TRIP_CYCLES) * (share + 0.08 / trips)
             total += _FORK_US
         total += cycles / _CYCLES_PER_US
     return total
+
+
+def _longest_turn(trips: float, threads: int) -> float:
+    """The trips of the thread that ends last. A short last trip counts as a fraction."""
+    rounds, rest = divmod(trips, threads)
+    return rounds + min(rest, 1)
 
 
 def _shared(loop: Loop) -> Iterator[Loop]:

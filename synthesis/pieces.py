@@ -8,7 +8,7 @@ from functools import cache
 
 from tilewright.program.index import Index, Quotient, total
 from tilewright.program.operators import At
-from tilewright.program.terms import Case, Fold, Term, case, substitute
+from tilewright.program.terms import Case, Fold, Read, Term, case, substitute
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Piece:
 @dataclass(frozen=True)
 class Splitter:
     """`part(axis, role, extent)` names a new axis and enters it in `extents`. An `eager` splitter
-    also splits an axis whose quotient is read beside a reduced one, as in a product's factor."""
+    also splits an axis whose quotient is read beside a reduced one, as in a product's factor, and
+    leaves a padded copy whole, since a processor masks its loads."""
 
     extents: Mapping[str, int]
     part: Callable[[str, str, int], str]
@@ -81,6 +82,8 @@ class Splitter:
         return [before, self._replaced(piece, axis, at, ("range", self.extents[axis] - at, 1))]
 
     def _at_guard(self, piece: Piece) -> list[Piece]:
+        if self.eager and _pads(piece.term):
+            return []
         for term, index in _outer_indices(piece):
             if isinstance(term, Case) and len(index.parts) == 1:
                 ((axis, factor),) = index.parts
@@ -100,6 +103,12 @@ class Splitter:
     def _digits(self, piece: Piece, axis: str, base: int) -> Piece:
         high = "high", self.extents[axis] // base, base
         return self._replaced(piece, axis, 0, high, ("low", base, 1))
+
+
+def _pads(term: Term) -> bool:
+    if not (isinstance(term, Case) and isinstance(term.then, Read) and term.otherwise.is_constant):
+        return False
+    return all(index.is_affine for index in (*term.guards, *term.then.index))
 
 
 def _outer_indices(piece: Piece, parts: bool = False) -> Iterator[tuple[Term, Index]]:

@@ -6,11 +6,13 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.native.compiler import compile_many
@@ -27,7 +29,8 @@ _FIRST_PATIENCE = 10.0  # with no kernel to go by: these seconds, and a nanoseco
 _SLOWDOWN = 10  # what other load may do to a kernel that has been seen to end
 _BATCH_SECONDS = 1e-3  # a sample of a faster kernel is of several runs, most with warm caches
 _MOST_REPEATS = 200
-_QUANTILE = 0.1  # noise only adds time, but the very least of many samples is luck
+_QUICK_SECONDS = 0.05
+_QUIET = 0.1  # the quantile of rounds: noise only adds time, but the very least of many is luck
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,6 @@ class _Entrant:
     statements: int
     workspace: int
     outcome: Timed | Skipped | None = None
-    samples: list[list[float]] = field(default_factory=list)  # of the race under way
-    runs: int = 0
 
     @property
     def seconds(self) -> float:
@@ -59,12 +60,20 @@ class _Entrant:
     def repeats(self) -> int:
         return min(math.ceil(_BATCH_SECONDS / max(self.seconds, 1e-9)), _MOST_REPEATS)
 
-    def record(self, sample: list[float], runs: int) -> None:
-        self.samples.append(sample)
-        self.samples.sort(key=sum)
-        self.runs += runs
-        chosen = tuple(1e6 * s for s in self.samples[int(len(self.samples) * _QUANTILE)])
-        self.outcome = Timed(max(sum(chosen), 1e-3), chosen, self.runs)
+    def record(self, seconds: Iterable[float], runs: int) -> None:
+        statements = tuple(1e6 * float(s) for s in seconds)
+        self.outcome = Timed(max(sum(statements), 1e-3), statements, runs)
+
+
+def steadied(samples: Sequence[Sequence[Sequence[float]]]) -> list[list[float]]:
+    """From each kernel's seconds by round and statement, its seconds by statement in a quiet round.
+
+    Other load slows all kernels of a round about alike, so each is compared with its own round."""
+    arrays = [np.maximum(own, 1e-12) for own in samples]
+    totals = np.array([own.sum(axis=1) for own in arrays])
+    slowness = np.median(totals / np.median(totals, axis=1, keepdims=True), axis=0)
+    slowness /= np.quantile(slowness, _QUIET, method="lower")
+    return [np.median(own / slowness[:, None], axis=0).tolist() for own in arrays]
 
 
 class Bench:
@@ -95,12 +104,11 @@ class Bench:
         Then a kernel has the time of its last race, or of the run that checked it."""
         self._enter([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._entrants])
         rivals = list(dict.fromkeys(self._entrants[kernel] for kernel in kernels))
-        for entrant in rivals:
-            entrant.samples, entrant.runs = [], 0
         unchecked = [entrant for entrant in rivals if entrant.outcome is None]
         for entrant in unchecked:
             self._check(entrant)
-        self._time(rivals, seconds - sum(sum(map(sum, e.samples)) for e in unchecked))
+        spent = sum(entrant.seconds for entrant in unchecked if math.isfinite(entrant.seconds))
+        self._time(rivals, unchecked, seconds - spent)
         return [outcome for kernel in kernels if (outcome := self._entrants[kernel].outcome)]
 
     @cached_property
@@ -151,36 +159,39 @@ class Bench:
             reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
             entrant.outcome = Skipped(reason)
 
-    def _time(self, rivals: Sequence[_Entrant], seconds: float) -> None:
+    def _time(self, rivals: Sequence[_Entrant], fresh: Sequence[_Entrant], seconds: float) -> None:
         """Whole rounds, in alternating order, so that all meet the same noise."""
         slowest = self._fastest() + PATIENCE
         running = [entrant for entrant in rivals if entrant.seconds < slowest]
         # The run that checked a quick kernel was mostly cold caches and starting threads.
-        due = [entrant for entrant in running if entrant.seconds < 10 * _BATCH_SECONDS]
+        due = [entrant for entrant in running if entrant.seconds < _QUICK_SECONDS]
         if not running or (not due and _round_seconds(running) > seconds):
             return
+        rounds: list[dict[_Entrant, list[float]]] = []
         with self._turn():
             deadline = time.monotonic() + seconds
-            for entrant in due * 2:
-                self._sample(entrant)
+            for entrant in (entrant for entrant in due if entrant in fresh):
+                if sample := self._sample(entrant):
+                    entrant.record(sample, 1)
             while running := [e for e in reversed(running) if isinstance(e.outcome, Timed)]:
-                if time.monotonic() + _round_seconds(running) > deadline:
+                if rounds and time.monotonic() + _round_seconds(running) > deadline:
                     break
-                for entrant in running:
-                    self._sample(entrant)
+                rounds.append({entrant: self._sample(entrant) for entrant in running})
+        times = steadied([[samples[e] for samples in rounds] for e in running]) if running else []
+        for entrant, own in zip(running, times, strict=True):
+            entrant.record(own, len(rounds) * entrant.repeats)
 
-    def _sample(self, entrant: _Entrant) -> None:
-        if isinstance(entrant.outcome, Skipped):
-            return
+    def _sample(self, entrant: _Entrant) -> list[float]:
+        """Empty if it fails."""
         repeats = entrant.repeats
         limit = _FIRST_PATIENCE + _SLOWDOWN * repeats * entrant.seconds
         try:
             if not self._sandbox.has(entrant.library):
                 self._sandbox.load(entrant.library, entrant.workspace)
-            sample = self._sandbox.run(entrant.library, entrant.statements, repeats, limit)
-            entrant.record(sample, repeats)
+            return self._sandbox.run(entrant.library, entrant.statements, repeats, limit)
         except Failure as failure:
             entrant.outcome = Skipped(str(failure))
+            return []
 
     def _fastest(self) -> float:
         return min((entrant.seconds for entrant in self._entrants.values()), default=math.inf)

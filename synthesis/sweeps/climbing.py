@@ -15,7 +15,7 @@ from tilewright.synthesis.sweeps.schedule import SweepSchedule
 _RIVALS = 7  # of the best so far, in one race
 _MOST_RACES = 6
 _SMALL_US = 30  # a kernel below this gets one race, and one more for each tenfold
-_GAIN = 0.99  # less is within the noise
+_GAIN = 0.985  # less is within the noise
 _WORTH_TRYING = 1.3  # times the estimate of the best so far
 _SLIGHT = 0.015  # of the kernel's time: such a stage is left as it is
 
@@ -24,7 +24,7 @@ class Climber:
     def __init__(self, track: Track) -> None:
         self.track, self.workshop = track, track.workshop
         self._best: dict[Stage, SweepSchedule] = {}
-        self._tried: dict[Stage, set[object]] = {}
+        self._tried: dict[Stage, set[str]] = {}
         self._times: dict[Stage, float] = {}
 
     def best(self, stage: Stage) -> SweepSchedule:
@@ -50,10 +50,14 @@ class Climber:
         return self._times.get(stage) or self.workshop.score(stage)
 
     def _rivals(self, stage: Stage, count: int) -> list[SweepSchedule]:
-        tried = self._tried.setdefault(stage, {self.best(stage).key})
-        fresh = {s.key: s for s in self._proposals(stage) if s.key not in tried}
-        chosen = list(fresh.values())[:count]
-        tried.update(schedule.key for schedule in chosen)
+        text = self.workshop.sweep_tuner(stage).text
+        tried, chosen = self._tried.setdefault(stage, {text(self.best(stage))}), []
+        for schedule in self._proposals(stage):
+            if (own := text(schedule)) not in tried:
+                tried.add(own)
+                chosen.append(schedule)
+                if len(chosen) == count:
+                    break
         return chosen
 
     def _proposals(self, stage: Stage) -> Iterator[SweepSchedule]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import median
 
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Kernel
@@ -15,7 +16,7 @@ from tilewright.synthesis.fusion import Design
 from tilewright.synthesis.recipes import counterpart
 from tilewright.synthesis.stages import Infeasible, Stage
 from tilewright.synthesis.sweeps.climbing import Climber
-from tilewright.synthesis.sweeps.racing import RUNS, Track, profile_of
+from tilewright.synthesis.sweeps.racing import RUNS, Track, profile_of, scaled
 from tilewright.synthesis.sweeps.recipes import sweeps_following
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
 from tilewright.synthesis.winner import Recipe
@@ -24,7 +25,7 @@ from tilewright.verifier.gate import Failed
 
 _DESIGNS_RACED, _DESIGNS_TUNED = 6, 2
 _WORTH_RACING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time
-_FINAL_RUNS = 25
+_FINAL_RUNS, _LEAST_FINAL_RUNS = 25, 4
 
 
 class MeasuredContest(Contest):
@@ -82,34 +83,38 @@ class MeasuredContest(Contest):
         return timed.time_us
 
     def _timed(self, assembly: Assembly, exact: bool) -> Profile | None:
-        """Beside the leader, since the machine's speed drifts."""
         return self._beside(self.ranking[:1], assembly.kernel)
 
     def _beside(
         self, rivals: Sequence[Candidate], *new: Kernel, runs: int = RUNS
     ) -> Profile | None:
+        """The machine's speed drifts, so those that sit out keep their ratios to the rivals."""
         kernels = [*(rival.assembly.kernel for rival in rivals), *new]
         times = self.track.race(kernels, runs)
         profiles = [profile_of(k, t) if t else None for k, t in zip(kernels, times, strict=True)]
-        for rival, profile in zip(rivals, profiles, strict=False):
-            rival.profile = profile or rival.profile
+        fresh = {rival: own for rival, own in zip(rivals, profiles, strict=False) if own}
+        if fresh:
+            drift = median(own.time_us / rival.profile.time_us for rival, own in fresh.items())
+            for candidate in self.ranking:
+                candidate.profile = fresh.get(candidate) or scaled(candidate.profile, drift)
         return profiles[-1]
 
     def close(self) -> None:
-        """All who are ranked run once more, together, if there is time."""
+        """All who are ranked run once more, together, as often as there is time for."""
         ranking = self.ranking
-        if len(ranking) > 1 and self.track.affordable(len(ranking), share=1) == len(ranking):
+        runs = int(min(self.workshop.left / len(ranking) / self.track.run_share, _FINAL_RUNS))
+        if runs >= _LEAST_FINAL_RUNS and self.workshop.policy.strategy == "profile":
             with self.workshop.attempt():
-                self._beside(ranking, runs=_FINAL_RUNS)
+                self._beside(ranking, runs=runs)
         if history := self.workshop.history:
             history[-1] = history[-1][0], self.ranking[0].profile.time_us
 
     def retime(self, keep_faster: bool) -> None:
-        leader = self.ranking[0]
-        before = leader.profile
+        leader, before = self.ranking[0], {found: found.profile for found in self.ranking}
         self._beside([leader])
-        if keep_faster and before.time_us < leader.profile.time_us:
-            leader.profile = before
+        if keep_faster and before[leader].time_us < leader.profile.time_us:
+            for found, profile in before.items():
+                found.profile = profile
 
     def rank(self, candidate: Candidate) -> float:
         if self.by_estimate:

@@ -50,7 +50,7 @@ def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Micr
     tiles = [(_cycles(t, lanes, chain, loads, anatomy), t) for t in _tiles(lanes, chain, anatomy)]
     tiles.sort(key=lambda pair: pair[0])
     beside = chain.sides(lanes)[1]
-    widths = {(t[lanes], *map(t.get, beside)): (cycles, t) for cycles, t in reversed(tiles)}
+    widths = {(t[lanes], *(t.get(a, 1) for a in beside)): (c, t) for c, t in reversed(tiles)}
     return [
         (cycles + extra, Microkernel(lanes, (*(tile | {lanes: n * width}).items(),), packs, copies))
         for (n, *_), (cycles, tile) in sorted(widths.items(), key=lambda item: item[1][0])[

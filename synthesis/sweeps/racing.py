@@ -30,6 +30,11 @@ class Track:
     def _bench(self) -> Bench:
         return self.workshop.closing.enter_context(Bench(self.graph, self.workshop.machine))
 
+    @property
+    def run_share(self) -> float:
+        """The seconds that a race is given for each run of a kernel."""
+        return min(max(self.run_seconds, _SHORTEST / RUNS), _LONGEST / RUNS)
+
     def affordable(self, most: int, share: float) -> int:
         """How many kernels can race in this share of the activity's time."""
         if self.workshop.policy.reproducible:
@@ -42,10 +47,8 @@ class Track:
         began, known = time.monotonic(), len(self._kernels)
         same = [self._kernels.setdefault(json.dumps(dump_kernel(k)), k) for k in kernels]
         distinct = list(dict.fromkeys(same))
-        each = min(max(runs * self.run_seconds, _SHORTEST), _LONGEST * runs / RUNS)
-        outcomes = dict(
-            zip(distinct, self._bench.race(distinct, each * len(distinct)), strict=True)
-        )
+        seconds = runs * self.run_share * len(distinct)
+        outcomes = dict(zip(distinct, self._bench.race(distinct, seconds), strict=True))
         times = {kernel: timed for kernel, timed in outcomes.items() if isinstance(timed, Timed)}
         for outcome in outcomes.values():
             if not isinstance(outcome, Timed):
@@ -68,3 +71,12 @@ def profile_of(kernel: Kernel, timed: Timed) -> Profile:
         start += length
     count = sum(1 for _ in sweeps(kernel.body))
     return Profile(timed.time_us, {THREADS: timed.time_us}, count, tuple(events))
+
+
+def scaled(profile: Profile, factor: float) -> Profile:
+    events = (
+        event._replace(start_us=event.start_us * factor, length_us=event.length_us * factor)
+        for event in profile.events
+    )
+    time_us = profile.time_us * factor
+    return Profile(time_us, {THREADS: time_us}, profile.instructions, tuple(events))

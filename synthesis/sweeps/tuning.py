@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tilewright.hardware.kernel import Body, Buffer, statements
+from tilewright.hardware.kernel import Body, Buffer, Kernel, statements
+from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.hardware.sweep_estimate import estimate_us
 from tilewright.hardware.target import Target
 from tilewright.synthesis.nest import Namer
@@ -59,6 +61,11 @@ class SweepTuner:
             score = estimate_us(body, self.processor) * (_UNWANTED if unwanted else 1)
             self.tried[schedule.key] = Estimated(schedule, score)
         return self.tried[schedule.key]
+
+    def text(self, schedule: SweepSchedule) -> str:
+        """The same for schedules whose choices differ only where they have no effect."""
+        body = lower_sweeps(schedule, self.buffers, Namer())
+        return json.dumps(dump_kernel(Kernel((*self.buffers.values(),), (), body)))
 
     def first(self) -> Estimated:
         return self._descents(_QUICK_STARTS, _QUICK_ROUNDS)[0]
