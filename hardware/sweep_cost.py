@@ -29,7 +29,7 @@ def store_cycles(stride: int, lanes: int) -> float:
 
 def tile_cycles(multiply_adds: float, loads: float, chained: float = 1) -> float:
     """For one step of a fold. The two kinds of work overlap, though not perfectly."""
-    return max(multiply_adds, loads, LATENCY * chained) + 0.1 * loads + _STEP
+    return max(multiply_adds, loads, LATENCY * chained) + 0.3 * loads + _STEP
 
 
 @lru_cache(maxsize=4096)

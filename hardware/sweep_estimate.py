@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 from tilewright.hardware.kernel import Access, Body, Loop, Sweep
@@ -15,8 +16,8 @@ from tilewright.hardware.sweep_cost import SweepCost
 from tilewright.hardware.target import Processor
 
 _CYCLES_PER_US = 3200
-_BYTES_PER_CYCLE = 26, 12, 4  # into each level of cache, for one core
-_USABLE = 1.0, 0.8, 0.4  # of each level
+_BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
+_USABLE = (1.0,), (0.6, 1.2), (0.4,)  # of each level; the mean over two sizes softens the edge
 _LINE, _PAGE, _SHORT_RUN = 64, 4096, 512
 _FORK_US, _TRIP_CYCLES = 1.5, 20
 
@@ -158,14 +159,13 @@ def _cycles(sites: Sequence[_Site], processor: Processor) -> float:
                 name = access.buffer.name
                 buffers[name] = max(buffers.get(name, 0), reaches[depth].taken)
     needs = {trip: sum(buffers.values()) for trip, buffers in taken.items()}
-    seen = [set[object]() for _ in processor.caches]
+    levels = zip(processor.caches, _USABLE, strict=True)
+    rooms = [{size * share: set[object]() for share in shares} for size, shares in levels]
     total = 0.0
     for site in sites:
         waits = [
-            _traffic(site, needs, size * usable, known, keeps=level == 2) / rate
-            for level, (size, usable, rate, known) in enumerate(
-                zip(processor.caches, _USABLE, _BYTES_PER_CYCLE, seen, strict=True)
-            )
+            fmean(_traffic(site, needs, *room, keeps=level == 2) for room in some.items()) / rate
+            for level, (some, rate) in enumerate(zip(rooms, _BYTES_PER_CYCLE, strict=True))
         ]
         total += max(site.cycles, *waits) + 0.15 * min(site.cycles, sum(waits))
     return total

@@ -21,13 +21,36 @@ TW_INLINE ptrdiff_t tw_quotient(ptrdiff_t a, ptrdiff_t b) {
     return (b & (b - 1)) == 0 ? a >> __builtin_ctzll(b) : a / b - (a % b < 0);
 }
 
-/* The calling thread's part of the workspace. */
-TW_INLINE void *tw_share(void *workspace, ptrdiff_t offset, ptrdiff_t each) {
+TW_INLINE int tw_thread(void) {
 #if defined(_OPENMP)
     extern int omp_get_thread_num(void);
-    offset += omp_get_thread_num() * each;
+    return omp_get_thread_num();
+#else
+    return 0;
 #endif
-    return (char *)workspace + offset;
+}
+
+/* The calling thread's part of the workspace. */
+TW_INLINE void *tw_share(void *workspace, ptrdiff_t offset, ptrdiff_t each) {
+    return (char *)workspace + offset + tw_thread() * each;
+}
+
+/* Each thread has one run of a parallel loop's trips, so that it finds in its own cache what it
+   fetched or stored before. Once that is done it helps the others, whom other load may slow. */
+typedef struct { _Alignas(128) ptrdiff_t taken; } tw_queue;
+typedef struct { ptrdiff_t trip, stop; int passed; } tw_turn;
+static inline int tw_take(tw_queue *queues, int threads, ptrdiff_t trips, ptrdiff_t chunk,
+                          tw_turn *turn) {
+    if (++turn->trip < turn->stop) return 1;
+    for (; turn->passed < threads; turn->passed++) {
+        int owner = (tw_thread() + turn->passed) % threads;
+        ptrdiff_t end = trips * (owner + 1) / threads;
+        turn->trip = trips * owner / threads;
+        turn->trip += __atomic_fetch_add(&queues[owner].taken, chunk, __ATOMIC_RELAXED);
+        turn->stop = turn->trip + chunk < end ? turn->trip + chunk : end;
+        if (turn->trip < end) return 1;
+    }
+    return 0;
 }
 
 #define TW_BUFFER(type, name, base, offset, bytes) type *name = (type *)((char *)base + offset)

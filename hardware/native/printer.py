@@ -6,7 +6,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.hardware.kernel import Body, Buffer, Kernel, Loop, Sweep, sweeps
 from tilewright.hardware.native.compiler import FLAGS
@@ -183,30 +183,45 @@ class _Loops:
 
     def _loop(self, loop: Loop, frame: _Frame) -> None:
         name, trips = frame.scope.names[loop.counter], frame.scope.index(loop.trips)
-        ranges = {**frame.ranges, loop.counter: loop.trips}
         with frame.scope.block(f"for (ptrdiff_t {name} = 0; {name} < {trips}; {name}++)") as scope:
-            for at in range(len(loop.body)):
-                self._statement(
-                    loop.body, at, _Frame(scope, ranges, frame.layout, frame.base, frame.offset)
-                )
+            self._trip(loop, replace(frame, scope=scope))
+
+    def _trip(self, loop: Loop, frame: _Frame) -> None:
+        inside = replace(frame, ranges={**frame.ranges, loop.counter: loop.trips})
+        for at in range(len(loop.body)):
+            self._statement(loop.body, at, inside)
 
     def _parallel(self, loop: Loop, frame: _Frame) -> None:
-        """Threads take trips as they come free, since other load may slow one of them."""
+        """Directly nested parallel loops are shared as one."""
         nest = [loop]
         while (inner := _only_loop(nest[-1])) and inner.parallel and not inner.trips.parts:
             nest.append(inner)
-        most = _most(frame.ranges)
-        trips = math.prod(part.trips.bounds(most)[1] for part in nest)
-        chunk = _CHUNK * trips // max(1, _work((loop,), most) // self.processor.lanes)
-        chunk = max(1, min(chunk, trips // (2 * self.processor.threads)))
-        collapse = f" collapse({len(nest)})" * (len(nest) > 1)
-        frame.scope.add(*self.fence, "#pragma omp parallel num_threads(threads) if (threads > 1)")
+        most, threads = _most(frame.ranges), self.processor.threads
+        trips = loop.trips * math.prod(part.trips.constant for part in nest[1:])
+        longest = trips.bounds(most)[1]
+        chunk = _CHUNK * longest // max(1, _work((loop,), most) // self.processor.lanes)
+        chunk = max(1, min(chunk, longest // (4 * threads)))
+        queues = frame.scope.names.fresh("queues")
+        frame.scope.add(*self.fence, f"tw_queue {queues}[{threads}] = {{0}};")
+        frame.scope.add("#pragma omp parallel num_threads(threads) if (threads > 1)")
         with frame.scope.block("") as scope:
             if size := frame.layout.bytes:
                 scope.add(f"void *own = tw_share(workspace, {frame.offset}, {size});")
-            scope.add(f"#pragma omp for{collapse} schedule(dynamic, {chunk}) nowait")
-            self._loop(loop, _Frame(scope, frame.ranges, frame.layout, "own"))
+            taking = f"tw_take({queues}, threads, {scope.index(trips)}, {chunk}, &turn)"
+            with scope.block(f"for (tw_turn turn = {{0}}; {taking};)") as inside:
+                self._shared_trip(nest, _Frame(inside, frame.ranges, frame.layout, "own"))
             scope.add(*self.fence)
+
+    def _shared_trip(self, nest: Sequence[Loop], frame: _Frame, wraps: bool = False) -> None:
+        loop, *inner = nest
+        step = math.prod(part.trips.constant for part in inner)
+        value = "turn.trip" + f" / {step}" * (step > 1) + f" % {loop.trips.constant}" * wraps
+        frame.scope.add(f"const ptrdiff_t {frame.scope.names[loop.counter]} = {value};")
+        if not inner:
+            self._trip(loop, frame)
+            return
+        ranges, layout = {**frame.ranges, loop.counter: loop.trips}, frame.layout.loops[0]
+        self._shared_trip(inner, replace(frame, ranges=ranges, layout=layout), wraps=True)
 
 
 def _only_loop(loop: Loop) -> Loop | None:
