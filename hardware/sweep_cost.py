@@ -14,7 +14,7 @@ from tilewright.program.terms import Apply, Case, Read, Term
 
 LATENCY = 4.5  # of a multiply-add, and a little: a tile with few accumulators waits for it
 _STEP, _TILE, _SWEEP = 0.25, 2, 10  # overheads
-_HORIZONTAL = 5
+_HORIZONTAL, _WIDENING = 5, 0.9
 
 
 def load_cycles(stride: int, lanes: int, transposed: bool) -> float:
@@ -71,7 +71,9 @@ class SweepCost:
                 access = sweep.reads[part]
                 turns = any(access.address.factor(v) == 1 and n > 1 for v, n in sweep.tile.items())
                 loading = load_cycles(access.address.factor(lanes), self.width, turns)
-                found.append((part.free, 0.5 * (access.buffer.dtype is not DType.F32), loading))
+                found.append(
+                    (part.free, _WIDENING * (access.buffer.dtype is not DType.F32), loading)
+                )
             elif isinstance(part, Apply):
                 found.append((part.free, self.processor.functions[part.function].cycles, 0))
             elif isinstance(part, Case):

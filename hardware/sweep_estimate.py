@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from statistics import fmean
 from typing import NamedTuple
 
 from tilewright.hardware.kernel import Access, Body, Loop, Sweep
@@ -18,13 +17,34 @@ from tilewright.hardware.target import Processor
 _CYCLES_PER_US = 3200
 _BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
 _USABLE = (1.0,), (0.6, 1.2), (0.4,)  # of each level; the mean over two sizes softens the edge
-_LINE, _PAGE, _SHORT_RUN = 64, 4096, 512
+_UNHIDDEN = 0.2  # of the work that overlaps with the longest
+_EXPOSED = 0.3, 1, 1  # of the waits for scattered runs, at each level
+_LINE, _PAGE = 64, 4096
+_START, _MOST_DELAY = 512, 3  # starting a run takes as long as moving so many bytes
+_STREAMS = 32  # runs that can be followed side by side
 _FORK_US, _TRIP_CYCLES = 1.5, 20
 
 
 class _Reach(NamedTuple):
-    moved: float  # bytes, and more for a pattern that is not foreseen
-    taken: float  # of a cache, in which rows may share few sets
+    """Runs of consecutive bytes, of which the nearest start `pitch` apart."""
+
+    run: float
+    runs: float
+    pitch: int
+
+    @property
+    def moved(self) -> float:
+        return self.run * self.runs
+
+    @property
+    def taken(self) -> float:
+        """Of a cache, in which rows may share few sets."""
+        return self.moved * (max(math.gcd(self.pitch, _PAGE) / self.run, 1) if self.runs > 8 else 1)
+
+    def delay(self, foreseen: int) -> float:
+        """Times as long as one run would take, if the processor fetches ahead in so many."""
+        scattered = self.pitch >= 2 * _START and self.runs > foreseen
+        return min(1 + _START / self.run, _MOST_DELAY) if scattered else 1
 
 
 @lru_cache(maxsize=65536)
@@ -38,10 +58,7 @@ def _reach(pattern: tuple[tuple[int, int], ...], size: int) -> _Reach:
             runs *= min(count, 1 + stride * (count - 1) / span)
             pitch = pitch or stride
         span += stride * (count - 1)
-    run = max(run, _LINE)
-    unforeseen = pitch >= 2 * _SHORT_RUN and run < _SHORT_RUN and runs > 16
-    crowding = max(math.gcd(pitch, _PAGE) / run, 1) if runs > 8 else 1
-    return _Reach(run * runs * (1 + unforeseen * (1 - run / _SHORT_RUN) * 2), run * runs * crowding)
+    return _Reach(max(run, _LINE), runs, pitch)
 
 
 @dataclass
@@ -163,11 +180,13 @@ def _cycles(sites: Sequence[_Site], processor: Processor) -> float:
     rooms = [{size * share: set[object]() for share in shares} for size, shares in levels]
     total = 0.0
     for site in sites:
-        waits = [
-            fmean(_traffic(site, needs, *room, keeps=level == 2) for room in some.items()) / rate
-            for level, (some, rate) in enumerate(zip(rooms, _BYTES_PER_CYCLE, strict=True))
-        ]
-        total += max(site.cycles, *waits) + 0.15 * min(site.cycles, sum(waits))
+        busy, stalls = [site.cycles], [0.0]
+        for level, (some, rate) in enumerate(zip(rooms, _BYTES_PER_CYCLE, strict=True)):
+            found = [f for room in some.items() for f in _traffic(site, needs, *room, level)]
+            busy.append(sum(moved for _, moved in found) / rate / len(some))
+            late = sum(moved * (_delay(site, access) - 1) for access, moved in found)
+            stalls.append(late / rate / len(some) * _EXPOSED[level])
+        total += max(busy) + _UNHIDDEN * (sum(busy) - max(busy)) + max(stalls)
     return total
 
 
@@ -177,20 +196,25 @@ def _trip(site: _Site, depth: int) -> object:
 
 
 def _traffic(
-    site: _Site, needs: Mapping[object, float], room: float, seen: set[object], keeps: bool
-) -> float:
-    """Bytes that come into a cache. One that `keeps` has what fits from before."""
+    site: _Site, needs: Mapping[object, float], room: float, seen: set[object], level: int
+) -> Iterator[tuple[Access, float]]:
+    """Bytes that come into a cache. The last level has what fits from before."""
     depths = range(len(site.levels) + 1)
     depth = next((d for d in depths if needs[_trip(site, d)] <= room), None)
     if depth == 0:
-        return 0
+        return
     outer = len(site.levels) if depth is None else depth - 1
-    repeats, moved = math.prod(trips for _, trips in site.levels[:outer]), 0.0
+    repeats = math.prod(trips for _, trips in site.levels[:outer])
     for access, reaches in site.reaches.items():
         key = _trip(site, depth or 0), access.buffer.name
         if depth is None or key not in seen:
             seen.add(key)
             written = access == site.sweep.result and not site.sweep.streams
-            small = keeps and reaches[0].moved < room / 4
-            moved += 0 if small else reaches[outer].moved * (1 + 0.7 * written)
-    return moved * repeats
+            if level < 2 or reaches[0].moved >= room / 4:
+                yield access, reaches[outer].moved * (1 + 0.7 * written) * repeats
+
+
+def _delay(site: _Site, access: Access) -> float:
+    """The worst of the runs of the whole sweep, and of those that it reads side by side."""
+    whole, *parts = site.reaches[access][len(site.loops) :]
+    return max([whole.delay(_STREAMS // 4), *(part.delay(_STREAMS) for part in parts)])

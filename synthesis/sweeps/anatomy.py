@@ -15,6 +15,7 @@ from tilewright.program.index import Index
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.stages import Stage
 
+WORTH_COPYING = 12  # uses of each element of a factor
 _WORTH_KEEPING = 3  # cycles for each vector; anything cheaper is computed again where it is used
 
 
@@ -147,6 +148,9 @@ class Anatomy:
 
     def work(self, chain: Chain) -> int:
         return self.size(chain.term.free.difference([chain.scanned]).union(chain.axes))
+
+    def uses_of(self, factor: Term, chain: Chain) -> int:
+        return self.size(chain.body.free - factor.free)
 
     def address(self, read: Read) -> Index:
         return self.stage.address(read.tensor, read.index)

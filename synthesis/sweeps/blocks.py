@@ -14,6 +14,7 @@ from tilewright.synthesis.nest import Namer, Span, divided
 CACHE = "cache"
 Spans = Mapping[str, Span]
 _LINE, _CLASHING = 16, 128  # floats: rows that are a multiple of the latter share few cache sets
+_SHORT_ROW = 48  # floats: a longer row starts on a cache line
 
 
 @dataclass(eq=False)
@@ -65,8 +66,9 @@ class Block:
     @staticmethod
     def allocated(name: str, dtype: DType, spans: Mapping[Index, Span]) -> Block:
         shape = [span.most for span in spans.values()]
-        if len(shape) > 1 and shape[-1] % _CLASHING == 0:
-            shape[-1] += _LINE
+        if len(shape) > 1 and shape[-1] > _SHORT_ROW:
+            shape[-1] += -shape[-1] % _LINE
+            shape[-1] += _LINE * (shape[-1] % _CLASHING == 0)
         origins = tuple(span.start for span in spans.values())
         return Block(Buffer(name, CACHE, dtype, tuple(shape)), tuple(spans), origins)
 

@@ -10,7 +10,7 @@ from tilewright.program.index import Index
 from tilewright.synthesis.sweeps.blocks import CACHE
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
 
-_ROWS_AHEAD = 12
+_ROWS_AHEAD, _COLUMNS_AHEAD = 12, 128
 _SHORT_RUN, _LONG_STRIDE = 256, 256  # elements; the processor itself foresees other patterns
 
 
@@ -25,6 +25,8 @@ def hinted(body: Body, schedule: SweepSchedule, counter: str | None = None) -> B
         if not isinstance(statement, Sweep):
             return statement
         ahead = _later_rows(statement)
+        if schedule.prefetches:
+            ahead += _later_columns(statement)
         if schedule.prefetches and counter and statement is busiest:
             ahead += _next_block(statement, own, counter)
         streams = schedule.streams and statement.result.buffer.memory != CACHE
@@ -54,6 +56,18 @@ def _later_rows(sweep: Sweep) -> list[Access]:
         if rows and strides[sweep.lanes] == 1 and run <= _SHORT_RUN:
             found.append(_moved(access, rows[-1], _ROWS_AHEAD))
     return found
+
+
+def _later_columns(sweep: Sweep) -> list[Access]:
+    """For a fold that takes a short run from each of many rows: what the next tiles will take."""
+    if not sweep.folds or (lanes := sweep.lanes) is None or lanes not in sweep.extents:
+        return []
+    return [
+        _moved(access, lanes, max(2 * sweep.tile.get(lanes, 0), _COLUMNS_AHEAD))
+        for access in _in_main_memory(sweep)
+        if access.address.factor(lanes) == 1
+        and abs(access.address.factor(sweep.folds[-1].variable)) >= _LONG_STRIDE
+    ]
 
 
 def _next_block(sweep: Sweep, beside: list[Sweep], counter: str) -> list[Access]:

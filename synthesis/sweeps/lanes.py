@@ -11,7 +11,7 @@ from tilewright.hardware.sweep_cost import load_cycles, store_cycles
 from tilewright.program.index import Index, flatten
 from tilewright.program.terms import Fold, Read, Term
 from tilewright.synthesis.axes import Store
-from tilewright.synthesis.sweeps.anatomy import Chain
+from tilewright.synthesis.sweeps.anatomy import WORTH_COPYING, Chain
 from tilewright.synthesis.sweeps.blocks import Spans
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
 
@@ -103,6 +103,18 @@ class Lanes:
             for factor in chain.factors
             if lanes in chain.term.free & factor.free and factor.free < chain.body.free
             if microkernel.packs or (factor in self.anatomy.kept and self.of(factor) != lanes)
+        ]
+
+    def copied(self, chain: Chain) -> list[Term]:
+        """The factors that are copied to a block. One that is loaded by whole vectors must be used
+        often for that to pay."""
+        microkernel = self.schedule.microkernel_of[chain.term]
+        reads = (f for f in chain.factors if isinstance(f, Read) and f.free < chain.body.free)
+        return [
+            factor
+            for factor in (reads if microkernel.copies else ())
+            if microkernel.lanes not in factor.free
+            or self.anatomy.uses_of(factor, chain) >= WORTH_COPYING
         ]
 
     def tile_order(self, chain: Chain, axes: Sequence[str]) -> list[str]:

@@ -282,7 +282,7 @@ class _Lowering:
         for factor in chain.factors:
             if factor in packed:
                 inside.given(factor, self.panels(factor, chain, level, spans))
-            elif microkernel.copies and isinstance(factor, Read) and factor.free < chain.body.free:
+            elif factor in self.lanes.copied(chain):
                 inside.given(factor, self.region(factor, level, spans))
         value, unrolled = inside.of(chain.body), 1
         for name, extent in reversed(folded.extents.items()):

@@ -10,7 +10,7 @@ from functools import lru_cache
 from tilewright.hardware.sweep_cost import load_cycles, tile_cycles
 from tilewright.program.dtypes import DType
 from tilewright.program.terms import Read, Term, subterms
-from tilewright.synthesis.sweeps.anatomy import Anatomy, Chain, is_leaf
+from tilewright.synthesis.sweeps.anatomy import WORTH_COPYING, Anatomy, Chain, is_leaf
 from tilewright.synthesis.sweeps.schedule import Microkernel
 
 Tile = dict[str, int]  # the lanes' axis counts vectors here
@@ -18,7 +18,6 @@ _TILES_KEPT = 3
 _CLOSE = 1.12
 _MOST_ROWS = 14  # more streams than this push each other out of the nearest cache
 _MOST_VECTORS = 6  # side by side in a product's tile
-_WORTH_PACKING = 12  # uses of each element
 
 
 @lru_cache(maxsize=2048)
@@ -33,12 +32,12 @@ def microkernels(chain: Chain, anatomy: Anatomy) -> list[Microkernel]:
 def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Microkernel]]:
     width, reused = anatomy.processor.lanes, _reused(chain)
     factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
-    uses = anatomy.size(chain.body.free - factor.free) if factor else 0
+    uses = anatomy.uses_of(factor, chain) if factor else 0
     in_panels = anatomy.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, anatomy)
-    packs = (uses >= _WORTH_PACKING and not in_panels) or (
+    packs = (uses >= WORTH_COPYING and not in_panels) or (
         uses > 1 and _loading(chain.body, lanes, anatomy) > 3
     )
-    copies = any(_is_narrow(other, anatomy) for other in reused if lanes not in other.free)
+    copies = any(_is_narrow(other, anatomy) for other in reused if other is not factor)
     along = chain.term.variable if lanes == chain.scanned else lanes
     loads = {
         part: 0.5 if packs and part is factor else _loading(part, along, anatomy)

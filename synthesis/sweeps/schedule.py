@@ -19,7 +19,7 @@ class Microkernel(NamedTuple):
     lanes: str | None
     tile: tuple[tuple[str, int], ...] = ()
     packs: bool = False  # whether the factor along the lanes is copied into panels of one tile
-    copies: bool = False  # whether the other factor is copied into a block
+    copies: bool = False  # whether the factors that are not packed are copied into blocks
     depth: int = 0  # about how many elements of the fold are in one block, if it has blocks
     rows_first: bool = True  # whether the loop along the lanes is the innermost over tiles
 

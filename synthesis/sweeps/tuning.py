@@ -27,6 +27,7 @@ _STARTS, _QUICK_STARTS = 5, 2
 _ROUNDS, _QUICK_ROUNDS = 3, 1
 _WORTH_DESCENDING = 1.8  # times the best start
 _LEAST_DEPTH = 64  # elements of a fold in one block
+_LONG_FOLD, _STREAMED_DEPTH = 768, 16  # rows of a matrix that is read once, side by side
 _LARGE_RESULT = 2**22  # bytes, from which writing past the caches is tried
 _UNWANTED = 1000
 
@@ -114,20 +115,31 @@ class SweepTuner:
             plain = SweepSchedule(stage, self.processor, chosen, whole, stage.loops)
             yield plain
             yield self._shared(plain, stage.loops)
-            if lanes in stage.loops and largest is not None and chains[largest].factors:
-                along = [factor.free for factor in chains[largest].factors if lanes in factor.free]
-                yield self._shared(
-                    plain, tuple(sorted(stage.loops, key=lambda a: a not in along[0]))
-                )
-            if largest is not None and not chains[largest].scanned:
-                depths = self._depths(chains[largest])[-4:-3]
-                yield from (
-                    _with(plain, largest, chosen[largest]._replace(depth=d)) for d in depths
-                )
+            if largest is not None:
+                yield from self._fold_seeds(plain, largest)
 
-    def _shared(self, schedule: SweepSchedule, order: tuple[str, ...]) -> SweepSchedule:
-        """Cut along the first axes, until each thread has several blocks."""
-        blocks, wanted = dict(schedule.blocks), 8 * self.processor.threads
+    def _fold_seeds(self, plain: SweepSchedule, number: int) -> Iterator[SweepSchedule]:
+        """Blocks along the lanes' factor, and depths that single moves do not lead to."""
+        chain, own, loops = self.anatomy.chains[number], plain.microkernels[number], plain.order
+        depths = [] if chain.scanned else self._depths(chain)
+        yield from (_with(plain, number, own._replace(depth=depth)) for depth in depths[-4:-3])
+        if own.lanes in loops and chain.factors:
+            along = next(factor.free for factor in chain.factors if own.lanes in factor.free)
+            order = tuple(sorted(loops, key=lambda axis: axis not in along))
+            yield self._shared(plain, order)
+            if self.anatomy.size(chain.axes) > _LONG_FOLD:
+                streamed = _with(plain, number, own._replace(depth=depths[0], packs=False))
+                yield self._shared(streamed, order, each=1)
+                depth = min(depths, key=lambda depth: abs(depth - _LONG_FOLD // 2))
+                square = dict.fromkeys(loops, 1) | dict.fromkeys(loops[-2:], _LONG_FOLD // 2)
+                deep = _with(plain, number, own._replace(depth=depth))
+                yield self._fitted(replace(deep, blocks=square, order=order))
+
+    def _shared(
+        self, schedule: SweepSchedule, order: tuple[str, ...], each: int = 8
+    ) -> SweepSchedule:
+        """Cut along the first axes, until a thread has about `each` blocks."""
+        blocks, wanted = dict(schedule.blocks), each * self.processor.threads
         for axis in order:
             extent, sizes = self.stage.extents[axis], self._sizes(schedule, axis)
             blocks[axis] = max((n for n in sizes if n * wanted <= extent), default=sizes[0])
@@ -200,7 +212,8 @@ class SweepTuner:
         """In elements of the whole fold; the lowering rounds them to its outermost axis."""
         size = self.anatomy.size(chain.axes)
         depths = [-(-size // 2**n) for n in range(6, 0, -1)]
-        return [depth + -depth % 32 for depth in depths if depth >= _LEAST_DEPTH]
+        depths = [depth + -depth % 32 for depth in depths if depth >= _LEAST_DEPTH]
+        return [_STREAMED_DEPTH] * (size > _LONG_FOLD) + depths
 
     def _orders(self, schedule: SweepSchedule) -> Iterator[SweepSchedule]:
         looped = schedule.looped
@@ -217,8 +230,7 @@ class SweepTuner:
         types = (self.stage.types[store.tensor] for store in self.stage.stores)
         if sum(kind.size * kind.dtype.bytes for kind in types) >= _LARGE_RESULT:
             yield replace(schedule, streams=not schedule.streams)
-        if schedule.looped and self.anatomy.kept:
-            yield replace(schedule, prefetches=not schedule.prefetches)
+        yield replace(schedule, prefetches=not schedule.prefetches)
 
 
 def _score(estimated: Estimated) -> float:
