@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (lets NumPy read the name `bfloat16` in a port)
+import numpy as np
 
-from tilewright.program.dtypes import Array
+from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Node, Program
 
 
@@ -21,6 +21,10 @@ class Port(NamedTuple):
 
     name: str
     dtype: str
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return DType.BF16.numpy if self.dtype == DType.BF16.numpy_name else np.dtype(self.dtype)
 
 
 class Origin(NamedTuple):

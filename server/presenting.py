@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from tilewright.hardware.kernel import Kernel
@@ -86,11 +86,26 @@ class Presentation:
         yield from (_texts(step, self.main) for step in (making.steps if making else ()))
 
 
-@lru_cache(maxsize=32)
-def _ranked(winner: Winner, program: Program, target: Target) -> Mapping[str, str]:
-    files = (entry.get("file") for entry in winner.report["candidates"])
-    texts = map(Presentation(winner, program, target).printed, (winner.kernel, *winner.rivals))
-    return {name: text for name, text in zip(files, texts, strict=False) if name}
+class _Ranked(Mapping[str, str]):
+    """Each kernel is printed when it is first asked for."""
+
+    def __init__(self, winner: Winner, program: Program, target: Target) -> None:
+        files = (entry.get("file") for entry in winner.report["candidates"])
+        kernels = zip(files, (winner.kernel, *winner.rivals), strict=False)
+        self._kernels = {name: kernel for name, kernel in kernels if name}
+        self._printed = cache(Presentation(winner, program, target).printed)
+
+    def __getitem__(self, name: str) -> str:
+        return self._printed(self._kernels[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+
+_ranked = lru_cache(maxsize=32)(_Ranked)
 
 
 def _numbered(name: str) -> Iterator[str]:

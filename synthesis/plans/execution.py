@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.hardware.execution import execute
 from tilewright.hardware.native.allocation import aligned
 from tilewright.hardware.target import Target
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
 from tilewright.synthesis.plans.buffers import allocate
 from tilewright.synthesis.plans.host_steps import host_step
@@ -44,7 +44,7 @@ class Runner:
 
         self._inputs, self._results = types(plan.inputs), types(plan.outputs)
         ports = zip(self._results, plan.outputs, strict=True)
-        self._declared = [(shape, _numpy(port.dtype)) for (shape, _), (port, _) in ports]
+        self._declared = [(shape, port.numpy) for (shape, _), (port, _) in ports]
         self._converts = self._declared != self._results
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
@@ -84,10 +84,6 @@ class Runner:
 def run_plan(plan: Plan, target: Target, arrays: Sequence[Array]) -> Outcome:
     """Once. `arrays` have the shapes of the plan's inputs."""
     return Runner(plan, target).run(arrays)
-
-
-def _numpy(name: str) -> np.dtype[Any]:
-    return DType.BF16.numpy if name == DType.BF16.numpy_name else np.dtype(name)
 
 
 def _fits(array: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:

@@ -66,7 +66,7 @@ class Signature:
             other = "optimize for its sizes" if self.function else "give its sizes with --dim"
             raise InputError("bad_array", cause, f"Reshape the array, or {other}.")
         with np.errstate(all="ignore"):
-            return array.astype(port.dtype, copy=False).astype(dtype, copy=False)
+            return array.astype(port.numpy, copy=False).astype(dtype, copy=False)
 
     def __str__(self) -> str:
         names = ", ".join(self.names)
