@@ -16,7 +16,8 @@ from tilewright.synthesis.sweeps.schedule import Microkernel
 Tile = dict[str, int]  # the lanes' axis counts vectors here
 _TILES_KEPT = 3
 _CLOSE = 1.12
-_MOST_ROWS = 14  # more streams than this push each other out of the nearest cache
+# More rows than the nearest cache has ways may push each other out. A narrow tile needs them still.
+_MOST_ROWS, _MOST_NARROW_ROWS = 8, 12
 _MOST_VECTORS = 6  # side by side in a product's tile
 
 
@@ -107,7 +108,8 @@ def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
     elif rows:
         for columns in _columns(lanes, most, beside, extents):
             vectors = math.prod(columns.values())
-            room = min((registers - 1 - vectors) // vectors, _MOST_ROWS)
+            limit = _MOST_ROWS if most > 2 else _MOST_NARROW_ROWS
+            room = min((registers - 1 - vectors) // vectors, limit)
             yield from (tile | columns for tile in _rows(rows, room, extents))
     else:
         wanted = 8 if chain.factors and lanes not in chain.axes else 4
