@@ -6,12 +6,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from kernels import graph_of
 
 from tilewright.hardware.kernel import Access, Buffer, Kernel, Sweep
 from tilewright.hardware.native import measuring, turns
-from tilewright.hardware.native.measuring import Bench, Skipped, Timed
+from tilewright.hardware.native.measuring import Bench, Skipped, Timed, steadied
 from tilewright.hardware.target_file import load_target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
@@ -57,6 +58,15 @@ def test_the_race_goes_on_past_every_kind_of_failure(monkeypatch):
     assert isinstance(stale, Skipped) and "wrong" in stale.reason
     for wanted, outcome in zip(BROKEN, others, strict=True):
         assert re.search(wanted, outcome.reason)
+
+
+def test_a_lucky_sample_or_a_slow_spell_does_not_change_the_order():
+    statements = np.array([[1.0, 3.0], [1.0, 3.2], [2.0, 3.0]])
+    slowness = np.array([1, 2, 2, 2, 1.5, 2, 2, 1, 2])
+    samples = statements[:, None, :] * slowness[None, :, None]
+    samples[1, 3] /= 2.5  # the least of all
+    samples[0, 7] *= 4
+    np.testing.assert_allclose(steadied(samples.tolist()), statements)
 
 
 def test_timing_waits_for_another_process_until_it_dies():

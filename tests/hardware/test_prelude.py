@@ -15,6 +15,7 @@ from tilewright.hardware.native.compiler import compiled, find_compiler
 from tilewright.hardware.native.host import host_target, runnable_isas
 from tilewright.hardware.native.machine import this_machine
 from tilewright.hardware.native.prelude import prelude
+from tilewright.hardware.target_file import load_target
 from tilewright.hardware.target_tables import read_host_tables
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import FUNCTIONS
@@ -282,3 +283,23 @@ def test_the_avx512_path_compiles_cleanly_on_any_x86():
         [*command, "-S", "-xc", "-", "-o-"], input=source(16), text=True
     )
     assert "vscalefps" in assembly and "vmovntps\t%zmm" in assembly
+
+
+SHARING = """
+void share(int *taken, int threads, int granted, ptrdiff_t trips, ptrdiff_t chunk) {
+    tw_queue queues[8] = {0};
+#pragma omp parallel num_threads(granted)
+    for (tw_turn turn = {0}; tw_take(queues, threads, trips, chunk, &turn);)
+        __atomic_fetch_add(taken + turn.trip, 1, __ATOMIC_RELAXED);
+}
+"""
+
+
+def test_each_trip_is_taken_once_even_by_fewer_threads_than_were_asked_for():
+    share = ctypes.CDLL(compiled(prelude(SHARING) + SHARING, load_target("cpu"))).share
+    share.argtypes = ctypes.c_void_p, *[ctypes.c_int] * 2, *[ctypes.c_ssize_t] * 2
+    for threads, trips, chunk in itertools.product((1, 3, 8), (0, 1, 7, 1000), (1, 4)):
+        for granted in {1, threads}:
+            taken = np.zeros(trips + 8, np.int32)
+            share(taken.ctypes.data, threads, granted, trips, chunk)
+            assert taken.tolist() == [1] * trips + [0] * 8

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 from dataclasses import replace
@@ -6,22 +7,27 @@ import numpy as np
 import pytest
 from accuracy import assert_as_accurate_as_its_source
 from forms import FORMS
-from kernels import graph_of, random_inputs
+from kernels import graph_of, random_inputs, source_of
 from random_programs import varied_program
 from sweep_kernels import random_assembly
 
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Buffer, Loop, statements, sweeps
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
+from tilewright.hardware.native.measuring import Bench, Timed
 from tilewright.hardware.target_file import load_target
 from tilewright.program.reader import read_source
 from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.fusion import unfused
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.recheck import recheck
+from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.search import search
 from tilewright.synthesis.staging import staged
+from tilewright.synthesis.sweeps.contest import MeasuredContest
 from tilewright.synthesis.sweeps.tuning import SweepTuner
 from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.workshop import opened
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved
 
@@ -55,6 +61,42 @@ def test_a_large_product_fills_the_registers_and_the_threads(lanes, registers):
     accumulators = np.prod([product.tile.get(name, 1) for name in product.extents]) // lanes
     assert registers // 2 < accumulators < registers
     assert any(isinstance(statement, Loop) and statement.parallel for statement in kernel.body)
+
+
+def test_a_matrix_that_is_read_once_is_streamed_in_place():
+    graph = graph_of('x: "bf16[4, 3000]", w: "bf16[3000, 5000]"', "x @ w")
+    body = estimated(graph).body
+    (reader,) = (sweep for sweep in sweeps(body) if "in1" in sweep.buffers)
+    rows = reader.folds[0].stop.evaluate(dict.fromkeys(reader.folds[0].stop.free, 0))
+    assert rows <= 32
+
+
+def test_a_padded_copy_is_one_sweep(solver):
+    source = source_of('x: "f32[3, 9, 21]"', "np.pad(x, ((0, 0), (1, 2), (3, 1)))")
+    kernel = estimated(graph := read_source(source).graph)
+    assert len([*sweeps(kernel.body)]) == 1
+    assert isinstance(validate(kernel, graph, CPU, solver, {}), Proved)
+    assert_as_accurate_as_its_source(source, kernel, CPU)
+
+
+def test_the_ranking_survives_a_machine_that_keeps_slowing_down(monkeypatch):
+    races = itertools.count()
+
+    def race(bench, kernels, seconds):
+        """A kernel takes as long as its loop has trips."""
+        slowness = 10.0 ** next(races)
+        times = (kernel.body[0].trips.constant * slowness for kernel in kernels)
+        return [Timed(time, (time,), 1) for time in times]
+
+    monkeypatch.setattr(Bench, "race", race)
+    graph = graph_of('x: "f32[384]"', "x * x")
+    with opened(CPU, Policy()) as workshop:
+        contest, design = MeasuredContest(graph, workshop), unfused(Variant(graph), workshop)
+        (first,) = contest.first_schedules(design)
+        for trips in (2, 4, 3):
+            blocks = dict.fromkeys(first.blocks, 384 // trips)
+            contest.enter(design, [replace(first, blocks=blocks)])
+    assert [found.profile.time_us for found in contest.ranking] == [200, 300, 400]
 
 
 def test_a_causal_mask_shortens_the_folds():
