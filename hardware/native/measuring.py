@@ -68,12 +68,15 @@ class _Entrant:
 def steadied(samples: Sequence[Sequence[Sequence[float]]]) -> list[list[float]]:
     """From each kernel's seconds by round and statement, its seconds by statement in a quiet round.
 
-    Other load slows all kernels of a round about alike, so each is compared with its own round."""
+    Other load slows most kernels of a round about alike, so each is compared with its own round.
+    One that it spares, such as one without threads, is still no faster than it was ever seen."""
     arrays = [np.maximum(own, 1e-12) for own in samples]
     totals = np.array([own.sum(axis=1) for own in arrays])
     slowness = np.median(totals / np.median(totals, axis=1, keepdims=True), axis=0)
     slowness /= np.quantile(slowness, _QUIET, method="lower")
-    return [np.median(own / slowness[:, None], axis=0).tolist() for own in arrays]
+    usual = (np.median(own / slowness[:, None], axis=0) for own in arrays)
+    pairs = zip(usual, totals.min(axis=1), strict=True)
+    return [(own * max(least / own.sum(), 1)).tolist() for own, least in pairs]
 
 
 class Bench:

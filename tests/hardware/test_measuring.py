@@ -69,6 +69,11 @@ def test_a_lucky_sample_or_a_slow_spell_does_not_change_the_order():
     np.testing.assert_allclose(steadied(samples.tolist()), statements)
 
 
+def test_a_kernel_that_other_load_spares_gains_nothing_from_it():
+    stalled, spared = [[5], [250], [250], [250], [5]], [[8]] * 5
+    assert steadied([stalled, stalled, spared]) == [[5], [5], [8]]
+
+
 def test_timing_waits_for_another_process_until_it_dies():
     code = f"""
 import pathlib, time
