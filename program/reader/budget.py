@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -23,14 +25,22 @@ class Budget:
         self._next_check = limits.steps
         self._nodes: set[Node] = set()
         seconds = max(limits.steps, DEFAULT_LIMITS.steps) * _SECONDS_PER_STEP
-        self._deadline = time.thread_time() + seconds
+        self._checked, self._chores = time.thread_time(), _chores()
+        self._seconds_left = seconds
 
     def spend(self, steps: int = 1) -> None:
         self.steps_left -= steps
         if self.steps_left <= self._next_check:
             self._next_check = max(self.steps_left - _STEPS_PER_CHECK, -1)
-            if self.steps_left < 0 or time.thread_time() > self._deadline:
+            self._count_time()
+            if self.steps_left < 0 or self._seconds_left < 0:
                 raise self.limits.exceeded("steps")
+
+    def _count_time(self) -> None:
+        now, chores = time.thread_time(), _chores()
+        if chores == self._chores:
+            self._seconds_left -= now - self._checked
+        self._checked, self._chores = now, chores
 
     def admit(self, node: Node) -> Node:
         return self.limits.admit(node, self._nodes)
@@ -41,18 +51,22 @@ class Budget:
 
     def on_new_stack(self, work: Callable[[], T]) -> T:
         """Python's recursion limit belongs to the whole process, but each thread counts anew."""
-        left = self._deadline - time.thread_time()
 
         def timed() -> T:
-            nonlocal left
-            self._deadline = time.thread_time() + left
+            self._checked = time.thread_time()
             try:
                 return work()
             finally:
-                left = self._deadline - time.thread_time()
+                self._count_time()
 
+        self._count_time()
         try:
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(timed).result()
         finally:
-            self._deadline = time.thread_time() + left
+            self._checked = time.thread_time()
+
+
+def _chores() -> tuple[int, int]:
+    """Counts imports and full collections, which can take a second and are no program's fault."""
+    return len(sys.modules), gc.get_stats()[-1]["collections"]
