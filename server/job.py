@@ -94,8 +94,12 @@ class Answer:
 
     winner: Winner
     report: dict[str, Any]
-    source: str
+    printing: Callable[[], str]  # a caller who only runs the kernel needs no text
     candidates: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # by file name
+
+    @property
+    def source(self) -> str:
+        return self.printing()
 
     @property
     def files(self) -> dict[str, bytes]:
@@ -120,7 +124,7 @@ def run_job(job: Job, database: Database | None, progress: Observer | None = Non
         precedent = winners.nearest(database, job.question) if policy.reuse_shapes else None
         winner = _search(job, memo, precedent, progress)
     answer = _answer(job, winner, cached=False)
-    if policy.strategy != "cached":
+    if policy.strategy != "cached" and answer.source:  # what cannot be printed is not kept
         memo.save()
         winners.keep(database, winner, job.target, job.title)
     return answer
@@ -161,4 +165,4 @@ def _answer(job: Job, winner: Winner, cached: bool) -> Answer:
     policy["const"] = list(job.policy.const)
     report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
     report |= json.loads(presentation.report) | {"policy": policy}
-    return Answer(winner, report, presentation.source, candidates=presentation.candidates)
+    return Answer(winner, report, lambda: presentation.source, candidates=presentation.candidates)

@@ -102,7 +102,7 @@ def _find(
 
     def findings(stop: Stop, compared: Baseline) -> Findings:
         won = rivalry.settle(contest)
-        won.close()
+        workshop.conclude(won.ranking[0].profile.time_us)
         graphs = [variant.graph for variant in variants if won is contest]
         floor = floor_us([*graphs, won.ranking[0].design.variant.graph], workshop.machine)
         return Findings(won, compared, floor, "budget" if workshop.cuts else stop, adapted)

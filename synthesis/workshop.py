@@ -158,6 +158,10 @@ class Workshop:
             self.history.append((self.seconds, time_us))
         self.report()
 
+    def conclude(self, time_us: float) -> None:
+        """The winner's time, which may have been measured again since it took the lead."""
+        self.history[-1] = self.history[-1][0], time_us
+
     def report(self) -> None:
         if self.listener and self.activities:
             counts = self.counts["enumerated"], self.counts["proved"], self.counts["profiled"]

@@ -170,4 +170,5 @@ def _outcome(line: bytes) -> Outcome:
         raise StoreError(*reply["outage"])
     if "refused" in reply:
         return Refused(*reply["refused"])
-    return Answer(Winner.from_json(reply.pop("winner")), **reply)
+    winner, source = Winner.from_json(reply["winner"]), reply["source"]
+    return Answer(winner, reply["report"], lambda: source, candidates=reply["candidates"])

@@ -181,6 +181,8 @@ class Rivalry:
         """The contest with the fastest kernel: this one, or that of a rival."""
         bests = (best[1] for rival in self.rivals.values() if (best := rival.best))
         fields = list(dict.fromkeys([self.direct or Field(contest, self.division), *bests]))
+        for own in fields:
+            own.contest.close()
         for number in range(_ROUNDS if len(fields) > 1 else 0):
             for own in fields if self.workshop.left > self.workshop.reserve else ():
                 with self.workshop.attempt():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.hardware.execution import execute
-from tilewright.hardware.native.allocation import aligned
+from tilewright.hardware.native.allocation import aligned, apart
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
@@ -71,7 +71,7 @@ class Runner:
 
     def _outcome(self, inputs: Sequence[Array], out: Sequence[Array] | None) -> Outcome:
         direct = None if self._converts else out
-        results = list(direct) if direct else [aligned(*wanted) for wanted in self._results]
+        results = list(direct) if direct else apart(self._results, inputs)
         strays = self._run(inputs, results) or []
         if self._converts:
             final = out or [aligned(*wanted) for wanted in self._declared]

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.hardware.native.allocation import ALIGNMENT, address, aligned
+from tilewright.hardware.native.allocation import ALIGNMENT, address, aligned, skewed
 from tilewright.hardware.native.loading import load
 from tilewright.hardware.native.openmp import runtime
 from tilewright.hardware.native.printer import workspace_bytes
@@ -104,8 +104,7 @@ class NativePlan:
 
     def _frame(self) -> _Frame:
         plan, arrays = self._plan, dict(self._constants)
-        sizes = (-(-size // ALIGNMENT) * ALIGNMENT for size in self._buffers.sizes)
-        starts = list(itertools.accumulate(sizes, initial=0))
+        starts = list(itertools.accumulate(map(skewed, self._buffers.sizes), initial=0))
         arena = aligned((starts[-1],), _BYTE)
         for tensor, buffer in self._buffers.of.items():
             dtype, shape = plan.tensors[tensor]

@@ -26,6 +26,7 @@ from tilewright.verifier.gate import Failed
 _DESIGNS_RACED, _DESIGNS_TUNED = 6, 2
 _WORTH_RACING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time
 _FINAL_RUNS, _LEAST_FINAL_RUNS = 25, 4
+_FINAL_SHARE = 0.25  # of the time that is left
 
 
 class MeasuredContest(Contest):
@@ -102,12 +103,11 @@ class MeasuredContest(Contest):
     def close(self) -> None:
         """All who are ranked run once more, together, as often as there is time for."""
         ranking = self.ranking
-        runs = int(min(self.workshop.left / len(ranking) / self.track.run_share, _FINAL_RUNS))
+        each = _FINAL_SHARE * self.workshop.left / len(ranking)
+        runs = int(min(each / self.track.run_share, _FINAL_RUNS))
         if runs >= _LEAST_FINAL_RUNS and self.workshop.policy.strategy == "profile":
             with self.workshop.attempt():
                 self._beside(ranking, runs=runs)
-        if history := self.workshop.history:
-            history[-1] = history[-1][0], self.ranking[0].profile.time_us
 
     def retime(self, keep_faster: bool) -> None:
         leader, before = self.ranking[0], {found: found.profile for found in self.ranking}

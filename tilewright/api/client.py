@@ -245,7 +245,7 @@ def answer_of(channel: Channel, job: Job, cache: bool, progress: Observer | None
     )
     winner, source = (client_runs.artifact(channel, run["id"], name).decode() for name in names)
     fetch = partial(client_runs.files_of, channel, run)
-    return _RemoteAnswer(Winner.from_json(winner), run["report"], source, fetch=fetch)
+    return _RemoteAnswer(Winner.from_json(winner), run["report"], lambda: source, fetch=fetch)
 
 
 def plan_of_job(

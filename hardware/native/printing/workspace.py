@@ -6,12 +6,9 @@ import math
 from dataclasses import dataclass
 
 from tilewright.hardware.kernel import Body, Buffer, Loop, Sweep
+from tilewright.hardware.native.allocation import skewed
 
 _STACK_BYTES = 256  # a buffer up to this size is a local array
-_LINE, _PAGE = 64, 4096
-# A load waits for an earlier store whose address has the same last twelve bits. So each large
-# buffer begins 17 lines further into a page than the one before.
-_SKEW = 17 * _LINE
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ def lay_out(body: Body, threads: int) -> Layout:
         elif isinstance(statement, Buffer) and not is_local(statement):
             users = (n for n in range(at, len(body)) if _uses(body[n], statement))
             uses = list(users) or [at]
-            needs[at] = _padded(bytes_of(statement)), uses[0], uses[-1]
+            needs[at] = skewed(bytes_of(statement)), uses[0], uses[-1]
     offsets: dict[int, int] = {}
     for at, (size, first, last) in sorted(needs.items(), key=lambda need: -need[1][0]):
         rivals = (n for n in offsets if needs[n][1] <= last and first <= needs[n][2])
@@ -56,7 +53,3 @@ def lay_out(body: Body, threads: int) -> Layout:
 
 def _uses(statement: object, buffer: Buffer) -> bool:
     return isinstance(statement, Loop | Sweep) and buffer.name in statement.buffers
-
-
-def _padded(size: int) -> int:
-    return size + -size % _LINE if size < _PAGE else size + -size % _PAGE + _SKEW
