@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F
+from torches import torch
+
+F = torch.nn.functional
 
 
 @dataclass

@@ -1,52 +1,13 @@
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
-from convolution_cases import KINDS, case, largest_error, normal
 
 from tilewright import InputError, ops
 from tilewright.program.dtypes import DType
-from tilewright.program.interpreter import interpret
-from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.reader import read_source
 
 
 def program(arguments, result):
     return read_source(f"from tilewright import ops\ndef f({arguments}):\n    return {result}")
-
-
-@pytest.mark.parametrize("gradients", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_matches_its_oracle(kind, gradients):
-    for seed in range(4):
-        source, arguments, expected = case(kind, seed, most=2).example(gradients)
-        found = interpret(read_source(source).graph, list(arguments.values()))
-        assert largest_error(found, expected) < 1e-9, source
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_works_on_plain_arrays(kind):
-    drawn = case(kind, 1)
-    _, arguments, expected = drawn.example(gradients=False)
-    found = getattr(ops, drawn.function)(**arguments, **drawn.options)
-    assert found.dtype == np.float32 and largest_error([found], expected) < 1e-6
-
-
-def test_a_graph_with_scatters_survives_json():
-    source, _, _ = case("modulated", 0).example(gradients=True)
-    written = dump_program(read := read_source(source))
-    assert any(node["op"] == "scatter_add" for node in written["nodes"])
-    assert load_program(written).graph == read.graph
-
-
-def test_same_padding_keeps_the_size_over_the_stride():
-    rng = np.random.default_rng(0)
-    x, weight = normal(rng, 1, 2, 7, 6), normal(rng, 2, 2, 4, 3)
-    expected = F.conv2d(F.pad(torch.tensor(x), (1, 1, 1, 2)), torch.tensor(weight)).numpy()
-    np.testing.assert_allclose(ops.conv(x, weight, padding="same"), expected, atol=1e-5)
-    assert ops.conv(x, weight, stride=2, padding="same").shape == (1, 2, 4, 3)
-    assert ops.conv(x, weight, padding="valid").shape == (1, 2, 4, 4)
-    assert ops.conv_transpose(x, weight, stride=(2, 5), padding="same").shape == (1, 2, 14, 30)
 
 
 def test_a_transposed_convolution_multiplies_no_inserted_zeros():

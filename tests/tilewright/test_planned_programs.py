@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pytest
-from convolution_cases import case, largest_error
 
 import tilewright
 from tilewright.cli.main import main
@@ -30,6 +29,8 @@ def lookup(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("kind", "target"), [("transposed", "trn1"), ("local", "cpu")])
 def test_a_convolution_runs_as_proved_kernels(kind, target, tmp_path):
+    from convolution_cases import case, largest_error  # skips this test alone without torch
+
     source, arguments, expected = case(kind, 4, most=2, rank=1).example(gradients=False)
     (path := tmp_path / "case.py").write_text(source)
     threads = 1 if target == "cpu" else None
