@@ -38,18 +38,18 @@ def compiled(model, dynamic=None, **options):
 
 
 def layer():
-    """Its weight is too large to be compared whole."""
     return nn.Sequential(nn.Linear(96, 48), nn.ReLU())
 
 
-def test_a_model_runs_as_proved_kernels_and_follows_its_parameters():
+@pytest.mark.parametrize("options", [{}, {"freeze": True}])
+def test_a_model_runs_as_proved_kernels_and_follows_its_parameters(options):
     model, x = layer(), torch.randn(4, 96)
-    ours, reports = compiled(model)
+    ours, reports = compiled(model, **options)
     first = ours(x)
     close(first, kept := model(x))
     changes = (
         lambda weight: weight[3, 5].add_(9),
-        lambda weight: weight.data.mul_(-2),  # which torch does not count
+        lambda _: model.load_state_dict(layer().state_dict()),
         lambda weight: setattr(weight, "data", torch.randn(48, 96)),
         lambda _: model.load_state_dict(layer().state_dict(), assign=True),
     )
@@ -63,7 +63,7 @@ def test_a_model_runs_as_proved_kernels_and_follows_its_parameters():
 
 
 def test_modules_that_share_a_graph_keep_their_own_weights_and_can_be_freed():
-    run, reports = compiled(lambda model, x: model(x))
+    run, reports = compiled(lambda model, x: model(x), freeze=True)
     one, other, x = layer(), layer(), torch.randn(4, 96)
     close([run(model, x) for model in (one, other, one)], [one(x), other(x), one(x)])
     assert len(reports) == 1
@@ -73,12 +73,37 @@ def test_modules_that_share_a_graph_keep_their_own_weights_and_can_be_freed():
     assert storage() is None
 
 
-def test_without_freezing_a_change_of_one_element_through_data_is_seen():
+def test_changes_that_torch_does_not_count_are_seen_by_default():
     model, x = layer(), torch.ones(4, 96)
-    ours, _ = compiled(model, freeze=False)
+    ours, _ = compiled(model)
     ours(x)
-    model[0].weight.data[3, 5] = 50
-    close(ours(x), model(x))
+    changes = (
+        lambda weight: weight.data[3, 5].fill_(50),
+        lambda weight: weight.detach().numpy()[7].fill(1),
+        lambda weight: weight.data.mul_(-2),
+    )
+    for change in changes:
+        change(model[0].weight)
+        close(ours(x), model(x))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_weights_are_followed_when_torch_moves_their_memory(freeze):
+    """The table is read in place, and is large enough to be unmapped when it is freed."""
+    model, ids = nn.Sequential(nn.Embedding(2**20 + 1, 8), nn.Tanh()), torch.tensor([5, 2**20])
+    ours, _ = compiled(model, freeze=freeze)
+    ours(ids)
+    model.share_memory()
+    close(ours(ids), model(ids))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_call_leaves_arguments_weights_and_results_resizable(freeze):
+    model, x = layer(), torch.randn(4, 96)
+    y, expected = compiled(model, freeze=freeze)[0](x), model(x)
+    for tensor in (x, y, model[0].weight.detach()):
+        assert tensor.untyped_storage().resizable()
+    close(y.resize_(100, 48)[:4], expected)
 
 
 def test_each_shape_is_compiled_once_until_the_limit(caplog):
@@ -147,9 +172,9 @@ def test_a_service_does_the_searches(home):
 def test_dense_tensors_are_not_copied_in_or_out(dtype):
     tensor = torch.randn(2, 3, 4).to(dtype).permute(2, 0, 1)
     layout = Layout.of(tensor)
-    back = layout.tensor(layout.array(tensor))
-    assert back.data_ptr() == tensor.data_ptr()
-    close(back, tensor, check_stride=True)
+    assert layout.array(tensor).ctypes.data == tensor.data_ptr()
+    layout.array(result := layout.empty())[...] = layout.array(tensor)
+    close(result, tensor, check_stride=True)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import pytest
 from torches import torch
 
 # isort: split
-import numpy as np
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
@@ -24,9 +23,11 @@ def interpreted(segment):
         arrays = [
             layout.array(t) for layout, t in zip(segment.reads.values(), tensors, strict=True)
         ]
-        results = run_on_host(segment.model.program.graph, arrays)
-        pairs = zip(segment.writes.values(), results, strict=True)
-        return [layout.tensor(np.array(result, order="C")) for layout, result in pairs]
+        values = run_on_host(segment.model.program.graph, arrays)
+        results = [layout.empty() for layout in segment.writes.values()]
+        for layout, result, value in zip(segment.writes.values(), results, values, strict=True):
+            layout.array(result)[...] = value
+        return results
 
     return run
 

@@ -61,6 +61,8 @@ def _say_that_gradients_stay() -> None:
 def _for_inference(aten: torch.fx.GraphModule, options: Options) -> Any:
     traced = torch._guards.TracingContext.get().fw_metadata
     changed = {at for at, given in enumerate(traced.input_info) if given.mutates_data}
-    weights = {*traced.static_input_indices} - changed if options.freeze else set()
+    inputs = aten.graph.find_nodes(op="placeholder")
+    static = {inputs[at] for at in {*traced.static_input_indices} - changed}
+    weights = static | {*aten.graph.find_nodes(op="get_attr")} if options.freeze else set()
     run: Callable[..., Any] = Specialising(aten, weights, options).run
     return make_boxed_func(run)

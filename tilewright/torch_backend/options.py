@@ -32,7 +32,7 @@ class Options:
     target: str = "cpu"
     server: str | None = None
     cache: bool = True
-    freeze: bool = True
+    freeze: bool = False
     max_shapes: int = 16
     report: Callable[[dict[str, Any]], object] | None = None
 

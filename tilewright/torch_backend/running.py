@@ -1,4 +1,4 @@
-"""Runs a segment's plan on torch's tensors, with its weights prepared once for their values."""
+"""Runs a segment's plan on torch's tensors, with frozen weights prepared once."""
 
 from __future__ import annotations
 
@@ -6,20 +6,15 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import torch
 
-from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
 from tilewright.server.models.job import ModelAnswer
 from tilewright.synthesis.plans.execution import Runner
 from tilewright.synthesis.plans.host import PreparedWeights
 from tilewright.torch_backend.segments import Segment
-
-_COMPARED_WHOLE = 4096  # elements
-_SAMPLES = 17  # of a larger weight
+from tilewright.torch_backend.tensors import Layout
 
 
 class Running:
@@ -32,16 +27,18 @@ class Running:
         self._bound: dict[tuple[int, ...], _Bound] = {}  # by the identities of the weights
         self._lock = threading.Lock()
 
-    def run(self, *tensors: torch.Tensor) -> list[Any]:
+    def run(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         runner = self._runner(tensors[self._count :])
         given = zip(self._reads, tensors[: self._count], strict=False)
+        results = [layout.empty() for layout in self._writes]
+        out = list(map(Layout.array, self._writes, results))
         try:
-            arrays = runner([layout.array(tensor) for layout, tensor in given])
+            runner.run([layout.array(tensor) for layout, tensor in given], out)
         except InputError as error:
             if error.code == "bad_array":  # as torch does for an index outside its table
                 raise IndexError(str(error)) from None
             raise
-        return [layout.tensor(array) for layout, array in zip(self._writes, arrays, strict=True)]
+        return results
 
     def _runner(self, weights: Sequence[torch.Tensor]) -> Runner:
         key = tuple(map(id, weights))
@@ -59,36 +56,28 @@ class Running:
         plan = replace(self._plan, weights=prepared.of(dict(enumerate(arrays, self._count))))
         # The prepared weights go with the first of their parameters.
         watches = [weakref.ref(w, lambda _: self._bound.pop(key, None)) for w in weights]
-        return _Bound(Runner(plan, self._target), weights, arrays, watches)
+        return _Bound(Runner(plan, self._target), weights, watches)
 
 
 class _Bound:
-    """Torch counts a tensor's changes, except those through `.data` or NumPy and those of an
-    inference tensor. Comparing some of the values finds these, unless they touch only a part."""
+    """A runner for frozen weights. It may read their memory in place, so it is not current once
+    one has moved. Nor is it after a change that torch counts."""
 
     def __init__(
-        self,
-        runner: Runner,
-        weights: Sequence[torch.Tensor],
-        arrays: Sequence[Array],
-        watches: Sequence[object],
+        self, runner: Runner, weights: Sequence[torch.Tensor], watches: Sequence[object]
     ) -> None:
         self.runner, self._watches = runner, watches
+        self._aliases = [weight.detach() for weight in weights]
         self._counted = [not weight.is_inference() for weight in weights]
-        self._samples = [_sample(array) for array in arrays]
         self._seen = self._state(weights)
 
     def is_current(self, weights: Sequence[torch.Tensor]) -> bool:
-        return self._state(weights) == self._seen
+        """An address alone would not do: a new storage may be given one that a move has freed."""
+        same_storage = all(map(torch.Tensor.is_set_to, weights, self._aliases))
+        return same_storage and self._state(weights) == self._seen
 
-    def _state(self, weights: Sequence[torch.Tensor]) -> list[tuple[int, int, bytes]]:
+    def _state(self, weights: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
         return [
-            (weight.data_ptr(), counted and weight._version, sample.tobytes())
-            for weight, counted, sample in zip(weights, self._counted, self._samples, strict=True)
+            (weight.data_ptr(), counted and weight._version)
+            for weight, counted in zip(weights, self._counted, strict=True)
         ]
-
-
-def _sample(array: Array) -> Array:
-    """A view. Its step is odd, so that it does not keep to one column."""
-    step = 1 if array.size <= _COMPARED_WHOLE else array.size // _SAMPLES | 1
-    return array.reshape(-1).view(np.dtype(f"u{array.itemsize}"))[::step]

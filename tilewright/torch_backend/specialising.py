@@ -21,14 +21,13 @@ _log = logging.getLogger("tilewright.torch")
 
 
 class Specialising:
-    """`weights` are the positions of the inputs that seldom change."""
+    """`weights` are the tensors that are frozen."""
 
     def __init__(
-        self, module: torch.fx.GraphModule, weights: Collection[int], options: Options
+        self, module: torch.fx.GraphModule, weights: Collection[torch.fx.Node], options: Options
     ) -> None:
-        self._module, self._options = module, options
+        self._module, self._weights, self._options = module, weights, options
         inputs = module.graph.find_nodes(op="placeholder")
-        self._weights = {inputs[at] for at in weights} | {*module.graph.find_nodes(op="get_attr")}
         # Torch's guards hold everything else as it was traced.
         self._open = [at for at, node in enumerate(inputs) if _is_symbolic(node.meta.get("val"))]
         self._compiled: dict[Hashable, Callable[..., Any]] = {}

@@ -1,8 +1,8 @@
-"""Torch's tensors as NumPy's arrays and back, in the same memory."""
+"""Torch's tensors as NumPy's arrays, in the same memory."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ DTYPES = {
     torch.int32: DType.I32,
     torch.bool: DType.BOOL,
 }
-_BF16 = DType.BF16.numpy
+_NUMPY = {theirs: ours.numpy for theirs, ours in DTYPES.items()}
 
 
 def objection(tensor: torch.Tensor) -> str | None:
@@ -39,6 +39,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     order: tuple[int, ...] | None  # None for the order that they have
     dense: bool
+    dtype: torch.dtype
 
     @staticmethod
     def of(tensor: torch.Tensor) -> Layout:
@@ -48,21 +49,29 @@ class Layout(NamedTuple):
         for axis in reversed(order):
             dense &= shape[axis] == 1 or strides[axis] == expected
             expected *= shape[axis]
-        return Layout(shape, strides, None if tensor.is_contiguous() or not dense else order, dense)
+        in_order = tensor.is_contiguous() or not dense
+        return Layout(shape, strides, None if in_order else order, dense, tensor.dtype)
 
     def array(self, tensor: torch.Tensor) -> Array:
-        """It is a copy only if the tensor is not dense."""
-        tensor = (tensor.permute(self.order) if self.order else tensor).contiguous()
-        if tensor.dtype is torch.bfloat16:
-            return np.asarray(tensor.detach().view(torch.int16).numpy()).view(_BF16)
-        return np.asarray(tensor.numpy(force=True))
+        """It is a copy only if the tensor is not dense. It is valid until torch moves the storage,
+        as `resize_` and `share_memory_` do."""
+        stored = (tensor.permute(self.order) if self.order else tensor).resolve_neg().contiguous()
+        return np.asarray(_Memory(stored.detach())).view(_NUMPY[tensor.dtype])
 
-    def tensor(self, array: Array) -> Any:
-        """With the strides that torch would give it, on which later views rely."""
-        if array.dtype == _BF16:
-            tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        else:
-            tensor = torch.from_numpy(array)
-        if self.order or tensor.stride() != self.strides:
-            return tensor.as_strided(self.shape, self.strides)
-        return tensor
+    def empty(self) -> torch.Tensor:
+        """With the strides that torch would give it, on which later views rely. Torch allocates
+        it, since it cannot resize memory that is NumPy's."""
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+
+
+class _Memory:
+    """Shows NumPy a contiguous tensor. `Tensor.numpy` would forbid resizing it ever after."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._owner = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(tensor.shape),
+            "typestr": f"=u{tensor.element_size()}",
+            "data": (tensor.data_ptr(), False),
+        }
