@@ -3,13 +3,14 @@ that depends on an extreme of that loop, if it can be rescaled whenever the extr
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tilewright.program.dtypes import DType
 from tilewright.program.terms import IDENTITIES, NOUGHT, ONE, Apply, Fold, Term, apply, subterms
 from tilewright.synthesis.blocks import Placed, stand_in
-from tilewright.synthesis.nest import Scope
+from tilewright.synthesis.nest import ADDENDS_IN_PART, MOST_ADDENDS, Scope
 from tilewright.synthesis.patterns import is_literal
 from tilewright.synthesis.ways import Value
 from tilewright.verifier.regrouping import FINITE_IDENTITIES
@@ -26,6 +27,9 @@ def accumulate(lowering: Lowering, value: Value, scope: Scope) -> None:
     # Unlike the extreme itself this is never infinite, so a block that is masked whole adds 0.
     level = _started(lowering, extreme, scope, FINITE_IDENTITIES) if extreme else None
     reduced = lowering.plan[value].operation.reduced
+    if not extreme and (parts := _parts(lowering, group, reduced)):
+        _in_parts(lowering, running, parts, scope)
+        return
     with lowering.block_loops(scope, reduced) as inner:
         if extreme and level:
             step = _advance(lowering, extreme, running.pop(extreme), level, inner)
@@ -35,6 +39,31 @@ def accumulate(lowering: Lowering, value: Value, scope: Scope) -> None:
         for member, block in running.items():
             _combine(lowering, block, _function(member), block, member, inner)
         lowering.moving.pop(extreme, None)
+
+
+def _parts(lowering: Lowering, group: Sequence[Value], reduced: Sequence[str]) -> dict[str, int]:
+    """The size of a part along each axis, if one running sum would take too many blocks."""
+    blocks, extents = lowering.schedule.blocks, lowering.stage.extents
+    counts = {axis: -(-extents[axis] // blocks[axis]) for axis in reduced}
+    if math.prod(counts.values()) <= MOST_ADDENDS or "add" not in map(_function, group):
+        return {}
+    sizes, room = {}, max(ADDENDS_IN_PART, math.isqrt(math.prod(counts.values())))
+    for axis in reversed(reduced):
+        sizes[axis], room = blocks[axis] * min(counts[axis], room), max(room // counts[axis], 1)
+    return {axis: sizes[axis] for axis in reduced}
+
+
+def _in_parts(
+    lowering: Lowering, running: Mapping[Value, Placed], sizes: Mapping[str, int], scope: Scope
+) -> None:
+    """Each part of the blocks has running values of its own, which then join the whole's."""
+    with lowering.part_loops(scope, sizes) as outer:
+        parts = {member: _started(lowering, member, outer, IDENTITIES) for member in running}
+        with lowering.blocks_of_part(outer, list(sizes)) as inner:
+            for member, part in parts.items():
+                _combine(lowering, part, _function(member), part, member, inner)
+        for member, block in running.items():
+            _combine(lowering, block, _function(member), block, parts[member], outer)
 
 
 def _function(value: Value) -> str:

@@ -69,6 +69,15 @@ class Lowering:
         spans = {axis: self._needed(axis, scope.spans) for axis in axes}
         return loops(scope, steps, spans, self.namer, self._derived, always=self.is_blocked)
 
+    def part_loops(self, scope: Scope, sizes: Mapping[str, int]) -> AbstractContextManager[Scope]:
+        """Loops over parts of these axes, each of several blocks."""
+        spans = {axis: self._needed(axis, scope.spans) for axis in sizes}
+        return loops(scope, sizes, spans, self.namer, self._derived)
+
+    def blocks_of_part(self, scope: Scope, axes: Sequence[str]) -> AbstractContextManager[Scope]:
+        steps = {axis: self.schedule.blocks[axis] for axis in axes}
+        return loops(scope, steps, {}, self.namer, self._derived, always=self.is_blocked)
+
     def _needed(self, axis: str, spans: Mapping[str, Span]) -> Span:
         """All of the axis that is not masked for these spans of the others."""
         if guards := self.stage.supports.get(axis):

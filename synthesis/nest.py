@@ -12,6 +12,9 @@ from typing import NamedTuple
 from tilewright.hardware.kernel import Loop, Statement
 from tilewright.program.index import ZERO, Index, least, options_of
 
+MOST_ADDENDS = 1024  # that are added one by one onto a float32 sum
+ADDENDS_IN_PART = 256  # of a sum that has more
+
 
 class Span(NamedTuple):
     """A stretch of an axis. `size` is less than `most` in a tail."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from tilewright.synthesis.nest import MOST_ADDENDS
 from tilewright.synthesis.operations import LONGEST_WHOLE_SCAN
 from tilewright.synthesis.placements import EVERY_LANE
 from tilewright.synthesis.selection import Plan, Selector
@@ -74,6 +75,12 @@ def scheduled(
             for axis in reversed(way.groups.get(form.axis) or way.operation.reduced):
                 legal[axis] = min(legal[axis], widths[axis] if form.axis in way.lanes else room)
                 room = max(room // legal[axis], 1)
+        elif form.axis:
+            room = MOST_ADDENDS
+            for axis in reversed(way.operation.reduced):
+                tile = widths.get(axis, 1) if axis == way.lanes.get(form.axis) else 1
+                legal[axis] = min(legal[axis], room * tile)
+                room = max(room // -(-legal[axis] // tile), 1)
     for axis, width in widths.items():
         if width < legal[axis] < extents[axis]:
             legal[axis] -= legal[axis] % width

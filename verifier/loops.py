@@ -113,7 +113,7 @@ def _read_with(write: Write | Lost, readers: Mapping[str, Reader], trip: Trip) -
 
 
 def require_wide(trip: Trip) -> None:
-    if trip.buffer.dtype is not DType.F32:
+    if trip.buffer.dtype not in (DType.F32, DType.I32):
         raise Unproved(f"the accumulator {trip.buffer.name} is not float32")
 
 

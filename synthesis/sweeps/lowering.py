@@ -13,7 +13,7 @@ from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply, case
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.masks import unmasked
-from tilewright.synthesis.nest import Namer, Span, trips_over
+from tilewright.synthesis.nest import ADDENDS_IN_PART, MOST_ADDENDS, Namer, Span, trips_over
 from tilewright.synthesis.sweeps.anatomy import Chain, is_leaf
 from tilewright.synthesis.sweeps.blocks import CACHE, Block, Frame, Level, Spans, cut, frame
 from tilewright.synthesis.sweeps.hints import hinted
@@ -223,10 +223,15 @@ class _Lowering:
             self._scan(goal, chain, microkernel, level, inner)
         elif not (step := self._step(chain)):
             self._reduce(goal, chain, level, inner)
-        elif level.parent:
+        elif level.parent and not self._has_many_blocks(chain, step):
             self._accumulate(goal, chain, step, level, inner)
         else:
             self._in_parts(goal, chain, step, level, inner)
+
+    def _has_many_blocks(self, chain: Chain, depth: int) -> bool:
+        """Whether one accumulator for all of them would lose digits."""
+        rounds = chain.term.function == "add" and self.anatomy.dtype(chain.term).is_float
+        return rounds and self.whole[self.lanes.folded(chain)[0]].most > depth * MOST_ADDENDS
 
     def _scan(
         self, goal: _Goal, chain: Chain, microkernel: Microkernel, level: Level, spans: Spans
@@ -248,9 +253,11 @@ class _Lowering:
             self._reduce(goal, chain, *inside, earlier=Index.of(counter))
 
     def _in_parts(self, goal: _Goal, chain: Chain, depth: int, level: Level, spans: Spans) -> None:
-        """The threads reduce a block each, and the parts are then reduced in order."""
-        axis = self.lanes.folded(chain)[0]
-        count = trips_over(spans[axis], depth, self.namer)
+        """The parts are reduced apart, and then in order. Outside all loops, each is one block
+        and the threads share them."""
+        axis, shared = self.lanes.folded(chain)[0], not level.parent
+        length = depth if shared else depth * ADDENDS_IN_PART
+        count = trips_over(spans[axis], length, self.namer)
         shape = (count.constant, *(spans[own].most for own in goal.axes))
         level.body.append(
             parts := Buffer(self.namer("parts"), CACHE, self.anatomy.dtype(chain.term), shape)
@@ -259,9 +266,13 @@ class _Lowering:
         def part(number: Index, places: Places) -> Access:
             return Access(parts, (number, *(places[own] - spans[own].start for own in goal.axes)))
 
-        with cut(level, spans, {axis: depth}, self.namer, parallel=True) as inside:
+        with cut(level, spans, {axis: length}, self.namer, parallel=shared) as inside:
             (counter,) = inside[0].counters
-            self._reduce(goal._replace(at=lambda at: part(Index.of(counter), at)), chain, *inside)
+            own = goal._replace(at=lambda at: part(Index.of(counter), at))
+            if shared:
+                self._reduce(own, chain, *inside)
+            else:
+                self._accumulate(own, chain, depth, *inside)
         variables = frame(goal.axes, spans, self.namer)
         inliner = _Inliner(self, level, spans, variables.places)
         each = inliner.read(part(Index.of("part"), variables.places))

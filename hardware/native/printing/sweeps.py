@@ -17,15 +17,29 @@ from tilewright.hardware.native.printing.tiles import Ranges, possible, tiles
 from tilewright.hardware.native.printing.values import VECTOR, Place, Values
 from tilewright.hardware.target import Processor, Target
 from tilewright.program.dtypes import DType
-from tilewright.program.index import ZERO, Index
-from tilewright.program.terms import IDENTITIES, Apply, Fold, Link, Read, Term, substitute, subterms
+from tilewright.program.index import ZERO, Index, least
+from tilewright.program.terms import (
+    IDENTITIES,
+    NOUGHT,
+    Apply,
+    Fold,
+    Link,
+    Read,
+    Term,
+    substitute,
+    subterms,
+)
 
 Sizes = Mapping[str, Index]  # of the current tile, along each variable whose loop is open
 Spans = Sequence[tuple[str, Index, Index]]  # variables, each with its start and extent
+State = Callable[[Place], str]  # the C variable that each vector of a tile has
 
 _ONE = Index.of(1)
 _LINE = 64  # bytes
 _UNROLLED_CYCLES = 64  # an epilogue that takes longer for one tile is printed as a loop
+# A float32 accumulator takes at most `_LONGEST_RUN` terms. A longer sum is cut into runs, whose
+# totals are added in float64. A product has many accumulators to empty, so its runs are longer.
+_LONGEST_RUN, _SHORT_RUN = 1024, 256
 
 
 def print_sweep(sweep: Sweep, scope: Scope, ranges: Ranges, target: Target) -> None:
@@ -130,14 +144,59 @@ class _Printer:
                 scope.add(f"tw_prefetch({pointer});")
                 covered = at + _LINE // access.buffer.dtype.bytes
 
-    def _states(self, scope: Scope, fold: Fold, sizes: Sizes) -> Callable[[Place], str]:
-        """Declares an accumulator for each vector of the tile, and gives the one of a place."""
-        start = splat(IDENTITIES[fold.function], self.folding)
+    def _declared(self, scope: Scope, kind: str, sizes: Sizes, start: State) -> State:
         names = {
-            tuple(place.offsets.values()): scope.define("tw_vector ", "s", start)
+            tuple(place.offsets.values()): scope.define(kind, "s", start(place))
             for place in self._places(sizes)
         }
         return lambda place: names[tuple(place.offsets[variable] for variable in sizes)]
+
+    def _states(self, scope: Scope, fold: Fold, sizes: Sizes) -> State:
+        """Declares an accumulator for each vector of the tile."""
+        start = splat(IDENTITIES[fold.function], self.folding)
+        return self._declared(scope, "tw_vector ", sizes, lambda _: start)
+
+    def _totals(self, scope: Scope, sizes: Sizes) -> State:
+        return self._declared(scope, "tw_doubles ", sizes, lambda _: splat(NOUGHT, Kind.F64))
+
+    def _rounded(self, scope: Scope, sizes: Sizes, total: State) -> State:
+        return self._declared(scope, VECTOR, sizes, lambda p: f"tw_f32_from_f64({total(p)})")
+
+    def _terms(self, spans: Spans) -> int:
+        """The most that one accumulator takes in these loops."""
+        return math.prod(-(-self._most(extent) // self._stride(name)) for name, _, extent in spans)
+
+    def _most(self, extent: Index) -> int:
+        return extent.bounds({name: self._most(self.ranges[name]) for name in extent.free})[1]
+
+    def _stride(self, variable: str) -> int:
+        """Between two terms of one accumulator. The vectors of a scan's tile share theirs."""
+        own = variable == self.lanes and variable not in self.sweep.extents
+        return self._tile(variable) if own else self._unit(variable)
+
+    def _is_long(self, fold: Fold, spans: Spans) -> bool:
+        rounds = fold.function == "add" and arithmetic.is_single(self.folding)
+        return rounds and self._terms(spans) > _LONGEST_RUN
+
+    def _runs(
+        self, scope: Scope, spans: Spans, sizes: Sizes, kept: Sizes, total: State
+    ) -> Iterator[tuple[Scope, Spans, Sizes, State]]:
+        """The loops that are left inside a run, with its accumulators, which then join `total`."""
+        length = _LONGEST_RUN if self.values.shared else _SHORT_RUN
+        cut = max(n for n in range(len(spans)) if self._terms(spans[n:]) > length)
+        (name, start, extent), inside = spans[cut], spans[cut + 1 :]
+        terms = length // self._terms(inside) * self._stride(name)
+        step, counter = max(terms // self._tile(name), 1) * self._tile(name), f"{name}.run"
+        self.ranges = {**self.ranges, counter: (trips := (extent + (step - 1)) // step)}
+        done = Index.of(counter) * step
+        part = name, start + done, least(Index.of(step), extent - done)
+        for outer, tile in self._nest(scope, spans[:cut], sizes):
+            for run, _ in tiles(outer, counter, ZERO, trips, 1, 1, {}):
+                state = self._states(run, self.folds[0], kept)
+                yield run, [part, *inside], tile, state
+                for place in self._places(kept):
+                    sums = total(place), f"tw_f64_from_f32({state(place)})"
+                    run.add(f"{total(place)} = tw_f64_add({', '.join(sums)});")
 
     def _reduce(self, scope: Scope, sizes: Sizes) -> None:
         fold = self.folds[0]
@@ -147,25 +206,35 @@ class _Printer:
         if variable == self.lanes:
             longest = max(possible(extent, self.ranges) or [self._tile(variable)])
             across = {variable: Index.of(max(1, min(longest, self._tile(variable))))}
-        state = self._states(scope, fold, {**sizes, **across})
         body = self.folds[-1].body
         moving = {v for v, n in sizes.items() if len(self._starts(v, n)) > 1}
         self.values.shared = {part for part in self._fused(fold, body) if moving - part.free}
-        for inner, tile in self._nest(scope, spans, sizes):
-            for place in self._places(self._thrifty(tile, body)):
-                step = self._step(fold, body, state(place), inner, place, bool(across))
-                inner.add(f"{state(place)} = {step};")
+
+        def take_in(scope: Scope, spans: Spans, tile: Sizes, state: State) -> None:
+            for inner, whole in self._nest(scope, spans, tile):
+                for place in self._places(self._thrifty(whole, body)):
+                    step = self._step(fold, body, state(place), inner, place, bool(across))
+                    inner.add(f"{state(place)} = {step};")
+
+        kept = {**sizes, **across}
+        if self._is_long(fold, spans):
+            total = self._totals(scope, kept)
+            for run in self._runs(scope, spans, sizes, kept, total):
+                take_in(*run)
+            state = self._rounded(scope, kept, total)
+        else:
+            take_in(scope, spans, sizes, state := self._states(scope, fold, kept))
         totals = []
         for place in self._places(sizes):
             parts = [
                 state(replace(p, offsets={**place.offsets, **p.offsets}))
                 for p in self._places(across)
             ]
-            total = reduce(self._combined, parts)
+            folded = reduce(self._combined, parts)
             if across:
                 reducer = arithmetic.own_name(f"reduce_{fold.function}", self.folding)
-                total = scope.define(VECTOR, "v", f"tw_splat({reducer}({total}))")
-            totals.append(replace(place, folded=total))
+                folded = scope.define(VECTOR, "v", f"tw_splat({reducer}({folded}))")
+            totals.append(replace(place, folded=folded))
         self._epilogue(scope, sizes, totals)
 
     def _thrifty(self, sizes: Sizes, body: Term) -> Sizes:
@@ -248,18 +317,30 @@ class _Printer:
         body = substitute(fold.body, now)
         self.ahead = tuple(Access(a.buffer, (a.address.substitute(now),)) for a in self.ahead)
         for outer, rows in self._nest(scope, spans[:-1], {}):
-            state = self._states(outer, fold, rows)
-            for inner, sizes in self._nest(outer, spans[-1:], rows):
-                vectors = []
-                for place in self._places(sizes):
-                    if time == self.lanes:
-                        vector = self._scan_lanes(fold, body, state(place), inner, place)
-                    else:
-                        step = self._step(fold, body, state(place), inner, place, False)
-                        vector = inner.define(VECTOR, "v", step)
-                        inner.add(f"{state(place)} = {vector};")
-                    vectors.append((place, converted(vector, self.folding, self.kind)))
-                self._store(inner, vectors)
+            if not self._is_long(fold, spans[-1:]):
+                self._scan_run(body, outer, spans[-1:], rows, self._states(outer, fold, rows), None)
+                continue
+            total = self._totals(outer, rows)
+            for run, part, _, state in self._runs(outer, spans[-1:], rows, rows, total):
+                self._scan_run(body, run, part, rows, state, self._rounded(run, rows, total))
+
+    def _scan_run(
+        self, body: Term, scope: Scope, spans: Spans, rows: Sizes, state: State, base: State | None
+    ) -> None:
+        """`base` is the sum of the runs before this one."""
+        fold = self.folds[0]
+        for inner, sizes in self._nest(scope, spans, rows):
+            vectors = []
+            for place in self._places(sizes):
+                if spans[0][0] == self.lanes:
+                    vector = self._scan_lanes(fold, body, state(place), inner, place)
+                else:
+                    step = self._step(fold, body, state(place), inner, place, False)
+                    vector = inner.define(VECTOR, "v", step)
+                    inner.add(f"{state(place)} = {vector};")
+                vector = self._combined(base(place), vector) if base else vector
+                vectors.append((place, converted(vector, self.folding, self.kind)))
+            self._store(inner, vectors)
 
     def _scan_lanes(self, fold: Fold, body: Term, state: str, scope: Scope, place: Place) -> str:
         """A scan by doubling inside the vector, which then takes in the state and renews it."""
