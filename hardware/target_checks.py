@@ -36,6 +36,7 @@ def check_tables(file: TargetFile) -> None:
     _check_choices(file)
     with naming("dtypes"):
         _require(DType.F32 in file.dtypes, "f32 is missing, and sums are accumulated in it")
+        _require(DType.F64 not in file.dtypes, "only the host has f64")
     with naming("peak.multiply_adds_per_ns"):
         _require(file.peak.multiply_adds_per_ns, "give the rate of at least one dtype")
     with naming("operand_limits.axes"):

@@ -167,7 +167,10 @@ def _slot(text: str, file: TargetFile) -> Slot:
         raise ValueError("only a constant can be without axes")
     if len(set(axes)) < len(axes):
         raise ValueError("an axis is named twice")
-    return Slot(memories, axes, tuple(map(DType, found[3].split("|"))) if found[3] else ())
+    dtypes = tuple(map(DType, found[3].split("|"))) if found[3] else ()
+    if DType.F64 in dtypes:
+        raise ValueError("only the host has f64")
+    return Slot(memories, axes, dtypes)
 
 
 def _partition_limits(slots: Mapping[str, Slot], file: TargetFile) -> dict[str, int]:

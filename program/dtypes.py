@@ -14,7 +14,8 @@ Array = NDArray[Any]
 
 class DType(StrEnum):
     """In order of promotion. `INT` and `REAL` are exact numbers that are not stored yet:
-    like Python's numbers in NumPy, they take the dtype of what they are combined with."""
+    like Python's numbers in NumPy, they take the dtype of what they are combined with. Only the
+    host has `F64`."""
 
     BOOL = "bool"
     INT = "int"
@@ -25,6 +26,7 @@ class DType(StrEnum):
     F16 = "f16"
     BF16 = "bf16"
     F32 = "f32"
+    F64 = "f64"
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -43,7 +45,7 @@ class DType(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self in (DType.REAL, DType.F16, DType.BF16, DType.F32)
+        return self in (DType.REAL, DType.F16, DType.BF16, DType.F32, DType.F64)
 
     @property
     def is_stored(self) -> bool:
@@ -95,6 +97,7 @@ _FLOATS = {
     DType.F16: _Format(10, 15),
     DType.BF16: _Format(7, 127),
     DType.F32: _Format(23, 127),
+    DType.F64: _Format(52, 1023),
 }
 _NUMPY = {
     DType.BOOL: "bool",
@@ -106,13 +109,17 @@ _NUMPY = {
     DType.F16: "float16",
     DType.BF16: "bfloat16",
     DType.F32: "float32",
+    DType.F64: "float64",
 }
 _RANK = {dtype: rank for rank, dtype in enumerate(DType)}
+
+# Those of arguments, and of a target's buffers.
+STORAGE_DTYPES: list[DType] = [d for d in DType if d.is_stored and d is not DType.F64]
 
 
 def promote(*dtypes: DType) -> DType:
     if DType.F16 in dtypes and DType.BF16 in dtypes:
-        return DType.F32
+        dtypes = (*dtypes, DType.F32)
     return max(dtypes, key=_RANK.__getitem__)
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType, promote
+from tilewright.program.dtypes import STORAGE_DTYPES, Array, DType, promote
 from tilewright.program.terms import INFINITY, NOUGHT, ONE, Symbol, Term, apply
 
 _ERF_END, _ERF_KNOTS = 4, 2**14  # from 4 on, erf is 1 in float32
@@ -68,6 +68,13 @@ def _erf_table() -> tuple[Array, Array]:
 
 def _rounding(dtype: DType) -> Function:
     return Function(f"to_{dtype}", 1, lambda x: dtype.round(np.asarray(x)))
+
+
+def _wrapping(dtype: DType) -> Function:
+    def wrapped(x: Array) -> Array:
+        return dtype.round(np.asarray(x).astype(np.int64)).astype(np.result_type(x))
+
+    return Function(f"wrap_{dtype}", 1, wrapped)
 
 
 def _nonzero(x: Term) -> Term:
@@ -172,8 +179,11 @@ _RECORDS = [
         lambda x, y: apply("maximum", _nonzero(x), _nonzero(y)),
     ),
 ]
+# What is left of an integer that overflows its dtype, for comparing two programs.
+WRAPPINGS = {dtype: _wrapping(dtype) for dtype in (DType.I8, DType.I32, DType.I64)}
+_RECORDS += WRAPPINGS.values()
 # A cast that loses information. Proofs know nothing about these but that they are functions.
-ROUNDINGS = {dtype: _rounding(dtype) for dtype in DType if dtype.is_stored}
+ROUNDINGS = {dtype: _rounding(dtype) for dtype in STORAGE_DTYPES}
 # Nor about these, which fix a processor's arithmetic where the last bit counts: an operand in
 # float32 or float64, and a division that is not a product with a reciprocal.
 _MACHINE = [

@@ -68,8 +68,8 @@ class Graph:
 
     @cached_property
     def storage(self) -> DType:
-        """The widest float dtype of the program. No computed value may be stored in less."""
-        floats = {node.dtype for node in self.nodes if node.dtype.is_float} - {DType.REAL}
+        """The program's widest float dtype up to `f32`. No computed value may be stored in less."""
+        floats = {node.dtype for node in self.nodes} & {DType.F16, DType.BF16, DType.F32}
         return promote(*floats) if floats else DType.F32
 
     @cached_property

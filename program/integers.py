@@ -47,6 +47,7 @@ RANGES = {DType.BOOL: Range(0, 1), DType.I8: _signed(8), DType.I32: _signed(32)}
 RANGES |= {DType.I64: _signed(64), DType.INT: _signed(64)}
 IN_FLOAT32 = Range(-(2**24), 2**24)  # it holds every integer of these
 WRAPS = {"to_i8": DType.I8, "to_i32": DType.I32}
+_MODULAR = {"add", "subtract", "multiply", "negative", "square", *WRAPS}
 
 
 def constant_nodes(nodes: Iterable[Node]) -> set[Node]:
@@ -88,6 +89,15 @@ def terms_summed(node: Node) -> int:
         case Scan("add", axis):
             return node.shape[axis]
     return 0
+
+
+def is_modular(node: Node) -> bool:
+    """Whether the low bits of its operands decide those of its value."""
+    if node.dtype.is_float or node.dtype is DType.BOOL:
+        return False
+    if isinstance(node.operator, Map):
+        return node.operator.function in _MODULAR
+    return isinstance(node.operator, View | Reshape | Cast) or terms_summed(node) > 0
 
 
 def integer_ranges(nodes: Iterable[Node], wrapping: bool = False) -> dict[Node, Range]:

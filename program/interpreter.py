@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, compact
+from tilewright.program.dtypes import Array, DType, compact
 from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Cast, Contract, Map, Reduce, Scan
+
+_SINGLE_OR_LESS = (DType.F16, DType.BF16, DType.F32)
 
 
 def interpret(
@@ -22,15 +24,16 @@ def interpret(
     """The results in `working`, where only a cast that loses information rounds.
 
     With `rounded`, the results of a plain machine instead: each operator computes in float32 and
-    stores its result in the program's storage dtype."""
+    stores its result in the program's storage dtype. What the program has in float64 stays so."""
     working = np.float32 if rounded else working
     values = {node: _converted(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
     uses = Counter(operand for node in graph.nodes for operand in node.operands)
     uses.update(graph.outputs)
     with np.errstate(all="ignore"):
         for node in graph.nodes[len(graph.inputs) :]:
-            value = np.asarray(evaluated(node, [values[o] for o in node.operands]), working)
-            stores = rounded and node.dtype.is_float and node.dtype.is_stored and _computes(node)
+            own = np.float64 if node.dtype is DType.F64 else working
+            value = np.asarray(evaluated(node, [values[o] for o in node.operands]), own)
+            stores = rounded and node.dtype in _SINGLE_OR_LESS and _computes(node)
             values[node] = graph.storage.round(value) if stores else value
             for operand in node.operands:
                 uses[operand] -= 1

@@ -36,7 +36,7 @@ Reduction = Literal["add", "maximum", "minimum"]
 
 
 def _any_dtype(name: str) -> DType:
-    return DType(name) if name in (DType.INT, DType.REAL) else parse_dtype(name)
+    return DType(name) if name in (DType.INT, DType.REAL, DType.F64) else parse_dtype(name)
 
 
 def exact_number(value: str | float) -> Node:

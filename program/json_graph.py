@@ -192,7 +192,9 @@ def _program(document: Document, limits: Limits) -> Program:
     for position, argument in enumerate(document.inputs):
         with _within(f"inputs[{position}]"):
             _require_identifier(argument.name)
-            node = input_node(position, parse_dtype(argument.dtype), tuple(argument.shape))
+            # A plan's step on the host may read the float64 of an earlier one.
+            dtype = DType.F64 if argument.dtype == DType.F64 else parse_dtype(argument.dtype)
+            node = input_node(position, dtype, tuple(argument.shape))
             inputs.append(values.define(argument.name, node))
     for position, step in enumerate(document.nodes):
         with _within(f"nodes[{position}] ({step.name!r})"):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType
+from tilewright.program.errors import InputError
 from tilewright.program.graph import Node, Program
 
 
@@ -25,6 +26,22 @@ class Port(NamedTuple):
     @property
     def numpy(self) -> np.dtype[Any]:
         return DType.BF16.numpy if self.dtype == DType.BF16.numpy_name else np.dtype(self.dtype)
+
+
+def in_dtype(array: Array, port: Port) -> Array:
+    """Floats are rounded to the port's dtype. Integers and truths must fit it as they are."""
+    with np.errstate(all="ignore"):
+        converted = array.astype(port.numpy, copy=False)
+        if port.numpy.kind not in "biu" or converted is array:
+            return converted
+        changed = converted != array
+        if array.dtype.kind not in "biu" and port.numpy.kind != "b":
+            changed |= array.astype(np.float64) >= np.iinfo(port.numpy).max + 1  # it may saturate
+    if changed.any():
+        cause = f"{port.name} holds {array[changed].flat[0]}, which {port.dtype} cannot hold"
+        remedy = "Convert the array yourself if that is meant, or declare a dtype that holds it."
+        raise InputError("bad_array", cause, remedy)
+    return converted
 
 
 class Origin(NamedTuple):

@@ -13,7 +13,7 @@ def finished_graph(
     inputs: Sequence[Node], results: Sequence[Node], asked_casts: Collection[Node]
 ) -> Graph:
     """Float results get the widest float dtype among the inputs, except those that have theirs
-    from one of `asked_casts`. Integers that have no dtype yet get NumPy's."""
+    from one of `asked_casts`, and those in float64. Integers with no dtype yet get NumPy's."""
     floats = [node.dtype for node in inputs if node.dtype.is_float]
     widest = promote(*floats) if floats else DType.F32
     decided = _decided(inputs, results, asked_casts) if asked_casts else set()
@@ -21,7 +21,8 @@ def finished_graph(
     def stored(node: Node) -> Node:
         if not node.dtype.is_float:
             return node if node.dtype.is_stored else cast(node, DType.I64)
-        return node if node in decided and node.dtype.is_stored else cast(node, widest)
+        asked = node.dtype is DType.F64 or (node in decided and node.dtype.is_stored)
+        return node if asked else cast(node, widest)
 
     return Graph(tuple(inputs), tuple(map(stored, results)))
 

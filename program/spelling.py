@@ -6,11 +6,10 @@ import difflib
 import itertools
 from collections.abc import Iterable
 
-from tilewright.program.dtypes import DType
+from tilewright.program.dtypes import STORAGE_DTYPES, DType
 from tilewright.program.errors import InputError
 
-_STORED = [dtype for dtype in DType if dtype.is_stored]
-DTYPES = {name: dtype for dtype in _STORED for name in (dtype.value, dtype.numpy_name)}
+DTYPES = {name: dtype for dtype in STORAGE_DTYPES for name in (dtype.value, dtype.numpy_name)}
 DTYPES |= {"fp32": DType.F32, "single": DType.F32, "fp16": DType.F16, "half": DType.F16}
 DTYPES |= {"bool_": DType.BOOL, "boolean": DType.BOOL}
 
@@ -28,8 +27,8 @@ def listing(words: Iterable[str], most: int = 12) -> str:
 
 
 def parse_dtype(name: str) -> DType:
-    """A stored dtype, by its short or long name, in any case."""
+    """One of `STORAGE_DTYPES`, by its short or long name, in any case."""
     if (dtype := DTYPES.get(name.strip().lower())) is None:
-        remedy = f"Use one of {listing(_STORED)}."
+        remedy = f"Use one of {listing(STORAGE_DTYPES)}."
         raise InputError("unknown_dtype", f"there is no dtype `{name[:40]}`", remedy)
     return dtype

@@ -34,6 +34,14 @@ def with_explicit_arithmetic(graph: Graph, target: Target) -> Graph:
     return Graph(spelt.inputs, tuple(results))
 
 
+def computed_in_float64(graph: Graph, target: Target) -> set[Node]:
+    """The steps that a kernel does in float64, and the jumps that they lead to."""
+    if not target.processor:
+        return set()
+    graph.rebuilt((speller := _Speller(graph)).node)
+    return speller.wide | {node for node in speller.deciding if not node.dtype.is_float}
+
+
 def _map(function: str, *operands: Node) -> Node:
     return Node(Map(function), operands)
 

@@ -7,14 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilewright.hardware.kernel import Call, calls, sweeps
+from tilewright.hardware.kernel import Call, calls
 from tilewright.hardware.meaning import Ranges
 from tilewright.synthesis.candidates import Candidate
 from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.support import integer_preconditions
 from tilewright.synthesis.tools import Tools
 from tilewright.synthesis.winner import Step
-from tilewright.verifier.integers import integer_assumptions
 from tilewright.verifier.kernels import KernelQuery
 from tilewright.verifier.verdicts import Proved
 
@@ -37,9 +35,7 @@ class Filed(NamedTuple):
 
 
 def preconditions(best: Candidate) -> list[str]:
-    on_processor = any(sweeps(best.assembly.kernel.body))
-    integers = integer_assumptions if on_processor else integer_preconditions
-    return [*_valid_ranges(best.matches), *integers(best.design.variant.graph)]
+    return _valid_ranges(best.matches)
 
 
 def _valid_ranges(matches: Sequence[Match]) -> list[str]:

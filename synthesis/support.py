@@ -1,4 +1,4 @@
-"""Says what a target cannot compute, and what its kernels assume."""
+"""Says what a target cannot compute."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from tilewright.hardware.target import Instruction, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.integers import IN_FLOAT32, integer_ranges, terms_summed
 from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
 from tilewright.program.terms import Apply, Term, subterms
+from tilewright.synthesis.narrowing import narrowings
 
 _RARE = ("floor", "rint", "ratio", "in_f32", "in_f64")  # functions that a chip may well lack
 
@@ -25,18 +25,22 @@ def require_supported(graph: Graph, target: Target) -> None:
         if node.dtype not in target.syntax.dtypes:
             remedy = f"Use one of {', '.join(target.syntax.dtypes)}."
             raise unsupported(target, f"cannot store {node.type}", remedy)
-    for node in graph.nodes:
-        if cause := lacking(node, target):
-            raise unsupported(target, cause, "Optimize it as a plan, with that step on the host.")
+    for cause in host_causes(graph, target).values():
+        raise unsupported(target, cause, "Optimize it as a plan, with that step on the host.")
 
 
 def needs_host(graph: Graph, target: Target) -> bool:
     """Whether no one kernel can compute the graph, but a plan with steps on the host can."""
-    return any(lacking(node, target) for node in graph.nodes)
+    return bool(host_causes(graph, target))
 
 
-def lacking(node: Node, target: Target) -> str | None:
-    """Why the target leaves this step to the host, as what follows its name in a sentence."""
+def host_causes(graph: Graph, target: Target) -> dict[Node, str]:
+    """Why the target leaves each such step to the host, as what follows its name in a sentence."""
+    lacking = {node: cause for node in graph.nodes if (cause := _lacking(node, target))}
+    return narrowings(graph, target) | lacking
+
+
+def _lacking(node: Node, target: Target) -> str | None:
     match node.operator:
         case Gather() | ScatterAdd():
             return "cannot index one tensor with another"
@@ -46,18 +50,7 @@ def lacking(node: Node, target: Target) -> str | None:
             return f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
         case Map(name) if name in _RARE and not (_computes(target, name) or _is_constant(node)):
             return f"has no instruction for {name}"
-        case _ if terms_summed(node) and not (target.processor or _sums_in_floats(node)):
-            return "has no int32 sums, and this one can pass 2^24, above which float32 is not exact"
     return None
-
-
-def _sums_in_floats(node: Node) -> bool:
-    """Whether float32 holds the sum, or it is the caller's to keep wide operands small."""
-    if node.dtype.is_float:
-        return True
-    ranges = integer_ranges(walk([node]))
-    narrow = all(IN_FLOAT32.holds(ranges[operand]) for operand in node.operands)
-    return IN_FLOAT32.holds(ranges[node]) or not narrow
 
 
 def _is_constant(node: Node) -> bool:
@@ -85,13 +78,3 @@ def _results(instruction: Instruction) -> Iterator[Term]:
 
 def _truncates(source: DType, result: DType) -> bool:
     return not result.is_float and result is not DType.BOOL and not result.holds(source)
-
-
-def integer_preconditions(graph: Graph) -> list[str]:
-    """A chip's engines compute in float32, which neither wraps around nor holds every int32."""
-    dtypes = {node.dtype for node in graph.nodes if node.operands} & {DType.I8, DType.I32}
-    dtypes |= {node.dtype for node in graph.inputs} & {DType.I32}
-    return [
-        f"{dtype} values stay within ±{127 if dtype is DType.I8 else '2^24'}"
-        for dtype in sorted(dtypes)
-    ]

@@ -13,17 +13,14 @@ from tilewright.hardware.kinds import silent_conversions
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import (
-    IN_FLOAT32,
     RANGES,
-    WRAPS,
     Range,
     constant_nodes,
     integer_ranges,
-    machine_integers,
     term_range,
     terms_summed,
 )
-from tilewright.program.operators import Cast, Map, Reshape, View
+from tilewright.program.operators import Map
 from tilewright.verifier.solver import Proof
 from tilewright.verifier.verdicts import Unproved
 
@@ -37,12 +34,11 @@ _MEANINGS = {
     "maximum": "(ite (< a b) b a)",
     "minimum": "(ite (< a b) a b)",
 }
-_MODULAR = {"add", "subtract", "multiply", "negative", "square", *WRAPS}
 _PATIENCE = 5.0
 
 
 def require_exact_integers(kernel: Kernel, graph: Graph, proof: Proof) -> None:
-    """What `integer_assumptions` lists is taken as given."""
+    """A graph whose integers do not fit these bounds has been given steps on the host."""
     for sweep in sweeps(kernel.body):
         for fault in silent_conversions(sweep):
             raise Unproved(fault)
@@ -52,27 +48,6 @@ def require_exact_integers(kernel: Kernel, graph: Graph, proof: Proof) -> None:
             for claim, assertions in _lemmas(node, ranges):
                 if not proof.shows(claim, assertions, _PATIENCE):
                     raise Unproved(f"it is not shown that {claim}")
-
-
-def integer_assumptions(graph: Graph) -> list[str]:
-    """For the values that must be exact, but whose bounds are too wide to show it."""
-    ranges, machine = integer_ranges(graph.nodes), machine_integers(graph.nodes)
-    exact = {*graph.outputs, *(o for n in graph.nodes if not _is_modular(n) for o in n.operands)}
-    assumptions = []
-    for node in ranges.keys() - constant_nodes(graph.nodes):
-        if node not in machine and not IN_FLOAT32.holds(ranges[node]):
-            assumptions.append("integers with no dtype, such as positions, stay within ±2^24")
-        elif node in exact and not RANGES[DType.I32].holds(ranges[node]):
-            assumptions.append(f"{node.dtype} values stay within the range of i32")
-    return sorted(set(assumptions))
-
-
-def _is_modular(node: Node) -> bool:
-    """Whether the low 32 bits of its operands decide those of its value."""
-    if isinstance(node.operator, Map):
-        return node.operator.function in _MODULAR and not node.dtype.is_float
-    moves = isinstance(node.operator, View | Reshape | Cast)
-    return (moves or terms_summed(node) > 0) and node.dtype in (DType.I8, DType.I32, DType.I64)
 
 
 def _lemmas(node: Node, ranges: Mapping[Node, Range]) -> list[tuple[str, str]]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from mpmath import libmp
 
-from tilewright.program.dtypes import Array
-from tilewright.program.functions import FUNCTIONS
+from tilewright.program.dtypes import Array, DType
+from tilewright.program.functions import FUNCTIONS, WRAPPINGS
+from tilewright.program.integers import RANGES
 from tilewright.program.terms import Apply, Case, Fold, Link, Number, Position, Read, Symbol, Term
 from tilewright.verifier.domains import REQUIRING
 
@@ -105,6 +106,14 @@ def _stepwise(function: str, x: Interval) -> Interval:
     return _point(low)
 
 
+def _wrapped(dtype: DType, x: Interval) -> Interval:
+    """In integers, as a float would round a product."""
+    if x[0] != x[1] or x[0] in _INFINITIES:
+        raise Doubt
+    least, greatest = RANGES[dtype]
+    return _rational((int(libmp.to_int(x[0])) - least) % (greatest - least + 1) + least)
+
+
 def _larger(x: Any, y: Any) -> Any:
     return y if libmp.mpf_lt(x, y) else x
 
@@ -118,6 +127,7 @@ _FUNCTIONS: dict[str, Callable[..., Interval]] = {
     "multiply": lambda x, y: _arithmetic(libmp.mpi_mul, x, y),
     "maximum": lambda x, y: (_larger(x[0], y[0]), _larger(x[1], y[1])),
     "minimum": lambda x, y: (_smaller(x[0], y[0]), _smaller(x[1], y[1])),
+    **{function.name: partial(_wrapped, dtype) for dtype, function in WRAPPINGS.items()},
     "in_f64": lambda x: x,
     "ratio": lambda x, y: _arithmetic(libmp.mpi_div, x, _require(_order(y) != 0, y)),
     "reciprocal": lambda x: _arithmetic(libmp.mpi_div, _ONE, _require(_order(x) != 0, x)),
@@ -163,7 +173,8 @@ class Enclosures:
     def _compute(self, term: Term, at: dict[str, int], here: dict[Term, Interval]) -> Interval:
         match term:
             case Read(tensor, index):
-                return _point(float(self._tensors[tensor][tuple(i.evaluate(at) for i in index)]))
+                held = self._tensors[tensor][tuple(i.evaluate(at) for i in index)]
+                return _rational(int(held)) if held.dtype.kind == "i" else _point(float(held))
             case Apply("where", (test, then, otherwise)):
                 chosen = then if _order(self._value(test, at, here)) else otherwise
                 return self._value(chosen, at, here)

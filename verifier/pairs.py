@@ -22,6 +22,7 @@ from tilewright.verifier.refinement import require_refinement
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.suspects import Suspects
 from tilewright.verifier.verdicts import Proved, Refuted, Unknown, Unproved, Verdict
+from tilewright.verifier.wrapping import with_wraparound
 
 _CHEAP = 1 << 20  # work up to which testing is faster than failing to prove
 _MOST_TESTED = 1 << 22  # for the gate, which keeps all of its trials
@@ -36,6 +37,7 @@ class Comparison:
 
 def compare(left: Graph, right: Graph, solver: Solver, budget: float) -> Comparison:
     """Both graphs have the same inputs. Proving gets half of the budget, in seconds."""
+    left, right = with_wraparound(left, right)
     with solver.limited(budget):
         verdict = _verdict(left, right, solver, budget / 2)
     if isinstance(verdict, Refuted):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tilewright.program.dtypes import DType, promote
 from tilewright.program.functions import FUNCTIONS, ROUNDINGS
 from tilewright.program.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term
+from tilewright.verifier.counts import Counts
 
 ROUNDED_TO = {function.name: dtype for dtype, function in ROUNDINGS.items()}
 
@@ -25,13 +26,16 @@ class Precision:
     _exact: dict[Term, DType | None] = field(default_factory=dict)
     _essential: dict[Term, Term] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._counts = Counts(self.dtypes)
+
     def keeps(self, term: Term, dtype: DType) -> bool:
         if self.integers and dtype is DType.I32:
             return True
         if (exact := self.exact(term)) and dtype.holds(exact):
             return True
         counts = bool(term.free) and not term.tensors  # positions outgrow a 16-bit float
-        return dtype.holds(DType.F32 if counts else self.storage)
+        return dtype.holds(DType.F32 if counts or term in self._counts else self.storage)
 
     def stored(self, term: Term, dtype: DType) -> Term:
         return term if self.keeps(term, dtype) else ROUNDINGS[dtype](term)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tilewright.program.dtypes import Array
+from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Graph, Node
+from tilewright.program.integers import RANGES
 from tilewright.program.operators import Concatenate, Constant, Pad, View
 from tilewright.verifier.hard_inputs import ordinary, trials
 
@@ -38,9 +39,25 @@ class Suspects:
         yield self._draw(lambda a: np.abs(a) + 0.25, self.floats)
 
     def unusual(self) -> Iterator[list[Array]]:
-        sources = [self._hard(), self._from_constants(), self._spikes()]
+        sources = [self._large_integers(), self._hard(), self._from_constants(), self._spikes()]
         for batch in itertools.zip_longest(*sources):
             yield from (inputs for inputs in batch if inputs is not None)
+
+    def _large_integers(self) -> Iterator[list[Array]]:
+        """Ever larger, since the smallest that overflow are the easiest to read and to confirm."""
+        whole = [n for n in self.graph.inputs if n.dtype in (DType.I8, DType.I32, DType.I64)]
+        for bits in (7, 12, 17, 24, 31, 52) if whole else ():
+            for signs in ((-1, 1), (1, 1), (-1, -1)):
+                inputs = self._draw(lambda a: a, [])
+                for node in whole:
+                    low, high = RANGES[node.dtype]
+                    sizes = self.random.integers(2 ** (bits - 1), 2**bits, node.shape)
+                    values = np.clip(sizes * self.random.choice(signs, node.shape), low, high)
+                    inputs[self.graph.inputs.index(node)] = np.asarray(values)
+                yield inputs
+        for end in (0, 1) if whole else ():
+            drawn = zip(self.graph.inputs, self._draw(lambda a: a, []), strict=True)
+            yield [np.full(n.shape, RANGES[n.dtype][end]) if n in whole else a for n, a in drawn]
 
     def _hard(self) -> Iterator[list[Array]]:
         changes: list[Callable[[Array], Array]] = [

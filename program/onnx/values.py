@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from tilewright.program import arrange
-from tilewright.program.dtypes import Array, DType, compact
+from tilewright.program.dtypes import STORAGE_DTYPES, Array, DType, compact
 from tilewright.program.graph import Node
 from tilewright.program.numeric import grid
 from tilewright.program.operators import Shape
@@ -19,7 +19,7 @@ from tilewright.program.operators import Shape
 NumpyType: TypeAlias = np.dtype[Any]
 # Folding may make an array of this many elements, or of as many as its operands hold.
 FREELY_FOLDED = 2**16
-_CARRIERS = {dtype.numpy: dtype for dtype in DType if dtype.is_stored}
+_CARRIERS = {dtype.numpy: dtype for dtype in STORAGE_DTYPES}
 _CARRIERS |= {np.dtype(narrow): DType.I32 for narrow in (np.uint8, np.int16, np.uint16)}
 
 

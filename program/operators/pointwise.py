@@ -117,7 +117,8 @@ class Cast(Operator):
 
     def element(self, index: At, *operands: Operand) -> Term:
         value = operands[0](index)
-        if self.dtype.holds(operands[0].type.dtype):
+        # Any step may round to float32, so a proof over the reals does not count that.
+        if self.dtype.holds(operands[0].type.dtype) or self.dtype is DType.F32:
             return value
         if self.dtype is DType.BOOL:
             return apply("not_equal", value, NOUGHT)

@@ -26,9 +26,8 @@ from tilewright.program.spelling import parse_dtype
 LONGEST_LIST = 4096
 _MOST_EVALUATED = 2**18
 _MOST_AXES = 64
-# There is no float64 to store: a program that asks for it gets exact numbers, or float32.
-_WEAK = {"float": DType.REAL, "float64": DType.REAL, "double": DType.REAL, "f8": DType.REAL}
-_CODES = _WEAK | {"int": DType.I64, "f4": DType.F32, "f2": DType.F16, "i4": DType.I32}
+_CODES = dict.fromkeys(("float", "float64", "double", "f8", "f64"), DType.F64)
+_CODES |= {"int": DType.I64, "f4": DType.F32, "f2": DType.F16, "i4": DType.I32}
 _CODES |= {"i1": DType.I8, "i8": DType.I64}  # NumPy's codes count bytes
 
 
@@ -170,8 +169,9 @@ def converted(node: Node, dtype: Value) -> Node:
     if dtype is None:
         return node
     wanted = as_dtype(dtype)
-    widens = wanted is DType.REAL and node.dtype.is_float and node.dtype.is_stored
-    return cast(node, DType.F32 if widens else DType.I64 if wanted is DType.INT else wanted)
+    if wanted is DType.REAL and node.dtype.is_float and node.dtype.is_stored:
+        wanted = promote(node.dtype, DType.F32)
+    return cast(node, DType.I64 if wanted is DType.INT else wanted)
 
 
 def fill_for(node: Node, value: Value) -> Node:

@@ -31,7 +31,7 @@ from tilewright.program.spelling import DTYPES
 
 TABLE = Table("numpy.")
 TABLE.update({f"numpy.{name}": dtype for name, dtype in DTYPES.items() if hasattr(np, name)})
-TABLE.update({"numpy.float64": DType.REAL, "numpy.double": DType.REAL, "numpy.newaxis": None})
+TABLE.update({"numpy.float64": DType.F64, "numpy.double": DType.F64, "numpy.newaxis": None})
 TABLE.update({"numpy.int_": DType.I64, "numpy.intp": DType.I64, "ml_dtypes.bfloat16": DType.BF16})
 TABLE.define("dtype")(lambda dtype: as_dtype(dtype))
 TABLE.define("errstate")(lambda **_: Record({}))
@@ -46,12 +46,15 @@ def astype(reading: Reading, x: Value, dtype: Value, *, copy: Value = True) -> T
 
 
 def construct(reading: Reading, dtype: DType, value: Value = 0, /) -> Value:
-    """`np.float32(value)`. A number stays a number, so it does not widen what it multiplies."""
+    """`np.float32(value)`. A number stays a number, so it does not widen what it multiplies,
+    unless it is asked for in float64."""
     if not isinstance(value, int | Real | str):
         return astype(reading, value, dtype, copy=False)
     if not dtype.is_float:
         return bool(value) if dtype is DType.BOOL else int(value)
     number = Real(float(value)) if isinstance(value, str) else Real(value, as_float(as_node(value)))
+    if dtype is DType.F64:
+        return astype(reading, number, dtype)
     if dtype in (DType.F16, DType.BF16):
         return Real(float(dtype.round(np.asarray(float(number)))))
     return number

@@ -139,13 +139,18 @@ def compare(budget: Budget, op: ast.cmpop, left: Value, right: Value) -> Value:
     if isinstance(left, Tensor) or isinstance(right, Tensor):
         return admitted(budget, apply(name, left, right))
     if isinstance(left, DType) or isinstance(right, DType):
-        left, right = (None if value is None else as_dtype(value) for value in (left, right))
+        left, right = (None if value is None else _numpy_dtype(value) for value in (left, right))
         if name not in ("equal", "not_equal"):
             raise unsupported("ordering dtypes", "Compare them with `==`.")
     try:
         return function(plain(budget, left), plain(budget, right))
     except TypeError:
         raise expected(f"something to compare with {describe(left)}", right) from None
+
+
+def _numpy_dtype(value: Value) -> DType:
+    dtype = as_dtype(value)
+    return DType.F64 if dtype is DType.REAL else dtype
 
 
 def _contains(budget: Budget, items: Value, item: Value) -> bool:

@@ -12,7 +12,7 @@ from tilewright.program.graph import Graph, Node
 from tilewright.program.host import Host
 from tilewright.program.operators import Cast, Constant, Contract, Map, Pad, Reshape, View
 from tilewright.synthesis.plans.layouts import Order, orders
-from tilewright.synthesis.support import lacking
+from tilewright.synthesis.support import host_causes
 
 _ALWAYS_PREPARED = 1 << 22  # elements; a larger table must not dwarf what it is made from
 _MOST_GROWTH = 4
@@ -38,7 +38,7 @@ class Anatomy:
         self.reasons: dict[Node, str] = {}  # of the nodes on the host
         self.sources: dict[Node, tuple[Node, ...]] = {}  # the varying tensors that a node reads
         self.users: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-        self._stored = _must_be_stored(graph)
+        self._stored, self._causes = _must_be_stored(graph), host_causes(graph, target)
         for node in graph.nodes:
             self._add(node)
         self.results = {behind_aliases(node) for node in graph.outputs}
@@ -70,13 +70,20 @@ class Anatomy:
     def _add(self, node: Node) -> None:
         if not self.varying.isdisjoint(node.operands) or _too_large_to_prepare(node):
             self.varying.add(node)
-        elif _is_literal(node, self.literals):
+        elif _is_literal(node, self.literals) and node not in self._causes:
             self.literals.add(node)
         behind = (source for operand in node.operands for source in self.stands_for(operand))
         self.sources[node] = tuple(dict.fromkeys(behind))
+        if inherited := self._inherited_cause(node):
+            self._causes.setdefault(node, inherited)
         self.roles[node] = role = self._role(node)
         for source in self.sources[node] if role in (Role.HOST, Role.KERNEL) else ():
             self.users[source].append(node)
+
+    def _inherited_cause(self, node: Node) -> str | None:
+        """A number without a dtype is computed by its user, who must then be on the host."""
+        unstored = (operand for operand in node.operands if not operand.dtype.is_stored)
+        return next(filter(None, map(self._causes.get, unstored)), None)
 
     def _role(self, node: Node) -> Role:
         # A number without a dtype takes that of its user, so storing it could change the result.
@@ -95,12 +102,13 @@ class Anatomy:
 
     def _leaves_the_host(self, node: Node) -> bool:
         dtypes = self.target.syntax.dtypes
-        return node.dtype in dtypes and node.operands[0].dtype not in dtypes
+        arrives = node.dtype in dtypes and node.operands[0].dtype not in dtypes
+        return arrives or self._inherited_cause(node) is not None
 
     def _host_reason(self, node: Node) -> str | None:
         if isinstance(node.operator, Host):
             return node.operator.reason
-        if cause := lacking(node, self.target):
+        if cause := self._causes.get(node):
             return f"{self.target.name} {cause}"
         # Engines compute in float32, which neither wraps around nor holds every integer.
         judges = node.dtype is DType.BOOL and any(o.dtype.is_float for o in node.operands)

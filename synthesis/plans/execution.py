@@ -46,6 +46,8 @@ class Runner:
         ports = zip(self._results, plan.outputs, strict=True)
         self._declared = [(shape, port.numpy) for (shape, _), (port, _) in ports]
         self._converts = self._declared != self._results
+        given = zip(plan.inputs, self._inputs, strict=True)
+        self._carries = any(port.numpy != dtype for (port, _), (_, dtype) in given)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         return self.run(arrays).arrays
@@ -62,7 +64,7 @@ class Runner:
 
     def run_if_ready(self, given: Sequence[Any]) -> Outcome | None:
         """The short way, for arrays that need no conversion. None if these do."""
-        if len(given) != len(self._inputs):
+        if len(given) != len(self._inputs) or self._carries:
             return None
         for array, (shape, dtype) in zip(given, self._inputs, strict=False):
             if type(array) is not np.ndarray or not _fits(array, shape, dtype):

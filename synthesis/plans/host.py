@@ -14,6 +14,7 @@ from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.interpreter import interpret
 from tilewright.program.model import Model
 from tilewright.program.operators import Constant, Gather, Input, Reshape, View
+from tilewright.synthesis.plans.quotients import with_integer_quotients
 
 _Moving = View | Reshape | Gather
 
@@ -26,7 +27,7 @@ def evaluate(result: Node, given: Mapping[Node, Array]) -> Array:
         return _stored(interpret(graph, [*values.values()])[0], result)
     for node in graph.nodes[len(graph.inputs) :]:
         values[node] = _stored(_exactly(node, [values[o] for o in node.operands]), node)
-    return values[result]
+    return values[graph.outputs[0]]
 
 
 @lru_cache(maxsize=1024)
@@ -34,7 +35,9 @@ def _graph_of(result: Node) -> tuple[Graph, bool]:
     """And whether it needs no floats. A step on the host asks again in every call of its plan."""
     nodes = walk([result])
     inputs = tuple(node for node in nodes if isinstance(node.operator, Input))
-    return Graph(inputs, (result,)), all(map(_needs_no_floats, nodes))
+    graph = Graph(inputs, (result,))
+    whole = with_integer_quotients(graph)
+    return (whole, True) if all(map(_needs_no_floats, whole.nodes)) else (graph, False)
 
 
 def _needs_no_floats(node: Node) -> bool:

@@ -54,7 +54,9 @@ def check(graph, seed=0, low=-2.0):
         assert np.sum(value * direction) == pytest.approx(wanted, rel=1e-5, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", [n for n in FUNCTIONS if not n.startswith(("to_", "in_f32"))])
+@pytest.mark.parametrize(
+    "name", [n for n in FUNCTIONS if not n.startswith(("to_", "wrap_", "in_f32"))]
+)
 def test_every_function_matches_finite_differences(name):
     inputs = tuple(input_node(n, DType.F32, (3, 4)) for n in range(FUNCTIONS[name].arity))
     operands = [elementwise("less", inputs[0], 0), *inputs[1:]] if name == "where" else inputs

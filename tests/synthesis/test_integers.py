@@ -19,8 +19,7 @@ from tilewright.program.terms import Fold, Read
 from tilewright.synthesis.cuts import cuttable
 from tilewright.synthesis.integers import with_explicit_arithmetic
 from tilewright.synthesis.staging import staged
-from tilewright.synthesis.support import lacking
-from tilewright.verifier.integers import integer_assumptions
+from tilewright.synthesis.support import host_causes
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved, Unknown
 
@@ -123,11 +122,10 @@ def test_a_sum_that_passes_through_float32_is_not_proved(solver):
     assert verdict(DType.F32) == Unknown("a sweep stores i32 in block, which is f32")
 
 
-def test_a_sum_that_may_not_fit_is_a_precondition():
-    assert integer_assumptions(summed(DType.I8, 2**24, DType.I64)) == []
-    assert integer_assumptions(summed(DType.I8, 2**24 + 1, DType.I64)) == [
-        "i64 values stay within the range of i32"
-    ]
+def test_a_sum_that_may_not_fit_int32_is_left_to_the_host():
+    assert not host_causes(summed(DType.I8, 2**24, DType.I64), host_target(1))
+    (cause,) = host_causes(summed(DType.I8, 2**24 + 1, DType.I64), host_target(1)).values()
+    assert "can leave the range of i32" in cause
 
 
 @pytest.mark.parametrize("name", EXTREME_AT_CORNERS)
@@ -140,5 +138,6 @@ def test_bounds_are_the_least_and_greatest_value(name):
 
 
 def test_trainium_says_that_it_has_no_int32_sums(trn1):
-    assert lacking(summed(DType.I8, 2**17).outputs[0], trn1) is None
-    assert "has no int32 sums" in lacking(summed(DType.I8, 2**17 + 1).outputs[0], trn1)
+    assert not host_causes(summed(DType.I8, 2**17), trn1)
+    (cause,) = host_causes(summed(DType.I8, 2**17 + 1), trn1).values()
+    assert "has no int32 sums" in cause

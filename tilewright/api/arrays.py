@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
-from tilewright.program.model import Port
+from tilewright.program.model import Port, in_dtype
 from tilewright.program.operators import TensorType
 from tilewright.synthesis.plans.plan import Plan
 
@@ -20,7 +20,7 @@ class Signature:
     def __init__(self, ports: Sequence[tuple[Port, TensorType]], function: str | None = None):
         self.ports, self.function = ports, function
         self.names = [port.name for port, _ in ports]
-        self._ready = [(tensor.shape, tensor.dtype.numpy) for _, tensor in ports]
+        self._ready = [(tensor.shape, port.numpy, tensor.dtype.numpy) for port, tensor in ports]
 
     @staticmethod
     def of_plan(plan: Plan, function: str | None = None) -> Signature:
@@ -55,8 +55,8 @@ class Signature:
 
     def argument(self, position: int, given: object) -> Array:
         """In its stored dtype. It is `given` itself where that will do."""
-        shape, dtype = self._ready[position]
-        if type(given) is np.ndarray and given.shape == shape and given.dtype == dtype:
+        shape, declared, dtype = self._ready[position]
+        if type(given) is np.ndarray and given.shape == shape and given.dtype == declared == dtype:
             return given
         port, wanted = self.ports[position]
         array = real_array(port.name, wanted, given)
@@ -65,8 +65,7 @@ class Signature:
             cause = f"{port.name} has shape {list(array.shape)}, but the {taker} takes {wanted}"
             other = "optimize for its sizes" if self.function else "give its sizes with --dim"
             raise InputError("bad_array", cause, f"Reshape the array, or {other}.")
-        with np.errstate(all="ignore"):
-            return array.astype(port.numpy, copy=False).astype(dtype, copy=False)
+        return in_dtype(array, port).astype(dtype, copy=False)
 
     def __str__(self) -> str:
         names = ", ".join(self.names)
