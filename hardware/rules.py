@@ -56,6 +56,8 @@ def _buffer(buffer: Buffer, target: Target) -> Iterator[str]:
 
 def _call(call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
     instruction = target.instructions[call.instruction]
+    if not instruction.available:
+        yield f"{target.name} lacks it"
     sizes = {name: n.bounds(trips)[1] for name, n in call.variables(*call.extents).items()}
     for axis, extents in call.extents.items():
         size = math.prod(sizes[variable] for variable in call.variables(axis))
@@ -76,6 +78,7 @@ def _call(call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]
             yield f"{name} is not affine in the loop counters and its own axes"
         elif isinstance(operand, Access) and target.memories[operand.buffer.memory].on_chip:
             yield from _tile(name, call, target, sizes)
+            yield from _start(name, call, target, trips)
 
 
 def _is_regular(index: Index, counters: Collection[str]) -> bool:
@@ -105,6 +108,25 @@ def _tile(name: str, call: Call, target: Target, sizes: Mapping[str, int]) -> It
         yield f"{name} has too many axes or elements"
     if any(sizes[v] > 1 and abs(access.address.factor(v)) > limits.stride for v in free):
         yield f"{name} has too long a stride"
+
+
+def _start(name: str, call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
+    access, instruction = call.accesses[name], target.instructions[call.instruction]
+    buffer = access.buffer
+    unit = instruction.alignment(name, target.memories[buffer.memory], buffer.dtype)
+    if unit > 1:
+        still = [*call.variables(*call.extents), *(c for c, most in trips.items() if most == 1)]
+        if not _is_multiple(access.address.substitute(dict.fromkeys(still, ZERO)), unit):
+            yield f"{name} must start at a multiple of {unit * buffer.dtype.bytes} bytes"
+
+
+def _is_multiple(index: Index, unit: int) -> bool:
+    def divides(atom: Index, factor: int) -> bool:
+        options = options_of(atom)
+        return len(options) > 1 and all(_is_multiple(option * factor, unit) for option in options)
+
+    loose = ((Index.of(atom), factor) for atom, factor in index.parts if factor % unit)
+    return index.constant % unit == 0 and all(divides(*part) for part in loose)
 
 
 def accumulation_flag(instruction: Instruction, options: Mapping[str, str]) -> str | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tilewright.hardware.formula import Facts, Formula
@@ -25,6 +26,7 @@ class Memory:
     partitions: int = 0  # none: off the chip
     bytes: int = 0  # in each partition
     bank: int = 0  # if set, a buffer takes one whole bank of this many bytes
+    align: int = 1  # a result starts at a multiple of this many bytes in its partitions
 
     @property
     def on_chip(self) -> bool:
@@ -81,7 +83,9 @@ class Instruction:
     lines: tuple[str, ...]
     cycles: Formula
     print: str
+    align: Mapping[str, int]  # by operand, as a memory's
     selectable: bool = True  # by the search; if not, it is for hand-written kernels
+    available: bool = True  # if not, the chip lacks it, and only the simulator runs it
     _meanings: dict[object, Meaning] = field(default_factory=dict, repr=False)
 
     @property
@@ -115,6 +119,12 @@ class Instruction:
             for name, valid in self.valid.items()
         )
         return Meaning(results, restrictions + on_operands)
+
+    def alignment(self, operand: str, memory: Memory, dtype: DType) -> int:
+        """The operand starts at a multiple of this many elements in its partitions."""
+        of_memory = memory.align if operand in self.written else 1
+        size = math.lcm(self.align.get(operand, 1), of_memory, dtype.bytes)
+        return size // dtype.bytes if memory.on_chip else 1
 
     def refusal(self, options: Mapping[str, str], facts: Mapping[str, Facts]) -> str | None:
         """The operand rule that these operands break, if any."""
@@ -205,8 +215,23 @@ class Target:
         return "measured" if self.processor else "simulated"
 
     @cached_property
+    def available(self) -> dict[str, Instruction]:
+        return {name: i for name, i in self.instructions.items() if i.available}
+
+    @cached_property
     def selectable(self) -> tuple[Instruction, ...]:
         return tuple(i for i in self.instructions.values() if i.selectable)
+
+    @cached_property
+    def as_simulated(self) -> Target:
+        """Without the rules that the simulator can do without. A stored kernel may be older than
+        they are."""
+        instructions = {
+            name: replace(instruction, requires=(), align={}, available=True)
+            for name, instruction in self.instructions.items()
+        }
+        memories = {name: replace(memory, align=1) for name, memory in self.memories.items()}
+        return replace(self, instructions=instructions, memories=memories)
 
     @cached_property
     def main_memory(self) -> Memory:

@@ -110,6 +110,7 @@ def _check_names(key: str, instruction: Instruction) -> None:
     _known(f"{key}.single", sorted(instruction.single), axes)
     _known(f"{key}.defaults", instruction.defaults, list(slots)[1:])
     _known(f"{key}.valid", instruction.valid, slots)
+    _known(f"{key}.align", instruction.align, slots)
     for name, ranges in instruction.valid.items():
         _check_ranges(f"{key}.valid.{name}", ranges)
 

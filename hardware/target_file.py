@@ -152,7 +152,9 @@ class _Builder:
             lines=table.meaning,
             cycles=self._formula(f"{key}.cycles", table.cycles, [*names, *axes]),
             print=table.print,
-            selectable=table.selectable,
+            align=table.align,
+            selectable=table.selectable and table.available,
+            available=table.available,
         )
 
 

@@ -29,6 +29,7 @@ class MemoryTable(_Table):
     partitions: PositiveInt = 0
     bytes: PositiveInt = 0
     bank: PositiveInt = 0
+    align: PositiveInt = 1
 
 
 class EngineTable(_Table):
@@ -65,7 +66,9 @@ class InstructionTable(_Table):
     single: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     valid: dict[str, Ranges] = {}
+    align: dict[str, PositiveInt] = {}
     selectable: bool = True
+    available: bool = True
 
 
 class OperandLimitsTable(_Table):
@@ -211,8 +214,9 @@ def _remove(tables: _Toml, keys: object) -> None:
 
 
 def _merged(base: _Toml, own: _Toml) -> _Toml:
-    """Tables are merged key by key. Any other value replaces the inherited one."""
-    merged = dict(base)
+    """Tables are merged key by key. Any other value replaces the inherited one. A chip has each
+    instruction that its own file describes, unless that says otherwise."""
+    merged = {key: value for key, value in base.items() if (key, value) != ("available", False)}
     for key, value in own.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
         merged[key] = _merged(base[key], value) if both else value

@@ -65,6 +65,6 @@ def _entry(target: Target) -> TargetEntry:
             for name, m in target.memories.items()
             if not cpu
         },
-        list(cpu.functions if cpu else target.instructions),
+        list(cpu.functions if cpu else target.available),
         ProcessorEntry(cpu.model, cpu.isa, cpu.lanes, cpu.threads, [*cpu.caches]) if cpu else None,
     )

@@ -1,15 +1,20 @@
 """Regroups a stage's axes to fill the partitions: neighbours in memory merge, and where no axis
-makes a good lane, one is split in two."""
+makes a good lane, one is split in two.
+
+On a chip that cannot transpose freely, one lane must suit all tensors. With the high digit of an
+axis as the lane, each partition holds a small matrix, which strided operands turn in place."""
 
 from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
+from tilewright.program.functions import ROUNDINGS
 from tilewright.program.index import ZERO, Index, flatten, total
 from tilewright.program.operators import REDUCTIONS, At, TensorType
 from tilewright.program.terms import Fold, Position, Read, Term, subterms
@@ -35,6 +40,7 @@ class Axes:
     types: Mapping[str, TensorType]
     extents: Mapping[str, int]
     part: Callable[[str, str, int], str]
+    transposes: bool = True  # whether the chip changes lanes at about the speed of a copy
 
     @property
     def _terms(self) -> list[Term]:
@@ -86,31 +92,62 @@ class Axes:
         if not 1 < base < extent:
             return [self]
         high, low = self.part(axis, "high", extent // base), self.part(axis, "low", base)
-        whole = [self._replaced({axis: {high: base, low: 1}})]
+        whole = [self._turned()._replaced({axis: {high: base, low: 1}})]
         if not (rest := extent % base):
             return whole
         tail = {self.part(axis, "range", rest): 1} if rest > 1 else {}
         return [*whole, self._replaced({axis: tail}, start=extent - rest)]
 
+    def _turned(self) -> Axes:
+        """A copy that transposes gets a value of its own, which lies as the result does."""
+        if not (self._one_lane and len(self._innermost) > 1):
+            return self
+        stores = (
+            store._replace(term=ROUNDINGS[self.types[store.tensor].dtype](store.term))
+            if isinstance(store.term, Read)
+            else store
+            for store in self.stores
+        )
+        return replace(self, stores=tuple(stores))
+
     def axis_to_split(self, partitions: int) -> str | None:
         """One that lets the stage's large tensors move clearly faster. A stage with more axes than
         any tensor has is a product, which finds its lanes by transposing."""
-        if not self._large or any(isinstance(term, Position) for term in self._terms):
+        counts = any(isinstance(term, Position) for term in self._terms)
+        if not self._large or (counts and not self._one_lane):
             return None
         rates = {a: self._rate(partitions, a, self._base(a, partitions)) for a in self.names}
         best = max(rates, key=rates.__getitem__, default=None)
         return best if best and rates[best] > _WORTH_SPLITTING * self._rate(partitions) else None
 
-    @property
-    def _large(self) -> list[tuple[int, Index]]:
-        """The element size and address of each tensor that spans all the axes. None if one of them
-        is transposed, since a split would not line them up."""
+    @cached_property
+    def _spanning(self) -> list[tuple[int, Index]]:
+        """The element size and address of each tensor that spans all the axes."""
         names = frozenset([*self.loops, *self.names])
         if math.prod(self.extents[name] for name in names) < _SMALL:
             return []
-        large = [(self.types[t].dtype.bytes, at) for t, at in self._addresses if at.free >= names]
-        innermost = {min(at.parts, key=lambda part: abs(part[1]))[0] for _, at in large}
-        return large if len(innermost) == 1 else []
+        return [(self.types[t].dtype.bytes, at) for t, at in self._addresses if at.free >= names]
+
+    @cached_property
+    def _innermost(self) -> set[object]:
+        return {min(at.parts, key=lambda part: abs(part[1]))[0] for _, at in self._spanning}
+
+    @cached_property
+    def _within_partitions(self) -> frozenset[str]:
+        """The axes of scans and extremes. Only sums are fast across the partitions."""
+        folds = (f for f in self._folds if f.function != "add" or f.stop.parts)
+        return frozenset(name for fold in folds for name in (fold.variable, *fold.stop.free))
+
+    @cached_property
+    def _one_lane(self) -> bool:
+        """Whether the stage would change lanes, on a chip that cannot."""
+        crossed = len(self._innermost) > 1 or bool(self._within_partitions - self._innermost)
+        return crossed and bool(self._spanning) and not self.transposes
+
+    @property
+    def _large(self) -> list[tuple[int, Index]]:
+        """Those that a split would serve. A chip that can transpose lines them up that way."""
+        return self._spanning if len(self._innermost) == 1 or self._one_lane else []
 
     def _base(self, axis: str, partitions: int) -> int:
         extent = self.extents[axis]
@@ -119,9 +156,15 @@ class Axes:
             bases.append(min(max(extent // partitions, 1), _ROW))
         inside = min((abs(at.factor(axis)) for _, at in self._large), default=1) or 1
 
-        def merit(base: int) -> tuple[float, float]:
+        # An extreme across the partitions takes one width of them at a time.
+        once = axis in self._within_partitions and not self.transposes
+
+        def merit(base: int) -> tuple[float, ...]:
             rate = self._rate(partitions, axis, base) * (0.8 if extent % base else 1)
-            return round(rate, 1), -abs(math.log(base * inside / _ROW))
+            if self._one_lane:  # of equal rates, that with more partitions at work
+                return round(rate, 3), -base
+            fits = once and extent // base <= partitions
+            return round(rate, 1), fits, -abs(math.log(base * inside / _ROW))
 
         return max(bases, key=merit)
 
@@ -133,6 +176,12 @@ class Axes:
             filled = lanes / (partitions * math.ceil(lanes / partitions))
             return filled * min(abs(at.factor(axis)) * base * size / _FULL_RUN, 1)
 
+        def shared(axis: str) -> float:
+            rates = (rate(size, at, axis, base) for size, at in self._large)
+            return 0 if axis in self._within_partitions else statistics.harmonic_mean(list(rates))
+
+        if self._one_lane:
+            return shared(split) if split else max(map(shared, self.names), default=0)
         return min(
             (
                 rate(size, at, split, base) if split else max(rate(size, at, a, 1) for a in at.free)

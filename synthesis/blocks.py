@@ -50,7 +50,10 @@ class Allocator:
     tensors: Mapping[str, Buffer]
     namer: Namer
 
-    def __call__(self, value: Value, axes: tuple[str, ...], spans: Mapping[str, Span]) -> Placed:
+    def __call__(
+        self, value: Value, axes: tuple[str, ...], spans: Mapping[str, Span], unit: int = 1
+    ) -> Placed:
+        """Each run along the last axis starts at a multiple of `unit` elements."""
         shape = [self.target.work_memory.partitions if value.lane else 1]
         if value.lane and value.lane != EVERY_LANE:
             most = spans[value.lane].most
@@ -58,6 +61,8 @@ class Allocator:
             shape = [width, -(-most // width)] if most > width else [width]
         stacked, others = len(shape) > 1, tuple(axis for axis in axes if axis != value.lane)
         shape += [spans[axis].most for axis in others if spans[axis].most > 1]
+        if len(shape) > 2:
+            shape[-1] += -shape[-1] % unit
         assert value.dtype is not None
         padded = tuple(shape) if len(shape) > 1 else (shape[0], 1)
         buffer = Buffer(self.namer(self._stem(value)), value.memory, value.dtype, padded)

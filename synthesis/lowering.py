@@ -100,9 +100,24 @@ class Lowering:
         return any(map(self.is_blocked, self.plan[value].operation.reduced))
 
     def new(self, value: Value, scope: Scope, axes: tuple[str, ...] | None = None) -> Placed:
-        block = self.allocate(value, axes or self.ways.layout(value.term), scope.spans)
+        unit = 1 if axes else self._alignment(value)
+        block = self.allocate(value, axes or self._layout(value), scope.spans, unit)
         self.unborn.add(block.buffer.name)
         return block
+
+    def _alignment(self, value: Value) -> int:
+        """In elements, of each tile that the value's instruction writes."""
+        if not (value in self.plan and value.dtype):
+            return 1
+        instruction, memory = self.plan[value].form.instruction, self.target.memories[value.memory]
+        return instruction.alignment(instruction.result, memory, value.dtype)
+
+    def _layout(self, value: Value) -> tuple[str, ...]:
+        """Tiles that must be aligned cannot interleave, so the axes that they span go inside."""
+        axes = self.ways.layout(value.term)
+        if self._alignment(value) == 1:
+            return axes
+        return tuple(sorted(axes, key=self.plan[value].tiled.__contains__))
 
     def home(self, value: Value, scope: Scope) -> Scope:
         """The outermost scope in which the value's block is the same as here."""
@@ -155,7 +170,8 @@ class Lowering:
         return [{lane: Span(at, Index.of(count), count)} for at, count in parts]
 
     def compute_into(self, result: Placed, value: Value, scope: Scope) -> None:
-        if self._spans_blocks(value) or self.plan[value].operation.scanned:
+        apart = self.plan[value].operation.scanned or self._alignment(value) > 1
+        if apart or self._spans_blocks(value):
             source = stand_in("source", block := self.block(value, scope))
             self.assign(result, source, scope, {source: block})
         else:
@@ -273,8 +289,7 @@ class Lowering:
         return found
 
     def _fit(self, way: Way, spans: Mapping[str, Span], banked: Mapping[str, Value]) -> Tile:
-        widths, memories = self.schedule.widths, self.target.memories
-        rooms = [memories[v.memory].bank // v.dtype.bytes for v in banked.values() if v.dtype]
+        widths, rooms = self.schedule.widths, [self._room(v, spans) for v in banked.values()]
         producers = [self.plan[value] for value in banked.values()]
         if not all(producer.can_feed(way) for producer in producers):
             raise Infeasible("would start an instruction amid the partitions")
@@ -286,6 +301,15 @@ class Lowering:
         lanes = (a for p in producers for a in p.lanes.values() if a not in p.operation.reduced)
         units |= {lane: widths[lane] for lane in lanes if lane in widths}
         return fit(way, spans, widths, self.target, min(rooms, default=None), units)
+
+    def _room(self, value: Value, spans: Mapping[str, Span]) -> int:
+        """The elements of the value that fit in a bank, once its runs are padded."""
+        assert value.dtype is not None
+        room = self.target.memories[value.memory].bank // value.dtype.bytes
+        runs = [spans[axis].most for axis in self._layout(value) if axis != value.lane]
+        if not runs or (padded := runs[-1] + -runs[-1] % self._alignment(value)) > room:
+            return room
+        return room if padded == runs[-1] else room // padded * runs[-1]
 
 
 def _starved(producer: Way, consumer: Way) -> Iterator[str]:

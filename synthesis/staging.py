@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.hardware.kernel import Buffer
 from tilewright.hardware.target import Target
@@ -13,6 +13,7 @@ from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import machine_integers, wide_nodes
 from tilewright.program.terms import Term
 from tilewright.synthesis.axes import Axes, Store
+from tilewright.synthesis.containment import transposes_freely
 from tilewright.synthesis.inlining import Inliner, Obstacle
 from tilewright.synthesis.stages import Infeasible, Stage
 
@@ -62,7 +63,7 @@ class _Builder:
     ) -> None:
         memory, self.partitions = target.main_memory.name, target.work_memory.partitions
         self.splits = iter(like.splits) if like else None
-        self.has_partitions = not target.processor
+        self.target, self.has_partitions = target, not target.processor
         self.integers = machine_integers(graph.nodes) if target.processor else set()
         self.graph, self.dimensions, self.memory = graph, dimensions, memory
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
@@ -122,6 +123,7 @@ class _Builder:
         axes = axes.merged()
         if not self.has_partitions:
             return [axes]
+        axes = replace(axes, transposes=transposes_freely(self.target))
         axis = next(self.splits, None) if self.splits else axes.axis_to_split(self.partitions)
         self.staging.splits.append(axis)
         return axes.split(axis, self.partitions) if axis in axes.names else [axes]

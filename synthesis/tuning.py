@@ -156,6 +156,11 @@ class Tuner:
         if len(others) > 1:  # tiles that span only the innermost, and many widths of the lane
             blocks = dict.fromkeys(others[:-1], 1) | {a: 8 * widths[a] for a in loops if a in lanes}
             yield blocks, tuple(sorted(loops, key=lambda axis: axis in others))
+        if len(others) > 1 and selector.ways.transposing:  # tiles with runs along every axis
+            longest = sorted(others, key=extents.__getitem__, reverse=True)
+            for wide in (32, 128):
+                blocks = {axis: widths[axis] for axis in loops if axis in lanes}
+                yield blocks | dict(shared_out(longest, wide * unit)), loops
         if len(loops) > 2:  # one item of the batch at a time
             yield {axis: widths.get(axis, 4 * unit) for axis in loops} | {loops[0]: 1}, loops
 

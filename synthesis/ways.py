@@ -16,6 +16,7 @@ from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, flatten
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.axes import Store
+from tilewright.synthesis.containment import Containment, transposes_freely
 from tilewright.synthesis.masks import selections
 from tilewright.synthesis.operations import operations
 from tilewright.synthesis.patterns import is_literal
@@ -36,6 +37,7 @@ class Value(NamedTuple):
 
 
 Goal = Value | Store
+_TYPICAL_RUN = 128  # elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,7 @@ class Ways:
         self.precision = Precision(stage.storage, {name: t.dtype for name, t in stage.tensors})
         self.of, self.layout = cache(self._of), cache(self._layout)
         self._drafts, self._dtypes = cache(self._draft_all), cache(self._dtypes_for)
+        self._containment = Containment(stage, target, self.precision)
         self._rank = _outermost_first(stage)
 
     def _address(self, term: Term) -> Index | None:
@@ -101,10 +104,21 @@ class Ways:
 
     def _layout(self, term: Term) -> tuple[str, ...]:
         """The order of a value's axes on the chip, outermost first. A tensor keeps its own,
-        but windows that are only copied take that of their copy."""
-        copies = (s for s in self.stage.stores if s.term is term and term in self.stage.halos)
+        but windows that are only copied take that of their copy. So does the result of a stage
+        that is `transposing`."""
+        follows = term in self.stage.halos or (isinstance(term, Apply) and self.transposing)
+        copies = (s for s in self.stage.stores if s.term is term and follows)
         address = next(map(self._stored_at, copies), None) or self._address(term)
         return _by_stride(term.free, address) if address else self.in_order(term.free)
+
+    @cached_property
+    def transposing(self) -> bool:
+        """Whether strided operands must do for transpositions: the chip has no fast ones, and
+        tensors that span all the results' axes differ in the innermost."""
+        loops = frozenset(self.stage.loops)
+        spanning = (at for at in _addresses(self.stage) if at.free == loops)
+        innermost = {_by_stride(loops, at)[-1:] for at in spanning}
+        return len(innermost) > 1 and not transposes_freely(self.target)
 
     def in_order(self, axes: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(axes, key=lambda axis: (self._rank[axis], axis)))
@@ -124,7 +138,10 @@ class Ways:
         if isinstance(term, Case) and term not in self.stage.halos:  # a padded region is loaded
             inner = self._drafts(term.then, wanted, memory)
             drafts = [
-                draft for draft in inner if not self._is_on_chip(draft.sources[0][0][0].memory)
+                draft
+                for draft in inner
+                if not self._is_on_chip(draft.sources[0][0][0].memory)
+                and not draft.placement.operation.instruction.align
             ]
         if isinstance(term, Apply) and ROUNDED_TO.get(term.function) is dtype:  # writing it rounds
             unrounded = self._drafts(term.arguments[0], wanted, memory)
@@ -139,7 +156,8 @@ class Ways:
                 continue
             reduced = self.in_order(operation.reduced)
             extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
-            for placement in placements(operation, wanted, reduced, partitions):
+            found = placements(operation, wanted, reduced, partitions)
+            for placement in filter(self._containment.allows, found):
                 tile = placement.typical_tile(extents)
                 sources = [self._inputs(placement, name, term, tile) for name in operation.inputs]
                 if all(sources):
@@ -237,9 +255,12 @@ class Ways:
         return found
 
     def _dense(self, value: Value, tile: Mapping[str, list[tuple[str, int]]]) -> Index:
-        """Where the value's elements lie in a partition, if its block is just the tile."""
+        """Where the value's elements lie in a partition, if its block is just the tile. Where
+        layouts cross, a block must also span the value's innermost axis."""
         sizes = dict(itertools.chain(*tile.values()))
         axes = [axis for axis in self.layout(value.term) if axis in sizes and axis != value.lane]
+        for axis in axes[-1:] if self.transposing else ():
+            sizes[axis] = max(sizes[axis], min(self.stage.extents[axis], _TYPICAL_RUN))
         return flatten(map(Index.of, axes), tuple(sizes[axis] for axis in axes))
 
     def _sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
@@ -321,12 +342,15 @@ def _by_stride(axes: frozenset[str], address: Index) -> tuple[str, ...]:
     return tuple(sorted(axes, key=lambda axis: (-abs(address.factor(axis)), axis)))
 
 
-def _outermost_first(stage: Stage) -> dict[str, float]:
-    """A rank for each axis: those with long strides in main memory go outside."""
+def _addresses(stage: Stage) -> list[Index]:
     reads = [t for t in subterms(*(store.term for store in stage.stores)) if isinstance(t, Read)]
     addresses = [stage.address(read.tensor, read.index) for read in reads]
-    addresses += [stage.address(store.tensor, store.at) for store in stage.stores]
-    ranks = {}
+    return addresses + [stage.address(store.tensor, store.at) for store in stage.stores]
+
+
+def _outermost_first(stage: Stage) -> dict[str, float]:
+    """A rank for each axis: those with long strides in main memory go outside."""
+    addresses, ranks = _addresses(stage), {}
     for axis in stage.extents:
         logs = [math.log(abs(stride)) for at in addresses if (stride := at.factor(axis))]
         ranks[axis] = -sum(logs) / max(len(logs), 1)

@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.hardware.nki import isa
-from tilewright.hardware.nki.language import float32, in_sbuf, ndarray, ones, psum, tile_size
+from tilewright.hardware.nki.language import (
+    float32,
+    in_sbuf,
+    ndarray,
+    ones,
+    psum,
+    tile_size,
+    transposed_in_psum,
+)
 from tilewright.hardware.nki.names import Operator, broken
 from tilewright.hardware.nki.recorder import active
 from tilewright.hardware.nki.tiles import Tile
@@ -119,9 +127,7 @@ def where(condition: Tile, x: Tile | float, y: Tile | float, dtype: Any = None) 
 
 
 def transpose(x: Tile, dtype: Any = None) -> Tile:
-    result = ndarray((math.prod(x.shape[1:]), x.shape[0]), x.dtype, psum)
-    isa.nc_transpose(result, in_sbuf(x))
-    return _unary("nl.copy", result, dtype)
+    return _unary("nl.copy", transposed_in_psum(in_sbuf(x)), dtype or x.dtype)
 
 
 def matmul(x: Tile, y: Tile, transpose_x: bool = False) -> Tile:

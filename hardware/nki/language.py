@@ -99,8 +99,24 @@ def load(src: Tile, dtype: Any = None) -> Tile:
 
 def load_transpose2d(src: Tile, dtype: Any = None) -> Tile:
     tile = ndarray(src.shape[::-1], dtype or src.dtype)
-    isa.dma_transpose(tile, src)
+    if active().has("nisa.dma_transpose"):
+        isa.dma_transpose(tile, src)
+        return tile
+    step = active().target.work_memory.partitions
+    for start in range(0, src.shape[0], step):
+        rows = slice(start, min(start + step, src.shape[0]))
+        isa.tensor_copy(tile[:, rows], transposed_in_psum(load(src[rows])))
     return tile
+
+
+def transposed_in_psum(x: Tile) -> Tile:
+    """In float32, on a chip that keeps no other dtype."""
+    shape = x.size // x.shape[0], x.shape[0]
+    result = ndarray(shape, x.dtype, psum)
+    if not active().allows("nisa.nc_transpose", dst=result, data=x):
+        result = ndarray(shape, float32, psum)
+    isa.nc_transpose(result, x)
+    return result
 
 
 def store(dst: Tile, value: Tile) -> None:

@@ -35,6 +35,7 @@ class Form:
     call: Call
     operands: tuple[str, ...]  # those that are tiles
     numbers: tuple[str, ...]  # the fields of the template that are numbers
+    aligned: tuple[tuple[str, int], ...]  # keywords of tiles, and in how many elements
 
 
 class Issued(NamedTuple):
@@ -104,6 +105,8 @@ class Recorder:
         form = self._forms.get(known := tuple(key))
         if form is None:
             form = self._forms[known] = self._form(function, site, arguments, numbers)
+        for keyword, unit in form.aligned:
+            _check_start(function, keyword, arguments[keyword], unit, self.target)
         if now >= MOST_INSTRUCTIONS:
             cause = f"the kernel has more than {MOST_INSTRUCTIONS:,} instructions"
             raise InputError("limit_exceeded", cause, "Profile it at smaller sizes.")
@@ -116,8 +119,33 @@ class Recorder:
     ) -> Form:
         candidates = self._signatures.get(function, ())
         call, fields = match_call(function, arguments, candidates, self.target)
-        tiles = tuple(fields[keyword] for keyword in arguments if type(arguments[keyword]) is Tile)
-        return Form(function, site, call, tiles, tuple(fields[keyword] for keyword in numbers))
+        kinds = {key: value.storage.kind for key, value in arguments.items() if type(value) is Tile}
+        alignment = self.target.instructions[call.instruction].alignment
+        units = ((k, alignment(fields[k], t.memory, t.buffer.dtype)) for k, t in kinds.items())
+        aligned = tuple((keyword, unit) for keyword, unit in units if unit > 1)
+        tiles, loose = (tuple(fields[keyword] for keyword in some) for some in (kinds, numbers))
+        return Form(function, site, call, tiles, loose, aligned)
+
+    def allows(self, function: str, **arguments: Any) -> bool:
+        try:
+            match_call(function, arguments, self._signatures.get(function, ()), self.target)
+        except InputError:
+            return False
+        return True
+
+    def has(self, function: str) -> bool:
+        return function in self._signatures
+
+
+def _check_start(function: str, keyword: str, tile: Tile, unit: int, target: Target) -> None:
+    buffer = tile.storage.kind.buffer
+    if (start := tile.offset % buffer.row) % unit:
+        at, multiple = start * buffer.dtype.bytes, unit * buffer.dtype.bytes
+        rule = (
+            f"{keyword} starts at byte {at} of its partitions, which is no multiple of {multiple}"
+        )
+        remedy = f"Pad the tile, so that each part starts at a multiple of {unit} elements."
+        raise broken(f"{function} breaks a rule of {target.name}: {rule}", remedy)
 
 
 def active() -> Recorder:

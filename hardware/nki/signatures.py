@@ -22,7 +22,7 @@ class Signature:
 def signatures(target: Target) -> dict[str, list[Signature]]:
     """By function, such as `nisa.dma_copy`, in the order of the target file."""
     found: dict[str, list[Signature]] = {}
-    for instruction in target.instructions.values():
+    for instruction in target.available.values():
         if signature := _signature(instruction):
             found.setdefault(instruction.print.partition("(")[0], []).append(signature)
     return found

@@ -99,9 +99,9 @@ def load_weights(saved: Saved, content: bytes) -> dict[int, Array]:
 
 
 def check_kernels(plan: Plan, target: Target) -> None:
-    """For a plan that was made elsewhere. This holds it to the target's rules; it is no proof."""
+    """For a plan that was made elsewhere. This checks that it can run here; it is no proof."""
     for name, kernel in plan.kernels.items():
-        if broken := next(violations(kernel, target), None):
+        if broken := next(violations(kernel, target.as_simulated), None):
             cause = f"the kernel {name} does not fit this {target.name}: {broken}"
             raise InputError("bad_plan", cause, f"Optimize {plan.name} again on this machine.")
 

@@ -65,12 +65,19 @@ PRINTED = {
 }
 
 
-@pytest.mark.parametrize("name", PRINTED)
-def test_our_printed_kernels_keep_their_values_and_their_time(name, trn1, solver, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        *((name, "trn1") for name in PRINTED),
+        *((name, "trn2") for name in ("ragged matmul", "attention", "convolution")),
+    ],
+)
+def test_our_printed_kernels_keep_their_values_and_their_time(name, target, solver, tmp_path):
     program, scope, path = read_source(PRINTED[name]), {}, tmp_path / "kernel.py"
-    kernel = quickly_lowered(program.graph, trn1, solver).kernel
-    path.write_text(print_kernel(kernel, trn1, program))
-    found = profile_kernel(str(path), None, {}, trn1, program)
+    chip = load_target(target)
+    kernel = quickly_lowered(program.graph, chip, solver).kernel
+    path.write_text(print_kernel(kernel, chip, program))
+    found = profile_kernel(str(path), None, {}, chip, program)
 
     exec(PRINTED[name], scope)
     inputs = random_inputs(program.graph)
@@ -80,7 +87,7 @@ def test_our_printed_kernels_keep_their_values_and_their_time(name, trn1, solver
     for result, expected in zip(found.recording.run(inputs).outputs, wanted, strict=True):
         typical = np.sqrt(np.mean(np.square(expected[np.isfinite(expected)])))
         np.testing.assert_allclose(result, np.ravel(expected), tolerance, tolerance * typical)
-    timed = profile(kernel.body, trn1)
+    timed = profile(kernel.body, chip)
     assert found.report["instructions"] == timed.instructions
     assert found.report["time_us"] == pytest.approx(timed.time_us, rel=0.02)
     assert not found.report["warnings"]
@@ -180,6 +187,32 @@ def test_a_fault_is_reported_with_its_line(profiled, statement, code, words):
     line = 4 if statement.startswith("return") else 9
     assert raised.value.code == code and words in str(raised.value)
     assert raised.value.place.line == line or code == "syntax_error"
+
+
+HALVES = "h, q = nl.copy(a, nl.bfloat16), nl.ndarray((64, 80), nl.bfloat16, nl.psum)\n"
+
+
+@pytest.mark.parametrize(
+    ("statements", "on_trn1", "on_trn2"),
+    [
+        ("nisa.dma_transpose(c, x)", "nisa.dma_transpose on trn1", None),
+        ("nisa.dma_transpose(c, a)", "nisa.dma_transpose on trn1", None),
+        ("for i in (0, 8): nisa.dma_transpose(c[:, i : i + 8], x[:8])", "dma_transpose", None),
+        ("for i in (0, 4): nisa.dma_transpose(c[:, i : i + 8], x[:8])", "dma_transpose", "byte 16"),
+        (HALVES + "nisa.nc_transpose(bank, h)", None, "dst.dtype == data.dtype"),
+        (HALVES + "nisa.nc_transpose(q[:, 2:66], h)", "dst.dtype == 'f32'", None),
+        (HALVES + "nisa.nc_matmul(q[:, :64], h, h, is_transpose=True)", "== 'f32'", None),
+        (HALVES + "nisa.nc_transpose(q[:, 1:65], h)", "dst.dtype == 'f32'", "no multiple of 4"),
+        (HALVES + "c = nl.transpose(h)", None, None),
+    ],
+)
+def test_each_generation_has_its_own_transpositions(profiled, statements, on_trn1, on_trn2):
+    for target, refusal in (("trn1", on_trn1), ("trn2", on_trn2)):
+        if refusal:
+            with pytest.raises(InputError, match=refusal):
+                profiled(statements, target)
+        else:
+            assert profiled(statements, target).report["time_us"] > 0
 
 
 def test_the_report_counts_bytes_memory_and_the_time_of_each_line(profiled):

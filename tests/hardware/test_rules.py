@@ -1,10 +1,12 @@
 import pytest
-from kernels import F, K, M, N, P, at, buffer, call, transposed_product, vector_sum
+from kernels import F, K, M, N, P, at, buffer, call, loop, transposed_product, vector_sum
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.meaning import FALSE
 from tilewright.hardware.rules import violations
+from tilewright.hardware.target_file import load_target
 from tilewright.program.dtypes import DType
+from tilewright.program.index import Index
 
 HBM, SBUF, PSUM = (
     buffer("h", "hbm", 256, 1024),
@@ -60,3 +62,33 @@ def test_a_broken_rule_is_named(trn1, body, complaint):
     assert any(
         complaint in violation for violation in violations(Kernel((), (), tuple(body)), trn1)
     )
+
+
+def transposing(instruction, step):
+    """Two tiles, of which the second starts `step` elements on."""
+    start, tile = Index.of("i") * step, {"p": 8, "f": 8}
+    if instruction == "dma_transpose":
+        one = call(instruction, tile, dst=at(SBUF, P, start + F), src=at(HBM, F, P))
+    else:
+        narrow = buffer("narrow", "psum", 128, 512, dtype=DType.BF16)
+        one = call(instruction, tile, dst=at(narrow, F, start + P), data=at(HALF, P, F))
+    return Kernel((), (), (loop("i", 2, one),))
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction", "step", "complaint"),
+    [
+        ("trn1", "dma_transpose", 8, "trn1 lacks it"),
+        ("trn1", "nc_transpose", 8, "dst.dtype == 'f32'"),
+        ("trn2", "dma_transpose", 8, None),
+        ("trn2", "dma_transpose", 12, "dst must start at a multiple of 32 bytes"),
+        ("trn2", "nc_transpose", 10, None),
+        ("trn2", "nc_transpose", 9, "dst must start at a multiple of 4 bytes"),
+    ],
+)
+def test_a_chip_refuses_transpositions_that_the_simulator_runs(
+    target, instruction, step, complaint
+):
+    chip, kernel = load_target(target), transposing(instruction, step)
+    assert list(violations(kernel, chip)) == [f"{instruction}: {complaint}"] * bool(complaint)
+    assert not list(violations(kernel, chip.as_simulated))

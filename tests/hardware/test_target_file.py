@@ -61,9 +61,24 @@ def extending(tmp_path, changes):
     return load_target(str(tmp_path / "chip.toml"))
 
 
+@pytest.mark.parametrize(
+    ("changes", "has"),
+    [
+        ("", set()),
+        ('remove = ["instructions.dma_transpose", "instructions.dma_transpose_on_chip"]', set()),
+        ('instructions.dma_transpose.cycles = "p * f"', {"dma_transpose"}),
+        ('instructions.dma_turn.like = "dma_transpose"', {"dma_turn"}),
+    ],
+)
+def test_a_chip_has_what_its_parent_lacks_only_if_it_describes_it(tmp_path, changes, has):
+    names = extending(tmp_path, changes).available
+    assert {name for name in names if name.startswith("dma_t")} == has
+
+
 COPY = "instructions.tensor_copy"
 FAULTS = {
     "launch_us = nan": "launch_us: ",
+    "instructions.load.align.out = 4": "instructions.load.align: 'out'",
     "engines.vector.gigahertz = 1": "engines.vector.gigahertz: ",
     'engines.vector.cycles = "cycles / stride"': "engines.vector.cycles: ",
     "constants.dma_bytes_per_ns = 0": "instructions.load.cycles: ",
