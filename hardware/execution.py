@@ -28,7 +28,7 @@ from tilewright.program.functions import FUNCTIONS
 from tilewright.program.index import Index
 from tilewright.program.numeric import constant_value, grid, index_values
 from tilewright.program.recurrences import linear_states
-from tilewright.program.terms import Apply, Case, Fold, Link, Position, Read, Term, subterms
+from tilewright.program.terms import ONE, Apply, Case, Fold, Link, Position, Read, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,9 @@ class _Tile:
                 return self.machine.constant(term)
             case Read(name):
                 return self._read(name, self.call.operands[name])
+            case Apply("log", (Apply("add", terms),)) if ONE in terms:
+                # A literal 1 is part of a function such as softplus, and no sum is rounded for it.
+                return np.asarray(np.log1p(self.value(terms[terms[0] is ONE])))
             case Apply(function, arguments):
                 return FUNCTIONS[function].numpy(*map(self.value, arguments))
             case Case(guards, then, otherwise):

@@ -110,6 +110,20 @@ def _sin_gradient(g: Term, y: Term, x: Term) -> list[Term]:
     return [g * (ONE - half * half * 2)]
 
 
+def _log1p(x: Term) -> Term:
+    """`log(1 + x)`, plus what rounding `1 + x` lost. Over the reals that is 0.
+
+    The clamps keep it 0 at infinity. They also part the steps, so that no instruction is chosen
+    for two that cancel."""
+    total = apply("maximum", x + 1, -ONE)
+    return apply("log", total) + (apply("minimum", x, ONE) - apply("minimum", total - 1, ONE))
+
+
+def _expm1(x: Term) -> Term:
+    """A form that does not cancel near zero."""
+    return apply("tanh", x / 2) * (apply("exp", x) + 1)
+
+
 _RECORDS = [
     Function("add", 2, np.add, gradient=lambda g, y, a, b: [g, g]),
     Function("multiply", 2, np.multiply, gradient=lambda g, y, a, b: [g * b, g * a]),
@@ -147,6 +161,9 @@ _RECORDS = [
         lambda a, b: a / b,
         lambda g, y, a, b: [g / b, -(g * y / b)],
     ),
+    # Each is one node, so that no rewrite takes its definition apart.
+    Function("log1p", 1, np.log1p, "float", _log1p, lambda g, y, x: [g / (x + 1)]),
+    Function("expm1", 1, np.expm1, "float", _expm1, lambda g, y, x: [g * apply("exp", x)]),
     Function("square", 1, np.square, "same", lambda x: x * x, lambda g, y, x: [g * 2 * x]),
     Function(
         "abs",

@@ -23,6 +23,8 @@ less = partial(elementwise, "less")
 where = partial(elementwise, "where")
 exp = partial(elementwise, "exp")
 log = partial(elementwise, "log")
+log1p = partial(elementwise, "log1p")
+expm1 = partial(elementwise, "expm1")
 sqrt = partial(elementwise, "sqrt")
 square = partial(elementwise, "square")
 tanh = partial(elementwise, "tanh")
@@ -38,7 +40,7 @@ def sigmoid(x: Node) -> Node:
 
 
 def softplus(x: Node) -> Node:
-    return add(maximum(x, 0), log(add(1, exp(negative(absolute(x))))))
+    return add(maximum(x, 0), log1p(exp(negative(absolute(x)))))
 
 
 def gelu(x: Node) -> Node:

@@ -27,6 +27,7 @@ _PI = constant("pi")
 add, subtract, multiply = (partial(elementwise, name) for name in ("add", "subtract", "multiply"))
 divide, where, floor = (partial(elementwise, name) for name in ("divide", "where", "floor"))
 exp, log, absolute, negative = (partial(elementwise, f) for f in ("exp", "log", "abs", "negative"))
+log1p = partial(elementwise, "log1p")
 
 
 def _boolean(logical: str, numeric: str | None) -> Callable[[Node, Node], Node]:
@@ -73,36 +74,27 @@ def _ceil(x: Node) -> Node:
     return negative(floor(negative(x)))
 
 
-def _log1p(x: Node) -> Node:
-    """Kahan's form: the quotient cancels the error of rounding `1 + x`."""
-    total = add(1, x)
-    step = subtract(total, 1)
-    exact = elementwise("equal", step, x)
-    lost = elementwise("equal", step, 0)
-    corrected = multiply(log(total), divide(x, where(lost, 1, step)))
-    return where(exact, log(total), where(lost, x, corrected))
-
-
-def _expm1(x: Node) -> Node:
-    """`tanh(x / 2) * (exp(x) + 1)`, which does not cancel near zero."""
-    return multiply(elementwise("tanh", multiply(x, _HALF)), add(exp(x), 1))
-
-
 def _logaddexp(x: Node, y: Node) -> Node:
     # Equal infinities have no difference.
     gap = where(elementwise("equal", x, y), 0, absolute(subtract(x, y)))
-    return add(elementwise("maximum", x, y), _log1p(exp(negative(gap))))
+    return add(elementwise("maximum", x, y), log1p(exp(negative(gap))))
 
 
 def _hypot(x: Node, y: Node) -> Node:
     """Scaled by the longer side, so that the squares do not overflow."""
     longer, shorter = (elementwise(f, absolute(x), absolute(y)) for f in ("maximum", "minimum"))
-    ratio = divide(shorter, where(elementwise("equal", longer, 0), 1, longer))
+    tie = elementwise("equal", shorter, longer)  # two zeros or infinities have no quotient
+    ratio = divide(where(tie, 1, shorter), where(tie, 1, longer))
     return multiply(longer, elementwise("sqrt", add(1, elementwise("square", ratio))))
 
 
 def _cosh(x: Node) -> Node:
     return multiply(add(exp(x), exp(negative(x))), _HALF)
+
+
+def _heaviside(x: Node, at_zero: Node) -> Node:
+    step = where(elementwise("equal", x, 0), at_zero, as_float(elementwise("greater", x, 0)))
+    return where(elementwise("isnan", x), x, step) if x.dtype.is_float else step
 
 
 def _is_finite(x: Node) -> Node:
@@ -132,8 +124,6 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "trunc": lambda x: multiply(elementwise("sign", x), floor(absolute(x))),
     "rint": lambda x: elementwise("rint", as_float(x)),
     "fabs": lambda x: absolute(as_float(x)),
-    "log1p": _log1p,
-    "expm1": _expm1,
     "logaddexp": _logaddexp,
     "log2": lambda x: divide(log(x), log(2)),
     "log10": lambda x: divide(log(x), log(10)),
@@ -145,12 +135,10 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "tan": lambda x: divide(elementwise("sin", x), elementwise("cos", x)),
     "cosh": _cosh,
     "sinh": lambda x: multiply(elementwise("tanh", x), _cosh(x)),
-    "arctanh": lambda x: multiply(subtract(_log1p(x), _log1p(negative(x))), _HALF),
+    "arctanh": lambda x: multiply(subtract(log1p(x), log1p(negative(x))), _HALF),
     "deg2rad": lambda x: multiply(x, divide(_PI, 180)),
     "rad2deg": lambda x: multiply(x, divide(180, _PI)),
-    "heaviside": lambda x, y: where(
-        elementwise("equal", x, 0), y, as_float(elementwise("greater", x, 0))
-    ),
+    "heaviside": _heaviside,
     "isfinite": _is_finite,
     "isposinf": lambda x: elementwise(
         "logical_and", elementwise("isinf", x), elementwise("greater", x, 0)

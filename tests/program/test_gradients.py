@@ -60,7 +60,7 @@ def check(graph, seed=0, low=-2.0):
 def test_every_function_matches_finite_differences(name):
     inputs = tuple(input_node(n, DType.F32, (3, 4)) for n in range(FUNCTIONS[name].arity))
     operands = [elementwise("less", inputs[0], 0), *inputs[1:]] if name == "where" else inputs
-    low = 0.2 if name in ("power", "log", "sqrt") else -2
+    low = 0.2 if name in ("power", "log", "log1p", "sqrt") else -2
     check(Graph(inputs, (elementwise(name, *operands),)), low=low)
 
 

@@ -136,3 +136,12 @@ def test_example_agrees_with_numpy(example, agrees):
     exec(example.read_text(), scope)
     sizes = [name for name, value in scope.items() if type(value) is int]
     agrees(example.read_text(), {name: 4 + 2 * n for n, name in enumerate(sizes)})
+
+
+@pytest.mark.parametrize("call", ["hypot(x, x)", "hypot(x, 3)", "heaviside(x, 0.5)", "log1p(x)"])
+def test_compositions_agree_at_zero_infinity_and_nan(call):
+    values = np.array([-np.inf, -1, 0, 2, np.inf, np.nan], np.float32)
+    source = f'import numpy as np\ndef f(x: "f32[6]"): return np.{call}'
+    [result] = interpret(read_source(source).graph, [values], rounded=True)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(result, eval(f"np.{call}", {"np": np, "x": values}), rtol=1e-6)

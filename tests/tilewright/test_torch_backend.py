@@ -106,6 +106,20 @@ def test_a_call_leaves_arguments_weights_and_results_resizable(freeze):
     close(y.resize_(100, 48)[:4], expected)
 
 
+@pytest.mark.parametrize("target", ["cpu", "trn1"])
+def test_activations_keep_their_tails(target):
+    def activations(x):
+        F = nn.functional
+        softplus = F.softplus(x), F.softplus(x, beta=2, threshold=5), F.mish(x), F.logsigmoid(x)
+        return *softplus, F.elu(x), F.celu(x, 0.5)
+
+    sizes = torch.tensor([1e-20, 1e-7, 1e-3, 0.7, 5, 12, 17, 40])
+    x = torch.cat([sizes, -sizes])
+    ours, reports = compiled(activations, target=target, threads=1 if target == "cpu" else None)
+    close(ours(x), [y.float() for y in activations(x.double())], rtol=3e-6, atol=0)
+    assert (reports[0]["left"], reports[0]["taken"][0]["plan"]["host_ops"]) == ([], [])
+
+
 def test_each_shape_is_compiled_once_until_the_limit(caplog):
     def scaled(x):
         return x * x.shape[0] + 1

@@ -73,6 +73,7 @@ def settled(module):
 ACTIVATIONS = (
     *(F.relu, F.relu6, F.gelu, F.silu, F.mish, F.elu, F.selu, F.softplus, F.leaky_relu),
     *(F.hardswish, F.hardsigmoid, F.glu, torch.sigmoid, torch.tanh, torch.erf, torch.ceil),
+    *(F.celu, F.logsigmoid, torch.expm1, torch.log1p),
 )
 ON_ONE_TENSOR = {
     "activations": lambda x: [f(3 * x) for f in ACTIVATIONS] + [F.gelu(x, approximate="tanh")],

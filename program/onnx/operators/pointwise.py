@@ -173,8 +173,8 @@ def _leaky(call: Call) -> Node:
 def _exponential_unit(call: Call) -> Node:
     x, scaled = call.tensor(), call.op_type == "Selu"
     alpha = call.number("alpha", 1.67326319 if scaled else 1)
-    left = f.minimum(f.divide(x, alpha) if call.op_type == "Celu" else x, 0)
-    result = f.add(f.maximum(x, 0), f.multiply(alpha, f.subtract(f.exp(left), 1)))
+    left = f.divide(f.minimum(x, 0), alpha if call.op_type == "Celu" else 1)
+    result = f.add(f.maximum(x, 0), f.multiply(alpha, f.expm1(left)))
     return f.multiply(result, call.number("gamma", 1.05070102)) if scaled else result
 
 

@@ -26,9 +26,12 @@ _OF_FLOATS: dict[str, Callable[..., Node]] = {
     "div.Tensor div.Scalar": f.divide,
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": power,
     "rsqrt": lambda x: f.divide(1, f.sqrt(x)),
+    "log1p": f.log1p,
+    "expm1": f.expm1,
     "sigmoid": f.sigmoid,
     "silu": lambda x: f.divide(x, f.add(1, f.exp(f.negative(x)))),
     "mish": lambda x: f.multiply(x, f.tanh(f.softplus(x))),
+    "log_sigmoid_forward": lambda x: f.negative(f.softplus(f.negative(x))),
     "ceil": lambda x: f.negative(f.floor(f.negative(x))),
     **{
         name: partial(elementwise, name)
@@ -150,5 +153,5 @@ def _softplus(x: Node, beta: float = 1, threshold: float = 20) -> Node:
 
 @rule("elu")
 def _elu(x: Node, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Node:
-    below = f.subtract(f.exp(f.multiply(f.minimum(x, 0), real(input_scale))), 1)
+    below = f.expm1(f.multiply(f.minimum(x, 0), real(input_scale)))
     return f.multiply(f.add(f.maximum(x, 0), f.multiply(below, real(alpha))), real(scale))
