@@ -137,7 +137,7 @@ def reduce(function: str, node: Node, axes: Sequence[int]) -> Node:
 
 def mean(node: Node, axes: Sequence[int]) -> Node:
     count = math.prod(node.shape[axis] for axis in axes)
-    return elementwise("multiply", reduce("add", as_float(node), axes), Fraction(1, count))
+    return elementwise("divide", reduce("add", as_float(node), axes), count)
 
 
 def linear_scan(decay: Node, drive: Node, axis: int) -> Node:

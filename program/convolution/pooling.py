@@ -61,7 +61,7 @@ def avg_pool(
         shape = with_extent((1,) * len(x.shape), axis, slide.places)
         counts = elementwise("multiply", counts, _counts(slide, margins, shape, axis))
     sums = pooled("add", wide, slides, 0, layout.first)
-    means = elementwise("multiply", sums, elementwise("reciprocal", counts))
+    means = elementwise("divide", sums, counts)
     return cast(means, x.dtype) if x.dtype is DType.F16 else means
 
 

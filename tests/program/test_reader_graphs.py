@@ -26,7 +26,7 @@ def operators(graph, kind):
         ("x", "x.T[::-1].T[:, ::-1]"),
         ("x", "x.reshape(3, 8).reshape(24).reshape(4, 6)"),
         ("x[:, None]", "x.reshape(4, 1, 6)"),
-        ("x.mean(1)", "x.sum(-1) * (1 / 6)"),
+        ("x.mean(1)", "x.sum(-1) / 6"),
         ("x.sum(1, keepdims=True)", "x.sum(1)[:, None]"),
         ("x * 0.3", "x * (0.1 + 0.2)"),
         ("x / 8.0", "x / np.sqrt(64)"),

@@ -40,7 +40,7 @@ def test_plain_source_prints_as_itself(text):
 
 def test_keepdims_is_hidden():
     text = text_of("return (x @ w) / sqrt(mean(x * x, axis=-1, keepdims=True) + 1e-6)")
-    assert text == "(x @ w) / sqrt(sum(x * x, axis=1) * (1/6) + 1e-06)"
+    assert text == "(x @ w) / sqrt(sum(x * x, axis=1) / 6 + 1e-06)"
 
 
 def test_shared_values_get_names_that_no_argument_has():

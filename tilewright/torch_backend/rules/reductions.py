@@ -58,7 +58,7 @@ def _variance(
     if (freedom := math.prod(x.shape[axis] for axis in axes) - lost) <= 0:
         raise Declined("it has too few elements")
     squares = f.square(f.subtract(f.widened(x), f.kept("mean", x, axes)))
-    return reshape(f.multiply(reduce("add", squares, axes), 1 / freedom), out.shape)
+    return reshape(f.divide(reduce("add", squares, axes), freedom), out.shape)
 
 
 @rule("std.correction")
