@@ -129,15 +129,20 @@ def _gathered(node: Node, arrays: dict[int, Node], adjacent: bool) -> Node:
 
 
 def _flat_positions(arrays: Sequence[Node], extents: Sequence[int]) -> Node:
-    flat = as_node(0)
+    """An index outside its own axis gives a position past the end, which the lookup refuses."""
+    flat, strays = as_node(0), []
     for array, extent in zip(arrays, extents, strict=True):
         values = known_values(array)
         if array.dtype.is_stored:
             array = cast(array, DType.I64)
+        if values is None:
+            strays += [elementwise("less", array, -extent), elementwise("less", extent - 1, array)]
         if values is None or values.min() < 0:
             from_end = elementwise("less", array, 0)
             array = elementwise("where", from_end, elementwise("add", array, extent), array)
         flat = elementwise("add", elementwise("multiply", flat, extent), array)
+    for outside in strays:
+        flat = elementwise("where", outside, math.prod(extents), flat)
     return flat
 
 

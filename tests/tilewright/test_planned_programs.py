@@ -75,3 +75,14 @@ def test_const_is_refused_for_a_plan(lookup):
 def test_the_floor_of_a_constant_needs_no_host(trn1):
     source = 'import numpy as np\ndef f(x: "f32[4]"):\n    return x * np.floor(np.exp(np.ones(4)))'
     assert not needs_host(read_source(source).graph, trn1)
+
+
+@pytest.mark.parametrize("result", ["x[np.arange(4), at]", "np.take_along_axis(x, at[:, None], 1)"])
+def test_each_index_is_checked_on_its_own_axis(result, tmp_path):
+    source = f'import numpy as np\ndef f(x: "f32[4, 5]", at: "i32[4]"):\n    return {result}\n'
+    (path := tmp_path / "labels.py").write_text(source)
+    picked, x = tilewright.optimize(path), np.arange(20, dtype=np.float32).reshape(4, 5)
+    np.testing.assert_array_equal(picked(x, np.int32([4, -5, -1, 0])).ravel(), [4, 5, 14, 15])
+    for stray in (5, -6):
+        with pytest.raises(tilewright.InputError, match="out of bounds"):
+            picked(x, np.int32([0, stray, 0, 0]))
