@@ -23,6 +23,7 @@ from tilewright.program.convolution.filtering import (
     windowed,
 )
 from tilewright.program.convolution.sliding import Slide
+from tilewright.program.convolution.uneven import Spread, by_phases, goes_by_phases
 from tilewright.program.graph import Node
 from tilewright.program.products import Factor
 
@@ -40,6 +41,9 @@ def transposed(
 
     Outputs that are a stride apart share their taps, so each phase is a plain convolution and
     no zeros are put between the input's elements."""
+    spreads = list(map(Spread, layout.extents(x.shape), weight.shape[2:], strides, dilations, kept))
+    if goes_by_phases(spreads):
+        return by_phases(x, weight, groups, spreads, layout)
     channels, width = weight.shape[:2]
     axes = grouped(groups, CHANNEL, channels) | grouped(groups, FILTER, width * groups)
     phases = list(map(_Phases.of, weight.shape[2:], strides, dilations, kept))

@@ -28,6 +28,32 @@ def test_each_kind_works_on_plain_arrays(kind):
     assert found.dtype == np.float32 and largest_error([found], expected) < 1e-6
 
 
+@pytest.mark.parametrize(
+    ("kernel", "options"),
+    [
+        ((3, 3), {"stride": 2, "padding": 1, "output_padding": 1}),
+        ((1, 5), {"stride": 3}),
+        ((3, 2), {"stride": (2, 3), "dilation": 2}),
+        ((4, 4), {"stride": 2, "padding": 1}),
+    ],
+)
+def test_a_transposed_convolution_keeps_a_nan_within_its_kernel(kernel, options):
+    rng = np.random.default_rng(0)
+    x, weight = normal(rng, 1, 2, 6, 7), normal(rng, 2, 3, *kernel)
+    x[0, 0, 1, 1], x[0, 1, 4, 5] = np.nan, np.inf
+    expected = F.conv_transpose2d(
+        torch.tensor(x).double(), torch.tensor(weight).double(), **options
+    )
+    np.testing.assert_allclose(ops.conv_transpose(x, weight, **options), expected, atol=1e-5)
+
+
+def test_a_transposed_convolution_of_very_many_phases_matches_torch():
+    rng, options = np.random.default_rng(0), {"stride": 17, "dilation": (1, 2)}
+    x, weight = normal(rng, 1, 1, 2, 3), normal(rng, 1, 1, 18, 17)
+    expected = F.conv_transpose2d(torch.tensor(x), torch.tensor(weight), **options)
+    np.testing.assert_allclose(ops.conv_transpose(x, weight, **options), expected, atol=1e-5)
+
+
 def test_a_graph_with_scatters_survives_json():
     source, _, _ = case("modulated", 0).example(gradients=True)
     written = dump_program(read := read_source(source))
