@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import onnx
@@ -13,6 +13,8 @@ from google.protobuf import json_format  # type: ignore[import-untyped]
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
 from tilewright.program.host import Host
+from tilewright.program.onnx import quantizing
+from tilewright.program.onnx.values import is_float
 
 
 def written_attributes(attributes: Sequence[onnx.AttributeProto]) -> str:
@@ -32,6 +34,15 @@ def evaluates(op_type: str, opset: int) -> bool:
 
 def run(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Array]:
     """The outputs that the node names."""
+    try:
+        with np.errstate(all="ignore"):
+            return _quantized(node, opset, feeds) or _by_evaluator(node, opset, feeds)
+    except Exception as error:  # the evaluator has no exception of its own for bad operands
+        cause = f"{node.op_type} fails on its operands: {error.__cause__ or error}"[:300]
+        raise InputError("host_failed", cause, "Check the values of the inputs.") from error
+
+
+def _by_evaluator(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator
 
     inputs, outputs = (
@@ -39,13 +50,27 @@ def run(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Ar
         for names in (node.input, node.output)
     )
     graph = onnx.helper.make_graph([node], "host", inputs, outputs)
-    try:
-        with np.errstate(all="ignore"):
-            values = ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds))
-            return [np.asarray(value) for value in values]
-    except Exception as error:  # the evaluator has no exception of its own for bad operands
-        cause = f"{node.op_type} fails on its operands: {error.__cause__ or error}"[:300]
-        raise InputError("host_failed", cause, "Check the values of the inputs.") from error
+    values = ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds))
+    return [np.asarray(value) for value in values]
+
+
+def _quantized(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Array]) -> list[Array] | None:
+    """The outputs, if the node is one of those that the evaluator quantizes wrongly."""
+    operands = [feeds[name] for name in node.input if name]
+    if node.op_type == "QLinearConv":
+        return [quantizing.quantized_convolution(operands, partial(_convolved, node, opset))]
+    if node.op_type == "QuantizeLinear":
+        attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+        if not is_float(quantizing.quantized_type(operands, attributes)):
+            return [quantizing.quantize_linear(operands, attributes)]
+    return None
+
+
+def _convolved(like: onnx.NodeProto, opset: int, operands: Sequence[Array]) -> Array:
+    feeds = {f"x{n}": operand for n, operand in enumerate(operands)}
+    node = onnx.helper.make_node("Conv", list(feeds), ["y"])
+    node.attribute.extend(like.attribute)
+    return _by_evaluator(node, opset, feeds)[0]
 
 
 def evaluate(host: Host, operands: Sequence[Array]) -> Array:

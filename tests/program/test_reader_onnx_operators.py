@@ -70,7 +70,7 @@ def draw_deformable_conv(rng):
 def draw_pool(rng):
     kernel, op_type = ints(rng, 1, 3, pick(rng, 1, 2, 3)), pick(rng, "MaxPool", "AveragePool")
     settings = sliding(rng, kernel, dilated=op_type == "MaxPool") | {"kernel_shape": kernel}
-    settings |= {"ceil_mode": pick(rng, 0, 1)} if "pads" in settings else {}
+    settings |= {"ceil_mode": pick(rng, 0, 1)}
     settings |= {"count_include_pad": pick(rng, 0, 1)} if op_type == "AveragePool" else {}
     if op_type == "MaxPool":
         settings |= {"outputs": pick(rng, 1, 2), "storage_order": pick(rng, 0, 1)}

@@ -57,7 +57,8 @@ def attend(
         scores = f.add(scores, f.where(mask, 0, f.LOWEST) if mask.dtype is DType.BOOL else mask)
     shares = f.softmax(scores, [len(rows)])
     if may_be_empty:
-        shares = f.where(elementwise("isnan", shares), 0, shares)
+        empty = elementwise("equal", f.kept("maximum", scores, [len(rows)]), f.LOWEST)
+        shares = f.where(empty, 0, shares)
     result = einsum(f"{rows}k,bgkd->{rows}d", [shares, value])
     return reshape(result, (batch, heads, tokens, value.shape[3]))
 

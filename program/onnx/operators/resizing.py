@@ -1,21 +1,25 @@
-"""Resizing, an axis at a time: a repetition, a gather, or a product with interpolation weights."""
+"""Resizing, an axis at a time: a repetition, a gather, or a weighted sum of each output's taps."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.program.arrange import axes_of, with_extent
+from tilewright.program.arithmetic import reduce
+from tilewright.program.arrange import axes_of, reshape, with_extent
 from tilewright.program.dtypes import Array
+from tilewright.program.graph import Node
+from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.operators.indexing import taken
 from tilewright.program.onnx.values import Declined, Dense, Known, Tensor, expanded, is_float
-from tilewright.program.products import Factor, product
 
-_LARGEST_MATRIX = 2**26
+_LONGEST_AXIS = 2**22
+_MOST_RUNS = 5  # an axis with more is gathered whole
 _TRANSFORMS = (
     "half_pixel",
     "half_pixel_symmetric",
@@ -92,29 +96,90 @@ def _cubic(d: Array, a: float) -> Array:
     return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
-def _shares(call: Call, stretch: Stretch, cubic: bool) -> Array:
-    """The matrix whose row `n` has each input's share in output `n`."""
-    narrowing = min(float(stretch.scale), 1) if call.attribute("antialias", 0) else 1
+class Taps(NamedTuple):
+    """Row `n` has the inputs that output `n` reads, and the share of each in it."""
+
+    picks: Array
+    shares: Array
+
+
+def _taps(call: Call, stretch: Stretch, cubic: bool) -> Taps:
+    """Those that ONNX Runtime reads, so that a NaN reaches the same outputs."""
+    antialias, last = call.attribute("antialias", 0), stretch.old - 1
+    narrowing = min(float(stretch.scale), 1) if antialias else 1
     reach, sources = math.ceil((1 + cubic) / narrowing), _sources(call, stretch)[:, None]
+    sources = sources if cubic or antialias else np.clip(sources, 0, last)
     taps = np.floor(sources).astype(np.int64) + np.arange(1 - reach, reach + 1)
     distance = np.abs(taps - sources) * narrowing
     curve = call.attribute("cubic_coeff_a", -0.75)
     shares = _cubic(distance, curve) if cubic else np.maximum(1 - distance, 0)
     if call.attribute("exclude_outside", 0):
-        shares = np.where((taps >= 0) & (taps < stretch.old), shares, 0)
-    matrix = np.zeros((stretch.new, stretch.old))
-    places = np.arange(stretch.new)[:, None], np.clip(taps, 0, stretch.old - 1)
-    np.add.at(matrix, places, shares / shares.sum(axis=1, keepdims=True))
-    return matrix
+        shares = np.where((taps >= 0) & (taps <= last), shares, 0)
+    if not (cubic or antialias):  # both taps are the last input, and 0 would spoil an infinity
+        shares = np.where(sources == last, 1, shares)
+    return Taps(np.clip(taps, 0, last), shares / shares.sum(axis=1, keepdims=True))
+
+
+def _runs(picks: Array) -> list[Array]:
+    """The outputs, cut into runs whose taps are views of the input. A run is a matrix: the outputs
+    of a row read the same inputs, and these advance evenly from row to row."""
+    changes = np.flatnonzero((picks[1:] != picks[:-1]).any(axis=1)) + 1
+    runs: list[list[Array]] = []
+    for row in np.split(np.arange(len(picks)), changes):
+        if runs and _continues(runs[-1], row, picks):
+            runs[-1].append(row)
+        elif len(runs) == _MOST_RUNS:
+            return [np.arange(len(picks))]
+        else:
+            runs.append([row])
+    return [np.array(run) for run in runs]
+
+
+def _continues(run: list[Array], row: Array, picks: Array) -> bool:
+    steps = np.diff([picks[each[0]] for each in (*run[-2:], row)], axis=0)
+    return len(row) == len(run[-1]) and bool((steps == steps[0]).all())
+
+
+def _along(array: Array, value: Dense, axis: int) -> Array:
+    """To broadcast with its axes in the place of that axis of the value."""
+    return array.reshape(*array.shape, *[1] * len(value.shape[axis + 1 :]))
+
+
+def _weighted(call: Call, value: Dense, axis: int, picks: Array, shares: Array) -> Node:
+    factors = call.weights.node(Known(_along(shares.astype(value.dtype), value, axis)), True)
+    return f.multiply(call.weights.node(taken(call, value, axis, picks)), factors)
+
+
+def _blended(call: Call, value: Dense, axis: int, taps: Taps, run: Array) -> Dense:
+    columns = zip(taps.picks.T, taps.shares.T, strict=True)
+    terms = (_weighted(call, value, axis, picks[run], shares[run]) for picks, shares in columns)
+    total = functools.reduce(f.add, terms)
+    return Tensor(reshape(total, with_extent(value.shape, axis, run.size)), value.dtype)
+
+
+def _merged(taps: Taps) -> Taps:
+    """With one share for each input, where several taps fall beyond an edge."""
+    first, shares = taps.picks[:, :1], np.zeros_like(taps.shares)
+    np.add.at(shares, (np.arange(len(first))[:, None], taps.picks - first), taps.shares)
+    return Taps(np.minimum(first + np.arange(shares.shape[1]), taps.picks[:, -1:]), shares)
+
+
+def _filtered(call: Call, value: Dense, axis: int, taps: Taps) -> Dense:
+    """With antialiasing there may be many taps, and those without a share do not count."""
+    picks, shares = (array.T for array in _merged(taps))
+    counted = call.weights.node(Known(_along(shares.astype(value.dtype) != 0, value, axis)))
+    terms = f.where(counted, _weighted(call, value, axis, picks, shares), 0)
+    return Tensor(reduce("add", terms, [axis]), value.dtype)
 
 
 def _interpolated(call: Call, value: Dense, stretch: Stretch, cubic: bool) -> Dense:
+    """No product with a matrix of shares, whose zeros would spread a NaN along the axis."""
     if not is_float(value.dtype):
         raise Declined("it interpolates integers")
-    matrix = call.weights.node(Known(_shares(call, stretch, cubic).astype(value.dtype)), True)
-    labels = tuple(range(len(value.shape)))
-    factors = [Factor(call.weights.node(value), labels), Factor(matrix, (-1, stretch.axis))]
-    return Tensor(product(factors, with_extent(labels, stretch.axis, -1)), value.dtype)
+    axis, taps = stretch.axis, _taps(call, stretch, cubic)
+    if call.attribute("antialias", 0):
+        return _filtered(call, value, axis, taps)
+    return call.joined([_blended(call, value, axis, taps, run) for run in _runs(taps.picks)], axis)
 
 
 @reads("Resize", "Upsample")
@@ -125,7 +190,7 @@ def _resize(call: Call) -> Dense:
     call.consulted |= {"nearest_mode", "antialias", "cubic_coeff_a", "exclude_outside"}
     call.consulted.add("extrapolation_value")
     for stretch in _stretches(call):
-        if not 0 < stretch.new * (1 if mode == "nearest" else stretch.old) <= _LARGEST_MATRIX:
+        if not (stretch.new > 0 and max(stretch.new, stretch.old) <= _LONGEST_AXIS):
             raise Declined(f"it makes an axis of {stretch.old} one of {stretch.new}")
         if mode == "nearest":
             value = _nearest(call, value, stretch)

@@ -50,14 +50,24 @@ def _pads(call: Call) -> tuple[str, list[tuple[int, int]]]:
     return mode, list(zip(pads[:rank], pads[rank:], strict=True))
 
 
+def _same_padding(
+    call: Call, upper: bool, extent: int, taps: int, stride: int, dilation: int
+) -> tuple[int, int]:
+    """Windows may leave elements over. ONNX Runtime then crops a pool's input on both sides."""
+    spare = (extent - 1) % stride - (taps - 1) * dilation
+    if spare > 0 and call.op_type.endswith("Pool"):
+        skipped = (spare if upper else spare - 1) // 2
+        return -skipped, skipped - spare
+    less, more = same_padding(extent, taps, stride, dilation)
+    return (less, more) if upper else (more, less)
+
+
 def _slides(call: Call, kernel: Sequence[int]) -> list[Slide]:
-    (mode, pads), slides = _pads(call), []
-    ceil = call.attribute("ceil_mode", 0) and mode == "NOTSET"
+    (mode, pads), ceil, slides = _pads(call), call.attribute("ceil_mode", 0), []
     settings = call.shape()[2:], kernel, _steps(call, "strides"), _steps(call, "dilations"), pads
     for extent, taps, stride, dilation, padding in zip(*settings, strict=True):
         if mode.startswith("SAME"):
-            less, more = same_padding(extent, taps, stride, dilation)
-            padding = (less, more) if mode == "SAME_UPPER" else (more, less)
+            padding = _same_padding(call, mode == "SAME_UPPER", extent, taps, stride, dilation)
         slides.append(fitted(extent, taps, stride, dilation, padding, ceil))
     return slides
 
@@ -146,9 +156,9 @@ def _average_pool(call: Call) -> Node:
     ]
     sums = pooled("add", f.widened(call.tensor()), slides)
     if all(count.min() == count.max() for count in counts):
-        return f.multiply(sums, f.divide(1, math.prod(int(count[0]) for count in counts)))
-    shares = 1 / np.maximum(functools.reduce(np.multiply.outer, counts), 1)
-    return f.multiply(sums, call.weights.node(Known(shares.astype(call.dtype())), learned=True))
+        return f.divide(sums, math.prod(int(count[0]) for count in counts))
+    sizes = np.maximum(functools.reduce(np.multiply.outer, counts), 1).astype(call.dtype())
+    return f.divide(sums, call.weights.node(Known(sizes), learned=True))
 
 
 @reads("LpPool", "GlobalLpPool")
