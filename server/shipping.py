@@ -75,13 +75,18 @@ def import_file(
     database: Database, path: Path, targets: Mapping[str, Target], limits: Limits
 ) -> Iterator[Arrival]:
     """A file that is no whole export is refused before anything is stored."""
-    _check_whole(path)
+    version = _whole_header(path).get("optimizer_version")
     for number, line in islice(_lines(path), 1, None):
-        yield _arrival(database, number, line, targets, limits)
+        yield _arrival(database, number, line, version, targets, limits)
 
 
 def _arrival(
-    database: Database, number: int, line: bytes, targets: Mapping[str, Target], limits: Limits
+    database: Database,
+    number: int,
+    line: bytes,
+    version: object,
+    targets: Mapping[str, Target],
+    limits: Limits,
 ) -> Arrival:
     from tilewright.synthesis.recheck import Rejected, recheck  # only an import needs Z3
 
@@ -89,6 +94,9 @@ def _arrival(
     try:
         record = json.loads(line)
         title = _printable(record["title"] or title)
+        if version != OPTIMIZER_VERSION:
+            reason = f"it is from optimizer {_printable(version)}, not {OPTIMIZER_VERSION}"
+            return Arrival(number, title, "refused", f"{reason}: optimize its program again")
         if (target := targets.get(record["target"])) is None:
             reason = f"its target, {_printable(record['target'])}, is unknown: give it by --target"
             return Arrival(number, title, "refused", reason)
@@ -131,12 +139,14 @@ def _is_present(database: Database, claimed: Winner, target: Target) -> bool:
     return was_cut and claimed.policy.program_budget <= entry.cut_at
 
 
-def _check_whole(path: Path) -> None:
+def _whole_header(path: Path) -> dict[str, Any]:
+    """The header, once the file is seen to have all the lines that it counts."""
     lines = _lines(path)
     header = _header(next(lines, (1, b""))[1], Place(str(path), 1))
     if (found := sum(1 for _ in lines)) != header.get("winners"):
         cause = f"it should hold {_printable(header.get('winners'))} winners, but has {found}"
         raise InputError("bad_export", cause, _EXPORT_AGAIN, Place(str(path)))
+    return header
 
 
 def _header(line: bytes, place: Place) -> dict[str, Any]:

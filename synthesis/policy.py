@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, Protocol, get_args
 from tilewright.program.errors import InputError
 
 # Part of every cache key: raise it when a search could find another winner than before.
-OPTIMIZER_VERSION = "3"
+OPTIMIZER_VERSION = "4"
 PROGRAM_BUDGET, MODEL_BUDGET = 60.0, 600.0  # seconds
 MOST_THREADS = 256
 
