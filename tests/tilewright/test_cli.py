@@ -126,7 +126,7 @@ def test_bad_flag_is_refused(cli, scaled_file, home, flags, mention):
 
 
 def test_program_that_the_target_cannot_compute_is_bad_input(cli):
-    Path("wide.py").write_text('def f(x: "i64[4]"):\n    return x + x')
+    Path("wide.py").write_text('def f(x: "f32[4, 8]"):\n    return x.argmax(1)')
     error = refusal(cli("optimize", "wide.py", "--json"))
     assert (error["code"], error["file"]) == ("unsupported_on_target", "wide.py")
 
