@@ -35,7 +35,8 @@ def _selection(place: Term, then: Term, otherwise: Term) -> Term:
 
 
 def with_plain_masks(term: Term) -> Term:
-    """Each choice by position becomes one selection for each of its guards."""
+    """Each choice by position becomes one selection for each of its guards. A product with a mask
+    stays one, since 0 times NaN is NaN, unless a reduction can skip what the mask hides."""
 
     def step(term: Term) -> Term:
         if not isinstance(term, Case):
@@ -46,7 +47,10 @@ def with_plain_masks(term: Term) -> Term:
         return selected
 
     kinds = set(map(type, subterms(term)))
-    return bottom_up(guarded(term), step) if Position in kinds and Case not in kinds else term
+    if Position not in kinds or Case in kinds:
+        return term
+    reduced = {fold.variable for fold in subterms(term) if isinstance(fold, Fold)}
+    return bottom_up(guarded(term, reduced), step)
 
 
 def guard_of(term: Term) -> Index | None:

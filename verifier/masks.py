@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fractions import Fraction
 from functools import cache
 
@@ -43,18 +43,29 @@ _EXACT: dict[str, Callable[[Fraction, Fraction], Fraction | bool]] = {
 _INFINITIES = {-1: IDENTITIES["maximum"], 1: IDENTITIES["minimum"]}
 
 
-def guarded(term: Term) -> Term:
-    """The term with each choice by position as a `Case`, whose `otherwise` is the masked value."""
-    return bottom_up(term, lambda part: _oriented(_as_case(part)))
+def guarded(term: Term, absorbing: Collection[str] | None = None) -> Term:
+    """The term with each choice by position as a `Case`, whose `otherwise` is the masked value.
+    If axes are given, only a mask along one of them absorbs what it is combined with."""
+    return bottom_up(term, lambda part: _oriented(_absorbed(_as_case(part), absorbing)))
 
 
 def _as_case(term: Term) -> Term:
     match term:
         case Apply("where", (Case(guards, Number(one), Number(other)), then, otherwise)):
-            return case(guards, then if one else otherwise, then if other else otherwise)
+            return _choice(guards, then if one else otherwise, then if other else otherwise)
+        case Apply(function, (truth,)) if function in ROUNDED_TO and truth in (NOUGHT, ONE):
+            return truth
         case Apply(function, (left, right)) if function in _EXACT:
             return _compared(function, left, right) or _combined(function, left, right) or term
     return term
+
+
+def _choice(guards: tuple[Index, ...], then: Term, otherwise: Term) -> Term:
+    """An inner choice may have been turned round before the outer one was known."""
+    match then:
+        case Case((guard,), inner, chosen) if inner is otherwise:
+            return case([*guards, -guard - 1], chosen, otherwise)
+    return case(guards, then, otherwise)
 
 
 def _compared(function: str, left: Term, right: Term) -> Term | None:
@@ -89,13 +100,21 @@ def _combined(function: str, left: Term, right: Term) -> Term | None:
             return case(guards, exactly(a, c), exactly(b, c))
         case Number(c), Case(guards, Number(a), Number(b)):
             return case(guards, exactly(c, a), exactly(c, b))
-    for mask, other in itertools.permutations([left, right]):
-        if isinstance(mask, Case) and mask.then is IDENTITIES.get(function):
-            added = function == "add" and infinite_sign(mask.otherwise)
-            absorbs = added or (function == "multiply" and mask.otherwise is NOUGHT)
-            if absorbs and not any(hazards(other)):
-                return case(mask.guards, other, mask.otherwise)
     return None
+
+
+def _absorbed(term: Term, axes: Collection[str] | None) -> Term:
+    """A product with a mask of 1 and 0, or a sum with one of 0 and an infinity, as a choice."""
+    if not (isinstance(term, Apply) and term.function in ("add", "multiply")):
+        return term
+    for mask, other in itertools.permutations(term.arguments):
+        if isinstance(mask, Case) and mask.then is IDENTITIES[term.function]:
+            adds = term.function == "add"
+            absorbs = infinite_sign(mask.otherwise) if adds else mask.otherwise is NOUGHT
+            wanted = axes is None or not (other.tensors and mask.free.isdisjoint(axes))
+            if absorbs and wanted and not any(hazards(other)):
+                return case(mask.guards, other, mask.otherwise)
+    return term
 
 
 def _oriented(term: Term) -> Term:

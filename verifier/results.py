@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tilewright.program.index import Index
 from tilewright.program.terms import Case, Position, Term, substitute, subterms
+from tilewright.verifier import smt
 from tilewright.verifier.context import Context
 from tilewright.verifier.masks import extended, guarded
 from tilewright.verifier.regrouping import (
@@ -37,14 +38,37 @@ def require_result(
                 )
                 require_result(one, other, parameters, context, claim)
             return
-    require_same(*sides, context, claim)
+    masked = _has_positions(found, wanted)
+    if not (masked and _same_by_guards(guarded(found), guarded(wanted), context, claim)):
+        require_same(*sides, context, claim)
+
+
+def _has_positions(*terms: Term) -> bool:
+    return any(isinstance(term, Position) for term in subterms(*terms))
+
+
+def _same_by_guards(found: Term, wanted: Term, context: Context, claim: str) -> bool:
+    """Masks that are nested differently agree if they do on both sides of each guard."""
+    cases = (term for term in subterms(found, wanted) if isinstance(term, Case))
+    free = found.free | wanted.free
+    guards = list(dict.fromkeys(g for term in cases for g in term.guards if g.free <= free))
+
+    def agree(rest: list[Index], context: Context) -> bool:
+        one, other = (context.simplify(guarded(context.simplify(side))) for side in (found, wanted))
+        if one is other or not rest:
+            return are_same(one, other, context, claim)
+        halves = map(smt.nonnegative, (rest[0], -rest[0] - 1))
+        possible = (h for h in halves if not context.proves(smt.negation(h), "a guard is decided"))
+        return all(agree(rest[1:], context.assuming(half)) for half in possible)
+
+    return 0 < len(guards) <= _MOST_CASES and agree(guards, context)
 
 
 def _forms(found: Term, wanted: Term, context: Context) -> Iterator[tuple[Term, Term]]:
     yield found, wanted
     if found is not (found := unclamped(found)):
         yield found, wanted
-    if any(isinstance(term, Position) for term in subterms(found, wanted)):
+    if _has_positions(found, wanted):
         wanted = context.simplify(guarded(wanted))
         found = context.simplify(extended(guarded(found), wanted, context))
         yield found, wanted
