@@ -22,6 +22,7 @@ from tilewright.program.terms import Fold, Position, Read, Term, subterms
 _FULL_RUN = 256  # bytes in a row with which a transfer reaches its full rate
 _ROW = 2048  # elements that a split axis should leave in each partition
 _WORTH_SPLITTING = 1.25
+_FEW = 1 / 8  # of the partitions
 _SMALL = 2**12  # elements, below which a tensor's layout hardly matters
 
 
@@ -114,11 +115,24 @@ class Axes:
         """One that lets the stage's large tensors move clearly faster. A stage with more axes than
         any tensor has is a product, which finds its lanes by transposing."""
         counts = any(isinstance(term, Position) for term in self._terms)
+        if not (self._spanning or counts):
+            return next(self._long_extremes(partitions), None)
         if not self._large or (counts and not self._one_lane):
             return None
         rates = {a: self._rate(partitions, a, self._base(a, partitions)) for a in self.names}
         best = max(rates, key=rates.__getitem__, default=None)
         return best if best and rates[best] > _WORTH_SPLITTING * self._rate(partitions) else None
+
+    def _long_extremes(self, partitions: int) -> Iterator[str]:
+        """The axes of extremes over a few long rows of a product. With the high digit as the lane,
+        only one element of each partition is left to be compared across them."""
+        for fold in self._folds:
+            axis, product = fold.variable, any(isinstance(t, Fold) for t in subterms(fold.body))
+            if product and axis in self._within_partitions and axis in self.names:
+                few = all(self.extents[row] <= _FEW * partitions for row in fold.free)
+                base = _least_base(self.extents[axis], partitions)
+                if few and 1 / _FEW < base <= partitions < 2 * self.extents[axis] // base:
+                    yield axis
 
     @cached_property
     def _spanning(self) -> list[tuple[int, Index]]:
@@ -151,6 +165,8 @@ class Axes:
 
     def _base(self, axis: str, partitions: int) -> int:
         extent = self.extents[axis]
+        if axis in self._within_partitions and not self._spanning:
+            return _least_base(extent, partitions)
         bases = [base for base in range(1, min(extent, 8 * _ROW) + 1) if extent % base == 0]
         if all(fold.variable != axis for fold in self._folds):
             bases.append(min(max(extent // partitions, 1), _ROW))
@@ -219,6 +235,11 @@ class Axes:
         loops = tuple(new for old in self.loops for new in digits.get(old, [old]))
         stores = tuple(Store(s.tensor, place(s.tensor, s.at), visit(s.term)) for s in self.stores)
         return replace(self, loops=loops, stores=stores)
+
+
+def _least_base(extent: int, partitions: int) -> int:
+    """The least that divides the extent, and leaves a high digit that fits the partitions."""
+    return extent // max(high for high in range(1, partitions + 1) if extent % high == 0)
 
 
 def _chain(fold: Fold) -> Iterator[Fold]:
