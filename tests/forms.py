@@ -84,6 +84,7 @@ FORMS = {
         {130: 128},
     ),
     "split axis": Forced('x: "f32[2, 24576]"', "return x - x.max(1, keepdims=True)", {2: 1}),
+    "few long rows": Forced(_QKV.format(4, 1280), f"s = q @ k.T; {_MIX}", {}),
     "merged axes": Forced(
         'x: "f32[6, 40, 35]"',
         "y = x.reshape(6, 20, 70); return (y / np.abs(y).sum(2, keepdims=True)).reshape(6, 40, 35)",

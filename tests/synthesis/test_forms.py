@@ -106,6 +106,11 @@ def test_short_axes_do_not_leave_the_partitions_idle(trn1, solver, arguments, re
     assert ratio_to_floor(arguments, result, trn1, solver) < 1.35
 
 
+def test_the_scores_of_a_few_long_rows_fill_the_partitions(kernel):
+    buffers = (a.buffer for c in calls(kernel("few long rows").body) for a in c.accesses.values())
+    assert not any(buffer.shape[0] == 4 and buffer.row >= 1280 for buffer in buffers)
+
+
 def test_the_floor_leaves_out_the_products_that_a_mask_hides(trn1):
     arguments = "q: bf16[8192, 128], k: bf16[8192, 128], v: bf16[8192, 128]"
     masked, whole = (
