@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from tilewright.hardware.kernel import Sweep
 from tilewright.program.dtypes import DType
-from tilewright.program.functions import FUNCTIONS
+from tilewright.program.functions import FUNCTIONS, IN_ONE_STEP
 from tilewright.program.terms import (
     INFINITY,
     Apply,
@@ -34,7 +34,7 @@ class Kind(IntEnum):
 CONVERSIONS = {"to_i8": Kind.I32, "to_i32": Kind.I32, "in_f32": Kind.F32, "in_f64": Kind.F64}
 _COMMON = "add multiply maximum minimum where floor rint less less_equal equal not_equal"
 _FUNCTIONS = {kind: frozenset(_COMMON.split()) for kind in (Kind.WHOLE, Kind.I32)}
-_FUNCTIONS[Kind.F64] = _FUNCTIONS[Kind.I32] | {"ratio"}
+_FUNCTIONS[Kind.F64] = _FUNCTIONS[Kind.I32] | {*IN_ONE_STEP.values()}
 _STORED = {DType.BOOL: Kind.WHOLE, DType.I8: Kind.I32, DType.I32: Kind.I32}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -75,6 +75,18 @@ def _wrapping(dtype: DType) -> Function:
         return dtype.round(np.asarray(x).astype(np.int64)).astype(np.result_type(x))
 
     return Function(f"wrap_{dtype}", 1, wrapped)
+
+
+def _mark(dtype: DType) -> Function:
+    return Function(f"in_{dtype}", 1, _rounding(dtype).numpy, "float", gradient=_passed_on)
+
+
+def _passed_on(g: Term, y: Term, x: Term) -> list[Term]:
+    return [g]
+
+
+def _floor_divide(a: Term, b: Term) -> Term:
+    return apply("floor", a / b)
 
 
 def _nonzero(x: Term) -> Term:
@@ -164,6 +176,15 @@ _RECORDS = [
     # Each is one node, so that no rewrite takes its definition apart.
     Function("log1p", 1, np.log1p, "float", _log1p, lambda g, y, x: [g / (x + 1)]),
     Function("expm1", 1, np.expm1, "float", _expm1, lambda g, y, x: [g * apply("exp", x)]),
+    Function("floor_divide", 2, np.floor_divide, "float", _floor_divide),
+    Function(
+        "remainder",
+        2,
+        np.remainder,
+        "float",
+        lambda a, b: a - _floor_divide(a, b) * b,
+        lambda g, y, a, b: [g, -(g * _floor_divide(a, b))],
+    ),
     Function("square", 1, np.square, "same", lambda x: x * x, lambda g, y, x: [g * 2 * x]),
     Function(
         "abs",
@@ -201,12 +222,24 @@ WRAPPINGS = {dtype: _wrapping(dtype) for dtype in (DType.I8, DType.I32, DType.I6
 _RECORDS += WRAPPINGS.values()
 # A cast that loses information. Proofs know nothing about these but that they are functions.
 ROUNDINGS = {dtype: _rounding(dtype) for dtype in STORAGE_DTYPES}
-# Nor about these, which fix a processor's arithmetic where the last bit counts: an operand in
-# float32 or float64, and a division that is not a product with a reciprocal.
+# Nor about these, which fix the arithmetic where the last bit counts. A mark is a rounding that a
+# kernel must make, even to the dtype that it could keep its values in anyway.
+MARKS = {dtype: _mark(dtype) for dtype in (DType.F32, DType.F16, DType.BF16)}
+MARKED_AS = {function.name: dtype for dtype, function in MARKS.items()}
+# Each of these is computed in one step, and not by its definition.
+IN_ONE_STEP = {"divide": "ratio", "remainder": "residue", "floor_divide": "quotient"}
+DIVISIONS = frozenset(["divide", "ratio"])
+# The value itself, which must not be stored in less than float32.
+HELD = "held_in_f32"
 _MACHINE = [
-    Function("in_f32", 1, _rounding(DType.F32).numpy, "float", gradient=lambda g, y, x: [g]),
-    Function("in_f64", 1, np.asarray, "float", gradient=lambda g, y, x: [g]),
-    Function("ratio", 2, np.divide, "float", gradient=lambda g, y, a, b: [g / b, -(g * y / b)]),
+    *MARKS.values(),
+    Function("in_f64", 1, np.asarray, "float", gradient=_passed_on),
+    *(
+        replace(f, name=IN_ONE_STEP[f.name], definition=None)
+        for f in _RECORDS
+        if f.name in IN_ONE_STEP
+    ),
+    Function(HELD, 1, np.asarray, "float", lambda x: x, _passed_on),
 ]
 FUNCTIONS = {function.name: function for function in [*_RECORDS, *ROUNDINGS.values(), *_MACHINE]}
 SYMBOLS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

@@ -59,13 +59,15 @@ class Model:
     """The graph's inputs are `inputs` and then the weights, which are keyed by position.
 
     A weight has its input's shape and dtype. It is read-only, and may be mapped from a file,
-    transposed or broadcast. Equal nodes are one node, whose origin is the first that made it."""
+    transposed or broadcast. Equal nodes are one node, whose origin is the first that made it.
+    The functions in `unrounded` take a number as a float32 even beside a half-width tensor."""
 
     program: Program
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     weights: Mapping[int, Array]
     origins: Mapping[Node, Origin]
+    unrounded: frozenset[str] = frozenset()
 
     def arguments(self, inputs: Sequence[Array]) -> list[Array]:
         """A value for each input of the graph."""

@@ -30,6 +30,6 @@ def _enter(contest: Contest, variant: Variant, precedent: Winner, making: Making
     cuts = [node for node, digest in outlines(variant.graph).items() if digest in kept]
     staging = staged(variant.graph, cuts, workshop.target, making.merged)
     workshop.counts["designs"] += 1
-    if fits_workspace(staging, workshop) and contest.is_safe(variant.graph):
+    if fits_workspace(staging, workshop) and contest.is_safe(variant):
         design = Design(variant, staging, making.merged, precedent.report["time_us"])
         contest.enter(design, contest.adapted(design, making.recipes))

@@ -10,6 +10,7 @@ from tilewright.program.graph import Graph
 from tilewright.synthesis.candidates import Assembly, Candidate, Schedules, proved, recipes_of
 from tilewright.synthesis.fusion import Design, may_win
 from tilewright.synthesis.rehearsal import Rehearser
+from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.winner import Recipe
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.gate import Failed, Passed
@@ -24,7 +25,7 @@ class Contest(ABC):
     def __init__(self, source: Graph, workshop: Workshop) -> None:
         self.source, self.workshop = source, workshop
         self.rehearser = Rehearser(source, workshop)
-        self.gated: dict[Candidate, Passed | Failed] = {}
+        self.gated: dict[Candidate, Passed] = {}
         self._entered: dict[object, Candidate | None] = {}
 
     @abstractmethod
@@ -58,6 +59,12 @@ class Contest(ABC):
     def _fault(self, candidate: Candidate) -> str | None:
         """Puts it through the gate."""
 
+    def _recorded(self, candidate: Candidate, outcome: Passed | Failed) -> str | None:
+        if isinstance(outcome, Failed):
+            return f"a kernel failed the float gate {outcome.reason}"
+        self.gated[candidate] = outcome
+        return None
+
     def _cannot_win(self, design: Design, schedules: Schedules) -> bool:
         return False
 
@@ -83,7 +90,7 @@ class Contest(ABC):
     def rank(self, candidate: Candidate) -> float:
         return candidate.profile.time_us
 
-    def is_safe(self, variant: Graph) -> bool:
+    def is_safe(self, variant: Variant) -> bool:
         with self.workshop.attempt():
             outcome = self.rehearser.variant(variant)
             if not isinstance(outcome, Failed):
@@ -112,8 +119,7 @@ class Contest(ABC):
                     break
 
     def enter(self, design: Design, schedules: Schedules, stands: bool = False) -> Candidate | None:
-        """One that `stands` is ranked even if its bound shows that it cannot win; and if nothing
-        else is there, even if it fails the floating-point gate."""
+        """One that `stands` is ranked even if its bound shows that it cannot win."""
         key = _identity(design, schedules)
         if key not in self._entered or (stands and not self.ranking):
             self._entered[key] = None
@@ -136,7 +142,7 @@ class Contest(ABC):
         workshop.counts["profiled"] += 1
         found = Candidate(design, tuple(schedules), *proof, timed)
         if self._leads(found):
-            if (fault := self._fault(found)) and not (stands and workshop.best_us is None):
+            if fault := self._fault(found):
                 workshop.drop(fault)
                 return None
             workshop.reserve = workshop.spent - began

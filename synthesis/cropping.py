@@ -12,7 +12,7 @@ from tilewright.program.dimensions import Dimensions
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Concatenate, Pad, Reshape, View
-from tilewright.verifier.hard_inputs import Small, shrink
+from tilewright.verifier.shrinking import Small, at_real_length, shrink
 
 _FEWEST_WINDOWS = 3  # along an axis: one at each edge, and one between
 _FEW_TAPS = 7  # an axis up to this long is not taken for the windows' places if another is longer
@@ -21,6 +21,17 @@ _NARROW_MARGIN = 16  # times shorter than what is left
 
 def small_version(source: Graph, variant: Graph) -> Small:
     """Both graphs at the same small sizes."""
+    small = _cropped(source, variant)
+    return _then(small, shrink(small.source, small.variant))
+
+
+def long_versions(source: Graph, variant: Graph) -> list[Small]:
+    """With the reductions and scans that the small version shortens at their real length."""
+    small = _cropped(source, variant)
+    return [_then(small, long) for long in at_real_length(small.source, small.variant)]
+
+
+def _cropped(source: Graph, variant: Graph) -> Small:
     small = Small(source, variant, {node: node for node in variant.nodes})
     for sizes_of in (_windowed_sizes, _reshaped_sizes):
         nodes = [*small.source.nodes, *small.variant.nodes]
@@ -30,7 +41,7 @@ def small_version(source: Graph, variant: Graph) -> Small:
             if sizes := sizes_of(nodes, dimensions):
                 resized = dimensions.resized(small.source, sizes)[0]
                 small = _then(small, Small(resized, *dimensions.resized(small.variant, sizes)))
-    return _then(small, shrink(small.source, small.variant))
+    return small
 
 
 def _then(first: Small, second: Small) -> Small:

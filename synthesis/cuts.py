@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tilewright.program.functions import HELD
 from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Cast, Contract, Map, Reduce, Reshape, Scan, View
 
@@ -15,7 +16,7 @@ _SHORTEST_PERIOD = 12  # operators; shorter repetitions share a stage
 
 def _only_moves(node: Node) -> bool:
     widens = isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
-    return widens or isinstance(node.operator, View | Reshape)
+    return widens or isinstance(node.operator, View | Reshape) or node.operator == Map(HELD)
 
 
 def is_fold(node: Node) -> bool:

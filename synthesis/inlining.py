@@ -10,6 +10,7 @@ from tilewright.hardware.kernel import Buffer
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.dtypes import DType
 from tilewright.program.elements import Elements
+from tilewright.program.functions import HELD, MARKS
 from tilewright.program.graph import Node, walk
 from tilewright.program.index import ZERO, Index, flatten
 from tilewright.program.operators import (
@@ -17,6 +18,7 @@ from tilewright.program.operators import (
     At,
     Cast,
     Concatenate,
+    Map,
     Pad,
     Reshape,
     Scan,
@@ -72,6 +74,14 @@ def _letters(alphabet: str) -> Iterator[str]:
         yield from (name for name in names if name != "in")  # as the kernel's arguments are called
 
 
+class _TileElements(Elements):
+    """On a chip, a value that is held in float32 is written to such a tile."""
+
+    def opened(self, node: Node, index: At) -> Term:
+        term = super().opened(node, index)
+        return MARKS[DType.F32](term) if node.operator == Map(HELD) else term
+
+
 class Inliner:
     """Names the axes and tensors of a group of results that have one shape. A reduction runs along
     an axis of the same dimension where it can, so that one tile of a tensor serves all its uses."""
@@ -101,7 +111,9 @@ class Inliner:
             self._along.setdefault(dimensions.of(node, axis), []).append(name)
         inside = walk([operand for node in group for operand in node.operands], stop=held)
         leaves = {node: "" for node in (*inside, *group) if node in held}
-        self.elements = Elements(leaves, binder=self._binder, read=self._read)
+        self.elements = (Elements if integers else _TileElements)(
+            leaves, binder=self._binder, read=self._read
+        )
         self.inlined = [node for node in inside if node not in held]
 
     def name(self, buffer: Buffer) -> str:

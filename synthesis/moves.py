@@ -44,6 +44,12 @@ class Move:
     leaves: tuple[Node, ...]  # the two are equal whatever these hold
     detour: bool = False  # whether it is worth taking even if it saves no work
 
+    def applied(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        """For `Graph.rebuilt`. It leaves alone the many nodes that do not change."""
+        if node is self.before:
+            return self.after
+        return node if operands == node.operands else Node(node.operator, operands)
+
 
 def moves(node: Node, target: Target) -> Iterator[Move]:
     numbers, root = new_numbers(), labelled(node)

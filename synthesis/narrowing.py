@@ -13,6 +13,7 @@ from fractions import Fraction
 from tilewright.hardware.target import Target
 from tilewright.program.arithmetic import exact_value
 from tilewright.program.dtypes import DType
+from tilewright.program.functions import DIVISIONS
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import (
     IN_FLOAT32,
@@ -23,7 +24,8 @@ from tilewright.program.integers import (
     machine_integers,
     terms_summed,
 )
-from tilewright.program.operators import Cast, Map
+from tilewright.program.jumps import COMPARISONS, MODULAR, function_of
+from tilewright.program.operators import Cast
 from tilewright.synthesis.integers import computed_in_float64
 
 _FLOAT64 = "has no float64 tensors"
@@ -31,8 +33,7 @@ _INT64 = "has no int64 arithmetic, and an integer here can leave the range of i3
 _SUM = "has no int32 sums, and this one can pass 2^24, above which float32 is not exact"
 _ROUNDS = "would do this in float32, and an integer here can pass 2^24, above which it is not exact"
 
-_COMPARISONS = frozenset(["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"])
-_NEED_EVERY_DIGIT = frozenset(["floor", "rint", "sin", "cos"])
+_NEED_EVERY_DIGIT = frozenset(["floor", "rint", "sin", "cos"]) | MODULAR
 _KEEP_SIZES = frozenset(["negative", "abs", "maximum", "minimum", "where"])
 
 
@@ -50,7 +51,7 @@ class _Digits:
         self.constants = constant_nodes(graph.nodes)
         self.ranges = integer_ranges(graph.nodes, wrapping=True)
         self.machine = machine_integers(graph.nodes) if target.processor else set()
-        self.doubles = computed_in_float64(graph, target) if self.machine else set()
+        self.doubles = computed_in_float64(graph) if self.machine else set()
         # Large integers, and the floats with no dtype that are made from them, which NumPy holds
         # in float64. Each has the size below which no integer was rounded for it.
         self.intact: dict[Node, float] = {}
@@ -108,12 +109,12 @@ class _Digits:
         return _ROUNDS if large and self._needs_lost_digits(node, large) else None
 
     def _needs_lost_digits(self, node: Node, large: list[Node]) -> bool:
-        function = _function(node)
+        function = function_of(node)
         if node.dtype.is_float and node.dtype.is_stored:
             return function in ("add", "subtract") and any(o in self.ranges for o in large)
         if function in ("add", "subtract"):
             return not self._margin(node) and not self._adds_like_signs(node)
-        if function in _COMPARISONS:
+        if function in COMPARISONS:
             return not self._margin(node)
         if isinstance(node.operator, Cast):
             return node.dtype is not DType.BOOL and not node.dtype.holds(large[0].dtype)
@@ -130,7 +131,7 @@ class _Digits:
 
     def _adds_like_signs(self, node: Node) -> bool:
         signless = (o in self.ranges and self.ranges[o].low >= 0 for o in node.operands)
-        return _function(node) == "add" and all(signless)
+        return function_of(node) == "add" and all(signless)
 
     def _size(self, node: Node) -> float | Fraction:
         if (value := exact_value(node)) is not None:
@@ -140,7 +141,7 @@ class _Digits:
         return math.inf
 
     def _intact_below(self, node: Node) -> float:
-        function, large = _function(node), self._large_operands(node)
+        function, large = function_of(node), self._large_operands(node)
         if not large or node in self.machine:
             return IN_FLOAT32.high
         least = min(self.intact[operand] for operand in large)
@@ -151,8 +152,4 @@ class _Digits:
         *first, last = map(exact_value, node.operands)
         if function == "multiply" and (scale := first[0] or last):
             return least * abs(scale)
-        return least / abs(last) if function == "divide" and last else 0
-
-
-def _function(node: Node) -> str | None:
-    return node.operator.function if isinstance(node.operator, Map) else None
+        return least / abs(last) if function in DIVISIONS and last else 0

@@ -49,7 +49,7 @@ def best_division(
 
     contest = contest_for(source, workshop)
     variants = sorted(variants_of(source, workshop, memo, work), key=lambda v: work(v.graph))
-    safe = (v for v in variants if not v.derivation or contest.is_safe(v.graph))
+    safe = (v for v in variants if not v.derivation or contest.is_safe(v))
     count = _VARIANTS_SPLIT if workshop.policy.strategy == "profile" else 1
     chosen = itertools.islice(safe, count)
     found = [division for v in chosen for division in divisions(v, weights, workshop)]

@@ -10,15 +10,15 @@ from typing import get_args
 from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
+from tilewright.synthesis.algorithms.proposals import is_tiled
 from tilewright.synthesis.algorithms.standings import with_algorithms
 from tilewright.synthesis.baseline import baseline_of
 from tilewright.synthesis.candidates import assemble
-from tilewright.synthesis.constants import with_exact_constants
 from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.fusion import Design, fits_workspace
-from tilewright.synthesis.integers import with_explicit_arithmetic
+from tilewright.synthesis.legalizing import legalized
 from tilewright.synthesis.moves import Move
 from tilewright.synthesis.policy import PROGRAM_BUDGET
 from tilewright.synthesis.preparing import Division
@@ -30,6 +30,7 @@ from tilewright.synthesis.support import require_supported
 from tilewright.synthesis.weights import Split, composes
 from tilewright.synthesis.winner import Making, Preparation, Step, Winner
 from tilewright.synthesis.workshop import Workshop, opened
+from tilewright.verifier.float_rules import broken_by_step
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.steps import prove_rewrite
 from tilewright.verifier.verdicts import Proved
@@ -61,8 +62,7 @@ def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Re
 
 def _rechecked(source: Graph, winner: Winner, workshop: Workshop) -> Winner:
     require_supported(source, workshop.target)
-    exact, readings = with_exact_constants(source, workshop.target)
-    exact = with_explicit_arithmetic(exact, workshop.target)
+    exact, readings = legalized(source, workshop.target)
     workshop.begin("checking a stored winner", share=1.0)
     if (preparation := winner.preparation) is None:
         return winner_of(source, _findings(exact, exact, winner, workshop), workshop, readings)
@@ -83,7 +83,7 @@ def _division(source: Graph, preparation: Preparation, workshop: Workshop) -> Di
         raise _Fault("its weights are not arguments of the program")
     if not preparing or not composes(Split(preparing, preparation.rest), graph, weights):
         raise _Fault("`prepare` and the kernel together are not the program")
-    if not contest_for(source, workshop).is_safe(graph):
+    if not contest_for(source, workshop).is_safe(Variant(graph, _moves(preparation.steps))):
         raise _Fault(_last_reason(workshop))
     return Division(Split(preparing, preparation.rest), preparation.steps, proofs)
 
@@ -98,6 +98,9 @@ def _rewritten(
         verdict = prove_rewrite(step.before, step.after, step.leaves, workshop.solver)
         if not isinstance(verdict, Proved):
             raise _Fault(f"step {number} is not proved: {verdict.reason}")
+        rule = broken_by_step(step.before, step.after, step.leaves)
+        if rule and not is_tiled([step.description]):
+            raise _Fault(f"step {number} is refused, as {rule.broken}")
         graph = graph.replaced(step.before, step.after)
         proofs.append(verdict)
     return graph, tuple(proofs)
@@ -125,14 +128,17 @@ def _findings(graph: Graph, whole: Graph, winner: Winner, workshop: Workshop) ->
 def _enter(contest: Contest, winner: Winner, making: Making) -> None:
     """The gate runs a schedule at small sizes, so the kernel must be what that gives."""
     workshop = contest.workshop
-    moves = (Move(s.description, s.before, s.after, s.leaves, False) for s in making.steps)
     staging = staged(winner.variant, making.cuts, workshop.target, making.merged)
-    design = Design(Variant(winner.variant, tuple(moves)), staging, making.merged, math.inf)
+    design = Design(Variant(winner.variant, _moves(making.steps)), staging, making.merged, math.inf)
     schedules = contest.followed(design, making.recipes)
     if dump_kernel(assemble(staging, schedules).kernel) != dump_kernel(winner.kernel):
         raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
     if not (fits_workspace(staging, workshop) and contest.enter(design, schedules)):
         raise _Fault(_last_reason(workshop))
+
+
+def _moves(steps: Sequence[Step]) -> tuple[Move, ...]:
+    return tuple(Move(step.description, step.before, step.after, step.leaves) for step in steps)
 
 
 def _last_reason(workshop: Workshop) -> str:

@@ -31,7 +31,8 @@ from tilewright.program.terms import (
     substitute,
     subterms,
 )
-from tilewright.synthesis.patterns import MOST_OPERANDS
+from tilewright.synthesis.groupings import keeps_sums
+from tilewright.synthesis.patterns import MOST_OPERANDS, variable
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.steps import prove_instruction
 from tilewright.verifier.verdicts import Verdict
@@ -146,7 +147,10 @@ class Repertoire:
                 bound = {n: order[b] if isinstance(b, int) else b for n, b in binding.items()}
                 # Sharing an operand may make a function vanish, as in maximum(a, a).
                 if form.functions == functions or (kind and kind[1] and functions < form.functions):
-                    found.setdefault((form.instruction, *bound.items()), Match(form, bound, shape))
+                    given = {n: variable(b) if isinstance(b, int) else b for n, b in bound.items()}
+                    if keeps_sums(form.body, given, shape):
+                        key = form.instruction, *bound.items()
+                        found.setdefault(key, Match(form, bound, shape))
         return list(found.values())
 
 

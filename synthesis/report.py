@@ -9,6 +9,7 @@ from typing import Any, Literal
 from tilewright.hardware.trace import perfetto_trace
 from tilewright.program.graph import Graph
 from tilewright.synthesis import figures, proof_files
+from tilewright.synthesis.algorithms.proposals import is_tiled
 from tilewright.synthesis.baseline import Baseline
 from tilewright.synthesis.candidates import Candidate, recipes_of
 from tilewright.synthesis.contest import Contest
@@ -16,7 +17,6 @@ from tilewright.synthesis.preparing import Division, steps_of
 from tilewright.synthesis.proof_files import Filed
 from tilewright.synthesis.winner import Making, Preparation, Step, Winner
 from tilewright.synthesis.workshop import Workshop
-from tilewright.verifier.gate import Failed, Passed
 from tilewright.verifier.verdicts import Proved
 
 Json = dict[str, Any]
@@ -65,7 +65,11 @@ def winner_of(
             "kernel": len(best.validation.queries),
             "queries": len(filed.files),
         },
-        "float_gate": _gate(gated[best]),
+        "float_gate": {
+            "passed": True,
+            "trials": gated[best].trials,
+            "bound": "tile" if is_tiled(best.derivation) else "element",
+        },
         "preconditions": [*proof_files.preconditions(best), *readings],
         "graph": {
             "before": figures.graph_figure(before.graph if before else source, before),
@@ -135,12 +139,6 @@ def prepared(
 def _kept(findings: Findings) -> list[Candidate]:
     ranking = enumerate(findings.contest.ranking)
     return [c for rank, c in ranking if rank < _MOST_RANKED or c is findings.baseline.candidate]
-
-
-def _gate(outcome: Passed | Failed) -> Json:
-    if isinstance(outcome, Failed):
-        return {"passed": False, "trials": outcome.trials, "reason": outcome.reason}
-    return {"passed": True, "trials": outcome.trials}
 
 
 def _derivation(

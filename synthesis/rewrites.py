@@ -7,15 +7,17 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Map
 from tilewright.synthesis.effort import effort, multiply_adds, product_ns
+from tilewright.synthesis.holding import holding_moves
 from tilewright.synthesis.moves import Move, moves, regroupings, repetitions
 from tilewright.synthesis.policy import OPTIMIZER_VERSION, Memo
 from tilewright.synthesis.siblings import base, sibling_pairs
+from tilewright.verifier.float_rules import Rule, broken_by_step
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.steps import prove_rewrite
 from tilewright.verifier.verdicts import Proved
@@ -42,11 +44,20 @@ def proved_variants(
     memo: Memo | None = None,
     expired: Callable[[], bool] = lambda: False,
     work: Callable[[Graph], float] | None = None,
+    refused: Callable[[Move, Rule], None] = lambda move, rule: None,
 ) -> list[Variant]:
     """The source, then a few others in the order in which to try them. Each step to those is
-    proved, or remembered as proved. `work` replaces `effort`."""
+    proved, or remembered as proved, and keeps the float rules. `work` replaces `effort`."""
+
+    @cache
+    def allows(move: Move) -> bool:
+        if rule := broken_by_step(move.before, move.after, move.leaves):
+            refused(move, rule)
+        return rule is None
+
     holds = cache(partial(_holds, solver=solver, memo=memo))
-    explorer = _Explorer(target, cache(work or partial(effort, target=target)), holds, expired)
+    work = cache(work or partial(effort, target=target))
+    explorer = _Explorer(target, work, allows, holds, expired)
     ranked = sorted(explorer.visit(graph), key=lambda variant: explorer.work(variant.graph))
     rivals: dict[object, Variant] = {}
     for variant in ranked:
@@ -58,7 +69,12 @@ def proved_variants(
     steps = next(iter(rivals.values())).derivation
     earlier = [v for v in ranked if v.derivation == steps[: len(v.derivation)]]
     saving = [v for v in earlier[1:] if explorer.work(v.graph) < explorer.work(graph)]
-    return list(dict.fromkeys([Variant(graph), *rivals.values(), *saving[:_MOST_FALLBACKS]]))
+    found = dict.fromkeys([Variant(graph), *rivals.values(), *saving[:_MOST_FALLBACKS]])
+    return [reduce(_longer, holding_moves(graph, v.derivation), v) for v in found]
+
+
+def _longer(variant: Variant, move: Move) -> Variant:
+    return Variant(variant.graph.rebuilt(move.applied)[0], (*variant.derivation, move))
 
 
 def _products(graph: Graph) -> int:
@@ -85,10 +101,12 @@ class _Explorer:
         self,
         target: Target,
         work: Callable[[Graph], float],
+        allows: Callable[[Move], bool],
         holds: Callable[[Move], bool],
         expired: Callable[[], bool],
     ) -> None:
         self.target, self.work, self.holds, self.expired = target, work, holds, expired
+        self.allows = allows
         self._moves = cache(lambda node: list(moves(node, target)))
         self._regroupings = cache(lambda node, kept: list(regroupings(node, kept)))
         self._repetitions = cache(lambda node, other: list(repetitions(node, other)))
@@ -114,13 +132,14 @@ class _Explorer:
     def _successors(self, variant: Variant) -> Iterator[tuple[float, Variant]]:
         graph, work = variant.graph, self.work(variant.graph)
         for move in itertools.islice(self._all_moves(graph), _MOST_MOVES):
-            moved = _after(move, graph)
+            moved = graph.rebuilt(move.applied)[0]
             more = self.work(moved)
             # A product that others still use goes only once they too have been rewritten.
             bypassed = set(walk([move.before], stop=move.leaves)).intersection(moved.nodes)
             spare = bypassed.difference(move.leaves, walk([move.after], stop=move.leaves))
             hope = more - product_ns(sum(map(multiply_adds, spare)), graph, self.target)
-            if more < work or hope * _CLOSE < work or (move.detour and more < work * _CLOSE):
+            gains = more < work or hope * _CLOSE < work or (move.detour and more < work * _CLOSE)
+            if gains and self.allows(move):
                 yield (
                     hope if hope * _CLOSE < work else more,
                     Variant(moved, (*variant.derivation, move)),
@@ -139,17 +158,6 @@ class _Explorer:
             yield from self._moves(node)
             if multiply_adds(node) and (kept := shared.intersection(walk(node.operands))):
                 yield from self._regroupings(node, frozenset(kept))
-
-
-def _after(move: Move, graph: Graph) -> Graph:
-    """As `graph.replaced`, but quicker for leaving alone the many nodes that do not change."""
-
-    def counterpart(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node is move.before:
-            return move.after
-        return node if operands == node.operands else Node(node.operator, operands)
-
-    return graph.rebuilt(counterpart)[0]
 
 
 def _bulk(node: Node) -> int:

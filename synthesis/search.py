@@ -13,10 +13,9 @@ from tilewright.synthesis.adapting import adapt
 from tilewright.synthesis.algorithms.rivalry import Rivalry
 from tilewright.synthesis.algorithms.standings import with_algorithms
 from tilewright.synthesis.baseline import Baseline, baseline_of
-from tilewright.synthesis.constants import with_exact_constants
 from tilewright.synthesis.contests import contest_for
 from tilewright.synthesis.floor import floor_us
-from tilewright.synthesis.integers import with_explicit_arithmetic
+from tilewright.synthesis.legalizing import legalized
 from tilewright.synthesis.policy import Memo, Policy
 from tilewright.synthesis.preparing import Division, best_division
 from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
@@ -48,8 +47,7 @@ def search(
     require_supported(graph, target)
     if target.processor:
         find_compiler()
-    exact, readings = with_exact_constants(graph, target)
-    exact = with_explicit_arithmetic(exact, target)
+    exact, readings = legalized(graph, target)
     with opened(target, policy, progress, ablation) as workshop:
         division = preparer = None
         if weights:

@@ -19,7 +19,7 @@ from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.stages import Infeasible, Stage
 from tilewright.synthesis.winner import Recipe
 from tilewright.synthesis.workshop import Workshop
-from tilewright.verifier.gate import Failed
+from tilewright.verifier.gate import in_turn
 
 _MOST_BAN_ROUNDS = 5
 _QUICK_DETAIL = 4_000  # instructions simulated one by one; the rest of each loop is extrapolated
@@ -96,12 +96,12 @@ class SimulatedContest(Contest):
 
     def _fault(self, candidate: Candidate) -> str | None:
         schedules = [own for own in candidate.schedules if isinstance(own, Schedule)]
-        rehearsal = self.rehearser.kernel(candidate.design, schedules)
-        self.gated[candidate] = rehearsal.outcome
-        if isinstance(rehearsal.outcome, Failed):
-            return f"a kernel failed the float gate {rehearsal.outcome.reason}"
+        outcomes = (one.outcome for one in self.rehearser.kernel(candidate.design, schedules))
+        if fault := self._recorded(candidate, in_turn(outcomes)):
+            return fault
         # A schedule that uses a function in spite of its ban has no other way.
-        avoidable = rehearsal.strays.difference(*(s.selector.bans for s in schedules))
+        strays = next(self.rehearser.kernel(candidate.design, schedules)).strays
+        avoidable = strays.difference(*(s.selector.bans for s in schedules))
         if avoidable and self.heeds_ranges:
             return "a kernel took a function outside its valid range"
         return None
@@ -119,7 +119,7 @@ class SimulatedContest(Contest):
         before = self.workshop.bans
         if any(way.form.restrictions for s in schedules for way in s.plan.values()):
             self.workshop.require(self.workshop.reserve)
-            self.workshop.bans |= self.rehearser.kernel(design, schedules).strays
+            self.workshop.bans |= next(self.rehearser.kernel(design, schedules)).strays
         return self.workshop.bans != before
 
 

@@ -10,7 +10,9 @@ from tilewright.hardware.target import Target
 from tilewright.program.dimensions import Dimensions
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
+from tilewright.program.holding import in_float32
 from tilewright.program.integers import machine_integers, wide_nodes
+from tilewright.program.jumps import is_sum, jumps_of, under_extremes
 from tilewright.program.terms import Term
 from tilewright.synthesis.axes import Axes, Store
 from tilewright.synthesis.containment import transposes_freely
@@ -42,7 +44,9 @@ def staged(
     independent results of one shape share a stage. `like` is the same graph at other sizes, whose
     axes to split."""
     dimensions = Dimensions(graph.nodes)
-    kept = frozenset(cuts) - set(graph.inputs) - wide_nodes(graph.nodes)
+    # A sum that is computed twice may be added in two orders, and then not equal its own maximum.
+    tied = filter(is_sum, under_extremes(jumps_of(graph).steps))
+    kept = frozenset([*cuts, *tied]) - set(graph.inputs) - wide_nodes(graph.nodes)
     while True:
         builder = _Builder(graph, kept, dimensions, target, like)
         if not (more := builder.build(merge)):
@@ -65,6 +69,7 @@ class _Builder:
         self.splits = iter(like.splits) if like else None
         self.target, self.has_partitions = target, not target.processor
         self.integers = machine_integers(graph.nodes) if target.processor else set()
+        self.in_float32 = in_float32(graph)
         self.graph, self.dimensions, self.memory = graph, dimensions, memory
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
         results = tuple(Buffer(f"out{n}", memory, *x.type) for n, x in enumerate(graph.outputs))
@@ -132,6 +137,8 @@ class _Builder:
         """Its results, and a scratch buffer if later stages need it and no result will do."""
 
         def keeps(dtype: DType) -> bool:
+            if node in self.in_float32:
+                return dtype is DType.F32
             return all(nest.precision.keeps(term, dtype) for term in terms)
 
         buffers = list(self.results.get(node, []))

@@ -13,11 +13,13 @@ from tilewright.synthesis.cuts import MOST_FUSED, cuttable
 from tilewright.synthesis.effort import effort
 from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.fusion import Cutter, Design, fits_workspace, unfused, workspace_bytes
+from tilewright.synthesis.moves import Move
 from tilewright.synthesis.policy import Memo, NoProvedKernel
 from tilewright.synthesis.rewrites import Variant, proved_variants
 from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.support import unsupported
 from tilewright.synthesis.workshop import Workshop
+from tilewright.verifier.float_rules import Rule
 
 _REWRITES_LOWERED = 4
 _DESIGNS_TUNED = 3
@@ -40,10 +42,13 @@ def variants_of(
     def enough() -> bool:
         return next(questions) > most or workshop.expired()
 
-    found = [Variant(graph)]
+    def refused(move: Move, rule: Rule) -> None:
+        workshop.drop(f"{move.description}: {rule.broken}")
+
+    found, given = [Variant(graph)], (workshop.target, workshop.solver, memo)
     if workshop.ablation.rewrites and not workshop.expired():
         with workshop.attempt():
-            found = proved_variants(graph, workshop.target, workshop.solver, memo, enough, work)
+            found = proved_variants(graph, *given, enough, work, refused)
     workshop.counts["variants"] += len(found)
     return found
 
@@ -153,7 +158,7 @@ def tune(contest: Contest, designs: Sequence[Design]) -> None:
 def _promising(contest: Contest, variants: Sequence[Variant]) -> Iterator[Variant]:
     """The rewritten variants that pass the gate, the most promising first."""
     for variant in variants[1:]:
-        if not contest.workshop.expired() and contest.is_safe(variant.graph):
+        if not contest.workshop.expired() and contest.is_safe(variant):
             yield variant
 
 

@@ -8,12 +8,15 @@ from functools import lru_cache
 from tilewright.hardware.target import Instruction, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
+from tilewright.program.functions import IN_ONE_STEP
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
 from tilewright.program.terms import Apply, Term, subterms
 from tilewright.synthesis.narrowing import narrowings
 
-_RARE = ("floor", "rint", "ratio", "in_f32", "in_f64")  # functions that a chip may well lack
+# Functions that a chip may well lack, with the step that each needs.
+_RARE = {name: name for name in ("floor", "rint", "in_f64", "residue", "quotient")}
+_RARE |= {name: IN_ONE_STEP[name] for name in ("remainder", "floor_divide")}
 
 
 def unsupported(target: Target, cause: str, remedy: str) -> InputError:
@@ -48,7 +51,9 @@ def _lacking(node: Node, target: Target) -> str | None:
             target.processor and node.dtype in target.syntax.dtypes
         ):
             return f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
-        case Map(name) if name in _RARE and not (_computes(target, name) or _is_constant(node)):
+        case Map(name) if name in _RARE and not (
+            _computes(target, _RARE[name]) or _is_constant(node)
+        ):
             return f"has no instruction for {name}"
     return None
 

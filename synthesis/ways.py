@@ -13,6 +13,7 @@ from tilewright.hardware.cost import tile_facts
 from tilewright.hardware.formula import Facts
 from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
 from tilewright.program.dtypes import DType
+from tilewright.program.functions import MARKED_AS
 from tilewright.program.index import Index, flatten
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.axes import Store
@@ -330,7 +331,8 @@ class Ways:
             )
             natural = storage if self.narrow and tiled else DType.F32
         options = [natural, exact, DType.F32, storage]
-        if term in self.stage.delicate:
+        marked = isinstance(term, Apply) and term.function in MARKED_AS
+        if marked or term in self.stage.delicate or (isinstance(term, Read) and exact is DType.F32):
             options = [exact, DType.F32]
         if is_literal(term):  # it must match whatever it is multiplied with
             options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node, input_node, walk
+from tilewright.program.holding import in_float32
 from tilewright.program.integers import wide_nodes
 from tilewright.program.operators import Cast, Contract, Reshape, View
 from tilewright.synthesis.winner import Step
@@ -129,13 +130,14 @@ def _frontier(
         elif not weighty.isdisjoint(node.operands):
             weighty.add(node)
     weighty -= wide_nodes(graph.nodes)
-    stored = {node: dtype for node in weighty if (dtype := _stored_as(node, graph.storage))}
+    held = in_float32(graph)
+    stored = {node: dtype for node in weighty if (dtype := _stored_as(node, graph.storage, held))}
     stops = {node for node, dtype in stored.items() if widen or dtype is node.dtype}
     found = [node for node in walk(graph.outputs, stop=stops) if node in stops]
     return {node: stored[node] for node in found} or {node: node.dtype for node in given}
 
 
-def _stored_as(node: Node, storage: DType) -> DType | None:
+def _stored_as(node: Node, storage: DType, held: Collection[Node]) -> DType | None:
     """None for what is better made where it is used, or cannot be stored."""
     enlarges = isinstance(node.operator, View) and node.type.size > node.operands[0].type.size
     if enlarges or _widens(node) or not node.dtype.is_stored or node.dtype is DType.I64:
@@ -144,7 +146,7 @@ def _stored_as(node: Node, storage: DType) -> DType | None:
     while isinstance(origin.operator, View | Reshape) or _widens(origin):
         origin = origin.operands[0]
     exact = not origin.operands or isinstance(origin.operator, Cast) or not node.dtype.is_float
-    return node.dtype if exact else storage
+    return node.dtype if exact else DType.F32 if origin in held else storage
 
 
 def _widens(node: Node) -> bool:

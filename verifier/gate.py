@@ -1,19 +1,24 @@
-"""The floating-point gate: a differential test on hard inputs, for what the reals leave out."""
+"""The floating-point gate: a differential test on hard inputs, in which each element is held to
+its own rounding bound."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType
+from tilewright.program.error_bounds import Bounded, bounded_results
 from tilewright.program.graph import Graph
 from tilewright.program.interpreter import interpret
-from tilewright.verifier.hard_inputs import Trial, trials
+from tilewright.program.operators import Iota, Pad
+from tilewright.verifier.hard_inputs import Kind, Trial, trials
 
-_FAR_ABOVE = 32  # times the source's own error
-_LOST = 0.25  # with a relative error above this, the source has not survived either
+_FAR_ABOVE = 4  # times the source's bound
+_ORDINARY = 1e30  # what a mask leaves must be smaller
+_SWAMPED = 1000  # times its size: with a wider bound, the source has not survived a mask
+_TILE = 2  # elements on each side
 
 
 @dataclass(frozen=True)
@@ -29,73 +34,98 @@ class Failed:
 
 @dataclass(frozen=True)
 class _Expected:
-    """One result of the source, at the elements where it is finite."""
+    """One result of the source. Where it is not finite, or nearly not, any slack is infinite."""
 
-    finite: Array
-    exact: Array
-    error: float
-    dtype: DType
+    values: Array
+    slack: Array
+    keeps_nan: bool
+
+    @staticmethod
+    def of(result: Bounded, dtype: DType, keeps_nan: bool) -> _Expected:
+        values, error = (np.asarray(array, np.float64) for array in result)
+        slack = _FAR_ABOVE * error
+        if dtype.is_float:
+            slack = slack + 2 * dtype.epsilon * (np.abs(values) + dtype.smallest)
+            slack = np.where(np.abs(values) + slack < dtype.largest, slack, np.inf)
+        return _Expected(values, np.where(np.isfinite(values), slack, np.inf), keeps_nan)
 
     @property
-    def survives(self) -> bool:
-        return bool(self.finite.any()) and self.error <= _LOST * _norm(self.exact)
+    def is_judged(self) -> bool:
+        return bool(
+            np.isfinite(self.slack).any() or (self.keeps_nan and np.isnan(self.values).any())
+        )
 
-    def fault(self, result: Array) -> str | None:
-        values = np.asarray(result, np.float64)[self.finite]
-        if not np.isfinite(values).all():
+    def fault(self, result: Array, tiled: bool) -> str | None:
+        judged, slack = np.isfinite(self.slack), _over_tiles(self.slack) if tiled else self.slack
+        if not np.isfinite(result[judged]).all():
             return "it is not finite where the source is"
-        dtype = self.dtype if self.dtype.is_float else DType.F32
-        underflow = dtype.smallest * values.size**0.5
-        rounding = max(2 * dtype.epsilon, 1e-5) * _norm(self.exact) + underflow
-        if _norm(values - self.exact) > _FAR_ABOVE * self.error + rounding:
-            return "its error is far above the source's"
+        if self.keeps_nan and not np.isnan(result[np.isnan(self.values)]).all():
+            return "it is a number where the source is NaN"
+        if (np.abs(result[judged] - self.values[judged]) > slack[judged]).any():
+            return "an element's error is far above the source's bound for it"
         return None
 
 
-def _norm(values: Array) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.sqrt(np.sum(np.square(values))))
+def _over_tiles(slack: Array) -> Array:
+    for axis, extent in enumerate(slack.shape):
+        near = np.arange(extent)[:, None] + np.arange(-_TILE, _TILE + 1)
+        slack = slack.take(near, axis, mode="clip").max(axis + 1)
+    return slack
 
 
 class Gate:
-    """Holds the trials that a source survives. Give it a small graph."""
+    """Holds the trials on which a source has anything to judge. Give it a small graph."""
 
-    def __init__(self, source: Graph) -> None:
-        judged = ((trial, _expectations(source, trial)) for trial in trials(source))
+    def __init__(self, source: Graph, chosen: Iterable[Trial] | None = None) -> None:
+        judged = ((trial, _expectations(source, trial)) for trial in chosen or trials(source))
         self._trials = [
             (trial, wanted) for trial, wanted in judged if _counts(source, trial, wanted)
         ]
 
     def test(
-        self, candidate: Callable[[Sequence[Array], bool], Sequence[Array]]
+        self, candidate: Callable[[Sequence[Array], bool], Sequence[Array]], tiled: bool = False
     ) -> Passed | Failed:
-        """`candidate` gets the inputs, and whether every result of the source is finite on them."""
+        """`candidate` gets the inputs, and whether they and the source's results are all numbers.
+        If it is `tiled`, each element has the widest bound of those near it."""
         for count, (trial, wanted) in enumerate(self._trials, start=1):
-            results = candidate(trial.inputs, all(one.finite.all() for one in wanted))
+            finite = all(np.isfinite(one.values).all() for one in wanted)
+            results = candidate(trial.inputs, finite and trial.kind is not Kind.NAN)
             for expected, result in zip(wanted, results, strict=True):
-                if expected.survives and (fault := expected.fault(result)):
+                if fault := expected.fault(np.asarray(result, np.float64), tiled):
                     return Failed(count, f"on {trial.name}, {fault}")
         return Passed(len(self._trials))
 
-    def test_graph(self, graph: Graph) -> Passed | Failed:
-        return self.test(lambda inputs, _: interpret(graph, inputs, rounded=True))
+    def test_graph(self, graph: Graph, tiled: bool = False) -> Passed | Failed:
+        return self.test(lambda inputs, _: interpret(graph, inputs, rounded=True), tiled)
+
+
+def in_turn(outcomes: Iterable[Passed | Failed]) -> Passed | Failed:
+    """Of several gates, up to the first that fails."""
+    count = 0
+    for outcome in outcomes:
+        count += outcome.trials
+        if isinstance(outcome, Failed):
+            return Failed(count, outcome.reason)
+    return Passed(count)
 
 
 def _expectations(source: Graph, trial: Trial) -> list[_Expected]:
-    exact, plain = interpret(source, trial.inputs), interpret(source, trial.inputs, rounded=True)
-    expected = []
-    for node, wanted, found in zip(source.outputs, exact, plain, strict=True):
-        finite = np.isfinite(wanted) & np.isfinite(found)
-        error = _norm(found[finite] - wanted[finite])
-        expected.append(_Expected(finite, wanted[finite], error, node.dtype))
-    return expected
+    """A kernel may skip what a mask of positions or padding multiplies by 0, NaN included."""
+    masks = any(isinstance(node.operator, Iota | Pad) for node in source.nodes)
+    keeps_nan = trial.kind is Kind.NAN and not masks
+    pairs = zip(bounded_results(source, trial.inputs), source.outputs, strict=True)
+    with np.errstate(all="ignore"):
+        return [_Expected.of(result, node.dtype, keeps_nan) for result, node in pairs]
 
 
 def _counts(source: Graph, trial: Trial, wanted: list[_Expected]) -> bool:
     """A mask that reaches a product overflows in some orders of summation, also in the source."""
-    if not trial.masked:
-        return any(one.survives for one in wanted)
-    if not all(one.survives and one.finite.all() and _norm(one.exact) < 1e30 for one in wanted):
+    if trial.kind is not Kind.MASKED:
+        return any(one.is_judged for one in wanted)
+    sizes = ((np.abs(one.values), one.slack) for one in wanted)
+    if not all(
+        ((size < _ORDINARY) & (slack < _SWAMPED * (size + 1))).all() for size, slack in sizes
+    ):
         return False
     products = Graph(source.inputs, tuple(node for node in source.nodes if node.multiply_adds))
-    return all(_norm(values) < 1e30 for values in interpret(products, trial.inputs))
+    return all((np.abs(values) < _ORDINARY).all() for values in interpret(products, trial.inputs))

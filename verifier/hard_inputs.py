@@ -1,90 +1,37 @@
-"""Small versions of a graph, and inputs on which floating point tends to go wrong."""
+"""Inputs on which floating point tends to go wrong."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 
-from tilewright.program.dimensions import Dimensions
+from tilewright.program.arithmetic import exact_value
 from tilewright.program.dtypes import Array, DType
+from tilewright.program.functions import DIVISIONS
 from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Contract, Gather, Reduce, Scan, ScatterAdd
+from tilewright.program.jumps import MODULAR, function_of
+from tilewright.program.operators import Gather, ScatterAdd
 
-_KEPT = 8  # a dimension up to this size is left alone
-_SCANNED = 150  # steps: enough for errors to build up, and few enough to take one at a time
-_ENOUGH_WORK = 100_000
-
-
-class Small(NamedTuple):
-    source: Graph
-    variant: Graph
-    counterparts: dict[Node, Node]  # of the variant's nodes
+_MOST_CONSTANTS = 4  # with a trial of their own
+_BUILDING_UP = 3  # the first trials, whose errors grow with the length of a sum
 
 
-def shrink(source: Graph, variant: Graph) -> Small:
-    """Both graphs at the same small sizes."""
-    pairs = zip(source.outputs, variant.outputs, strict=True)
-    dimensions = Dimensions([*source.nodes, *variant.nodes], alike=pairs)
-    sizes = _small_sizes(source, dimensions)
-    return Small(dimensions.resized(source, sizes)[0], *dimensions.resized(variant, sizes))
-
-
-def _small_sizes(graph: Graph, dimensions: Dimensions) -> dict[int, int]:
-    """Dimensions that are reduced keep their sizes as far as the work allows, since rounding
-    errors and constants such as 1/n depend on them."""
-    reduced = {
-        dimensions.of(operand, axis)
-        for node in graph.nodes
-        for position, operand in enumerate(node.operands)
-        for axis in _reduced_axes(node, position)
-    }
-    scanned = {
-        dimensions.of(n, n.operator.axis) for n in graph.nodes if isinstance(n.operator, Scan)
-    }
-    free = dimensions.free
-    sizes = dict(dimensions.sizes)
-
-    def resize(number: int, wanted: int) -> None:
-        while wanted in sizes.values():  # equal sizes would merge nodes that were distinct
-            wanted += 1
-        sizes[number] = min(wanted, sizes[number] - 1)
-
-    def work() -> int:
-        nodes = dimensions.resized(graph, sizes)[0].nodes
-        return max(max(node.type.size, node.multiply_adds // 16) for node in nodes)
-
-    for number in free:
-        if number in scanned and number not in reduced:
-            if sizes[number] > 2 * _SCANNED:
-                resize(number, _SCANNED)
-        elif number not in reduced and sizes[number] > _KEPT:
-            resize(number, 3)
-    # Many short dimensions, as in a batch of images, can be too much work together.
-    for least, enough in ((8 * _KEPT, _ENOUGH_WORK), (_KEPT, 4 * _ENOUGH_WORK)):
-        while (large := [n for n in free if sizes[n] > least]) and work() > enough:
-            largest = max(large, key=sizes.__getitem__)
-            resize(largest, sizes[largest] // 2)
-    return sizes
-
-
-def _reduced_axes(node: Node, position: int) -> list[int]:
-    match node.operator:
-        case Contract(left, right, result):
-            labels = right if position else left
-            return [axis for axis, label in enumerate(labels) if label not in result]
-        case Reduce(_, axes):
-            return list(axes)
-    return []
+class Kind(Enum):
+    NUMBERS = auto()
+    MASKED = auto()  # it counts only if the source comes through with ordinary numbers
+    NAN = auto()
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
     inputs: list[Array]
-    masked: bool = False  # it counts only if the source comes through with ordinary numbers
+    kind: Kind = Kind.NUMBERS
 
 
 Shaper = Callable[[Array, DType], Array]
@@ -95,11 +42,11 @@ def trials(graph: Graph) -> Iterator[Trial]:
     floats = [node for node in graph.inputs if node.dtype.is_float]
     plain = {node: ordinary(node, graph, random) for node in graph.inputs}
 
-    def trial(name: str, shape: Shaper, chosen: list[Node], masked: bool = False) -> Trial:
-        arrays = {node: shape(a, node.dtype) if node in chosen else a for node, a in plain.items()}
-        return Trial(
-            name, [n.dtype.round(np.asarray(a, np.float32)) for n, a in arrays.items()], masked
-        )
+    def trial(name: str, shape: Shaper, chosen: list[Node], kind: Kind = Kind.NUMBERS) -> Trial:
+        with np.errstate(over="ignore"):
+            arrays = {n: shape(a, n.dtype) if n in chosen else a for n, a in plain.items()}
+            stored = [n.dtype.round(np.asarray(a, np.float32)) for n, a in arrays.items()]
+        return Trial(name, stored, kind)
 
     def sprinkled(values: Array, value: float, share: float) -> Array:
         chosen = random.random(values.shape) < share
@@ -108,22 +55,64 @@ def trials(graph: Graph) -> Iterator[Trial]:
     shapers: dict[str, Shaper] = {
         "ordinary values": lambda a, dtype: a,
         "positive values": lambda a, dtype: np.abs(a) + 0.25,
+        "a large offset": lambda a, dtype: a + 1000,
         "tiny values": lambda a, dtype: a / _reach(dtype),
         "values near 50": lambda a, dtype: a * 50,
         "huge values": lambda a, dtype: a * _reach(dtype),
-        "a large offset": lambda a, dtype: a + 1000,
         "a large negative offset": lambda a, dtype: a - 1000,
         "spikes": lambda a, dtype: sprinkled(a, 200, 0.02),
         "zero rows": lambda a, dtype: a * (random.random((*a.shape[:-1], 1)[: a.ndim]) < 0.5),
         "close operands": lambda a, dtype: 30 + a * 16 * dtype.epsilon,
+        "whole numbers": lambda a, dtype: np.rint(a * 8),
     }
-    yield from (trial(name, shaper, floats) for name, shaper in shapers.items())
-    for node in floats[:4]:
-        yield trial("a mask of -inf", lambda a, dtype: sprinkled(a, -np.inf, 0.2), [node], True)
-        yield trial("rows that begin with -inf", lambda a, dtype: _masked_start(a), [node], True)
-        yield trial(
-            "a mask of the lowest float", lambda a, d: sprinkled(a, -d.largest, 0.2), [node], True
+    offsets, factors = _constants(graph)
+    for value in sorted(offsets, key=lambda value: -abs(value))[:_MOST_CONSTANTS]:
+        shapers[f"values near {value:g}"] = partial(_near, value)
+    if factors:
+        shapers["multiples of its constants"] = lambda a, dtype: (
+            np.rint(a * 20) * random.choice(factors, a.shape)
         )
+    yield from (trial(name, shaper, floats) for name, shaper in shapers.items())
+    masks: dict[str, Shaper] = {
+        "a mask of -inf": lambda a, dtype: sprinkled(a, -np.inf, 0.2),
+        "rows that begin with -inf": lambda a, dtype: _masked_start(a),
+        "a mask of the lowest float": lambda a, dtype: sprinkled(a, -dtype.largest, 0.2),
+    }
+    for node in floats[:4]:
+        yield from (trial(name, shaper, [node], Kind.MASKED) for name, shaper in masks.items())
+        yield trial("a NaN", lambda a, dtype: _with_nan(a, random), [node], Kind.NAN)
+
+
+def long_trials(graph: Graph) -> list[Trial]:
+    first = itertools.islice(trials(graph), _BUILDING_UP)
+    return [replace(trial, name=f"{trial.name} at the real length") for trial in first]
+
+
+def _constants(graph: Graph) -> tuple[list[float], list[float]]:
+    """The values that the program's constants cancel or are compared with, and their factors."""
+    offsets, factors = dict[float, None](), dict[float, None]()
+    for node in graph.nodes:
+        function = function_of(node)
+        values = map(exact_value, node.operands) if function else ()
+        for value in (float(v) for v in values if v and 1e-37 < abs(v) < 1e37):
+            if function == "multiply":
+                factors[1 / value] = None
+            elif function in DIVISIONS | MODULAR:
+                factors[value] = None
+            elif function not in ("where", "power"):
+                offsets[-value if function == "add" else value] = None
+    return [*offsets], [*factors]
+
+
+def _near(value: float, values: Array, dtype: DType) -> Array:
+    """Within a few units in the last place."""
+    return np.asarray(value * (1 + np.rint(values * 3) * dtype.epsilon))
+
+
+def _with_nan(values: Array, random: np.random.Generator) -> Array:
+    marked = np.array(values)
+    marked.flat[random.integers(values.size)] = np.nan
+    return marked
 
 
 def _masked_start(values: Array) -> Array:

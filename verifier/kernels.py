@@ -101,7 +101,8 @@ class _Validator:
         # If any write to a buffer is by flat position, all are taken to be.
         self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
         self.nodes: dict[str, Node] = {}
-        self.precision = Precision(graph.storage, self.sealed, bool(target.processor))
+        on_processor = bool(target.processor)
+        self.precision = Precision(graph.storage, self.sealed, on_processor, not on_processor)
 
     def run(self) -> None:
         self._body((*self.kernel.arguments, *self.kernel.results, *self.kernel.body), {}, self.top)

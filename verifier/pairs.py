@@ -9,16 +9,19 @@ import numpy as np
 
 from tilewright.program.build import coordinates
 from tilewright.program.dtypes import Array
+from tilewright.program.exactness import with_exact_steps
 from tilewright.program.graph import Graph
 from tilewright.program.index import ZERO, Index
 from tilewright.program.interpreter import interpret
 from tilewright.verifier.context import Context
 from tilewright.verifier.counterexamples import first_refutation, stored
-from tilewright.verifier.gate import Failed, Gate, Passed
-from tilewright.verifier.hard_inputs import shrink
+from tilewright.verifier.float_rules import broken_by_program
+from tilewright.verifier.gate import Failed, Gate, Passed, in_turn
+from tilewright.verifier.hard_inputs import long_trials, trials
 from tilewright.verifier.lookups import ProofElements
 from tilewright.verifier.models import modelled_inputs
 from tilewright.verifier.refinement import require_refinement
+from tilewright.verifier.shrinking import at_real_length, shrink
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.suspects import Suspects
 from tilewright.verifier.verdicts import Proved, Refuted, Unknown, Unproved, Verdict
@@ -42,7 +45,7 @@ def compare(left: Graph, right: Graph, solver: Solver, budget: float) -> Compari
         verdict = _verdict(left, right, solver, budget / 2)
     if isinstance(verdict, Refuted):
         return Comparison(verdict, Failed(0, "the programs differ"))
-    return Comparison(verdict, _gate(left, right))
+    return Comparison(verdict, _float_safety(left, right))
 
 
 def prove_programs(left: Graph, right: Graph, solver: Solver) -> Verdict:
@@ -97,22 +100,34 @@ def _refutation(
         return None
 
 
-def _gate(left: Graph, right: Graph) -> Passed | Failed:
-    """At small sizes, unless a constant such as the 1/n of a mean ties the pair to its own."""
+def _float_safety(left: Graph, right: Graph) -> Passed | Failed:
+    """The gate comes first, since it can name inputs."""
     try:
-        small = shrink(left, right)[:2]
-        if _work(small[0]) + _work(small[1]) <= _MOST_TESTED and _agree(*small):
-            left, right = small
-        if _work(left) + _work(right) > _MOST_TESTED:
-            return Failed(0, "it was not tested, as no small sizes fit both programs")
-        outcome = Gate(left).test_graph(right)
+        outcome = in_turn(_gates(left, right))
     except IndexError:
         return Failed(0, "it was not tested, as a gather is out of range on the test's inputs")
-    return outcome if outcome.trials else Failed(0, "left survives none of the test's inputs")
+    if isinstance(outcome, Failed):
+        return outcome
+    if not outcome.trials:
+        return Failed(0, "left survives none of the test's inputs")
+    rule = broken_by_program(left, right)
+    return Failed(outcome.trials, rule.broken) if rule else outcome
+
+
+def _gates(left: Graph, right: Graph) -> Iterator[Passed | Failed]:
+    """At small sizes, and with reductions and scans at their real length. A constant such as the
+    1/n of a mean can tie the pair to its own sizes."""
+    versions = (version[:2] for version in (shrink(left, right), *at_real_length(left, right)))
+    first, *longer = [pair for pair in versions if _agree(*pair)] or [(left, right)]
+    if sum(map(_work, first)) > _MOST_TESTED:
+        yield Failed(0, "it was not tested, as no small sizes fit both programs")
+    for pair, chosen in [(first, trials), *((pair, long_trials) for pair in longer)]:
+        source, variant = map(with_exact_steps, pair)
+        yield Gate(source, chosen(source)).test_graph(variant)
 
 
 def _agree(left: Graph, right: Graph) -> bool:
-    return all(
+    return max(_work(left), _work(right)) <= _MOST_ELEMENTS and all(
         np.allclose(one, other, rtol=1e-7, atol=1e-9, equal_nan=True)
         for inputs in Suspects(left).usual()
         for one, other in zip(interpret(left, inputs), interpret(right, inputs), strict=True)

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tilewright.program.dtypes import DType, promote
-from tilewright.program.functions import FUNCTIONS, ROUNDINGS
+from tilewright.program.functions import FUNCTIONS, MARKED_AS, ROUNDINGS
 from tilewright.program.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term
 from tilewright.verifier.counts import Counts
 
-ROUNDED_TO = {function.name: dtype for dtype, function in ROUNDINGS.items()}
+ROUNDED_TO = {function.name: dtype for dtype, function in ROUNDINGS.items()} | MARKED_AS
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Precision:
     integers: bool = (
         False  # whether int32 is computed in; `verifier/integers.py` then answers for it
     )
+    marks_are_stores: bool = False  # as on a chip, which rounds only by writing to a tile
     _exact: dict[Term, DType | None] = field(default_factory=dict)
     _essential: dict[Term, Term] = field(default_factory=dict)
 
@@ -44,12 +45,15 @@ class Precision:
         """The term without those of its roundings that are none by this rule."""
         if term not in self._essential:
             children = tuple(map(self.essential, term.children))
-            dtype = ROUNDED_TO.get(term.function) if isinstance(term, Apply) else None
-            needless = dtype and dtype.is_float and self.keeps(children[0], dtype)
-            self._essential[term] = (
-                children[0] if needless else term.rebuilt(children, term.indices)
-            )
+            self._essential[term] = self._rebuilt(term, children)
         return self._essential[term]
+
+    def _rebuilt(self, term: Term, children: tuple[Term, ...]) -> Term:
+        function = term.function if isinstance(term, Apply) else ""
+        dtype, explicit = ROUNDED_TO.get(function), function in MARKED_AS
+        if dtype and dtype.is_float and (self.marks_are_stores or not explicit):
+            return self.stored(children[0], dtype)
+        return term.rebuilt(children, term.indices)
 
     def exact(self, term: Term) -> DType | None:
         """A dtype that holds every value of the term, if one is known."""

@@ -11,7 +11,7 @@ from tilewright.program.dtypes import Array, DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import RANGES
 from tilewright.program.operators import Concatenate, Constant, Pad, View
-from tilewright.verifier.hard_inputs import ordinary, trials
+from tilewright.verifier.hard_inputs import Kind, ordinary, trials
 
 _MOST_CONSTANTS = 12
 _HEIGHTS = (64.0, -64.0, 0.0)
@@ -72,7 +72,7 @@ class Suspects:
         ]
         for change, chosen in itertools.product(changes, self._groups()):
             yield self._draw(change, chosen)
-        yield from (trial.inputs for trial in trials(self.graph) if not trial.masked)
+        yield from (trial.inputs for trial in trials(self.graph) if trial.kind is Kind.NUMBERS)
 
     def _from_constants(self) -> Iterator[list[Array]]:
         operators = (node.operator for node in self.graph.nodes)

@@ -140,3 +140,50 @@ TW_INLINE tw_vector tw_f64_less_equal(tw_doubles a, tw_doubles b) { TW_TRUTH(a, 
 TW_INLINE tw_vector tw_f64_equal(tw_doubles a, tw_doubles b) { TW_TRUTH(a, ==, b); }
 
 TW_INLINE tw_vector tw_f64_not_equal(tw_doubles a, tw_doubles b) { TW_TRUTH(a, !=, b); }
+
+/* Python's % and //, which follow from the exact remainder that fmod gives. */
+#define TW_MODULO(type, fmod, a, b) \
+    type rest = fmod(a, b), below = rest != 0 && (rest < 0) != (b < 0)
+
+TW_LIBM double tw_double_residue(double a, double b) {
+    TW_MODULO(double, __builtin_fmod, a, b);
+    return below ? rest + b : rest;
+}
+
+TW_LIBM double tw_double_quotient(double a, double b) {
+    TW_MODULO(double, __builtin_fmod, a, b);
+    return b ? __builtin_ceil((a - rest) / b - below - 0.5) : a / b;
+}
+
+/* Where the quotient is small, float64 holds it and its product with b exactly. */
+#define TW_IS_SMALL(whole, b) (__builtin_fabs(whole) < 0x1p21 && __builtin_isfinite(b))
+
+TW_LIBM tw_vector tw_residue(tw_vector a, tw_vector b) {
+    for (int l = 0; l < TW_LANES; l++) {
+        double whole = __builtin_floor((double)a[l] / b[l]);
+        a[l] = TW_IS_SMALL(whole, b[l]) ? a[l] - whole * b[l] : tw_double_residue(a[l], b[l]);
+    }
+    return a;
+}
+
+TW_LIBM float tw_large_quotient(float a, float b) {
+    TW_MODULO(float, __builtin_fmodf, a, b);
+    return b ? __builtin_ceil((a - rest) / b - below - 0.5) : a / b;
+}
+
+TW_LIBM tw_vector tw_floor_quotient(tw_vector a, tw_vector b) {
+    for (int l = 0; l < TW_LANES; l++) {
+        double whole = __builtin_floor((double)a[l] / b[l]);
+        a[l] = TW_IS_SMALL(whole, b[l]) ? whole : tw_large_quotient(a[l], b[l]);
+    }
+    return a;
+}
+
+#define TW_EACH_DOUBLE(f, a, b) \
+    for (int l = 0; l < TW_LANES / 2; l++) \
+        a.low[l] = f(a.low[l], b.low[l]), a.high[l] = f(a.high[l], b.high[l]); \
+    return a
+
+TW_INLINE tw_doubles tw_f64_residue(tw_doubles a, tw_doubles b) { TW_EACH_DOUBLE(tw_double_residue, a, b); }
+
+TW_INLINE tw_doubles tw_f64_quotient(tw_doubles a, tw_doubles b) { TW_EACH_DOUBLE(tw_double_quotient, a, b); }

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewright.hardware.native.doubt import doubts
 from tilewright.hardware.native.runner import UNWRITTEN
 from tilewright.program.dtypes import Array, DType
+from tilewright.program.error_bounds import bounded_results
 from tilewright.program.graph import Graph, Node
 from tilewright.program.interpreter import interpret
 from tilewright.program.operators import Cast, Contract, Gather, Reshape, View
@@ -83,7 +83,7 @@ class Reference:
 
     @cached_property
     def _doubts(self) -> list[Array]:
-        return [np.ravel(doubt) for doubt in doubts(self._graph, self.inputs)]
+        return [np.ravel(result.error) for result in bounded_results(self._graph, self.inputs)]
 
 
 def _unwritten(found: Array, wanted: Array) -> Array:

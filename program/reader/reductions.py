@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 
 from tilewright.program import arrange
 from tilewright.program.arithmetic import (
@@ -169,7 +168,7 @@ def _var(
         raise expected("a `ddof` below the number of elements", ddof)
     centred = elementwise("subtract", node, arrange.expand(mean(node, axes), axes))
     total = reduce("add", elementwise("square", centred), axes)
-    return _kept(elementwise("multiply", total, Fraction(1, freedom)), axes, keepdims)
+    return _kept(elementwise("divide", total, freedom), axes, keepdims)
 
 
 @TABLE.define("std")

@@ -58,9 +58,16 @@ def _like(result: Node, *operands: Node) -> Node:
 
 
 def _floor_divide(x: Node, y: Node) -> Node:
+    if x.dtype.is_float or y.dtype.is_float:
+        return elementwise("floor_divide", x, y)
     # Half a unit keeps an exact multiple from rounding down to the quotient below.
-    whole = not (x.dtype.is_float or y.dtype.is_float) and (exact_value(y) or 0) > 0
-    return _like(floor(divide(add(x, _HALF) if whole else x, y)), x, y)
+    return _like(floor(divide(add(x, _HALF) if (exact_value(y) or 0) > 0 else x, y)), x, y)
+
+
+def _remainder(x: Node, y: Node) -> Node:
+    if x.dtype.is_float or y.dtype.is_float:
+        return elementwise("remainder", x, y)
+    return subtract(x, multiply(_floor_divide(x, y), y))
 
 
 def _power(x: Node, y: Node) -> Node:
@@ -119,7 +126,7 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "float_power": lambda x, y: arithmetic.power(as_float(x), y),
     "reciprocal": lambda x: _like(elementwise("reciprocal", x), x),
     "floor_divide": _floor_divide,
-    "remainder": lambda x, y: subtract(x, multiply(_floor_divide(x, y), y)),
+    "remainder": _remainder,
     "ceil": _ceil,
     "trunc": lambda x: multiply(elementwise("sign", x), floor(absolute(x))),
     "rint": lambda x: elementwise("rint", as_float(x)),

@@ -11,6 +11,7 @@ from tilewright.hardware.native.compiler import find_compiler
 from tilewright.hardware.printer import print_kernels
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
+from tilewright.program.exactness import exact_model
 from tilewright.program.graph import Program
 from tilewright.program.model import Model, as_model
 from tilewright.server.job import PROOFS, REPORT, Job, Observer
@@ -74,6 +75,7 @@ def run_model_job(
     check_policy(policy)
     if searchers.target.processor:
         find_compiler()  # or else every region would be refused, and left to NumPy
+    model = exact_model(model)
     anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
     campaign = Campaign(anatomy, policy, searchers, progress)
     campaign.run()

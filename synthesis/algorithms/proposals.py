@@ -15,14 +15,13 @@ from tilewright.synthesis.algorithms.estimates import direct_ns, rewritten_ns
 from tilewright.synthesis.algorithms.rewriting import Rewriting
 from tilewright.synthesis.algorithms.winograd import winograd
 from tilewright.synthesis.cuts import bounded, cuttable
-from tilewright.synthesis.moves import Move
 from tilewright.synthesis.rewrites import Variant
 
-DIRECT, MATMUL = "direct", "matmul"
+DIRECT, MATMUL, WINOGRAD = "direct", "matmul", "winograd"
 ALGORITHMS: Mapping[str, Callable[[Convolution], Iterator[Rewriting]]] = {
     "im2col": im2col,
     MATMUL: matmul,
-    "winograd": winograd,
+    WINOGRAD: winograd,
 }
 
 _FAR_BEHIND = 2.5  # times the best estimate for a convolution
@@ -45,6 +44,11 @@ def algorithm_of(descriptions: Iterable[str]) -> str:
     """Of a derivation with these steps. Several are joined with a plus."""
     used = {description.partition(":")[0] for description in descriptions}
     return " + ".join(name for name in ALGORITHMS if name in used) or DIRECT
+
+
+def is_tiled(descriptions: Iterable[str]) -> bool:
+    """Whether a derivation keeps the source's rounding bound only over a whole tile of results."""
+    return WINOGRAD in algorithm_of(descriptions)
 
 
 class Proposer:
@@ -101,16 +105,12 @@ class Proposer:
             forms = list(ALGORITHMS[name](conv)) if conv else []
             for rewriting in forms[form : form + 1]:
                 for move in rewriting.moves:
-                    graph, new = _after(move, graph)
+                    graph, new = graph.rebuilt(move.applied)
                     now = {old: new.get(one, one) for old, one in now.items()}
                 moves += rewriting.moves
                 kept |= rewriting.kept
         cuts = kept.union(now[node] for node in around).intersection(graph.nodes)
         return Proposal(Variant(graph, tuple(moves)), frozenset(cuts), saving_ns)
-
-
-def _after(move: Move, graph: Graph) -> tuple[Graph, dict[Node, Node]]:
-    return graph.rebuilt(lambda n, os: move.after if n is move.before else Node(n.operator, os))
 
 
 def _prepared(graph: Graph, weights: Sequence[int]) -> set[Node]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from tilewright.program.graph import Graph, Node
-from tilewright.synthesis.algorithms.proposals import ALGORITHMS, Proposal, Proposer
+from tilewright.synthesis.algorithms.proposals import ALGORITHMS, Proposal, Proposer, is_tiled
 from tilewright.synthesis.candidates import Candidate
 from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.contests import contest_for
@@ -20,6 +20,7 @@ from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.staging import staged
 from tilewright.synthesis.workshop import Workshop
+from tilewright.verifier.float_rules import Rule, new_values
 from tilewright.verifier.gate import Failed
 
 # Times the estimate of the direct convolution. A processor's estimate is the less certain.
@@ -133,6 +134,10 @@ class Rivalry:
         workshop, variant, cuts, own = self.workshop, proposal.variant, proposal.cuts, direct
         workshop.checkpoint()
         workshop.counts["designs"] += 1
+        steps = (move for move in variant.derivation if is_tiled([move.description]))
+        if any(new_values(move.before, move.after, move.leaves) for move in steps):
+            workshop.drop(Rule.OVERFLOW.broken)
+            return
         if self.weights:
             own = self._apart(variant)
             cuts = _counterparts(cuts, variant.graph, own.contest.source)
@@ -145,7 +150,7 @@ class Rivalry:
             self._prunes and not may_win(staging, workshop)
         ):
             return
-        if isinstance(outcome := self._gate(proposal.variant.graph), Failed):
+        if isinstance(outcome := self._gate(proposal.variant), Failed):
             workshop.drop(f"it failed the float gate {outcome.reason}")
             return
         rival.designs[scored(variant, staging, workshop.ablation.fusion, workshop)] = own

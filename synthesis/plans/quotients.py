@@ -11,7 +11,9 @@ import numpy as np
 
 from tilewright.program.arithmetic import exact_value
 from tilewright.program.dtypes import Array, DType
+from tilewright.program.functions import DIVISIONS
 from tilewright.program.graph import Graph, Node
+from tilewright.program.jumps import function_of
 from tilewright.program.operators import At, Cast, Map, Operand, Operator, TensorType
 from tilewright.program.terms import Term
 
@@ -57,12 +59,12 @@ def _in_integers(node: Node) -> Node:
 
 def _spelt(value: Node) -> tuple[_Function | None, tuple[Node, ...]]:
     """What a cast of this value to an integer computes, if the operands are integers."""
-    if value.operator == Map("divide"):
+    if function_of(value) in DIVISIONS:
         return _truncated, value.operands
     if value.operator != Map("floor"):
         return None, ()
     (inner,) = value.operands
-    if inner.operator == Map("divide"):
+    if function_of(inner) in DIVISIONS:
         x, y = inner.operands
         return np.floor_divide, (_without_half(x) if (exact_value(y) or 0) > 0 else x, y)
     inner = _without_half(inner)

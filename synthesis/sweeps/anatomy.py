@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tilewright.hardware.kinds import Kind, Kinds
 from tilewright.hardware.target import Processor
+from tilewright.program.divisors import is_never_denormal
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
@@ -114,6 +115,9 @@ class Anatomy:
 
     def _apart(self, term: Term, uses: set[_Use]) -> bool:
         if self.kinds.of(term) is Kind.F64:  # which no buffer holds
+            return False
+        inverts = isinstance(term, Apply) and term.function == "reciprocal"
+        if inverts and not is_never_denormal(term.children[0]):  # each use divides instead
             return False
         repeats = any(use.axes != term.free for use in uses)
         shared = len(uses) > 1 and self._cycles(term) >= (

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import median
 
-from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.sweep_estimate import estimate_us
 from tilewright.hardware.timing import Profile
@@ -21,7 +21,6 @@ from tilewright.synthesis.sweeps.recipes import sweeps_following
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
 from tilewright.synthesis.winner import Recipe
 from tilewright.synthesis.workshop import Workshop
-from tilewright.verifier.gate import Failed
 
 _DESIGNS_RACED, _DESIGNS_TUNED = 6, 2
 _WORTH_RACING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time
@@ -126,15 +125,8 @@ class MeasuredContest(Contest):
         return True
 
     def _fault(self, candidate: Candidate) -> str | None:
-        gate, staging = self.rehearser.shrunk(candidate.design)
-        recipes, target = recipes_of(candidate.schedules), self.workshop.target
-        schedules = [self._shrunk(stage, recipes) for stage, _ in staging.stages]
-        kernel = assemble(staging, schedules).kernel
-        outcome = gate.test(lambda inputs, _: execute(kernel, target, inputs).outputs)
-        self.gated[candidate] = outcome
-        if isinstance(outcome, Failed):
-            return f"a kernel failed the float gate {outcome.reason}"
-        return None
+        shrunk = partial(self._shrunk, recipes=recipes_of(candidate.schedules))
+        return self._recorded(candidate, self.rehearser.sweeps(candidate.design, shrunk))
 
     def _shrunk(self, stage: Stage, recipes: Sequence[Recipe]) -> SweepSchedule:
         """Only the folds' choices change any value. A stage that was cut into pieces differently

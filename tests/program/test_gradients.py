@@ -55,7 +55,8 @@ def check(graph, seed=0, low=-2.0):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in FUNCTIONS if not n.startswith(("to_", "wrap_", "in_f32"))]
+    "name",
+    [n for n in FUNCTIONS if not n.startswith(("to_", "wrap_", "in_f32", "in_f16", "in_bf16"))],
 )
 def test_every_function_matches_finite_differences(name):
     inputs = tuple(input_node(n, DType.F32, (3, 4)) for n in range(FUNCTIONS[name].arity))

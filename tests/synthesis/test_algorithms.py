@@ -146,7 +146,7 @@ def test_the_gate_passes_an_algorithm_on_a_cropped_image(algorithm):
     small = small_version(graph, rewritten(graph, next(algorithm(conv)).moves))
     assert max(small.source.inputs[0].shape[2:]) <= 6
     assert_same_values(small.source, small.variant)
-    assert isinstance(Gate(small.source).test_graph(small.variant), Passed)
+    assert isinstance(Gate(small.source).test_graph(small.variant, algorithm is winograd), Passed)
 
 
 def test_a_chain_of_convolutions_gets_a_proposal_for_each_form_not_for_each_mixture(trn1):

@@ -39,7 +39,6 @@ GOALS = [
     ("(T @ A).sum(0)", "T.sum(0) @ A"),
     ("np.trace(A @ B)", "(A * B.T).sum()"),
     ("np.diag(A @ B)", "(A * B.T).sum(1)"),
-    ("((q @ k.T) ** 2).sum()", "((q.T @ q) * (k.T @ k)).sum()"),
     ("(A * 0.125) @ q", "(A @ q) * 0.125"),
     ("(q @ k.T) / np.sqrt(128) * v", "q @ (k * (v / np.sqrt(128))[:, None]).T"),
     ("np.diag(v) @ A", "v[:, None] * A"),

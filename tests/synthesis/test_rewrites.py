@@ -41,7 +41,7 @@ def test_cheaper_forms_are_discovered(trn1, solver, arguments, source, cheaper):
     assert graph_of(arguments, cheaper) in variants_of(graph_of(arguments, source), trn1, solver)
 
 
-@pytest.mark.parametrize("name", ["attention", "layernorm", "rmsnorm_matmul", "lora"])
+@pytest.mark.parametrize("name", ["attention", "softmax_matmul", "rmsnorm_matmul", "lora"])
 def test_every_variant_has_the_sources_values(trn1, solver, name):
     source = example(name, H=2, S=5, D=3, M=4, K=6, N=7, R=2)
     graph, scope = read_source(source).graph, {}

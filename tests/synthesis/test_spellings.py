@@ -38,11 +38,11 @@ ONE_FUNCTION = [
     ("x * (0.5 + 0.5 * np.tanh(x * (0.7978845608 + 0.0356774081 * x * x)))", "gelu_apprx_tanh"),
     ("x * (1 / (1 + np.exp(-1.702 * x)))", "gelu_apprx_sigmoid"),
     ("x * (1 / (1 + np.exp(-(1.7020000219345093 * x))))", "gelu_apprx_sigmoid"),
-    ("np.where(x > 0, x, 0)", "relu"),
+    ("np.where(x < 0, 0, x)", "relu"),
     ("x * (x > 0)", "relu"),
     ("(x * 3 + 1) ** 2", "square"),
     ("(x * x + 1) ** -0.5", "rsqrt"),
-    ("np.exp((x - 3) / 7)", "exp"),
+    ("np.exp(x / 7 - 3)", "exp"),
     ("np.sin(np.tanh(x))", "sin"),
 ]
 SHORT = [
@@ -59,7 +59,7 @@ SHORT = [
     ("np.log(1 + np.exp(2 * x)) / 2", 2),
     ("np.exp(x / 8 - (x / 8).max(1, keepdims=True))", 2),
     ("np.exp(x / np.sqrt(96) - (x / np.sqrt(96)).max(1, keepdims=True))", 2),
-    ("np.exp((x - x.max(1, keepdims=True)) / 0.7)", 2),
+    ("np.exp((x - x.max(1, keepdims=True)) / 0.7)", 3),  # the difference must be exact
 ]
 
 

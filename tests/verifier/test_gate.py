@@ -2,7 +2,7 @@ import pytest
 from kernels import graph_of
 
 from tilewright.verifier.gate import Failed, Gate, Passed
-from tilewright.verifier.hard_inputs import shrink
+from tilewright.verifier.shrinking import shrink
 
 STABLE = "np.exp(x - x.max(1, keepdims=True))"
 MEAN_SQUARE = "np.sqrt((x * x).mean(1, keepdims=True) + 1e-3)"

@@ -146,6 +146,8 @@ def _trust(report: Report) -> list[Row]:
     searched = f"{counted(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
     searched += f"in {search['seconds']:.1f} s; {stop.get(search['stop'], search['stop'])}"
     rows: list[Row] = [("proved", proved), ("floats", _gate(report["float_gate"]))]
+    if refusals := [reason for reason in search.get("dropped", ()) if "float rule" in reason]:
+        rows.append(("refused", shortened(refusals)))
     if report["preconditions"]:
         rows.append(("assumes", plain(shortened(report["preconditions"]), "yellow")))
     if report.get("workspace_bytes"):
@@ -159,7 +161,10 @@ def _trust(report: Report) -> list[Row]:
 def _gate(gate: Report) -> Text:
     if not gate["passed"]:
         return plain(f"FAILED the test on hard inputs {gate.get('reason', '')}", "bold red")
-    return plain(f"passed {counted(gate['trials'], 'trial')} on hard inputs (a test, not a proof)")
+    passed = f"passed {counted(gate['trials'], 'trial')} on hard inputs (a test, not a proof)"
+    if gate.get("bound") == "tile":
+        passed += "\nits rounding bound holds over each tile of results, not for each element"
+    return plain(passed)
 
 
 def _target(target: TargetEntry) -> list[Row]:

@@ -80,6 +80,7 @@ class Draft:
             _ports(list(writes), graph.outputs),
             {at: _zeros(graph.inputs[at]) for at in range(count, len(reads))},
             {new[node]: origin for node, origin in self._origins.items() if node in new},
+            unrounded=frozenset(["multiply", "divide"]),
         )
         layouts = {read: Layout.of(self._values[read]) for read in reads}
         return Segment(self._members, model, layouts, writes)

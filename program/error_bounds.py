@@ -16,8 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType, compact
+from tilewright.program.functions import MARKED_AS
 from tilewright.program.graph import Graph, Node
-from tilewright.program.interpreter import evaluated
+from tilewright.program.integers import terms_summed
+from tilewright.program.interpreter import accurately, evaluated
+from tilewright.program.jumps import TRANSCENDENTAL, function_of, rounds_nothing
 from tilewright.program.operators import (
     Cast,
     Constant,
@@ -31,10 +34,12 @@ from tilewright.program.operators import (
 
 _EPSILON = DType.F32.epsilon
 _ULPS = 8  # of one operation, in the kernel and the reference together
+_OVERFLOWED = np.float32(DType.F32.largest / 2)  # as an error: the value is at least this large
+_NEVER_TINY = ("add", "subtract", "sqrt", "log")  # a result of 0 is no underflow
 _WHOLE = 2**24  # float32 holds every integer up to this
 
 
-class _Value(NamedTuple):
+class Bounded(NamedTuple):
     middle: Array
     error: Array
 
@@ -43,9 +48,10 @@ class _Value(NamedTuple):
         return not compact(self.error).any()
 
 
-def doubts(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """For each result, the most by which a right kernel should be off. It takes several times as
-    long as interpreting the graph."""
+def bounded_results(graph: Graph, inputs: Sequence[Array]) -> list[Bounded]:
+    """Each result in float32, and the most by which a right kernel should be off. It takes several
+    times as long as interpreting the graph."""
+    marked = {node.operands[0] for node in graph.nodes if function_of(node) in MARKED_AS}
     values = {
         node: _exact(np.asarray(array, np.float32))
         for node, array in zip(graph.inputs, inputs, strict=True)
@@ -54,31 +60,58 @@ def doubts(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     uses.update(graph.outputs)
     with np.errstate(all="ignore"):
         for node in graph.nodes[len(graph.inputs) :]:
-            values[node] = _value(node, [values[o] for o in node.operands], graph.storage)
+            operands = [values[operand] for operand in node.operands]
+            values[node] = _value(node, operands, graph.storage, node in marked)
             for operand in node.operands:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del values[operand]
-    return [values[output].error for output in graph.outputs]
+    return [values[output] for output in graph.outputs]
 
 
-def _exact(middle: Array) -> _Value:
-    return _Value(middle, np.broadcast_to(np.float32(0), middle.shape))
+def _working(node: Node) -> DType:
+    return DType.F64 if node.dtype is DType.F64 else DType.F32
 
 
-def _value(node: Node, operands: Sequence[_Value], storage: DType) -> _Value:
-    middle = np.asarray(evaluated(node, [o.middle for o in operands]), np.float32)
+def _exact(middle: Array) -> Bounded:
+    return Bounded(middle, np.broadcast_to(np.float32(0), middle.shape))
+
+
+def _value(node: Node, operands: Sequence[Bounded], storage: DType, marked: bool) -> Bounded:
+    middle = np.asarray(accurately(node, [o.middle for o in operands]), _working(node).numpy)
     if isinstance(node.operator, Constant):  # the reference and the kernel round it alike
         return _exact(middle)
+    exact = all(operand.is_exact for operand in operands)
     if not isinstance(node.operator, Map | Cast | Reduce | Contract | Scan):
-        exact = all(operand.is_exact for operand in operands)
-        return _exact(middle) if exact else _Value(middle, _moved(node, operands))
+        return _exact(middle) if exact else Bounded(middle, _moved(node, operands))
+    if exact and _is_reproduced(node, middle, storage, marked):
+        return _exact(middle)
     error = _carried(node, operands, middle) + _rounding(node, operands, middle, storage)
     undefined = np.isnan(middle) | np.isnan(error)
-    return _Value(middle, np.where(undefined, np.inf, error).astype(np.float32))
+    if np.isinf(middle).any():
+        error = np.where(np.isinf(middle) & _overflows(node, operands), _OVERFLOWED, error)
+    if function_of(node) == "divide":  # a chip has only reciprocals, and a denormal has none
+        undefined |= np.abs(operands[1].middle) < DType.F32.smallest
+    return Bounded(middle, np.where(undefined, np.inf, error).astype(np.float32))
 
 
-def _moved(node: Node, operands: Sequence[_Value]) -> Array:
+def _is_reproduced(node: Node, middle: Array, storage: DType, marked: bool) -> bool:
+    """Whether a right kernel gets the same bits from the same operands."""
+    function = function_of(node)
+    if function in MARKED_AS or (marked and function and function not in TRANSCENDENTAL):
+        return True
+    selects = node.dtype.is_float and rounds_nothing(node)
+    return selects and np.array_equal(storage.round(compact(middle)), compact(middle), True)
+
+
+def _overflows(node: Node, operands: Sequence[Bounded]) -> Array | bool:
+    """Where an infinite result is not simply a mask's."""
+    if not isinstance(node.operator, Map | Cast):
+        return not any(np.isinf(compact(operand.middle)).any() for operand in operands)
+    return np.asarray(reduce(np.logical_and, (np.isfinite(o.middle) for o in operands)))
+
+
+def _moved(node: Node, operands: Sequence[Bounded]) -> Array:
     if isinstance(node.operator, Gather):
         table, picks = operands
         error = evaluated(node, [table.error, picks.middle])
@@ -86,7 +119,7 @@ def _moved(node: Node, operands: Sequence[_Value]) -> Array:
     return evaluated(node, [operand.error for operand in operands])
 
 
-def _carried(node: Node, operands: Sequence[_Value], middle: Array) -> Array | float:
+def _carried(node: Node, operands: Sequence[Bounded], middle: Array) -> Array | float:
     """What the operands' errors do to the result."""
     if all(operand.is_exact for operand in operands):
         return 0.0
@@ -114,19 +147,22 @@ def _carried(node: Node, operands: Sequence[_Value], middle: Array) -> Array | f
     return reduce(np.maximum, (np.where(f == middle, 0, np.abs(f - middle)) for f in found))
 
 
-def _ends(value: _Value, dtype: DType) -> list[Array]:
+def _ends(value: Bounded, dtype: DType) -> list[Array]:
     """The least and greatest that a value may be, and 0 if it may be, for poles and tests."""
     if value.is_exact:
         return [value.middle]
-    unknown = np.isinf(value.error)
+    unknown = value.error >= _OVERFLOWED
     low = np.where(unknown, -np.inf, value.middle - value.error)
     high = np.where(unknown, np.inf, value.middle + value.error)
+    if (beyond := value.error == _OVERFLOWED).any():
+        low = np.where(beyond & (value.middle > 0), _OVERFLOWED, low)
+        high = np.where(beyond & (value.middle < 0), -_OVERFLOWED, high)
     if dtype is DType.BOOL:
         return [np.maximum(low, 0), np.minimum(high, 1)]
     return [low, high, *([np.clip(0, low, high)] if ((low < 0) & (high > 0)).any() else [])]
 
 
-def _through_product(node: Node, left: _Value, right: _Value) -> Array | float:
+def _through_product(node: Node, left: Bounded, right: Bounded) -> Array | float:
     """The errors along a sum are independent, or have one sign, or their values' signs. To assume
     the worst signs instead would leave nothing to check after two layers."""
     total: Array | float = 0.0
@@ -142,20 +178,28 @@ def _through_product(node: Node, left: _Value, right: _Value) -> Array | float:
     return total
 
 
-def _rounding(node: Node, operands: Sequence[_Value], middle: Array, storage: DType) -> Array:
+def _rounding(node: Node, operands: Sequence[Bounded], middle: Array, storage: DType) -> Array:
     """What computing and storing the result adds."""
     size = np.where(np.isinf(middle), 0, np.abs(middle))
     if not node.dtype.is_float:
         return np.where(size > _WHOLE, size * _ULPS * _EPSILON, 0)
-    error = size * (_ULPS * _EPSILON) + _summing(node, [o.middle for o in operands], size)
+    if node.dtype is DType.F64:
+        error = size * (_ULPS * _EPSILON) + _summing(node, [o.middle for o in operands], size, 0)
+        return np.asarray(error * (DType.F64.epsilon / _EPSILON))
+    storage = DType.F32 if storage is DType.F64 else storage
+    stores = storage.epsilon * node.dtype.is_stored
+    error = size * (_ULPS * _EPSILON) + _summing(node, [o.middle for o in operands], size, stores)
     if not node.dtype.is_stored:
         return np.asarray(error)
-    error = error + (size + storage.smallest * (size > 0)) * storage.epsilon
+    underflows = (size > 0) | (not rounds_nothing(node) and function_of(node) not in _NEVER_TINY)
+    count = max(terms_summed(node), 1)
+    error = error + (size + storage.smallest * count * underflows) * storage.epsilon
     return np.where(size > storage.largest, np.inf, error)
 
 
-def _summing(node: Node, operands: Sequence[Array], size: Array) -> Array | float:
-    """Each addition rounds a partial sum. Equal terms make all of them round the same way."""
+def _summing(node: Node, operands: Sequence[Array], size: Array, stores: float) -> Array | float:
+    """Each addition rounds a partial sum, and long sums are added in blocks. A factor
+    that is moved through the sum may have each term stored, with an epsilon of `stores`."""
     match node.operator:
         case LinearScan():
             return evaluated(node, [np.abs(operands[0]), size]) * (_ULPS * _EPSILON)
@@ -165,5 +209,6 @@ def _summing(node: Node, operands: Sequence[Array], size: Array) -> Array | floa
             count = (node.multiply_adds or operands[0].size) / node.type.size
             spread = np.sqrt(evaluated(node, [np.square(a, dtype=np.float64) for a in operands]))
             spread = np.where(np.isinf(spread), 0, spread)
-            return np.asarray((size * count / 2 + spread * _ULPS * math.sqrt(count)) * _EPSILON)
+            adding = (size / 2 + spread * _ULPS) * math.sqrt(count) * _EPSILON
+            return np.asarray(adding + spread * stores)
     return 0.0

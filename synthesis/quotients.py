@@ -1,0 +1,91 @@
+"""Real division where it counts: on a processor for short constants, and on a chip that has only
+reciprocals by correcting the product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from tilewright.program.arithmetic import elementwise, exact_value
+from tilewright.program.arrange import repeated_scalar
+from tilewright.program.build import constant, coordinates, view
+from tilewright.program.dtypes import DType
+from tilewright.program.exactness import is_power_of_two, marked
+from tilewright.program.graph import Graph, Node
+from tilewright.program.jumps import function_of
+from tilewright.program.operators import Map, View
+
+_SPLITTER = 2**12 + 1  # Veltkamp's, for halves of a float32 whose products are exact
+_SHORT = 256  # a divisor with no larger a denominator has many exact multiples
+_REACH = 2.0**126  # of the divisors whose reciprocals are normal float32s
+
+
+def with_real_divisions(graph: Graph) -> Graph:
+    """A product with a rounded reciprocal misses quotients that are exact: 41 * (1 / 41) is not 1,
+    and the mean of a constant row would not be that constant."""
+
+    def spelt(node: Node, operands: tuple[Node, ...]) -> Node:
+        if function_of(node) == "divide" and (divisor := exact_value(node.operands[1])):
+            short = _SHORT % divisor.denominator == 0 and not is_power_of_two(node.operands[1])
+            exact = short and abs(divisor) <= 2**24 and not repeated_scalar(node.operands[0])
+            if exact or not 1 / _REACH < abs(divisor) < _REACH:
+                return Node(Map("ratio"), operands)
+        return Node(node.operator, operands)
+
+    return graph.rebuilt(spelt)[0]
+
+
+def with_corrected_quotients(graph: Graph) -> Graph:
+    """Rounding to a half-width dtype hides the error of a product, which then needs no more."""
+
+    def spelt(node: Node, operands: tuple[Node, ...]) -> Node:
+        if function_of(node) != "ratio":
+            return Node(node.operator, operands)
+        halved = node.dtype in (DType.F16, DType.BF16)
+        return Node(Map("divide"), operands) if halved else _corrected(*operands)
+
+    return graph.rebuilt(spelt)[0]
+
+
+def _step(function: str, *operands: Node | int) -> Node:
+    return marked(elementwise(function, *operands))
+
+
+def _corrected(top: Node, bottom: Node) -> Node:
+    """Dekker's exact remainder of the first guess, times the reciprocal, is what the guess lacks.
+    Where that is NaN the guess is 0, infinite or too large to split, and stands."""
+    inverse = _before_broadcast(bottom, lambda b: [_inverse(b)])[0]
+    guess, rest = _step("multiply", top, inverse), top
+    parts = [part for part in _before_broadcast(bottom, _halves) if exact_value(part) != 0]
+    for half in _halves(guess):
+        for part in parts:
+            rest = _step("subtract", rest, _step("multiply", half, part))
+    better = _step("add", guess, _step("multiply", rest, inverse))
+    return elementwise("where", elementwise("equal", better, better), better, guess)
+
+
+def _inverse(node: Node) -> Node:
+    if value := exact_value(node):
+        return constant(1 / value)
+    return _step("reciprocal", node)
+
+
+def _halves(node: Node) -> list[Node]:
+    if (value := exact_value(node)) is not None:
+        mantissa, exponent = np.frexp(float(value))
+        high = Fraction(float(np.ldexp(np.rint(mantissa * 2**12), exponent - 12)))
+        return [constant(high), constant(value - high)]
+    scaled = _step("multiply", node, _SPLITTER)
+    upper = _step("subtract", scaled, _step("subtract", scaled, node))
+    return [upper, _step("subtract", node, upper)]
+
+
+def _before_broadcast(node: Node, work: Callable[[Node], list[Node]]) -> list[Node]:
+    """A divisor that a whole row shares is worked on once."""
+    source = node.operands[0] if isinstance(node.operator, View) else node
+    if not isinstance(node.operator, View) or source.type.size >= node.type.size:
+        return work(node)
+    at = node.operator.source(coordinates(len(node.shape)))
+    return [view(made, node.shape, at) if made.shape else made for made in work(source)]
