@@ -117,7 +117,7 @@ def _operand(given, dtype):
 def _corners(function, operands):
     first, *rest = (one.ends for one in operands)
     if not rest:
-        return [function(end) for end in first]
+        return [function(np.maximum(end, 0) if function is np.sqrt else end) for end in first]
     return [function(one, other) for one in first for other in rest[0]]
 
 

@@ -40,12 +40,11 @@ def test_any_rounding_is_accepted_but_no_unwritten_element(arguments, result):
     assert "unwritten" in reference.fault(results)
 
 
-def test_a_long_sum_may_be_taken_one_term_at_a_time():
-    graph = graph_of("x: f32[1000000]", "np.maximum(x, 0.1).sum()")
-    reference = Reference(graph)
-    assert (
-        reference.fault([np.cumsum(np.maximum(reference.inputs[0], np.float32(0.1)))[-1]]) is None
-    )
+def test_a_long_sum_must_be_taken_in_blocks():
+    reference = Reference(graph_of("x: f32[1000000]", "np.maximum(x, 0.1).sum()"))
+    terms = np.maximum(reference.inputs[0], np.float32(0.1))
+    assert reference.fault([np.cumsum(np.cumsum(terms.reshape(1000, -1), 1)[:, -1])[-1]]) is None
+    assert reference.fault([np.cumsum(terms)[-1]])
 
 
 @pytest.mark.parametrize(
