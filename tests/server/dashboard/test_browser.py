@@ -83,7 +83,7 @@ def fits_a_narrow_window(page):
 
 def test_a_program_is_submitted_watched_and_shown_in_each_view(page, service):
     page.locator("#source").fill(CHAIN)
-    page.get_by_label("Sizes").fill("N=256")
+    page.get_by_label("Sizes").fill("N=512")
     page.get_by_text("More options").click()
     page.get_by_label("Give the same kernel each time").check()
     press(page, "Optimize")
