@@ -68,6 +68,14 @@ def filled(value: Fraction | int, dtype: DType, shape: Shape = ()) -> Node:
     return broadcast(Node(Constant(Fraction(value), dtype), ()), shape)
 
 
+def float_constant(value: float) -> Node:
+    """With its very bits."""
+    if math.isfinite(value):
+        return constant(Fraction(value))
+    symbol = constant("nan" if math.isnan(value) else "inf")
+    return elementwise("negative", symbol) if value < 0 else symbol
+
+
 def elementwise(function: str, *operands: Node | Fraction | int) -> Node:
     """One of `FUNCTIONS`, with NumPy's broadcasting."""
     nodes = [o if isinstance(o, Node) else constant(o) for o in operands]

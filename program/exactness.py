@@ -7,16 +7,17 @@ moves work past one."""
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from fractions import Fraction
 
-from tilewright.program.arithmetic import elementwise, exact_value, filled
+from tilewright.program.arithmetic import elementwise, exact_value, filled, float_constant
 from tilewright.program.arrange import broadcast, repeated_scalar
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
-from tilewright.program.functions import IN_ONE_STEP, MARKED_AS, MARKS
+from tilewright.program.functions import HELD, IN_ONE_STEP, MARKED_AS, MARKS
 from tilewright.program.graph import Graph, Node
+from tilewright.program.holding import inner_products
 from tilewright.program.integers import constant_nodes, machine_integers
 from tilewright.program.interpreter import interpret
 from tilewright.program.jumps import (
@@ -48,15 +49,25 @@ def with_exact_steps(graph: Graph, float64: bool = True) -> Graph:
 
 def exact_model(model: Model) -> Model:
     """Before it is cut into regions, since a jump may lie in another than the work before it."""
-    program = model.program
-    graph, new = program.graph.rebuilt(_Marker(program.graph, True, model.unrounded).node)
+    inner = inner_products(model)
+
+    def held(node: Node, operands: tuple[Node, ...]) -> Node:
+        made = Node(node.operator, operands)
+        return Node(Map(HELD), (made,)) if node in inner else made
+
+    model = _rebuilt(model, held) if inner else model
+    return _rebuilt(model, _Marker(model.program.graph, True, model.unrounded).node)
+
+
+def _rebuilt(model: Model, make: Callable[[Node, tuple[Node, ...]], Node]) -> Model:
+    """A mark has the origin of what it marks."""
+    graph, new = model.program.graph.rebuilt(make)
     origins: dict[Node, Origin] = {}
     for old, origin in model.origins.items():
         if node := new.get(old):
-            origins |= dict.fromkeys(
-                [node, *node.operands[: function_of(node) in MARKED_AS]], origin
-            )
-    return replace(model, program=replace(program, graph=graph), origins=origins)
+            wraps = function_of(node) in (*MARKED_AS, HELD)
+            origins |= dict.fromkeys([node, *node.operands[:wraps]], origin)
+    return replace(model, program=replace(model.program, graph=graph), origins=origins)
 
 
 def float64_steps(graph: Graph, steps: Collection[Node]) -> set[Node]:
@@ -88,6 +99,16 @@ def marked(node: Node, dtype: DType = DType.F32) -> Node:
     return Node(Map(MARKS[dtype].name), (node,))
 
 
+def exact_step(function: str, *operands: Node | Fraction | int) -> Node:
+    """One operation in float32, which no rewrite or instruction joins with another."""
+    return marked(elementwise(function, *operands))
+
+
+def nearest_whole(node: Node) -> Node:
+    """Of a value below 2^22, on any machine that can add."""
+    return exact_step("subtract", exact_step("add", node, _WHOLE_FROM), _WHOLE_FROM)
+
+
 class _Marker:
     """Its sets are of the given graph's nodes. A number is not rounded to a half-width dtype for
     the functions in `unrounded`."""
@@ -99,7 +120,7 @@ class _Marker:
         self.wide = float64_steps(graph, self.steps) | reals if float64 else set()
         self.compared = under_extremes(self.steps)
         self.done = {node.operands[0] for node in graph.nodes if function_of(node) in MARKED_AS}
-        self.inexact = _inexact(graph)
+        self.inexact, self.singles = _inexact(graph), _singles(graph)
 
     def node(self, node: Node, operands: tuple[Node, ...]) -> Node:
         if node not in self.steps or node in self.constants or node in self.done or not operands:
@@ -111,7 +132,9 @@ class _Marker:
             return marked(made) if node in self.compared else made
         if rounds_nothing(node) or function_of(node) in MARKED_AS:
             return made
-        to_the_bit = node in self.operands or node not in self.inexact
+        to_the_bit = (
+            node in self.operands or node not in self.inexact
+        ) and node not in self.singles
         return marked(made, node.dtype if node.dtype in _HALVES and to_the_bit else DType.F32)
 
     def _step(self, node: Node, operands: tuple[Node, ...]) -> Node:
@@ -136,6 +159,8 @@ class _Marker:
         dtype = promote(*(o.dtype for o in user.operands[function == "where" :]))
         if not dtype.is_float:
             return operand
+        if user in self.singles:
+            return broadcast(marked(scalar), operand.shape)
         to_the_bit = rounds_nothing(user) or user not in self.inexact
         dtype = dtype if dtype in _HALVES and to_the_bit else DType.F32
         (value,) = interpret(Graph((), (scalar,)), [])
@@ -144,13 +169,7 @@ class _Marker:
             return operand
         if dtype in _HALVES and function in self.unrounded:
             return broadcast(marked(scalar), operand.shape)
-        return broadcast(_number(near), operand.shape)
-
-
-def _number(value: float) -> Node:
-    if math.isfinite(value):
-        return constant(Fraction(value))
-    return constant("inf") if value > 0 else elementwise("negative", constant("inf"))
+        return broadcast(float_constant(near), operand.shape)
 
 
 def is_power_of_two(node: Node) -> bool:
@@ -176,6 +195,16 @@ def _inexact(graph: Graph) -> set[Node]:
     return found
 
 
+def _singles(graph: Graph) -> set[Node]:
+    """The half-width steps that NumPy does in float32, as they follow an `np.float32` number."""
+    found: set[Node] = set()
+    for node in graph.nodes:
+        follows = isinstance(node.operator, Map | View) and not found.isdisjoint(node.operands)
+        if follows or (function_of(node) == HELD and not node.dtype.is_stored):
+            found.add(node)
+    return found
+
+
 def _base(node: Node) -> Fraction | None:
     """Of which the node is the logarithm, if that is a constant."""
     scalar = repeated_scalar(node)
@@ -196,10 +225,8 @@ def _exact_at_powers(function: str, operands: tuple[Node, ...]) -> Node | None:
         and (base := _base(operands[1]))
         and base > 1
     ):
-        near = marked(elementwise("multiply", operands[0], Fraction(1 / math.log(base))))
-        shifted = marked(elementwise("add", near, _WHOLE_FROM))
-        whole = marked(elementwise("subtract", shifted, _WHOLE_FROM))
-        power = marked(elementwise("power", constant(base), whole))
+        near = exact_step("multiply", operands[0], Fraction(1 / math.log(base)))
+        power = exact_step("power", constant(base), whole := nearest_whole(near))
         return elementwise("where", elementwise("equal", power, inner.operands[0]), whole, near)
     if (
         function == "exp"

@@ -64,7 +64,9 @@ def _converted(array: Array, dtype: type[np.floating[Any]]) -> Array:
 
 
 def _computes(node: Node) -> bool:
-    return isinstance(node.operator, Map | Reduce | Contract | Scan)
+    if isinstance(node.operator, Reduce):
+        return node.operator.function == "add"
+    return isinstance(node.operator, Map | Contract | Scan)
 
 
 def _widens(node: Node) -> bool:

@@ -11,8 +11,7 @@ import numpy as np
 from tilewright.program.arithmetic import elementwise, exact_value
 from tilewright.program.arrange import repeated_scalar
 from tilewright.program.build import constant, coordinates, view
-from tilewright.program.dtypes import DType
-from tilewright.program.exactness import is_power_of_two, marked
+from tilewright.program.exactness import exact_step, is_power_of_two
 from tilewright.program.graph import Graph, Node
 from tilewright.program.jumps import function_of
 from tilewright.program.operators import Map, View
@@ -39,37 +38,33 @@ def with_real_divisions(graph: Graph) -> Graph:
 
 def with_corrected_quotients(graph: Graph) -> Graph:
     """Rounding to a half-width dtype hides the error of a product, which then needs no more."""
+    rounded = {n.operands[0] for n in graph.nodes if function_of(n) in ("in_f16", "in_bf16")}
 
     def spelt(node: Node, operands: tuple[Node, ...]) -> Node:
         if function_of(node) != "ratio":
             return Node(node.operator, operands)
-        halved = node.dtype in (DType.F16, DType.BF16)
-        return Node(Map("divide"), operands) if halved else _corrected(*operands)
+        return Node(Map("divide"), operands) if node in rounded else _corrected(*operands)
 
     return graph.rebuilt(spelt)[0]
-
-
-def _step(function: str, *operands: Node | int) -> Node:
-    return marked(elementwise(function, *operands))
 
 
 def _corrected(top: Node, bottom: Node) -> Node:
     """Dekker's exact remainder of the first guess, times the reciprocal, is what the guess lacks.
     Where that is NaN the guess is 0, infinite or too large to split, and stands."""
     inverse = _before_broadcast(bottom, lambda b: [_inverse(b)])[0]
-    guess, rest = _step("multiply", top, inverse), top
+    guess, rest = exact_step("multiply", top, inverse), top
     parts = [part for part in _before_broadcast(bottom, _halves) if exact_value(part) != 0]
     for half in _halves(guess):
         for part in parts:
-            rest = _step("subtract", rest, _step("multiply", half, part))
-    better = _step("add", guess, _step("multiply", rest, inverse))
+            rest = exact_step("subtract", rest, exact_step("multiply", half, part))
+    better = exact_step("add", guess, exact_step("multiply", rest, inverse))
     return elementwise("where", elementwise("equal", better, better), better, guess)
 
 
 def _inverse(node: Node) -> Node:
     if value := exact_value(node):
         return constant(1 / value)
-    return _step("reciprocal", node)
+    return exact_step("reciprocal", node)
 
 
 def _halves(node: Node) -> list[Node]:
@@ -77,9 +72,9 @@ def _halves(node: Node) -> list[Node]:
         mantissa, exponent = np.frexp(float(value))
         high = Fraction(float(np.ldexp(np.rint(mantissa * 2**12), exponent - 12)))
         return [constant(high), constant(value - high)]
-    scaled = _step("multiply", node, _SPLITTER)
-    upper = _step("subtract", scaled, _step("subtract", scaled, node))
-    return [upper, _step("subtract", node, upper)]
+    scaled = exact_step("multiply", node, _SPLITTER)
+    upper = exact_step("subtract", scaled, exact_step("subtract", scaled, node))
+    return [upper, exact_step("subtract", node, upper)]
 
 
 def _before_broadcast(node: Node, work: Callable[[Node], list[Node]]) -> list[Node]:

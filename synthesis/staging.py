@@ -12,7 +12,8 @@ from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.holding import in_float32
 from tilewright.program.integers import machine_integers, wide_nodes
-from tilewright.program.jumps import is_sum, jumps_of, under_extremes
+from tilewright.program.jumps import is_sum, jumps_of, moves_values, under_extremes
+from tilewright.program.operators import Reduce
 from tilewright.program.terms import Term
 from tilewright.synthesis.axes import Axes, Store
 from tilewright.synthesis.containment import transposes_freely
@@ -139,6 +140,9 @@ class _Builder:
         def keeps(dtype: DType) -> bool:
             if node in self.in_float32:
                 return dtype is DType.F32
+            if isinstance(node.operator, Reduce) and moves_values(node) and node.dtype.is_float:
+                # Rounded, it could lie below a value that it is the maximum of.
+                return all(dtype.holds(nest.precision.exact(t) or DType.F32) for t in terms)
             return all(nest.precision.keeps(term, dtype) for term in terms)
 
         buffers = list(self.results.get(node, []))

@@ -14,6 +14,7 @@ from tilewright.hardware.formula import Facts
 from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import MARKED_AS
+from tilewright.program.holding import overflows_early
 from tilewright.program.index import Index, flatten
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.axes import Store
@@ -329,7 +330,8 @@ class Ways:
                 isinstance(term, Apply)
                 and self._size(term.free) >= self._size(self.stage.loops) > 1
             )
-            natural = storage if self.narrow and tiled else DType.F32
+            narrows = self.narrow and tiled and not overflows_early(storage)
+            natural = storage if narrows else DType.F32
         options = [natural, exact, DType.F32, storage]
         marked = isinstance(term, Apply) and term.function in MARKED_AS
         if marked or term in self.stage.delicate or (isinstance(term, Read) and exact is DType.F32):

@@ -88,7 +88,9 @@ class Bounded(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc, method, *given):
         name, arrays = ufunc.__name__, [getattr(one, "stored", one) for one in given]
         stored = ufunc(*arrays)
-        dtype = next(a.dtype for a in (stored, *arrays) if getattr(a, "dtype", bool) != bool)
+        dtype = next(
+            a.dtype for a in (stored, *arrays) if hasattr(a, "dtype") and a.dtype.kind != "b"
+        )
         operands = [_operand(one, dtype) for one in given]
         plain = all(one.plain for one in operands)
         if name == "matmul":

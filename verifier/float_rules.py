@@ -42,9 +42,11 @@ _BREACHES = {
 def broken_by_step(before: Node, after: Node, leaves: Collection[Node]) -> Rule | None:
     """A step is allowed only if it is known to keep the rules, once its `new_values` are held."""
     old, new = (set(walk([side], stop=leaves)).difference(leaves) for side in (before, after))
-    marks = (node for node in old ^ new if function_of(node) in (*MARKED_AS, "in_f64"))
-    if any(marks) and not isinstance(before.operator, View):
+    changed = set() if isinstance(before.operator, View) else set(map(function_of, old ^ new))
+    if not changed.isdisjoint([*MARKED_AS, "in_f64"]):
         return Rule.JUMP
+    if HELD in map(function_of, old - new if changed else ()):
+        return Rule.OVERFLOW
     divisions = (
         node for node in _on_the_way(before, after, leaves) if function_of(node) in _DIVIDING
     )

@@ -18,6 +18,7 @@ from tilewright.verifier.hard_inputs import Kind, Trial, trials
 _FAR_ABOVE = 4  # times the source's bound
 _ORDINARY = 1e30  # what a mask leaves must be smaller
 _SWAMPED = 1000  # times its size: with a wider bound, the source has not survived a mask
+_LOST = 0.25  # with a relative error above this, the source has not survived
 _TILE = 2  # elements on each side
 
 
@@ -39,25 +40,30 @@ class _Expected:
     values: Array
     slack: Array
     keeps_nan: bool
+    survives: bool  # as a whole, on a plain machine, however wide its bounds are
 
     @staticmethod
-    def of(result: Bounded, dtype: DType, keeps_nan: bool) -> _Expected:
+    def of(result: Bounded, plain: Array, dtype: DType, keeps_nan: bool) -> _Expected:
         values, error = (np.asarray(array, np.float64) for array in result)
         slack = _FAR_ABOVE * error
         if dtype.is_float:
             slack = slack + 2 * dtype.epsilon * (np.abs(values) + dtype.smallest)
             slack = np.where(np.abs(values) + slack < dtype.largest, slack, np.inf)
-        return _Expected(values, np.where(np.isfinite(values), slack, np.inf), keeps_nan)
+        survives = np.abs(values).max() < (dtype.largest / 2 if dtype.is_float else np.inf)
+        survives &= np.linalg.norm(np.ravel(plain - values)) <= _LOST * np.linalg.norm(
+            values.ravel()
+        )
+        slack = np.where(np.isfinite(values), slack, np.inf)
+        return _Expected(values, slack, keeps_nan, bool(survives))
 
     @property
     def is_judged(self) -> bool:
-        return bool(
-            np.isfinite(self.slack).any() or (self.keeps_nan and np.isnan(self.values).any())
-        )
+        has_nan = self.keeps_nan and np.isnan(self.values).any()
+        return bool(self.survives or has_nan or np.isfinite(self.slack).any())
 
     def fault(self, result: Array, tiled: bool) -> str | None:
         judged, slack = np.isfinite(self.slack), _over_tiles(self.slack) if tiled else self.slack
-        if not np.isfinite(result[judged]).all():
+        if not np.isfinite(result[judged | self.survives]).all():
             return "it is not finite where the source is"
         if self.keeps_nan and not np.isnan(result[np.isnan(self.values)]).all():
             return "it is a number where the source is NaN"
@@ -113,9 +119,10 @@ def _expectations(source: Graph, trial: Trial) -> list[_Expected]:
     """A kernel may skip what a mask of positions or padding multiplies by 0, NaN included."""
     masks = any(isinstance(node.operator, Iota | Pad) for node in source.nodes)
     keeps_nan = trial.kind is Kind.NAN and not masks
-    pairs = zip(bounded_results(source, trial.inputs), source.outputs, strict=True)
+    plain = interpret(source, trial.inputs, rounded=True)
+    results = zip(bounded_results(source, trial.inputs), plain, source.outputs, strict=True)
     with np.errstate(all="ignore"):
-        return [_Expected.of(result, node.dtype, keeps_nan) for result, node in pairs]
+        return [_Expected.of(result, own, node.dtype, keeps_nan) for result, own, node in results]
 
 
 def _counts(source: Graph, trial: Trial, wanted: list[_Expected]) -> bool:

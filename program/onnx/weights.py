@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from tilewright.program.arithmetic import cast, elementwise, filled
+from tilewright.program.arithmetic import cast, elementwise, filled, float_constant
 from tilewright.program.arrange import broadcast, iota
 from tilewright.program.build import constant
 from tilewright.program.dtypes import Array, DType, compact
@@ -31,11 +30,8 @@ _EMPTY = "a tensor with no elements is not supported"
 
 def number(value: float, exact: bool = False) -> Node:
     """A float32 as the shortest decimal that rounds to it, which is what its author wrote."""
-    if not math.isfinite(value):
-        symbol = constant("nan" if math.isnan(value) else "inf")
-        return elementwise("negative", symbol) if value < 0 else symbol
-    plain = exact or abs(value) >= 2**24
-    return constant(Fraction(value) if plain else Fraction(str(np.float32(value))))
+    plain = exact or not abs(value) < 2**24
+    return float_constant(value) if plain else constant(Fraction(str(np.float32(value))))
 
 
 def scalar(array: Array, exact: bool = False) -> Node:

@@ -26,7 +26,7 @@ from tilewright.program.reader.convert import (
 from tilewright.program.reader.joining import pad
 from tilewright.program.reader.registry import Reading, Table
 from tilewright.program.reader.shaping import at_least, diagonal, ravel
-from tilewright.program.reader.values import Real, Record, Tensor, Value, expected
+from tilewright.program.reader.values import Real, Record, Single, Tensor, Value, expected
 from tilewright.program.spelling import DTYPES
 
 TABLE = Table("numpy.")
@@ -57,7 +57,7 @@ def construct(reading: Reading, dtype: DType, value: Value = 0, /) -> Value:
         return astype(reading, number, dtype)
     if dtype in (DType.F16, DType.BF16):
         return Real(float(dtype.round(np.asarray(float(number)))))
-    return number
+    return Single(number, number.node)
 
 
 @TABLE.define("asarray asanyarray", views=True)

@@ -14,11 +14,11 @@ from tilewright.program import arithmetic
 from tilewright.program.arithmetic import as_float, cast, elementwise, exact_value
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
-from tilewright.program.functions import FUNCTIONS
+from tilewright.program.functions import FUNCTIONS, HELD
 from tilewright.program.graph import Node
 from tilewright.program.reader.convert import as_integer, as_node, as_number, converted
 from tilewright.program.reader.registry import Table
-from tilewright.program.reader.values import Real, Value, expected, unsupported
+from tilewright.program.reader.values import Real, Single, Value, expected, unsupported
 
 TABLE = Table("numpy.")
 _HALF = Fraction(1, 2)
@@ -180,6 +180,9 @@ def apply(name: str, *values: Value) -> Value:
     nodes = [as_node(value) for value in values]
     if any(node.dtype is DType.I8 for node in nodes):  # an array of integers is not weak
         nodes = [cast(n, DType.I64) if n.dtype is DType.INT and n.shape else n for n in nodes]
+    if name != "power" and any(node.dtype in (DType.F16, DType.BF16) for node in nodes):
+        pairs = zip(values, nodes, strict=True)
+        nodes = [elementwise(HELD, n) if isinstance(v, Single) else n for v, n in pairs]
     node = _COMPOSED[name](*nodes) if name in _COMPOSED else elementwise(name, *nodes)
     if not all(isinstance(value, int | Real) for value in values):
         return node

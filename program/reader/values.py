@@ -32,6 +32,10 @@ class Real(float):
         return real
 
 
+class Single(Real):
+    """An `np.float32`. It widens nothing, but is not rounded to a half-width dtype either."""
+
+
 def _literal(value: float) -> Node:
     if value == -math.inf:
         return elementwise("negative", constant("inf"))

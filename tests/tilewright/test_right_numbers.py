@@ -113,6 +113,19 @@ def test_half_width_work_before_a_jump_is_rounded_at_each_step(run, target, dtyp
 
 
 @BOTH
+def test_a_float32_number_is_not_rounded_to_the_half_width_that_it_meets(run, target):
+    x = np.concatenate([[0.1, 0.3], np.arange(-300, 300) / 10]).astype(F16)
+    assert_same(*run("x >= np.float32(0.1), x / np.float32(0.7) < 3", target, x=x)[:2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sine_of_a_wide_angle_stays_in_the_chips_valid_range(run):
+    x = F32(RANDOM.standard_normal((4, 200)) * [[1e-3], [3], [100], [3e4]])
+    x[0, :3] = np.pi, -2 * np.pi, 0
+    np.testing.assert_allclose(run("np.sin(x)", "trn1", x=x)[0], np.sin(np.float64(x)), 2e-6, 1e-10)
+
+
+@BOTH
 def test_logarithms_before_a_jump_are_exact_at_powers(run, target):
     x, y = F32(2) ** np.arange(-20, 40, dtype=F32), F32(10) ** np.arange(10, dtype=F32)
     results = "np.floor(np.log2(x)), np.ceil(np.log2(x)), np.floor(np.log10(y))"

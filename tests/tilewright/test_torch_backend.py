@@ -37,6 +37,16 @@ def compiled(model, dynamic=None, **options):
     return torch.compile(model, backend="tilewright", dynamic=dynamic, options=options), reports
 
 
+@pytest.mark.parametrize("target", ["cpu", "trn1"])
+def test_f16_operators_keep_their_inner_products_in_float32(target):
+    def block(q, x):
+        attended = nn.functional.scaled_dot_product_attention(q, q, q)
+        return attended, nn.functional.layer_norm(x, (64,)), torch.floor(x * 0.37)
+
+    q, x = (torch.randn(1, 1, 32, 64) * 60).half(), (torch.randn(8, 64) * 400).half()
+    close(compiled(block, target=target)[0](q, x), block(q, x), rtol=2e-3, atol=2e-3)
+
+
 def layer():
     return nn.Sequential(nn.Linear(96, 48), nn.ReLU())
 
