@@ -11,6 +11,7 @@ from functools import lru_cache
 from tilewright.hardware.target import Target
 from tilewright.program.arithmetic import cast
 from tilewright.program.dtypes import DType
+from tilewright.program.functions import HELD, MARKED_AS
 from tilewright.program.graph import Node, walk
 from tilewright.program.operators import Concatenate, Contract, Input, Map, Reduce, View
 from tilewright.synthesis.factors import Product, cheapest, flattened
@@ -120,7 +121,7 @@ def _may_wrap(before: Node, after: Node, leaves: tuple[Node, ...]) -> bool:
 
 def _name(step: Step) -> str:
     if step.kind is Map:
-        return step.function
+        return "rounding" if step.function in (*MARKED_AS, HELD, "in_f64") else step.function
     return "product" if step.kind is Contract else {"add": "sum"}.get(step.function, step.function)
 
 

@@ -44,7 +44,7 @@ def test_f16_operators_keep_their_inner_products_in_float32(target):
         return attended, nn.functional.layer_norm(x, (64,)), torch.floor(x * 0.37)
 
     q, x = (torch.randn(1, 1, 32, 64) * 60).half(), (torch.randn(8, 64) * 400).half()
-    close(compiled(block, target=target)[0](q, x), block(q, x), rtol=2e-3, atol=2e-3)
+    close(compiled(block, target=target, threads=None)[0](q, x), block(q, x), rtol=2e-3, atol=2e-3)
 
 
 def layer():
