@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from tilewright.hardware.kernel import Body, Buffer, Call
 from tilewright.hardware.target import CONSTANT
 from tilewright.program.index import ZERO, Index, options_of
-from tilewright.program.terms import Case, Fold, Term
+from tilewright.program.terms import Case, Fold, Read, Term
 from tilewright.synthesis.accumulation import accumulate
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.blocks import Allocator, Placed, stand_in
@@ -170,7 +170,10 @@ class Lowering:
         return [{lane: Span(at, Index.of(count), count)} for at, count in parts]
 
     def compute_into(self, result: Placed, value: Value, scope: Scope) -> None:
-        apart = self.plan[value].operation.scanned or self._alignment(value) > 1
+        """A load goes by way of a block of its own, or each element would be a run of the DMA."""
+        way = self.plan[value]
+        loads = isinstance(value.term, Read) and not way.needs
+        apart = loads or way.operation.scanned or self._alignment(value) > 1
         if apart or self._spans_blocks(value):
             source = stand_in("source", block := self.block(value, scope))
             self.assign(result, source, scope, {source: block})

@@ -56,3 +56,10 @@ def test_a_factor_of_a_matrix_product_is_transposed_into_float32(trn1, solver):
     text = print_kernel(kernel, trn1, program)
     assert PRODUCT_WITH_IDENTITY in text and "dma_transpose" not in text
     assert "dtype=nl.bfloat16, buffer=nl.psum" not in text
+
+
+def test_a_transposition_interleaves_with_a_load_on_the_chip(trn1, solver):
+    arguments = "x: f32[257, 771], y: f32[771, 257]"
+    kernel, _ = lowered(arguments, "np.stack([x.T, y], -1)", trn1, solver)
+    by_element_us = 257 * 771 * 10 / 16 / 1e3  # 10 ns for each run, on 16 DMA engines
+    assert profile(kernel.body, trn1).time_us < by_element_us
