@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.program.arrange import axis_of, broadcast, common_shape, repeated_scalar
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
+from tilewright.program.functions import HELD
 from tilewright.program.graph import Node
 from tilewright.program.operators import Cast, Constant, LinearScan, Map, Reduce, Shape
 
@@ -62,6 +63,12 @@ def exact_value(node: Node) -> Fraction | None:
     if scalar and isinstance(scalar.operator, Constant):
         return None if isinstance(scalar.operator.value, str) else scalar.operator.value
     return None
+
+
+def is_power_of_two(node: Node) -> bool:
+    """And one whose reciprocal is a normal float32."""
+    value = abs(exact_value(node) or Fraction(0))
+    return 2**-100 < value < 2**100 and math.frexp(value)[0] == 0.5 and float(value) == value
 
 
 def filled(value: Fraction | int, dtype: DType, shape: Shape = ()) -> Node:
@@ -145,7 +152,10 @@ def reduce(function: str, node: Node, axes: Sequence[int]) -> Node:
 
 def mean(node: Node, axes: Sequence[int]) -> Node:
     count = math.prod(node.shape[axis] for axis in axes)
-    return elementwise("divide", reduce("add", as_float(node), axes), count)
+    total = reduce("add", as_float(node), axes)
+    if total.dtype is DType.F16 and axes:  # NumPy and torch never store this sum
+        total = Node(Map(HELD), (total,))
+    return elementwise("divide", total, count)
 
 
 def linear_scan(decay: Node, drive: Node, axis: int) -> Node:

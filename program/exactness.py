@@ -11,7 +11,13 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from fractions import Fraction
 
-from tilewright.program.arithmetic import elementwise, exact_value, filled, float_constant
+from tilewright.program.arithmetic import (
+    elementwise,
+    exact_value,
+    filled,
+    float_constant,
+    is_power_of_two,
+)
 from tilewright.program.arrange import broadcast, repeated_scalar
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
@@ -114,11 +120,12 @@ class _Marker:
     the functions in `unrounded`."""
 
     def __init__(self, graph: Graph, float64: bool, unrounded: Collection[str] = ()) -> None:
-        self.steps, self.operands = jumps_of(graph)
+        steps, self.operands, divisions = jumps_of(graph)
+        self.steps = steps | divisions
         self.constants, self.unrounded = constant_nodes(graph.nodes), unrounded
         reals = {node for node in self.steps if node.dtype is DType.REAL}
         self.wide = float64_steps(graph, self.steps) | reals if float64 else set()
-        self.compared = under_extremes(self.steps)
+        self.compared = under_extremes(steps)
         self.done = {node.operands[0] for node in graph.nodes if function_of(node) in MARKED_AS}
         self.inexact, self.singles = _inexact(graph), _singles(graph)
 
@@ -170,12 +177,6 @@ class _Marker:
         if dtype in _HALVES and function in self.unrounded:
             return broadcast(marked(scalar), operand.shape)
         return broadcast(float_constant(near), operand.shape)
-
-
-def is_power_of_two(node: Node) -> bool:
-    """And one whose reciprocal is a normal float32."""
-    value = abs(exact_value(node) or Fraction(0))
-    return 2**-100 < value < 2**100 and math.frexp(value)[0] == 0.5 and float(value) == value
 
 
 def _inexact(graph: Graph) -> set[Node]:

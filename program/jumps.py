@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.program.arithmetic import exact_value
+from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.arrange import repeated_scalar
 from tilewright.program.dtypes import Array, DType
+from tilewright.program.functions import HELD
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import constant_nodes, terms_summed
 from tilewright.program.interpreter import evaluated
@@ -43,6 +44,7 @@ _SAMPLES = 12
 class Jumps(NamedTuple):
     steps: set[Node]  # the jumps, and the elementwise work and moves that lead to them
     operands: set[Node]  # what the jumps are given, also through steps that round nothing
+    divisions: set[Node]  # more that must be real, though what is done with them is free
 
 
 @lru_cache(maxsize=16)
@@ -54,7 +56,42 @@ def jumps_of(graph: Graph) -> Jumps:
     ordered = [o for node in found if function_of(node) not in _EQUALITIES for o in _followed(node)]
     steps = _leading_to(given, lambda node: function_of(node) not in TRANSCENDENTAL)
     steps.update(found, _leading_to(ordered, lambda node: True))
-    return Jumps(steps, _leading_to(given, rounds_nothing))
+    tests = [node for node in graph.nodes if _tests_the_sign_of_a_sum(node)]
+    divisions = {*_behind_sums(graph, [*found, *tests]), *_means_that_centre(graph)}
+    return Jumps(steps, _leading_to(given, rounds_nothing), divisions)
+
+
+def _behind_sums(graph: Graph, jumps: Sequence[Node]) -> Iterator[Node]:
+    """A sum of whole quotients is exact in any order. Only arithmetic can lead to such a quotient,
+    and from it to the jump."""
+    irrational, reached = set[Node](), set(jumps)
+    for node in graph.nodes if jumps else ():
+        if _is_irrational(node) or not irrational.isdisjoint(node.operands):
+            irrational.update(
+                [node] * (node.dtype.is_float and function_of(node) not in _ROUNDINGS)
+            )
+    for node in reversed(graph.nodes):
+        if node in reached and not _is_irrational(node):
+            reached.update(operand for operand in node.operands if operand.dtype.is_float)
+            if _divides(node) and node not in irrational:
+                yield node
+
+
+def _means_that_centre(graph: Graph) -> Iterator[Node]:
+    """A constant row less its mean must be 0, or normalising it gives noise of size 1."""
+    for node in graph.nodes:
+        for mean in map(_behind_views, node.operands if function_of(node) == "subtract" else ()):
+            if _divides(mean) and exact_value(mean.operands[1]):
+                total = _behind_views(mean.operands[0])
+                yield from [mean] * isinstance(total.operator, Reduce)
+
+
+def _is_irrational(node: Node) -> bool:
+    return function_of(node) in TRANSCENDENTAL | {"sqrt"}
+
+
+def _divides(node: Node) -> bool:
+    return function_of(node) == "divide" and not is_power_of_two(node.operands[1])
 
 
 def under_extremes(steps: Iterable[Node]) -> set[Node]:
@@ -131,7 +168,7 @@ def _tests_the_sign_of_a_sum(test: Node) -> bool:
 
 
 def _behind_views(node: Node) -> Node:
-    while isinstance(node.operator, View | Reshape):
+    while isinstance(node.operator, View | Reshape) or function_of(node) == HELD:
         node = node.operands[0]
     return node
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.program.functions import HELD
 from tilewright.program.graph import Graph, Node
-from tilewright.program.holding import is_narrow_sum, overflows_early
+from tilewright.program.holding import in_float32, overflows_early
 from tilewright.program.operators import Map
 from tilewright.synthesis.moves import Move
 from tilewright.verifier.float_rules import new_values
@@ -21,7 +21,7 @@ def holding_moves(source: Graph, derivation: Sequence[Move]) -> Iterator[Move]:
         graph, now = graph.rebuilt(move.applied)
         new = {now[node] for node in new if node in now}
         new |= new_values(move.before, move.after, move.leaves)
-    new.update(filter(is_narrow_sum, graph.nodes))
+    new -= in_float32(graph)
     # From the last, since a move changes only the nodes after its own.
     for node in (n for n in reversed(graph.nodes) if n in new and n not in graph.outputs):
         yield Move("hold a new value in float32", node, Node(Map(HELD), (node,)), (node,))

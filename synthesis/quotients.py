@@ -8,10 +8,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.program.arithmetic import elementwise, exact_value
+from tilewright.program.arithmetic import elementwise, exact_value, is_power_of_two
 from tilewright.program.arrange import repeated_scalar
 from tilewright.program.build import constant, coordinates, view
-from tilewright.program.exactness import exact_step, is_power_of_two
+from tilewright.program.exactness import exact_step
 from tilewright.program.graph import Graph, Node
 from tilewright.program.jumps import function_of
 from tilewright.program.operators import Map, View

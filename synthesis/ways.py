@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewright.hardware.cost import tile_facts
 from tilewright.hardware.formula import Facts
 from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
@@ -16,6 +18,7 @@ from tilewright.program.dtypes import DType
 from tilewright.program.functions import MARKED_AS
 from tilewright.program.holding import overflows_early
 from tilewright.program.index import Index, flatten
+from tilewright.program.numeric import constant_value
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.containment import Containment, transposes_freely
@@ -338,6 +341,8 @@ class Ways:
             options = [exact, DType.F32]
         if is_literal(term):  # it must match whatever it is multiplied with
             options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
+            value = DType.F32.round(np.asarray(constant_value(term)))
+            options = [d for d in options if d and (d is DType.F32 or d.round(value) == value)]
         stored = (d for d in dict.fromkeys(options) if d and d in self.target.syntax.dtypes)
         return [dtype for dtype in stored if self.precision.keeps(term, dtype)]
 

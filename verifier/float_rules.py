@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from enum import Enum, StrEnum, auto
+from collections.abc import Collection, Hashable, Sequence
+from enum import StrEnum
 from fractions import Fraction
+from typing import NamedTuple
 
-from tilewright.program.arithmetic import exact_value
+from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.divisors import is_safe_divisor
 from tilewright.program.dtypes import DType
-from tilewright.program.exactness import is_power_of_two
 from tilewright.program.functions import HELD, MARKED_AS
 from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.holding import overflows_early
+from tilewright.program.holding import in_float32, overflows_early
 from tilewright.program.integers import constant_nodes
-from tilewright.program.jumps import COMPARISONS, function_of, is_sum, jumps_of, rounds_nothing
-from tilewright.program.operators import Cast, Concatenate, Gather, Pad, Reshape, View
+from tilewright.program.jumps import function_of, is_sum, jumps_of, rounds_nothing
+from tilewright.program.operators import Cast, View
+from tilewright.verifier.guards import changes_guards
 from tilewright.verifier.magnitudes import Bound, Magnitudes
 
 
@@ -30,6 +31,7 @@ class Rule(StrEnum):
         return f'it breaks the float rule "{self}": {_BREACHES[self]}'
 
 
+_BOUNDED = ("tanh", "erf", "sin", "cos", "sqrt", "log", "log1p")
 _DIVIDING = ("divide", "reciprocal")
 _BREACHES = {
     Rule.BOUND: "it rounds terms that may cancel, where the source keeps their digits",
@@ -52,9 +54,9 @@ def broken_by_step(before: Node, after: Node, leaves: Collection[Node]) -> Rule 
     )
     if not all(is_safe_divisor(node.operands[-1]) for node in divisions):
         return Rule.OVERFLOW
-    if Magnitudes([before, after], leaves).compare(before, after) is not Bound.KEPT:
+    if Magnitudes([before, after], leaves, cautious=True).compare(before, after) is not Bound.KEPT:
         return Rule.BOUND
-    return Rule.GUARD if _changes_guards([before], [after], leaves) else None
+    return Rule.GUARD if changes_guards([before], [after], leaves) else None
 
 
 def broken_by_program(left: Graph, right: Graph) -> Rule | None:
@@ -66,16 +68,27 @@ def broken_by_program(left: Graph, right: Graph) -> Rule | None:
         return Rule.BOUND
     if _rounds_in(left, DType.F64) and not _rounds_in(right, DType.F64):
         return Rule.BOUND
-    if _narrow_values(right, sizes) - _values(walk(left.outputs), sizes):
-        return Rule.OVERFLOW
+    old, new = _stored_values(left, sizes), _stored_values(right, sizes)
+    inner = (value for node, value in new.items() if node not in right.outputs and _rounds(node))
+    for value in inner:
+        alike = [other for other in old.values() if other.kind == value.kind]
+        if alike and all(other.dtype.epsilon < value.dtype.epsilon for other in alike):
+            return Rule.BOUND
+        fits = any(o.dtype is value.dtype and o.scale >= value.scale for o in alike)
+        if overflows_early(value.dtype) and value.scale and not fits:
+            return Rule.OVERFLOW
     if _exact_steps(left) != _exact_steps(right):
         return Rule.JUMP
-    return Rule.GUARD if _changes_guards(left.outputs, right.outputs, left.inputs) else None
+    return Rule.GUARD if changes_guards(left.outputs, right.outputs, left.inputs) else None
 
 
 def new_values(before: Node, after: Node, leaves: Collection[Node]) -> set[Node]:
     """What a step computes on its way that the source does not, in a dtype that may not hold it."""
-    return {node for node in _on_the_way(before, after, leaves) if _may_overflow(node)}
+    return {
+        node
+        for node in _on_the_way(before, after, leaves)
+        if _rounds(node) and overflows_early(node.dtype)
+    }
 
 
 def _on_the_way(before: Node, after: Node, leaves: Collection[Node]) -> set[Node]:
@@ -87,25 +100,48 @@ def _on_the_way(before: Node, after: Node, leaves: Collection[Node]) -> set[Node
     return set(walk([after], stop=leaves)).difference(walk([before]), [result])
 
 
+def _rounds(node: Node) -> bool:
+    return bool(node.operands) and not rounds_nothing(node) and function_of(node) != HELD
+
+
 def _rounds_in(graph: Graph, dtype: DType) -> bool:
-    computed = (node for node in graph.nodes if node.operands and not rounds_nothing(node))
-    return any(node.dtype is dtype and not isinstance(node.operator, Cast) for node in computed)
+    computed = (node for node in graph.nodes if not isinstance(node.operator, Cast))
+    return any(node.dtype is dtype and _rounds(node) for node in computed)
 
 
-def _may_overflow(node: Node) -> bool:
-    computes = node.operands and not rounds_nothing(node) and function_of(node) != HELD
-    return bool(computes) and overflows_early(node.dtype)
+class _Value(NamedTuple):
+    kind: Hashable  # its products, and whether those are summed
+    scale: float  # their largest constant factor; 0 for a function that cannot overflow
+    dtype: DType
 
 
-def _values(nodes: Iterable[Node], sizes: Magnitudes) -> set[Hashable]:
-    """What tells their ranges apart: their products, and whether those are summed."""
-    return {(sizes.expanded[node], any(map(is_sum, walk([node])))) for node in nodes}
+def _stored_values(graph: Graph, sizes: Magnitudes) -> dict[Node, _Value]:
+    scales, summed, held = dict[Node, float](), set[Node](), in_float32(graph)
+    nodes = walk(graph.outputs)
+    for node in nodes:
+        scales[node] = _scale(node, [scales[operand] for operand in node.operands])
+        summed.update([node] * (is_sum(node) or not summed.isdisjoint(node.operands)))
+    return {
+        node: _Value(
+            (sizes.expanded[node], node in summed),
+            scales[node] * (function_of(node) not in _BOUNDED),
+            DType.F32 if node in held else node.dtype,
+        )
+        for node in nodes
+        if node.dtype.is_float and node.dtype.is_stored
+    }
 
 
-def _narrow_values(graph: Graph, sizes: Magnitudes) -> set[Hashable]:
-    bounded = ("tanh", "erf", "sin", "cos", "sqrt", "log")
-    inner = (n for n in walk(graph.outputs) if n not in graph.outputs and _may_overflow(n))
-    return _values((node for node in inner if function_of(node) not in bounded), sizes)
+def _scale(node: Node, operands: Sequence[float]) -> float:
+    function = function_of(node)
+    if (value := exact_value(node)) is not None:
+        return float(abs(value))
+    if function in ("multiply", "square") or node.multiply_adds:
+        return operands[0] * operands[-1]
+    if function == "divide":
+        return operands[0] / (operands[1] or 1)
+    adds = function in ("add", "subtract", HELD) or is_sum(node) or rounds_nothing(node)
+    return max(operands, default=1) if adds else 1
 
 
 def _exact_steps(graph: Graph) -> set[Hashable]:
@@ -129,55 +165,3 @@ def _exact_steps(graph: Graph) -> set[Hashable]:
             keys[node] = hash((function, *(kept if function == "divide" else [frozenset(kept)])))
             rounding.update([keys[node]] * (node in steps))
     return rounding
-
-
-class _State(Enum):
-    """Of every element of a tensor."""
-
-    NAN = auto()
-    TRUE = auto()
-    FALSE = auto()
-    NUMBER = auto()
-    EITHER = auto()  # a NaN in some places, or for some values
-
-
-def _changes_guards(before: Sequence[Node], after: Sequence[Node], leaves: Iterable[Node]) -> bool:
-    """Whether a leaf that is NaN throughout makes a result NaN on one side and not on the other."""
-    stops = set(leaves)
-    nodes = walk([*before, *after], stop=stops)
-    if not any(function_of(node) in COMPARISONS | {"isnan"} for node in nodes if node not in stops):
-        return False
-    for leaf in (leaf for leaf in stops if leaf.dtype.is_float):
-        states: dict[Node, _State] = {}
-        for node in nodes:
-            given = node in stops or not node.operands
-            own = _State.NAN if node is leaf else _State.NUMBER
-            states[node] = own if given else _state(node, [states[o] for o in node.operands])
-        for pair in zip(before, after, strict=True):
-            found = {states[side] for side in pair}
-            if _State.NAN in found and not found <= {_State.NAN, _State.EITHER}:
-                return True
-    return False
-
-
-def _state(node: Node, operands: Sequence[_State]) -> _State:
-    function, truths = function_of(node), {True: _State.TRUE, False: _State.FALSE}
-    if function == "where":
-        test, *options = operands
-        chosen = {_State.TRUE: options[:1], _State.FALSE: options[1:]}.get(test, options)
-        return _one_of(chosen)
-    if isinstance(node.operator, View | Reshape | Pad | Concatenate | Gather):
-        return _one_of(operands[: 1 if isinstance(node.operator, Gather) else None])
-    if function == "logical_not" and operands[0] in truths.values():
-        return truths[operands[0] is _State.FALSE]
-    if node.dtype is DType.BOOL:
-        holds = function in ("not_equal", "isnan") or isinstance(node.operator, Cast)
-        tests = holds or function in COMPARISONS
-        return truths[holds] if tests and _State.NAN in operands else _State.NUMBER
-    return next((s for s in (_State.NAN, _State.EITHER) if s in operands), _State.NUMBER)
-
-
-def _one_of(states: Sequence[_State]) -> _State:
-    if len(set(states)) == 1:
-        return states[0]
-    return _State.EITHER if {_State.NAN, _State.EITHER} & set(states) else _State.NUMBER

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import Array
 from tilewright.program.error_bounds import Bounded, bounded_results
-from tilewright.program.graph import Graph
+from tilewright.program.functions import MARKED_AS
+from tilewright.program.graph import Graph, Node
 from tilewright.program.interpreter import interpret
+from tilewright.program.jumps import function_of
 from tilewright.program.operators import Iota, Pad
 from tilewright.verifier.hard_inputs import Kind, Trial, trials
 
@@ -43,11 +45,12 @@ class _Expected:
     survives: bool  # as a whole, on a plain machine, however wide its bounds are
 
     @staticmethod
-    def of(result: Bounded, plain: Array, dtype: DType, keeps_nan: bool) -> _Expected:
+    def of(result: Bounded, plain: Array, node: Node, keeps_nan: bool) -> _Expected:
         values, error = (np.asarray(array, np.float64) for array in result)
-        slack = _FAR_ABOVE * error
+        slack, dtype = _FAR_ABOVE * error, node.dtype
         if dtype.is_float:
-            slack = slack + 2 * dtype.epsilon * (np.abs(values) + dtype.smallest)
+            stores = MARKED_AS.get(str(function_of(node))) is not dtype  # or a jump will read it
+            slack = slack + 2 * stores * dtype.epsilon * (np.abs(values) + dtype.smallest)
             slack = np.where(np.abs(values) + slack < dtype.largest, slack, np.inf)
         survives = np.abs(values).max() < (dtype.largest / 2 if dtype.is_float else np.inf)
         survives &= np.linalg.norm(np.ravel(plain - values)) <= _LOST * np.linalg.norm(
@@ -122,7 +125,7 @@ def _expectations(source: Graph, trial: Trial) -> list[_Expected]:
     plain = interpret(source, trial.inputs, rounded=True)
     results = zip(bounded_results(source, trial.inputs), plain, source.outputs, strict=True)
     with np.errstate(all="ignore"):
-        return [_Expected.of(result, own, node.dtype, keeps_nan) for result, own, node in results]
+        return [_Expected.of(result, own, node, keeps_nan) for result, own, node in results]
 
 
 def _counts(source: Graph, trial: Trial, wanted: list[_Expected]) -> bool:

@@ -13,13 +13,22 @@ from enum import Enum, auto
 from functools import cache
 from itertools import product
 
-from tilewright.program.arithmetic import exact_value
+from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.dtypes import DType
-from tilewright.program.exactness import is_power_of_two
 from tilewright.program.functions import HELD, MARKED_AS
 from tilewright.program.graph import Node, walk
 from tilewright.program.jumps import function_of, is_sum, rounds_nothing
-from tilewright.program.operators import Cast, Concatenate, Contract, Input, Pad, Reshape, View
+from tilewright.program.operators import (
+    Cast,
+    Concatenate,
+    Contract,
+    Input,
+    Pad,
+    Reduce,
+    Reshape,
+    Scan,
+    View,
+)
 from tilewright.program.signs import signs
 
 Product = frozenset[tuple[Hashable, int]]  # factors, with their powers
@@ -37,10 +46,14 @@ class Bound(Enum):
 
 
 class Magnitudes:
-    """Of the nodes under the roots. Both sides share the `leaves`, and so their errors."""
+    """Of the nodes under the roots. Both sides share the `leaves`, and so their errors.
 
-    def __init__(self, roots: Sequence[Node], leaves: Collection[Node] = ()) -> None:
-        nodes = walk(roots)
+    Sums of whole numbers round nothing, so the `cautious` take a sum of exact terms for exact."""
+
+    def __init__(
+        self, roots: Sequence[Node], leaves: Collection[Node] = (), cautious: bool = False
+    ) -> None:
+        nodes, self._cautious = walk(roots), cautious
         self._leaves, self._signs, self._constants = (
             set(leaves),
             signs(nodes),
@@ -101,7 +114,8 @@ class Magnitudes:
             )
         exact = function == "multiply" and any(map(_scales_exactly, node.operands))
         exact |= function in _SCALINGS and is_power_of_two(node.operands[1])
-        if exact or rounds_nothing(node) or function == HELD:
+        adds = function in ("add", "subtract") or isinstance(node.operator, Reduce | Scan)
+        if exact or (adds and self._cautious) or rounds_nothing(node) or function == HELD:
             return any(self._rounded[operand] for operand in node.operands)
         return True
 
@@ -117,12 +131,15 @@ class Magnitudes:
             a, b = node.operands
             exact = not (self._rounded[a] or self._rounded[b])
             if exact or self._centres(a, b) or self._centres(b, a):
-                return "sum", self.expanded[node]
+                return "sum", frozenset((self.expanded[o], self._has_sum(o)) for o in (a, b))
         elif node not in self._leaves and (root := _squared(node)):
             terms = (n for n in self._outermost(root) if is_sum(n) or self._may_cancel(n))
             if any(not self._signs[n] for n in terms):
                 return "square", self.expanded[root]
         return None
+
+    def _has_sum(self, node: Node) -> bool:
+        return any(map(is_sum, self._outermost(node)))
 
     def _centres(self, values: Node, mean: Node) -> bool:
         """The mean of equal values is often exact, and the difference then 0."""
@@ -213,7 +230,7 @@ def _widens(node: Node) -> bool:
 
 def _moved(node: Node) -> Node:
     """The tensor whose elements the node has."""
-    while isinstance(node.operator, View | Reshape) or _widens(node):
+    while isinstance(node.operator, View | Reshape) or _widens(node) or function_of(node) == HELD:
         node = node.operands[0]
     return node
 

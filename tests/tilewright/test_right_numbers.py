@@ -147,9 +147,22 @@ def test_a_nan_is_cleared_and_kept_where_numpy_does(run, target):
     assert_same(*run(results, target, x=x)[:2])
 
 
-def test_the_mean_of_a_constant_row_is_exact_on_cpu(run):
+@BOTH
+def test_a_constant_row_less_its_mean_is_zero(run, target):
     x = np.repeat(np.arange(1, 65, dtype=F32)[:, None], 41, axis=1)
-    assert not np.any(run("x - x.mean(1, keepdims=True), x.var(1)", "cpu", x=x)[0][0])
+    assert not np.any(run("x - x.mean(1, keepdims=True)", target, x=x)[0])
+
+
+@BOTH
+def test_whole_quotients_stay_whole_through_a_sum_before_a_jump(run, target):
+    x, w = F32(RANDOM.integers(-9, 9, (32, 16)) * 60), F32(RANDOM.integers(-3, 3, (16, 8)))
+    assert_same(*run("np.ceil((x / 60).sum(1)), (x / 60) @ w > 0", target, x=x, w=w)[:2])
+
+
+def test_a_reciprocal_is_not_rounded_to_f16_for_the_tensor_engine(run):
+    x, w = F16(RANDOM.integers(-30, 30, (8, 130)) * 41), F16(RANDOM.standard_normal((130, 64)))
+    found, wanted, _ = run("np.ceil(x / 41), np.tanh(np.ceil(x / 41)) @ w", "trn1", x=x, w=w)
+    assert_same(found[:1], wanted[:1])
 
 
 def test_a_denormal_divisor_divides_on_cpu(run):

@@ -32,6 +32,8 @@ BROKEN = [
     ("((x @ w) ** 2).sum()", "((x.T @ x) * (w @ w.T)).sum()", Rule.BOUND),
     ("np.exp((x - s) / 3)", "np.exp(x / 3 - s / 3)", Rule.BOUND),
     ("np.where(x > 0, x, 0)", "np.maximum(x, 0)", Rule.GUARD),
+    ("np.pad(np.maximum(x, 0), 1)", "np.pad(np.where(x > 0, x, 0), 1)", Rule.GUARD),
+    ("np.tril(x)", "x * np.tri(8)", Rule.GUARD),
     ("np.where(x > y, x, y)", "np.maximum(x, y)", Rule.GUARD),
 ]
 
@@ -61,6 +63,11 @@ def test_a_step_that_may_cancel_other_functions_is_refused():
     assert step("1 / (1 + np.exp(-x))", "0.5 + 0.5 * np.tanh(x / 2)") is Rule.BOUND
 
 
+@pytest.mark.parametrize("total", ["(x + 1)", "x.sum(1, keepdims=True)"])
+def test_the_search_takes_a_sum_of_exact_terms_for_exact(total):
+    assert step(f"({total} - s) * y", f"{total} * y - s * y") is Rule.BOUND
+
+
 def test_a_divisor_leaves_its_numerator_only_if_it_is_never_denormal():
     assert step("x / s * 100", "x * (100 / s)") is Rule.OVERFLOW
     for divisor in ("np.sqrt(s)", "(s * s + 1e-6)", f"{TOP}.sum(1, keepdims=True)"):
@@ -72,6 +79,12 @@ def test_a_divisor_leaves_its_numerator_only_if_it_is_never_denormal():
     [
         ("(x @ w).sum(0)", "x.sum(0) @ w", "f16", Rule.OVERFLOW),
         ("(x @ w).sum(0)", "x.sum(0) @ w", "bf16", None),
+        ("x.mean(1)", "x.sum(1) / 8", "f16", Rule.OVERFLOW),
+        ("(x / 64).sum(1)", "x.sum(1) / 64", "f16", Rule.OVERFLOW),
+        ("x / 2 + y / 2", "(x + y) / 2", "f16", Rule.OVERFLOW),
+        ("(x + y) / 2", "x / 2 + y / 2", "f16", None),
+        ("x.astype(np.float32).sum(1)", "x.sum(1).astype(np.float32)", "bf16", Rule.BOUND),
+        ("x[:3].sum() + x[3:].sum()", "x.sum()", "f32", None),
         ("np.ceil(x / 60)", "np.ceil(x * (1 / 60))", "f32", Rule.JUMP),
         ("np.ceil(x / 64)", "np.ceil(x * (1 / 64))", "f32", None),
         ("x * 3 + y > 0", "0 < y + 3 * x", "f32", None),
