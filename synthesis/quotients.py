@@ -3,6 +3,7 @@ reciprocals by correcting the product."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from fractions import Fraction
 
@@ -11,12 +12,14 @@ import numpy as np
 from tilewright.program.arithmetic import elementwise, exact_value, is_power_of_two
 from tilewright.program.arrange import repeated_scalar
 from tilewright.program.build import constant, coordinates, view
-from tilewright.program.exactness import exact_step
+from tilewright.program.dtypes import DType
+from tilewright.program.exactness import exact_step, marked
 from tilewright.program.graph import Graph, Node
 from tilewright.program.jumps import function_of
 from tilewright.program.operators import Map, View
 
 _SPLITTER = 2**12 + 1  # Veltkamp's, for halves of a float32 whose products are exact
+_MOST_DIGITS = 6
 _SHORT = 256  # a divisor with no larger a denominator has many exact multiples
 _REACH = 2.0**126  # of the divisors whose reciprocals are normal float32s
 
@@ -43,9 +46,33 @@ def with_corrected_quotients(graph: Graph) -> Graph:
     def spelt(node: Node, operands: tuple[Node, ...]) -> Node:
         if function_of(node) != "ratio":
             return Node(node.operator, operands)
-        return Node(Map("divide"), operands) if node in rounded else _corrected(*operands)
+        if node in rounded:
+            return Node(Map("divide"), operands)
+        digits = _signed_digits(exact_value(operands[1]) or Fraction(0))
+        return _by_digits(operands[0], digits) if digits else _corrected(*operands)
 
     return graph.rebuilt(spelt)[0]
+
+
+def _signed_digits(value: Fraction) -> list[Fraction]:
+    """A few powers of two that add up to it, the largest first, or none."""
+    digits: list[Fraction] = []
+    while (rest := value - sum(digits)) and len(digits) < _MOST_DIGITS:
+        digits.append(Fraction(math.copysign(2.0 ** round(math.log2(abs(rest))), rest)))
+    return digits if sum(digits) == value and abs(value) >= 1 else []
+
+
+def _by_digits(top: Node, digits: list[Fraction]) -> Node:
+    """Products with powers of two are exact, and so is each remainder. The guess is kept small
+    enough for those, which also lets an infinity through."""
+    inverse, reach = 1 / Fraction(sum(digits)), Fraction(_REACH) / abs(digits[0])
+    guess = elementwise("minimum", exact_step("multiply", top, inverse), reach)
+    guess, rest = marked(elementwise("maximum", guess, -reach)), top
+    # An instruction may take in a product, unless that could then be stored in half the width.
+    step = elementwise if top.dtype is DType.F32 else exact_step
+    for digit in digits:
+        rest = exact_step("subtract", rest, step("multiply", guess, digit))
+    return elementwise("add", guess, step("multiply", rest, inverse))
 
 
 def _corrected(top: Node, bottom: Node) -> Node:

@@ -93,8 +93,8 @@ def test_a_quotient_that_is_compared_has_numpys_bits(run, target):
     y = RANDOM.standard_normal((64, 50), F32)
     x[0, :3], y[0, :3] = (1, 0, 3e33), (0, 5, 1.5)
     with np.errstate(all="ignore"):
-        given = {"x": x, "y": y, "q": x / y, "r": x / F32(0.3)}
-    found, *_ = run("x / y == q, x / 0.3 == r", target, **given)
+        given = {"x": x, "y": y, "q": x / y, "r": x / F32(0.3), "s": x / F32(-4097 * 41)}
+    found, *_ = run("x / y == q, x / 0.3 == r, x / (-4097 * 41) == s", target, **given)
     assert np.all(found)
 
 
