@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from tilewright.hardware.target import Target
 from tilewright.server.job import REPORT, Answer
 from tilewright.server.store.runs import Success
+from tilewright.server.store.winners import question_of
 from tilewright.synthesis.winner import Winner
 
 WINNER = ".winner.json"  # the kernel as IR, with which a client can run it
@@ -17,11 +20,17 @@ def success_of(answer: Answer) -> Success:
     return Success(answer.report, answer.files | {WINNER: _runnable(answer.winner)})
 
 
+def using(success: Success, kernels: Mapping[str, Winner], target: Target) -> Success:
+    """The same, for a run that got these kernels from the cache, or left them there."""
+    used = {question_of(winner, target).key: name for name, winner in kernels.items()}
+    return replace(success, used=used)
+
+
 def as_cached(success: Success) -> Success:
     """The same result, for a run that did no search of its own."""
     report = success.report | {"cached": True}
     files = {**success.files, REPORT: f"{json.dumps(report, indent=2)}\n".encode()}
-    return Success(report, files, success.stored)
+    return replace(success, report=report, files=files)
 
 
 @lru_cache(maxsize=32)

@@ -52,7 +52,7 @@ def show_batch(
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     batch = service.find_batch(id)
-    named = batches.entries(service.database, id)
+    named = batches.entries(service.database, batch.id)
     entries = [_Entry(**vars(row_of(name, run)), run_id=run.id) for name, run in named]
     if sort:  # entries without the figure come last either way
         known = [entry for entry in entries if entry.value(sort) is not None]

@@ -10,10 +10,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
 
 from tilewright.program.graph import Program
+from tilewright.program.model import Model
 from tilewright.server.job import Answer, Observer
 from tilewright.server.models.searchers import LOST, Outcome, Refused, Searchers
+from tilewright.server.store import winners
 from tilewright.server.store.memo import SqlMemo
 from tilewright.synthesis.plans.anatomy import Anatomy
+from tilewright.synthesis.plans.assembly import kernel_names
 from tilewright.synthesis.plans.regions import Region, cut, in_order, without_kernel
 from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy, Progress
 
@@ -22,6 +25,8 @@ from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy, Pr
 _WORTH_A_SEARCH = 0.01
 _MOST_OF_BUDGET = 0.1  # for one search, but never less than a program gets
 _LEAST_SECONDS = 1.0
+# Every region is searched under one name, so that models share their searches.
+_UNNAMED = "region"
 
 
 @dataclass
@@ -35,10 +40,16 @@ class Record:
 
 class Campaign:
     def __init__(
-        self, anatomy: Anatomy, policy: Policy, searchers: Searchers, progress: Observer | None
+        self,
+        model: Model,
+        anatomy: Anatomy,
+        policy: Policy,
+        searchers: Searchers,
+        progress: Observer | None,
     ) -> None:
         self.anatomy, self.policy, self.searchers = anatomy, policy, searchers
-        self.regions = cut(anatomy)
+        self.regions, self._model = cut(anatomy), model
+        self._entries: dict[str, str] = {}  # a region's key, by that of each of its cache entries
         self.kernels: dict[str, Answer] = {}  # by a region's key
         self.answers: list[Answer] = []  # every one that was asked for
         self.split: list[tuple[Region, str]] = []
@@ -66,14 +77,26 @@ class Campaign:
         earlier = memo.recall(key) if memo else None
         self.record = Record(**json.loads(earlier)) if earlier else Record()
         self._first_kernels()
+        self._name_entries()  # now too, since the searches may be cancelled
         if earlier:
             self._search_again()
         elif self.policy.strategy == "profile":
             self._search()
         self.regions = in_order(self.regions, self.anatomy)
+        self._name_entries()
         if memo and not (earlier or self._lost) and self.policy.strategy != "cached":
             memo.remember(key, json.dumps(asdict(self.record)))
             memo.save()
+
+    def _name_entries(self) -> None:
+        """A cache entry takes its kernel's name from the first model that uses it."""
+        if (database := self.searchers.database) is None or self.policy.strategy == "cached":
+            return
+        if titles := winners.titled(database, self._entries, f"{_UNNAMED}("):
+            names = kernel_names(in_order(self.regions, self.anatomy), self._model)
+            named = {key: names.get(self._entries[key], _UNNAMED) for key in titles}
+            titles = {key: t.replace(_UNNAMED, named[key], 1) for key, t in titles.items()}
+            winners.retitle(database, titles)
 
     def _first_kernels(self) -> None:
         """A region that gets none is split, and its parts are tried in turn."""
@@ -161,7 +184,7 @@ class Campaign:
         arguments = tuple(f"x{position}" for position in range(len(region.graph.inputs)))
         const = tuple(arguments[position] for position in region.const)
         future = self.searchers.ask(
-            Program("region", arguments, region.graph), replace(policy, const=const)
+            Program(_UNNAMED, arguments, region.graph), replace(policy, const=const)
         )
         self._running[future] = region
         return future
@@ -176,6 +199,8 @@ class Campaign:
                 self._lost |= outcome.code == LOST
                 continue
             self.answers.append(outcome)
+            entry = winners.question_of(outcome.winner, self.searchers.target)
+            self._entries[entry.key] = region.key
             best = self.kernels.setdefault(region.key, outcome)
             # Times measured minutes apart say less than the search's own race did.
             if (

@@ -77,7 +77,7 @@ def run_model_job(
         find_compiler()  # or else every region would be refused, and left to NumPy
     model = exact_model(model)
     anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
-    campaign = Campaign(anatomy, policy, searchers, progress)
+    campaign = Campaign(model, anatomy, policy, searchers, progress)
     campaign.run()
     if not recomposes(campaign.regions, anatomy):
         raise RuntimeError("the regions do not add up to the model")

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, insert, null, select
 
-from tilewright.server.store import blobs, tables
+from tilewright.server.store import tables, uses
 from tilewright.server.store.database import Database, Lock, upsert
 from tilewright.server.store.runs import (
     Failure,
@@ -23,7 +23,9 @@ from tilewright.server.store.runs import (
     cancel_where,
     ending,
     new_row,
+    ordered,
     require_room,
+    with_artifacts,
 )
 from tilewright.server.store.tables import batches, runs
 
@@ -79,12 +81,14 @@ def add(
         if connection.scalar(once.returning(batches.c.id), ticketed) is None:
             raise TicketUsed
         require_room(connection, sum(entry.outcome is None for entry in given), most_queued)
-        programs = {str(position): entry.order.program for position, entry in enumerate(given)}
-        rows = []
-        for entry, program in zip(given, blobs.put_all(connection, programs).values(), strict=True):
+        rows, used = [], {}
+        for entry, row in zip(given, ordered(connection, [e.order for e in given]), strict=True):
             state = ending(connection, entry.outcome) if entry.outcome else {}
-            rows.append(new_row(vars(entry.order) | state | {"program": program}))
+            rows.append(new_row(row | with_artifacts(state, row["artifacts"])))
+            if isinstance(entry.outcome, Success):
+                used[rows[-1]["id"]] = entry.outcome.used
         connection.execute(insert(runs), rows)
+        uses.add(connection, used)
         listed = [
             {"batch": batch["id"], "position": position, "name": entry.name, "run": row["id"]}
             for position, (entry, row) in enumerate(zip(given, rows, strict=True))
@@ -125,7 +129,7 @@ def entries(database: Database, batch_id: str, reports: bool = True) -> list[tup
     """Names and runs, as they were given. Without `reports`, those and the artifacts are left."""
     heavy = () if reports else ("report", "artifacts")
     columns = (null().label(c.name) if c.name in heavy else c for c in runs.c)
-    query = select(_entries.c.name, *columns).join_from(_entries, runs)
+    query = select(_entries.c.name, _entries.c.batch, *columns).join_from(_entries, runs)
     query = query.where(_entries.c.batch == batch_id).order_by(_entries.c.position)
     with database.reading() as connection:
         return [

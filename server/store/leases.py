@@ -11,8 +11,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, select, update
 
+from tilewright.server.store import uses
 from tilewright.server.store.database import Database, Lock
-from tilewright.server.store.runs import UNLEASED, Failure, Status, Success, ending
+from tilewright.server.store.runs import UNLEASED, Failure, Status, Success, ending, with_artifacts
 from tilewright.server.store.tables import runs
 
 
@@ -81,12 +82,24 @@ def end(
         mine = connection.execute(select(runs).where(_held(lease)).with_for_update()).first()
         if mine is None:
             return False
-        _change(connection, _held(lease), ending(connection, outcome))
+        _end(connection, {lease.run: mine.artifacts}, _held(lease), outcome)
         if shared and (twins := _twins(connection, mine._asdict())):
-            alike = ending(connection, shared)
-            for twin in twins:
-                _change(connection, and_(runs.c.id == twin, _QUEUED), alike)
+            _end(connection, twins, _QUEUED, shared)
     return True
+
+
+def _end(
+    connection: Connection,
+    artifacts: Mapping[str, Mapping[str, str]],
+    still: ColumnElement[bool],
+    outcome: Success | Failure,
+) -> None:
+    """`artifacts` are those that each run has so far, by its id."""
+    columns = ending(connection, outcome)
+    for run, earlier in artifacts.items():
+        ended = _change(connection, and_(runs.c.id == run, still), with_artifacts(columns, earlier))
+        if ended and isinstance(outcome, Success):
+            uses.add(connection, {run: outcome.used})
 
 
 def release(database: Database, lease: Lease) -> bool:
@@ -114,10 +127,12 @@ def recover(database: Database, most_attempts: int) -> list[str]:
     return lost
 
 
-def _twins(connection: Connection, run: Mapping[str, Any]) -> list[str]:
+def _twins(connection: Connection, run: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """Their artifacts, by id."""
     same = [runs.c[name] == run[name] for name in ("program", "key", "kind", "function")]
-    query = select(runs.c.id, runs.c.policy).where(_QUEUED, *same).order_by(runs.c.id)
-    return [row.id for row in connection.execute(query) if row.policy == run["policy"]]
+    query = select(runs.c.id, runs.c.policy, runs.c.artifacts).where(_QUEUED, *same)
+    rows = connection.execute(query.order_by(runs.c.id))
+    return {row.id: row.artifacts for row in rows if row.policy == run["policy"]}
 
 
 def _retry(connection: Connection, which: ColumnElement[bool], failure: Failure, most: int) -> None:

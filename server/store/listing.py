@@ -6,13 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Select, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Select, Table, func, or_, select, tuple_
 
 from tilewright.program.errors import InputError
 from tilewright.server.store.batches import Batch, counted
 from tilewright.server.store.database import Database
-from tilewright.server.store.runs import Run, Status
-from tilewright.server.store.tables import batches, blobs, runs, verdicts, winners
+from tilewright.server.store.runs import WITH_ENTRY, Run, Status
+from tilewright.server.store.tables import batches, blobs, entries, runs, uses, verdicts, winners
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 
 Item = TypeVar("Item")
@@ -29,7 +29,7 @@ class Page(Generic[Item]):
 
 @dataclass(frozen=True)
 class RunFilter:
-    """`text` is part of the function's name, in any case, or the start of the run's id."""
+    """`text` is part of the function's or entry's name, in any case, or the start of an id."""
 
     status: Status | None = None
     target: str | None = None
@@ -70,12 +70,31 @@ def list_runs(
     if "\0" in f"{which.target}{which.kind}{which.text}":
         return Page([], None)  # PostgreSQL refuses to look for it
     exact = {name: getattr(which, name) for name in ("status", "target", "kind")}
-    query = select(runs).where(*(runs.c[name] == value for name, value in exact.items() if value))
+    query = WITH_ENTRY.where(*(runs.c[name] == value for name, value in exact.items() if value))
     if text := which.text:
         named = runs.c.function.icontains(text, autoescape=True)
-        query = query.where(or_(named, runs.c.id.startswith(text, autoescape=True)))
+        listed = select(entries.c.run).where(entries.c.name.icontains(text, autoescape=True))
+        begun = runs.c.id.startswith(text, autoescape=True)
+        query = query.where(or_(named, begun, runs.c.id.in_(listed)))
     page = _page(database, query, runs.c.created_at, runs.c.id, limit, cursor)
     return Page([Run.of(row) for row in page.items], page.next)
+
+
+def list_uses(
+    database: Database, key: str, limit: int = 50, cursor: str | None = None
+) -> Page[tuple[Run, str]]:
+    """The runs that used a winner, each with its name for the kernel."""
+    query = WITH_ENTRY.add_columns(uses.c.kernel).join(uses, uses.c.run == runs.c.id)
+    query = query.where(uses.c.winner == key)
+    page = _page(database, query, runs.c.created_at, runs.c.id, limit, cursor)
+    return Page([(Run.of(row), row["kernel"]) for row in page.items], page.next)
+
+
+def ids_from(database: Database, table: Table, start: str, limit: int) -> list[str]:
+    """The ids of runs or batches that begin with these hexadecimal digits."""
+    within = table.c.id.between(start.ljust(32, "0"), start.ljust(32, "f"))
+    with database.reading() as connection:
+        return list(connection.scalars(select(table.c.id).where(within).limit(limit)))
 
 
 def list_batches(database: Database, limit: int = 50, cursor: str | None = None) -> Page[Batch]:

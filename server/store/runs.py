@@ -5,16 +5,16 @@ from __future__ import annotations
 import io
 import time
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
-from tilewright.server.store import blobs
+from tilewright.server.store import blobs, uses
 from tilewright.server.store.database import Database, Lock, upsert
-from tilewright.server.store.tables import runs, winners
+from tilewright.server.store.tables import batches, entries, runs, winners
 
 PROGRAM, MODEL = "program", "model"  # the kinds of run
 _LONGEST_NAME = 200  # of a function as listed; PostgreSQL cannot index much more
@@ -33,6 +33,15 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class Given:
+    """What a run keeps of its request, however it ends. The files become dot-named artifacts."""
+
+    sizes: Mapping[str, Any] | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    stored: Mapping[str, str] = field(default_factory=dict)  # more files, which are blobs already
+
+
+@dataclass(frozen=True)
 class Order:
     """All that a worker on any machine needs. Runs with one `key` never run at the same time.
 
@@ -45,6 +54,7 @@ class Order:
     policy: dict[str, Any]
     program: bytes
     kind: str = PROGRAM
+    given: Given = field(default=Given(), compare=False)  # no worker needs it
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class Success:
     report: dict[str, Any]
     files: Mapping[str, bytes]
     stored: Mapping[str, str] = field(default_factory=dict)  # more files, which are blobs already
+    used: Mapping[str, str] = field(default_factory=dict)  # its kernels' names, by cache key
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,11 @@ class Run:
     report: dict[str, Any] | None
     error: Failure | None
     artifacts: dict[str, str]  # blobs, by file name
+    sizes: dict[str, Any] | None
+    # Of a batch's entry:
+    name: str | None
+    batch: str | None
+    batch_name: str | None
 
     @property
     def files(self) -> list[str]:
@@ -95,7 +111,8 @@ class Run:
 
     @staticmethod
     def of(row: Mapping[Any, Any]) -> Run:
-        stored = Run(**{name: row[name] for name in Run.__dataclass_fields__})
+        values: dict[str, Any] = {name: row.get(name) for name in Run.__dataclass_fields__}
+        stored = Run(**values)
         error = Failure(**row["error"]) if row["error"] else None
         return replace(stored, status=Status(row["status"]), error=error)
 
@@ -122,6 +139,9 @@ class TicketUsed(Exception):
 
 
 UNLEASED = {"lease": None, "leased_until": None}
+WITH_ENTRY = select(
+    runs, entries.c.name, entries.c.batch, batches.c.name.label("batch_name")
+).select_from(runs.outerjoin(entries).outerjoin(batches))
 # Building a statement costs more than SQLite takes to run it, so those of a cache hit are kept.
 _INSERT = insert(runs)
 _COUNT_HIT = (
@@ -136,9 +156,20 @@ def enqueue(
 ) -> Run:
     with database.writing(Lock.QUEUE) as connection:
         require_room(connection, 1, most_queued)
-        return _insert(
-            connection, vars(order) | {"program": blobs.put(connection, order.program)}, ticket
-        )
+        return _insert(connection, ordered(connection, [order])[0], ticket)
+
+
+def ordered(connection: Connection, orders: Sequence[Order]) -> list[dict[str, Any]]:
+    """The columns of each order's run. All blobs are stored at once, and so in one order."""
+    files = [{"": order.program, **order.given.files} for order in orders]
+    flat = {f"{n}/{name}": content for n, own in enumerate(files) for name, content in own.items()}
+    digests, rows = blobs.put_all(connection, flat), []
+    for n, order in enumerate(orders):
+        artifacts = {name: digests[f"{n}/{name}"] for name in order.given.files}
+        row = {name: value for name, value in vars(order).items() if name != "given"}
+        row |= {"program": digests[f"{n}/"], "sizes": order.given.sizes}
+        rows.append(row | {"artifacts": {**artifacts, **order.given.stored}})
+    return rows
 
 
 def require_room(connection: Connection, more: int, most_queued: int) -> None:
@@ -151,9 +182,12 @@ def require_room(connection: Connection, more: int, most_queued: int) -> None:
 def record(database: Database, order: Order, success: Success, ticket: Ticket | None = None) -> Run:
     """Add a run that the cache answered, and that needs no worker."""
     with database.writing() as connection:
-        digests = blobs.put_all(connection, {**success.files, "": order.program})
-        state = {"status": Status.SUCCEEDED, "report": success.report, "program": digests.pop("")}
-        return _insert(connection, vars(order) | state | {"artifacts": digests}, ticket)
+        given = replace(order.given, files={**success.files, **order.given.files})
+        (row,) = ordered(connection, [replace(order, given=given)])
+        state = {"status": Status.SUCCEEDED, "report": success.report}
+        run = _insert(connection, row | state, ticket)
+        uses.add(connection, {run.id: success.used})
+        return run
 
 
 def stowed(database: Database, success: Success) -> Success:
@@ -163,7 +197,8 @@ def stowed(database: Database, success: Success) -> Success:
         stored = blobs.put_all(connection, small)
     for name in success.files.keys() - small:
         stored[name] = blobs.put_file(database, io.BytesIO(success.files[name]))
-    return Success(success.report, {}, {**success.stored, **{n: stored[n] for n in success.files}})
+    in_order = {name: stored[name] for name in success.files}
+    return replace(success, files={}, stored={**success.stored, **in_order})
 
 
 def ending(connection: Connection, outcome: Success | Failure) -> dict[str, Any]:
@@ -177,18 +212,25 @@ def ending(connection: Connection, outcome: Success | Failure) -> dict[str, Any]
     return ended | {"status": Status.SUCCEEDED, "report": outcome.report, "artifacts": artifacts}
 
 
+def with_artifacts(columns: Mapping[str, Any], earlier: Mapping[str, str]) -> dict[str, Any]:
+    """A run that ends keeps the files that it was given."""
+    return {**columns, "artifacts": {**columns.get("artifacts", {}), **earlier}}
+
+
 def repeat(database: Database, hit: Run, winner: str, ticket: Ticket | None = None) -> Run | None:
     """Add a copy of a recent cache hit, if the cache still holds that winner for it."""
     with database.writing() as connection:
         entry = {"entry": hit.key, "blob": winner, "now": time.time()}
         if connection.execute(_COUNT_HIT, entry).rowcount == 0:
             return None
-        return _insert(connection, vars(hit), ticket)
+        run = _insert(connection, {k: v for k, v in vars(hit).items() if k in runs.c}, ticket)
+        uses.add(connection, {run.id: {hit.key: hit.function}})
+        return run
 
 
 def get(database: Database, run_id: str) -> Run | None:
     with database.reading() as connection:
-        row = connection.execute(select(runs).where(runs.c.id == run_id)).mappings().first()
+        row = connection.execute(WITH_ENTRY.where(runs.c.id == run_id)).mappings().first()
     return Run.of(row) if row else None
 
 

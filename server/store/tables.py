@@ -17,7 +17,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0003"  # the migration that yields these tables
+REVISION = "0004"  # the migration that yields these tables
 
 # Constraints have names so that a later migration can alter them, on SQLite too.
 metadata = MetaData(
@@ -95,12 +95,22 @@ runs = Table(
     # Digests of the caller's `Idempotency-Key`, and of the request that came with it.
     Column("idempotency_key", Digest),
     Column("request", Digest),
+    Column("sizes", JSON(none_as_null=True)),  # `dims` and `inputs`, for people
     Index("ix_runs_status_created_at", "status", "created_at"),
     Index("ix_runs_idempotency_key", "idempotency_key", unique=True),
     # With the name in it, a search by text reads no row that does not match.
     Index("ix_runs_created_at", "created_at", "id", "function"),
     Index("ix_runs_target_created_at", "target", "created_at"),
     Index("ix_runs_program", "program"),
+)
+
+uses = Table(
+    "uses",
+    metadata,
+    Column("run", String(32), ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True),
+    Column("winner", Digest, primary_key=True),  # its key
+    Column("kernel", Text, nullable=False),  # what the run calls it
+    Index("ix_uses_winner", "winner"),
 )
 
 batches = Table(

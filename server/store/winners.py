@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -120,6 +120,22 @@ def keep(database: Database, winner: Winner, target: Target, title: str | None =
         connection.execute(
             insert.on_conflict_do_update(index_elements=["key"], set_=found, where=shorter)
         )
+
+
+def titled(database: Database, keys: Collection[str], start: str) -> dict[str, str]:
+    """The titles of those winners that have one with this start, by key."""
+    query = select(winners.c.key, winners.c.title).where(winners.c.key.in_(keys))
+    with database.reading() as connection:
+        rows = connection.execute(query.where(winners.c.title.startswith(start, autoescape=True)))
+        return {row.key: row.title for row in rows}
+
+
+def retitle(database: Database, titles: Mapping[str, str]) -> None:
+    with database.writing() as connection:
+        for key in sorted(titles):
+            connection.execute(
+                update(winners).where(winners.c.key == key).values(title=titles[key])
+            )
 
 
 def _count_hit(database: Database, key: str) -> None:

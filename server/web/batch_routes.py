@@ -61,7 +61,7 @@ def list_batches(service: Serving, limit: Limit = 50, cursor: Cursor = None) -> 
 async def get_batch(
     id: str, service: Serving, wait: Wait = 0, reports: Reports = True
 ) -> BatchReply:
-    await run_in_threadpool(service.find_batch, id)
+    id = (await run_in_threadpool(service.find_batch, id)).id
     until = time.monotonic() + min(wait, service.settings.max_wait_seconds)
     while wait and (run := await run_in_threadpool(batches.unended_run, service.database, id)):
         if not (await service.watcher.awaited(run, until - time.monotonic())).status.has_ended:

@@ -11,7 +11,8 @@ from tilewright.server.settings import Settings
 from tilewright.server.store import batches, runs
 from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.database import Database, StoreError
-from tilewright.server.store.runs import Failure, Order, Ticket
+from tilewright.server.store.runs import Failure, Given, Order, Ticket
+from tilewright.server.web import origins
 from tilewright.server.web.schemas import BatchEntry, BatchRequest
 from tilewright.server.web.submission import cached_success, job_of, model_order, once, order_of
 
@@ -68,10 +69,6 @@ def _entry(entry: BatchEntry, database: Database, settings: Settings) -> NewEntr
 def _refused(entry: BatchEntry) -> Order:
     """What a run is listed as when there is nothing that a worker could do."""
     name = PurePosixPath(entry.filename).stem if entry.model else entry.function or "program"
-    function, target = (_storable(text) for text in (entry.name or name, entry.target))
-    return Order("", function, target, {}, b"", runs.MODEL if entry.model else runs.PROGRAM)
-
-
-def _storable(text: str) -> str:
-    """PostgreSQL holds no NUL, and UTF-8 no lone surrogate."""
-    return text[:200].replace("\0", "?").encode(errors="replace").decode()
+    function, target = (origins.storable(text) for text in (entry.name or name, entry.target))
+    given = Given() if entry.model else origins.of_program(entry, None)
+    return Order("", function, target, {}, b"", runs.MODEL if entry.model else runs.PROGRAM, given)

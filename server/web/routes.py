@@ -15,6 +15,7 @@ from tilewright.server.catalogue import Catalogue, catalogue
 from tilewright.server.store import blobs, listing
 from tilewright.server.store.listing import RunFilter
 from tilewright.server.store.runs import Status
+from tilewright.server.web import archives
 from tilewright.server.web.problems import Problem, documented
 from tilewright.server.web.schemas import (
     Health,
@@ -90,7 +91,9 @@ def list_runs(
     kind: Annotated[str | None, Query(max_length=200)] = None,
     q: Annotated[
         str | None,
-        Query(max_length=200, description="Part of the function's name, or the start of an id."),
+        Query(
+            max_length=200, description="Part of a function's or entry's name, or an id's start."
+        ),
     ] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
@@ -134,7 +137,7 @@ def get_artifact(id: str, name: str, service: Serving) -> Response:
     """One of the files that the run lists, such as `kernel.py`."""
     run = service.find(id)
     if name not in run.artifacts:
-        why = "lists its artifacts" if run.artifacts else f"has none, as its status is {run.status}"
+        why = "lists its artifacts" if run.files else f"has none, as its status is {run.status}"
         raise Problem(404, "artifact_not_found", f"no artifact {name[:100]!r}: the run {why}")
     address = run.artifacts[name]
     headers = {"ETag": f'"{address}"', "X-Content-Type-Options": "nosniff"}
@@ -144,6 +147,22 @@ def get_artifact(id: str, name: str, service: Serving) -> Response:
             return Response(blobs.get(connection, address), headers=headers, media_type=media_type)
     headers["Content-Length"] = str(size)
     return StreamingResponse(blobs.stream(service.database, address), 200, headers, media_type)
+
+
+@router.get(
+    "/v1/runs/{id}/artifacts.zip",
+    response_class=Response,
+    responses={200: {"content": {archives.MEDIA_TYPE: {}}}} | documented(401, 404, 422, 503),
+)
+def get_archive(id: str, service: Serving) -> Response:
+    """All the files that the run lists."""
+    run = service.find(id)
+    if not run.files:
+        detail = f"the run has no artifacts, as its status is {run.status}"
+        raise Problem(404, "artifact_not_found", detail)
+    headers = {"Content-Disposition": f'attachment; filename="{archives.name_of(run)}"'}
+    content = archives.zipped(service.database, run)
+    return StreamingResponse(content, 200, headers, archives.MEDIA_TYPE)
 
 
 @router.post("/v1/verify", responses=documented(401, 413, 415, 422, 429))

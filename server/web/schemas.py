@@ -76,6 +76,16 @@ class Side(_Request):
         return self
 
 
+class Origin(_Request):
+    """What a graph was read from. It is kept for the dashboard, and never read as a program."""
+
+    source: str | None = None
+    function: str | None = None
+    dims: dict[str, int] = {}
+    inputs: dict[str, str] = {}
+    grad: list[str] = []
+
+
 class RunRequest(Side):
     """One program, or one model."""
 
@@ -90,6 +100,7 @@ class RunRequest(Side):
     grad: list[str] = Field(
         default=[], description="Arguments by which to differentiate the first result."
     )
+    origin: Origin | None = Field(default=None, description="What `graph` was read from.")
     target: str = Field(default="trn1", description="A name from `/v1/targets`.")
     policy: PolicyBody = PolicyBody()
     cache: bool = Field(default=True, description="Use, and add to, what was learned before.")
@@ -100,6 +111,8 @@ class RunRequest(Side):
             raise ValueError("give one of `source`, `graph` and `model`")
         if self.model and self.function is not None:
             raise ValueError("`function` chooses among those of `source`, but this is a model")
+        if self.origin and self.graph is None:
+            raise ValueError("`origin` applies only to a `graph`")
         for name in () if self.model else _MODEL_FIELDS:
             if getattr(self, name) != RunRequest.model_fields[name].default:
                 raise ValueError(f"`{name}` applies only to a `model`")
@@ -176,6 +189,12 @@ class RunReply(BaseModel):
     function: str
     target: str
     policy: dict[str, Any]
+    dims: dict[str, int] = Field(default={}, description="The sizes that were given.")
+    inputs: dict[str, str] = Field(
+        default={}, description="Each argument's type. For a model, those that were given."
+    )
+    name: str | None = Field(description="Its name as an entry of a batch.")
+    batch: str | None = Field(description="That batch's id.")
     attempts: int
     created_at: datetime
     started_at: datetime | None
@@ -187,7 +206,7 @@ class RunReply(BaseModel):
 
     @classmethod
     def of(cls, run: Run, **more: object) -> Self:
-        return cls.model_validate(vars(run) | {"artifacts": run.files} | more)
+        return cls.model_validate(vars(run) | (run.sizes or {}) | {"artifacts": run.files} | more)
 
 
 class RunPage(BaseModel):

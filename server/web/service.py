@@ -11,10 +11,11 @@ from typing import IO, Annotated
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
+from sqlalchemy import Table
 
 from tilewright.server import logs
 from tilewright.server.settings import Settings
-from tilewright.server.store import batches, blobs, runs
+from tilewright.server.store import batches, blobs, listing, runs, tables
 from tilewright.server.store.batches import Batch
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Run, Status
@@ -29,7 +30,8 @@ from tilewright.server.web.watching import Watcher
 log = logging.getLogger("tilewright.service")
 _LARGE_BYTES = 1 << 17
 _MODELS_AT_ONCE = 2  # each is read by a process that may reach the memory cap
-_ID = re.compile("[0-9a-f]{32}")
+_ID, _SHORT_ID = re.compile("[0-9a-f]{32}"), re.compile("[0-9a-f]{7,31}")
+_MOST_NAMED = 5  # of the ids that a short one could mean
 
 
 class Service:
@@ -77,10 +79,21 @@ class Service:
             return blobs.put_file(self.database, file)
 
     def find(self, run_id: str) -> Run:
-        run = runs.get(self.database, run_id) if _ID.fullmatch(run_id) else None
+        whole = self._whole_id(tables.runs, run_id)
+        run = runs.get(self.database, whole) if whole else None
         if run is None:
             raise Problem(404, "run_not_found", f"there is no run {run_id[:100]!r}")
         return run
+
+    def _whole_id(self, table: Table, given: str) -> str | None:
+        """Pages show the first seven digits of an id, and those will do for it."""
+        if not _SHORT_ID.fullmatch(given):
+            return given if _ID.fullmatch(given) else None
+        found = listing.ids_from(self.database, table, given, _MOST_NAMED)
+        if len(found) > 1:
+            detail = f"several {table.name} have an id that starts with {given}; give more of it"
+            raise Problem(422, "ambiguous_id", f"{detail}, such as {' or '.join(found)}")
+        return found[0] if found else None
 
     def cancel(self, run_id: str) -> Run:
         if runs.cancel(self.database, self.find(run_id).id):
@@ -105,7 +118,8 @@ class Service:
         return self.find_batch(accepted.batch), accepted.replayed
 
     def find_batch(self, batch_id: str) -> Batch:
-        batch = batches.get(self.database, batch_id) if _ID.fullmatch(batch_id) else None
+        whole = self._whole_id(tables.batches, batch_id)
+        batch = batches.get(self.database, whole) if whole else None
         if batch is None:
             raise Problem(404, "batch_not_found", f"there is no batch {batch_id[:100]!r}")
         return batch

@@ -24,11 +24,12 @@ from tilewright.program.reader import read_source
 from tilewright.server.job import Job, cached_answer
 from tilewright.server.models.job import check_policy
 from tilewright.server.models.upload import UploadedModel
-from tilewright.server.outcomes import success_of
+from tilewright.server.outcomes import success_of, using
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, listing, runs
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Order, Run, Success, Ticket, TicketUsed
+from tilewright.server.web import origins
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import RunRequest
 from tilewright.server.workers.inspection import inspect_apart
@@ -132,12 +133,15 @@ def job_of(request: RunRequest, settings: Settings) -> Job:
 
 
 def order_of(job: Job, request: RunRequest) -> Order:
-    return _with_cache(job.to_order(), request.cache)
+    order = replace(job.to_order(), given=origins.of_program(request, job.program))
+    return _with_cache(order, request.cache)
 
 
 def cached_success(job: Job, request: RunRequest, database: Database) -> Success | None:
     answer = cached_answer(job, database) if request.cache else None
-    return success_of(answer) if answer else None
+    if answer is None:
+        return None
+    return using(success_of(answer), {job.program.name: answer.winner}, job.target)
 
 
 def model_order(request: RunRequest, database: Database, settings: Settings) -> Order:
@@ -148,7 +152,8 @@ def model_order(request: RunRequest, database: Database, settings: Settings) -> 
     given = request.dims, request.inputs, request.spare_dims, request.grad
     upload = UploadedModel(request.model, request.filename, data, *given)
     upload.claim(database)
-    return _with_cache(upload.to_order(target.name, policy), request.cache)
+    order = replace(upload.to_order(target.name, policy), given=origins.of_model(request))
+    return _with_cache(order, request.cache)
 
 
 def _with_cache(order: Order, cache: bool) -> Order:

@@ -16,7 +16,7 @@ from typing import TypeVar
 from tilewright.program.errors import InputError
 from tilewright.server import logs
 from tilewright.server.job import Job, Observer, run_job
-from tilewright.server.outcomes import as_cached, success_of
+from tilewright.server.outcomes import as_cached, success_of, using
 from tilewright.server.settings import Settings
 from tilewright.server.store import leases, runs
 from tilewright.server.store.database import Database, StoreError
@@ -34,7 +34,9 @@ _PROGRESS_SECONDS = 0.25  # between writes within one stage
 def _optimize(
     order: Order, database: Database, cache: Database | None, settings: Settings, progress: Observer
 ) -> Success:
-    return success_of(run_job(Job.from_order(order, settings.limits), cache, progress))
+    job = Job.from_order(order, settings.limits)
+    answer = run_job(job, cache, progress)
+    return using(success_of(answer), {order.function: answer.winner} if cache else {}, job.target)
 
 
 def _plan(
@@ -55,7 +57,8 @@ def _plan(
     policy, processes = Policy.from_json(order.policy), settings.searches_per_model
     with Searchers(order.target, cache, inherited, processes, policy.threads) as searchers:
         answer = run_model_job(model, policy, searchers, progress)
-    return Success(answer.report, answer.files)
+    success = Success(answer.report, answer.files)
+    return using(success, answer.winners if cache else {}, answer.target)
 
 
 _KINDS = {runs.PROGRAM: _optimize, runs.MODEL: _plan}

@@ -14,7 +14,7 @@ from sqlalchemy import MetaData, create_engine, select
 from tilewright.program.limits import Limits
 from tilewright.server.job import Job
 from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, leases, migrations, runs, tables
+from tilewright.server.store import blobs, leases, listing, migrations, runs, tables
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Status
 from tilewright.synthesis.winner import Winner
@@ -70,6 +70,17 @@ def test_runs_artifacts_and_winners_can_be_read(old_rows, migrated):
         for row in old_rows["winners"]:
             winner = Winner.from_json(blobs.get(connection, row["winner"]).decode())
             assert winner.report["verdict"] == "proved" and winner.kernel.body
+
+
+def test_runs_get_their_sizes_and_winners_their_runs(old_rows, migrated):
+    found = [runs.get(migrated, row["id"]) for row in old_rows["runs"]]
+    for run in found:
+        program = Job.from_order(runs.order_of(migrated, run.id), Limits()).program
+        types = (str(node.type) for node in program.graph.inputs)
+        assert run.sizes == {"dims": {}, "inputs": dict(zip(program.arguments, types, strict=True))}
+    pages = [listing.list_uses(migrated, row["key"]) for row in old_rows["winners"]]
+    users = {run.id for page in pages for run, _ in page.items}
+    assert users == {run.id for run in found if run.status is Status.SUCCEEDED}
 
 
 def test_unfinished_runs_can_still_be_done(migrated):
