@@ -4,8 +4,10 @@ BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 LAYERS := program hardware verifier synthesis server
 TYPED := build/typed
+LOWEST := build/lowest
+LOWEST_TESTS ?= tests/server tests/tilewright tests/program tests/verifier/test_pairs.py
 
-.PHONY: demo setup torch test lint format bench bench-cpu
+.PHONY: demo setup torch test test-lowest lint format bench bench-cpu
 
 demo: $(INSTALLED)
 	"$(BIN)/tilewright" optimize examples/rmsnorm_matmul.py
@@ -18,6 +20,16 @@ torch: $(INSTALLED)
 
 test: $(INSTALLED)
 	"$(BIN)/python" -m pytest --numprocesses 2
+
+# Checks the lower bounds in pyproject.toml: each dependency at its own, in a scratch environment.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--extra cluster pyproject.toml --output-file $(LOWEST)/versions.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt \
+		--editable ".[cluster,dev]"
+	$(LOWEST)/bin/python -m pytest $(LOWEST_TESTS)
 
 # mypy and import-linter do not read the package-dir mapping, so links lay out the installed tree.
 lint: $(INSTALLED)

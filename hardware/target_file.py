@@ -53,10 +53,14 @@ def load_target(name_or_path: str, threads: int | None = None) -> Target:
     return target
 
 
+def is_target_file(name_or_path: str) -> bool:
+    return name_or_path.lower().endswith(".toml")
+
+
 def _simulated(name_or_path: str) -> Target:
     if name_or_path in installed_targets():
         return _installed(name_or_path)
-    if name_or_path.endswith(".toml"):
+    if is_target_file(name_or_path):
         return _checked(Path(name_or_path))
     remedy = f"Use {', '.join(installed_targets())}, or the path of a .toml target file."
     raise InputError("unknown_target", f"unknown target {name_or_path!r}", remedy)

@@ -28,6 +28,7 @@ class Entry:
     name: str
     read: Callable[[], Model | Program]
     keep: Callable[[Mapping[str, bytes]], None] | None = None  # is given the answer's files
+    check: Callable[[], None] = lambda: None  # refuses before the search what `keep` would after it
 
 
 def run_batch(
@@ -52,6 +53,7 @@ def _row(
     entry: Entry, policy: Policy, searchers: Searchers, progress: Callable[[Progress], None]
 ) -> Row:
     try:
+        entry.check()
         subject = entry.read()
         if isinstance(subject, Model):
             outcome: Answer | ModelAnswer | Refused

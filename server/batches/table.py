@@ -6,7 +6,7 @@ import csv
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 VERSION = 1
@@ -56,7 +56,12 @@ class Row:
 
 def table_json(rows: Sequence[Row], target: str) -> dict[str, Any]:
     counts = {s: sum(row.status == s for row in rows) for s in ("succeeded", "failed")}
-    return {"version": VERSION, "target": target, **counts, "rows": list(map(asdict, rows))}
+    return {
+        "version": VERSION,
+        "target": target,
+        **counts,
+        "rows": [dict(vars(row)) for row in rows],
+    }
 
 
 def table_csv(rows: Sequence[Row]) -> bytes:
@@ -64,7 +69,7 @@ def table_csv(rows: Sequence[Row]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(column.name for column in fields(Row))
-    writer.writerows(map(_cell, asdict(row).values()) for row in rows)
+    writer.writerows(map(_cell, vars(row).values()) for row in rows)
     return text.getvalue().encode("utf-8-sig", "backslashreplace")
 
 

@@ -54,6 +54,8 @@ def _entries(request: BatchRequest, database: Database, settings: Settings) -> l
 
 def _entry(entry: BatchEntry, database: Database, settings: Settings) -> NewEntry:
     """A model is not read here. If it is bad, its run fails with the code of a refusal."""
+    if entry.error:
+        return NewEntry("", _refused(entry), Failure(entry.error.code, entry.error.detail))
     try:
         if entry.model:
             return NewEntry("", model_order(entry, database, settings))

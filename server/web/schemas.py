@@ -105,10 +105,14 @@ class RunRequest(Side):
     policy: PolicyBody = PolicyBody()
     cache: bool = Field(default=True, description="Use, and add to, what was learned before.")
 
+    def _subjects(self) -> dict[str, object]:
+        return {"source": self.source, "graph": self.graph, "model": self.model}
+
     @model_validator(mode="after")
     def _has_one_program(self) -> Self:
-        if [self.source, self.graph, self.model].count(None) != 2:
-            raise ValueError("give one of `source`, `graph` and `model`")
+        if sum(given is not None for given in self._subjects().values()) != 1:
+            *others, last = (f"`{name}`" for name in self._subjects())
+            raise ValueError(f"give one of {', '.join(others)} and {last}")
         if self.model and self.function is not None:
             raise ValueError("`function` chooses among those of `source`, but this is a model")
         if self.origin and self.graph is None:
@@ -119,8 +123,19 @@ class RunRequest(Side):
         return self
 
 
+class EntryError(_Request):
+    code: str = Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=64, examples=["syntax_error"])
+    detail: Name
+
+
 class BatchEntry(RunRequest):
     name: Name | None = Field(default=None, description="By default the function's or model's.")
+    error: EntryError | None = Field(
+        default=None, description="Instead of a program: why the client could not read it."
+    )
+
+    def _subjects(self) -> dict[str, object]:
+        return super()._subjects() | {"error": self.error}
 
 
 class BatchRequest(_Request):

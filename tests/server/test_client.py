@@ -194,3 +194,28 @@ def test_a_cpu_result_is_compiled_here_from_its_ir(client):
     assert result.report["machine"]["threads"] == 1 and "void doubled_kernel(" in result.source
     x = np.arange(32, dtype=np.float32).reshape(4, 8)
     assert (result(x) == 2 * x).all()
+
+
+def test_unreadable_entries_fail_in_the_services_batch(
+    service, client, result, scaled_file, tmp_path, capsys, monkeypatch
+):
+    (zoo := tmp_path / "zoo").mkdir()
+    (zoo / "a.py").write_text("def f(x:")
+    (zoo / "c.onnx").symlink_to("nowhere")
+    assert client.batch(zoo)["failed"] == next(client.batches())["counts"]["failed"] == 2
+
+    (zoo / "b.py").write_text(scaled_file.read_text())
+    monkeypatch.setenv("TILEWRIGHT_TOKEN", TOKEN)
+    with pytest.raises(SystemExit):
+        main(["batch", str(zoo), "--server", service.url, "--strategy", "heuristic", "--json"])
+    out, err = capsys.readouterr()
+    batch, table = next(client.batches()), json.loads(out)
+    assert [row["status"] for row in table["rows"]] == ["failed", "succeeded", "failed"]
+    assert service.get(f"/v1/batches/{batch['id']}/batch.json").json() == table
+    assert f"{service.url}/batches/{batch['id']}\n" in err
+
+    with pytest.raises(SystemExit):
+        main(
+            ["optimize", str(zoo / "b.py"), "--server", service.url, "--strategy=cached", "--json"]
+        )
+    assert f"{service.url}/runs/{next(client.runs())['id']}\n" in capsys.readouterr().err

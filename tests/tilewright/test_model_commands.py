@@ -135,7 +135,7 @@ def test_an_interrupted_batch_goes_on_where_it_stopped(cli, home, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("tilewright.api.batch_entries.write_folder", write_then_stop)
+        patch.setattr("tilewright.api.batch_files.write_folder", write_then_stop)
         main(list(map(str, command)))
     rows = json.loads(Path("done/batch.json").read_text())["rows"]
     assert [row["status"] for row in rows] == ["succeeded", "queued"]

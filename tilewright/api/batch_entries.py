@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tilewright.api.batch_files import kept_table
 from tilewright.api.batch_manifest import Item, read_items
-from tilewright.api.folder import check_folder, write_folder
+from tilewright.api.folder import check_folder, check_kernel_folder, check_plan_folder, write_folder
 from tilewright.api.model_kinds import is_model
 from tilewright.api.models import read_onnx
 from tilewright.api.optimizer import read_program
@@ -18,7 +21,8 @@ from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.model import Model
 from tilewright.server.batches.job import Entry
-from tilewright.server.batches.table import AS_CSV, AS_JSON, Row, table_files
+from tilewright.server.batches.table import AS_CSV, AS_JSON, Row
+from tilewright.server.job import KERNEL_FILES
 from tilewright.server.settings import read_settings
 
 _LONGEST_FOLDER = 60  # characters, which take up to 4 of a name's 255 bytes each
@@ -52,13 +56,14 @@ def tabulated(
     target: str,
     tell: Callable[[int, Row], None] = lambda *_: None,
 ) -> list[Row]:
-    """Rewrites the table's files as each entry ends, and tells how many have."""
+    """Keeps each row as its entry ends, and tells how many have."""
     rows = [Row(entry.name) for entry in batch.entries]
-    for count, (position, row) in enumerate(ended, 1):
-        rows[position] = row
-        if batch.out:
-            write_folder(batch.out, table_files(rows, target))
-        tell(count, row)
+    with kept_table(batch.out, rows, target) if batch.out else nullcontext() as table:
+        for count, (position, row) in enumerate(ended, 1):
+            rows[position] = row
+            if table:
+                table.add(row)
+            tell(count, row)
     return rows
 
 
@@ -68,18 +73,31 @@ def entries_of(items: Sequence[Item], dims: Mapping[str, int], out: Path | None)
     plain = (re.sub(r"^\.|[^\w.+=-]", "_", name)[:_LONGEST_FOLDER] for name in names)
     folders = _distinct(plain, taken=(AS_CSV, AS_JSON))
     return [
-        Entry(
-            name, partial(_read, item, dims), partial(write_folder, out / folder) if out else None
-        )
+        _entry(item, name, dims, out and out / folder)
         for item, name, folder in zip(items, names, folders, strict=True)
     ]
+
+
+def _entry(item: Item, name: str, dims: Mapping[str, int], folder: Path | None) -> Entry:
+    read = partial(_read, item, dims)
+    if folder is None:
+        return Entry(name, read)
+    return Entry(name, read, partial(write_folder, folder), partial(_check, item, folder))
+
+
+def _check(item: Item, folder: Path) -> None:
+    if is_model(item.path):
+        return check_plan_folder(folder)
+    for kernel in KERNEL_FILES.values():
+        check_kernel_folder(folder, kernel)
 
 
 def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     """They differ in more than case, as folders must on some systems."""
     seen, found = set(taken), []
+    numbers = defaultdict[str, Iterator[int]](partial(itertools.count, 2))
     for name in names:
-        options = itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2)))
+        options = itertools.chain([name], (f"{name}-{n}" for n in numbers[name.casefold()]))
         found.append(next(option for option in options if option.casefold() not in seen))
         seen.add(found[-1].casefold())
     return found

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from tilewright.api.folder import CHECKSUMS
+from tilewright.api.folder import not_ours
 from tilewright.api.model_kinds import head_of, is_model, is_plan
 from tilewright.program.errors import InputError, Place
 from tilewright.program.files import read_bytes
@@ -38,7 +38,7 @@ class Item:
 
 def read_items(source: Path, limits: Limits) -> list[Item]:
     if source.is_dir():
-        items = [Item(_stem(path.relative_to(source)), path) for path in _files(source)]
+        items = [Item(_stem(path.relative_to(source)), path) for path in not_ours(_files(source))]
     elif source.suffix.lower() in (".onnx", ".py"):
         items = [Item(source.stem, source)]
     else:
@@ -54,10 +54,9 @@ def _stem(path: Path) -> str:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Hidden folders and those that Tilewright wrote are passed over."""
+    """Hidden files and folders are passed over."""
     for root, folders, names in os.walk(folder):
-        kept = (name for name in folders if not Path(root, name, CHECKSUMS).exists())
-        folders[:] = sorted(name for name in kept if not name.startswith((".", "__")))
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
         paths = (Path(root, name) for name in sorted(names) if not name.startswith((".", "__")))
         yield from filter(_is_subject, paths)
 

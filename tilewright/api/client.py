@@ -29,6 +29,7 @@ from tilewright.api.optimizer import (
 )
 from tilewright.api.result import Result
 from tilewright.api.verifier import Verification, read_pair
+from tilewright.hardware.target_file import is_target_file
 from tilewright.program.errors import InputError
 from tilewright.program.json_graph import dump_program
 from tilewright.server.job import KERNEL_FILES, Answer, Job, Observer
@@ -306,7 +307,7 @@ def _policy(given: Mapping[str, Any]) -> Policy:
 
 
 def named_target(target: object) -> str:
-    if not isinstance(target, str) or target.endswith(".toml"):
+    if not isinstance(target, str) or is_target_file(target):
         cause = f"a service cannot use the target file {target}"
         raise InputError("unknown_target", cause, "Name a target that is installed on it.")
     return target

@@ -49,21 +49,22 @@ def run_remotely(
     shared: Body,
     progress: Callable[[Entry, Progress], None] = lambda *_: None,
 ) -> Iterator[tuple[int, Row]]:
-    """As `run_batch`. `shared` holds the fields that every run has. An entry whose file cannot be
-    read here fails here, and is not sent."""
-    entries = batch.entries
-    bodies, uploaded = dict[int, Body](), cache(partial(model_fields, channel))
+    """As `run_batch`. `shared` holds the fields that every run has. An entry that fails here, as when its
+    file cannot be read, is sent as its error."""
+    entries, bodies = batch.entries, list[Body]()
+    failed, uploaded = set[int](), cache(partial(model_fields, channel))
     for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
         try:
-            named = {"name": _sendable(entry.name)}
-            bodies[position] = _subject(item, entry, batch.dims, uploaded) | shared | named
+            entry.check()
+            subject = _subject(item, entry, batch.dims, uploaded)
         except InputError as error:
+            subject = {"error": {"code": error.code, "detail": _sendable(str(error))}}
+            failed.add(position)
             yield position, Row.failed(entry.name, error.code, str(error))
-    if not bodies:
-        return
-    sent = submit(channel, BATCHES, {"name": _sendable(batch.name), "runs": [*bodies.values()]})
+        bodies.append(subject | shared | {"name": _sendable(entry.name)})
+    sent = submit(channel, BATCHES, {"name": _sendable(batch.name), "runs": bodies})
     path = path_of(sent["id"], BATCHES)
-    waiting = {run["id"]: position for run, position in zip(sent["runs"], bodies, strict=True)}
+    waiting = {run["id"]: n for n, run in enumerate(sent["runs"]) if n not in failed}
     with cancelled_on_interrupt(channel, path):
         while waiting:
             query = {"wait": 1 + len(bodies) // _RUNS_A_SECOND, "reports": False}
@@ -102,6 +103,6 @@ def _row(channel: Channel, entry: Entry, run: Run) -> Row:
     return Row.succeeded(entry.name, run["report"])
 
 
-def _sendable(name: str) -> str:
+def _sendable(text: str) -> str:
     """A file's name need not be UTF-8."""
-    return name[:LONGEST_NAME].encode(errors="replace").decode()
+    return text[:LONGEST_NAME].replace("\0", "?").encode(errors="replace").decode()

@@ -6,7 +6,7 @@ import json
 import os
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -36,18 +36,29 @@ class ServiceError(Exception):
 
 
 class Channel:
-    """Every request must be safe to repeat. It connects again if it is used after `close`."""
+    """Every request must be safe to repeat. It connects again if it is used after `close`.
 
-    def __init__(self, url: str, token: str | None = None, patience: float = PATIENCE) -> None:
+    `on_submit` is given the URL of the page of each run or batch that is submitted."""
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        patience: float = PATIENCE,
+        on_submit: Callable[[str], None] = lambda _: None,
+    ) -> None:
         token = (os.environ.get("TILEWRIGHT_TOKEN", "") if token is None else token).strip()
         self._url, self._patience, self._has_answered = _checked_url(url), patience, False
         if not token.isprintable():
             raise InputError("bad_argument", "the token holds a control character", "Remove it.")
         self._headers = {b"Authorization": f"Bearer {token}".encode()} if token else {}
-        self._http = self._connected()
+        self._http, self._on_submit = self._connected(), on_submit
 
     def close(self) -> None:
         self._http.close()
+
+    def announce(self, page: str) -> None:
+        self._on_submit(self._name.rstrip("/") + page)
 
     def json(self, method: str, path: str, **options: Any) -> dict[str, Any]:
         try:

@@ -35,7 +35,9 @@ def path_of(name: str, route: str = RUNS) -> str:
 
 def submit(channel: Channel, route: str, body: Mapping[str, Any], key: str | None = None) -> Run:
     headers = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}
-    return channel.json("POST", route, json=body, headers=headers, timeout=_SUBMITTING_SECONDS)
+    made = channel.json("POST", route, json=body, headers=headers, timeout=_SUBMITTING_SECONDS)
+    channel.announce(path_of(made["id"], route).removeprefix("/v1"))
+    return made
 
 
 def events(channel: Channel, run_id: str) -> Iterator[tuple[str, dict[str, Any]]]:

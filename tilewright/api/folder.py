@@ -4,31 +4,63 @@ A hidden list of checksums says which files are ours. Only those are ever replac
 
 from __future__ import annotations
 
+import glob
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from tilewright.program.errors import InputError
-from tilewright.server.job import CANDIDATES, KERNEL_FILES, PROOFS
+from tilewright.server.job import CANDIDATES, PROOFS, REPORT, TRACE
 from tilewright.server.store.blobs import digest
 
 CHECKSUMS = ".tilewright.sha256"
+PROOF_INDEX = f"{PROOFS}/index.json"
 
 
 def check_folder(folder: Path, names: Sequence[str]) -> None:
-    """Refuse now what `write_folder` would refuse after a search."""
+    """Refuse now what `write_folder` would refuse after a search. `names` may be patterns."""
     with explained(folder):
         check_writable(folder / PROOFS)
         ours = _our_files(folder)
         check_writable(folder / CANDIDATES)
-        kernels = (Path(name) for name in names if name in KERNEL_FILES.values())
-        ranked = (
-            p for kernel in kernels for p in folder.glob(f"{CANDIDATES}/[1-9]{kernel.suffix}")
-        )
-        for name in (*names, *(f"{CANDIDATES}/{path.name}" for path in ranked)):
-            _check_replaceable(folder, name, ours)
+        for name in names:
+            found = (path.relative_to(folder).as_posix() for path in folder.glob(name))
+            for one in (name, *found):
+                _check_replaceable(folder, one, ours)
+
+
+def check_kernel_folder(folder: Path, kernel: str) -> None:
+    """For a program whose kernel's file has this name."""
+    ranked = f"{CANDIDATES}/[1-9]{Path(kernel).suffix}"
+    check_folder(folder, (kernel, REPORT, TRACE, PROOF_INDEX, ranked))
+
+
+def check_plan_folder(folder: Path) -> None:
+    """Its kernels have no names yet, but will most likely get those of an earlier plan's."""
+    from tilewright.server.models.report import KERNELS  # a program needs neither
+    from tilewright.synthesis.plans.storage import PLAN, WEIGHTS
+
+    with explained(folder):
+        earlier = [glob.escape(name) for name in _listed(folder) if name.startswith(f"{KERNELS}/")]
+    check_folder(folder, (PLAN, WEIGHTS, REPORT, *earlier))
+
+
+def not_ours(paths: Iterable[Path]) -> Iterator[Path]:
+    """Those that Tilewright did not write, or that have been edited since."""
+    listed = cache(_listed)
+
+    def is_ours(path: Path) -> bool:
+        with suppress(OSError):
+            for folder in path.parents:
+                entries = listed(folder).get(name := path.relative_to(folder).as_posix())
+                if entries and _entry(name, path.read_bytes()) in entries:
+                    return True
+        return False
+
+    return (path for path in paths if not is_ours(path.absolute()))
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -80,15 +112,20 @@ def _entry(name: str, content: bytes) -> str:
     return f"{digest(content)}  {name}\n"
 
 
+def _listed(folder: Path) -> dict[str, set[str]]:
+    """The entries for each file that is listed and there. An interrupted writing leaves two."""
+    found: dict[str, set[str]] = {}
+    if (folder / CHECKSUMS).is_file():
+        for entry in (folder / CHECKSUMS).read_text("utf-8", "replace").splitlines(keepends=True):
+            found.setdefault(entry.rstrip("\n").partition("  ")[2], set()).add(entry)
+    return {name: entries for name, entries in found.items() if _is_file_inside(folder, name)}
+
+
 def _our_files(folder: Path) -> dict[str, str]:
     """The entry of each listed file that is still as we wrote it."""
-    if not (folder / CHECKSUMS).is_file():
-        return {}
-    listed = set((folder / CHECKSUMS).read_text("utf-8", "replace").splitlines(keepends=True))
-    known = (entry.rstrip("\n").partition("  ")[2] for entry in sorted(listed))
-    names = [name for name in known if _is_file_inside(folder, name)]
-    entries = {name: _entry(name, (folder / name).read_bytes()) for name in names}
-    return {name: entry for name, entry in entries.items() if entry in listed}
+    listed = _listed(folder)
+    entries = {name: _entry(name, (folder / name).read_bytes()) for name in listed}
+    return {name: entry for name, entry in entries.items() if entry in listed[name]}
 
 
 def _is_file_inside(folder: Path, name: str) -> bool:

@@ -13,7 +13,7 @@ from rich.table import Table
 from tilewright.api.batch_entries import LocalBatch, batch_name, read_batch, tabulated
 from tilewright.api.models import local_searchers
 from tilewright.cli.model_summary import share
-from tilewright.cli.terminal import console, plain
+from tilewright.cli.terminal import console, plain, print_page
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
@@ -93,7 +93,7 @@ def _on_service(
     from tilewright.api.client_http import Channel
 
     shared, chip = run_fields(target, policy, cache), load_target(target)
-    with closing(Channel(url)) as channel:
+    with closing(Channel(url, on_submit=print_page)) as channel:
         return _watched(read, chip, partial(run_remotely, channel, read, shared)), chip
 
 

@@ -102,7 +102,7 @@ def _write_whole(file: Path, lines: Iterable[bytes]) -> None:
     draft = file.with_name(f".tilewright-{uuid.uuid4().hex}")
     try:
         with draft.open("wb") as raw:
-            packed = file.suffix == ".gz"
+            packed = file.suffix.lower() == ".gz"
             with gzip.GzipFile("", "wb", 6, raw, mtime=0) if packed else nullcontext(raw) as stream:
                 stream.writelines(lines)
         draft.replace(file)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilewright.api.folder import check_folder, write_folder
+from tilewright.api.folder import check_kernel_folder, write_folder
 from tilewright.api.optimizer import do_job, read_job
 from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
@@ -18,6 +18,7 @@ from tilewright.server.store.database import StoreError
 
 if TYPE_CHECKING:
     from tilewright.api.model_result import Planned
+    from tilewright.cli.archives import Archives
 
 
 def job_of(request: Request) -> Job:
@@ -40,7 +41,7 @@ def optimize(
         return optimize_program(job, request, out, plan_remotely)
     kernel = KERNEL_FILES[job.target.timing]
     if out:
-        check_folder(out, (kernel, REPORT, TRACE))
+        check_kernel_folder(out, kernel)
     answer = remotely(job) if remotely else watched(job, request.file, request.cache)
     if out:
         write_folder(out, answer.files)
@@ -51,7 +52,7 @@ def optimize(
         print_summary(answer.report, ("files", files))
 
 
-def run(request: Request, inputs: Path, outputs: Path) -> None:
+def run(request: Request, files: Archives) -> None:
     from tilewright.api.arrays import Signature  # `optimize` starts sooner without these
     from tilewright.api.calling import runnable
     from tilewright.cli.running import Run
@@ -60,8 +61,8 @@ def run(request: Request, inputs: Path, outputs: Path) -> None:
     if job.needs_plan:
         from tilewright.cli.models import run_program
 
-        return run_program(job, request, inputs, outputs)
-    running = Run(Signature.of_program(job.program), inputs, outputs, request.as_json)
+        return run_program(job, request, files)
+    running = Run(Signature.of_program(job.program), files, request.as_json)
     answer = watched(job, request.file, request.cache)
     running.finish(*runnable(job, answer), answer.report, print_summary)
 

@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewright.api.arrays import Signature
-from tilewright.api.folder import check_folder, write_folder
+from tilewright.api.folder import check_plan_folder, write_folder
 from tilewright.api.model_kinds import is_model
 from tilewright.api.model_result import Planned
 from tilewright.api.models import local_searchers, read_onnx, read_saved, target_of, with_weights
 from tilewright.cli import archives
+from tilewright.cli.archives import Archives
 from tilewright.cli.explain import explanation, print_explanation
 from tilewright.cli.model_summary import print_model_summary
 from tilewright.cli.progress import watching
@@ -49,7 +50,7 @@ def folder_for(request: Request, out: Path | None) -> Path | None:
     if out is None and not request.as_json:
         out = Path("out", model_name(str(request.file)))
     if out:
-        check_folder(out, (PLAN, WEIGHTS, REPORT))
+        check_plan_folder(out)
     return out
 
 
@@ -63,28 +64,28 @@ def present(answer: Planned, out: Path | None, as_json: bool) -> None:
         print_model_summary(answer.report, ("files", files))
 
 
-def run_model(request: Request, inputs: Path, outputs: Path) -> None:
-    _plan_and_run(_model_for(request, inputs), request, inputs, outputs)
+def run_model(request: Request, files: Archives) -> None:
+    _plan_and_run(_model_for(request, files.inputs), request, files)
 
 
-def run_program(job: Job, request: Request, inputs: Path, outputs: Path) -> None:
-    _plan_and_run(job, request, inputs, outputs)
+def run_program(job: Job, request: Request, files: Archives) -> None:
+    _plan_and_run(job, request, files)
 
 
-def _plan_and_run(subject: Model | Job, request: Request, inputs: Path, outputs: Path) -> None:
+def _plan_and_run(subject: Model | Job, request: Request, files: Archives) -> None:
     model = as_model(subject.program) if isinstance(subject, Job) else subject
     types = (node.type for node in model.program.graph.inputs)
     signature = Signature(list(zip(model.inputs, types, strict=False)))
-    running = Run(signature, inputs, outputs, request.as_json)
+    running = Run(signature, files, request.as_json)
     answer = _answer(subject, request)
     running.finish(answer.plan, answer.target, answer.report, print_model_summary)
 
 
-def run_saved(request: Request, inputs: Path, outputs: Path) -> None:
+def run_saved(request: Request, files: Archives) -> None:
     saved = _saved(request)
     given = None if request.target == _USUAL_TARGET else request.target
     target = target_of(saved, request.file, given, request.policy.threads)
-    running = Run(Signature.of_plan(saved.plan), inputs, outputs, request.as_json)
+    running = Run(Signature.of_plan(saved.plan), files, request.as_json)
     plan = with_weights(saved, request.file)
     running.finish(plan, target, saved.report | {"cached": True}, print_model_summary)
 

@@ -67,6 +67,9 @@ def run(
     file: File,
     inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each argument, by name.")],
     outputs: Annotated[Path, Option(metavar="OUT.npz", help="Where the results go, in order.")],
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace OUT.npz even if Tilewright did not write it.")
+    ] = False,
     function: Function = None,
     target: Target = "trn1",
     dims: Dims = None,
@@ -87,7 +90,7 @@ def run(
     policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
-    _run(request, inputs, outputs)
+    _run(request, inputs, outputs, overwrite)
 
 
 def _optimize(request: Request, out: Path | None) -> None:
@@ -105,7 +108,9 @@ def _optimize_remotely(request: Request, out: Path | None, url: str) -> None:
     remote.optimize(request, out, url)
 
 
-def _run(request: Request, inputs: Path, outputs: Path) -> None:
+def _run(request: Request, inputs: Path, outputs: Path, overwrite: bool) -> None:
+    from tilewright.cli.archives import Archives
+
     if is_model(request.file):
         from tilewright.cli.models import run_model as run
     elif is_plan(request.file):
@@ -113,4 +118,4 @@ def _run(request: Request, inputs: Path, outputs: Path) -> None:
     else:
         from tilewright.cli.commands import run
 
-    run(request, inputs, outputs)
+    run(request, Archives(inputs, outputs, overwrite))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rich.text import Text
 
-from tilewright.api.folder import CHECKSUMS, check_writable, explained, write_folder
+from tilewright.api.folder import CHECKSUMS, check_folder, explained, write_folder
 from tilewright.api.profiling import Profiled, compare, profile_kernel, read_input
 from tilewright.cli.commands import job_of, watched
 from tilewright.cli.request import Request, pairs, read_overrides
@@ -93,7 +93,7 @@ def _job(rival: Rival, inputs: Mapping[str, object], target: str) -> Job | None:
 
 def _check_folder(folder: Path) -> None:
     with explained(folder):
-        check_writable(folder)
+        check_folder(folder, (REPORT, TRACE))
         if (folder / CHECKSUMS).exists() and (folder / PROOFS).exists():
             cause = f"{folder} holds an optimized kernel, which would be lost"
             raise InputError("would_overwrite", cause, "Choose another folder.")

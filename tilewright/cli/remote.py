@@ -12,6 +12,7 @@ from tilewright.api.model_kinds import is_model
 from tilewright.cli import commands
 from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
+from tilewright.cli.terminal import print_page
 from tilewright.hardware.target_file import load_target
 from tilewright.server.job import Answer, Job
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 def optimize(request: Request, out: Path | None, url: str) -> None:
     named_target(request.target)
-    with closing(Channel(url)) as channel:
+    with closing(Channel(url, on_submit=print_page)) as channel:
         (_model if is_model(request.file) else _program)(channel, request, out)
 
 

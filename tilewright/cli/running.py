@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from tilewright.api.arrays import Signature, range_warning, widened
-from tilewright.cli import archives
+from tilewright.cli.archives import Archives
 from tilewright.cli.summary import Report, Row
 from tilewright.cli.terminal import print_warning
 from tilewright.hardware.target import Target
@@ -19,24 +18,24 @@ from tilewright.synthesis.plans.plan import Plan
 class Run:
     """Making one checks both files, so that no search is wasted."""
 
-    def __init__(self, signature: Signature, inputs: Path, outputs: Path, as_json: bool) -> None:
-        self._arguments = archives.read_arguments(inputs, signature)
-        archives.check_results_path(outputs, inputs)
-        self._outputs, self._as_json, self._is_model = outputs, as_json, not signature.function
+    def __init__(self, signature: Signature, files: Archives, as_json: bool) -> None:
+        self._arguments = files.read_arguments(signature)
+        files.check_outputs()
+        self._files, self._as_json, self._is_model = files, as_json, not signature.function
 
     def finish(
         self, plan: Plan, target: Target, report: Report, summarise: Callable[[Report, Row], None]
     ) -> None:
         results, out_of_range = run_plan(plan, target, self._arguments)
         arrays = list(map(widened, results))
-        archives.write_results(self._outputs, arrays)
+        self._files.write_results(arrays)
         if out_of_range:
             print_warning(range_warning(out_of_range))
         if self._as_json:
             print(json.dumps({**report, "out_of_range": out_of_range}, indent=2))
         else:
             origin = "this machine" if target.processor else "the simulator"
-            saved = f"{self._outputs}, from {origin}: {self._listed(plan, arrays)}"
+            saved = f"{self._files.outputs}, from {origin}: {self._listed(plan, arrays)}"
             summarise(report, ("results", saved))
 
     def _listed(self, plan: Plan, arrays: Sequence[Array]) -> str:

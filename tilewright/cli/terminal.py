@@ -34,3 +34,8 @@ def print_error(message: str) -> None:
 
 def print_warning(message: str) -> None:
     console(stderr=True).print(plain(f"warning: {message}", "yellow"), soft_wrap=True)
+
+
+def print_page(url: str) -> None:
+    """At once and on stderr, so that it can be opened while the work goes on, also with --json."""
+    console(stderr=True).print(plain(f"on the service: {url}"), soft_wrap=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilewright.api.folder import check_folder
+from tilewright.api.folder import PROOF_INDEX, check_folder
 from tilewright.api.verifier import compared, read_pair
 from tilewright.cli.request import read_overrides
 from tilewright.cli.terminal import console, plain
@@ -28,7 +28,7 @@ def verify(
     """Whether the pair was proved."""
     pair = read_pair(*programs, *read_overrides(dims, types), budget)
     if out:
-        check_folder(out, (REPORT, COUNTEREXAMPLE))
+        check_folder(out, (REPORT, COUNTEREXAMPLE, PROOF_INDEX))
     found = compared(pair)
     if out:
         found.save(out)
