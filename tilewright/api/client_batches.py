@@ -49,8 +49,8 @@ def run_remotely(
     shared: Body,
     progress: Callable[[Entry, Progress], None] = lambda *_: None,
 ) -> Iterator[tuple[int, Row]]:
-    """As `run_batch`. `shared` holds the fields that every run has. An entry that fails here, as when its
-    file cannot be read, is sent as its error."""
+    """As `run_batch`. `shared` holds the fields that every run has. An entry that fails here,
+    as when its file cannot be read, is sent as its error."""
     entries, bodies = batch.entries, list[Body]()
     failed, uploaded = set[int](), cache(partial(model_fields, channel))
     for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
