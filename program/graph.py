@@ -7,14 +7,26 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from tilewright.program.dtypes import DType, promote
 from tilewright.program.interning import Interned
 from tilewright.program.operators import Contract, Input, Operator, Shape, TensorType
+from tilewright.program.work import charge
+
+_NODE, _OPERAND, _VISIT = 12, 1, 2  # units of work
+
+
+class _Charged(Interned):
+    """A node costs the same whether or not it exists already, which depends on other programs."""
+
+    def __call__(cls, *fields: Any) -> Any:
+        charge(_NODE + sum(_OPERAND + len(operand.shape) for operand in fields[1]))
+        return super().__call__(*fields)
 
 
 @dataclass(frozen=True, eq=False)
-class Node(metaclass=Interned):
+class Node(metaclass=_Charged):
     """`Node(operator, operands)`. Building one checks its shape rule."""
 
     operator: Operator
@@ -52,6 +64,7 @@ def walk(roots: Iterable[Node], stop: Collection[Node] = ()) -> list[Node]:
         elif node not in done:
             stack.append((node, True))
             stack.extend((operand, False) for operand in reversed(node.operands))
+    charge(_VISIT * len(done))
     return list(done)
 
 

@@ -21,6 +21,7 @@ from tilewright.program.reader.statements import Evaluator
 from tilewright.program.reader.values import Real, Tensor, Value, describe
 from tilewright.program.spelling import listing, suggestion
 from tilewright.program.text_files import decode
+from tilewright.program.work import metered
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -43,7 +44,8 @@ def read_source(
         statements = top_level(text.parse())
         definition = choose_function(statements, function, file)
         evaluator = Evaluator(text, _checked_sizes(dims, limits))
-        return _trace(Module(evaluator, statements), definition, inputs)
+        with metered(evaluator.budget.work):
+            return _trace(Module(evaluator, statements), definition, inputs)
     except InputError as error:
         raise error.at(Place(file)) from None
     except RecursionError:

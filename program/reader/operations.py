@@ -25,6 +25,9 @@ from tilewright.program.reader.values import (
     expected,
     unsupported,
 )
+from tilewright.program.work import charge
+
+_INDEXING = 60  # units of work for each axis, spent on index arithmetic that makes no node
 
 # Each operator's name in NumPy, and what it does to Python's own values.
 _BINARY: dict[type[ast.AST], tuple[str, Callable[[Any, Any], Any]]] = {
@@ -185,6 +188,7 @@ def plain(budget: Budget, value: Value, hashable: bool = False) -> Value:
 
 def get_item(budget: Budget, container: Value, subscript: Value) -> Value:
     if isinstance(container, Tensor):
+        charge(_INDEXING * len(container.node.shape))
         return admitted(budget, index(container, subscript))
     if isinstance(container, dict):
         if plain(budget, subscript, hashable=True) not in container:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from tilewright.program.errors import InputError
+from tilewright.program.work import UNITS_A_SECOND, metered
 from tilewright.server.settings import Settings
 from tilewright.server.store import batches, runs
 from tilewright.server.store.batches import NewEntry
@@ -14,7 +15,14 @@ from tilewright.server.store.database import Database, StoreError
 from tilewright.server.store.runs import Failure, Given, Order, Ticket
 from tilewright.server.web import origins
 from tilewright.server.web.schemas import BatchEntry, BatchRequest
-from tilewright.server.web.submission import cached_success, job_of, model_order, once, order_of
+from tilewright.server.web.submission import (
+    cached_success,
+    job_of,
+    model_order,
+    once,
+    order_of,
+    request_digest,
+)
 
 
 @dataclass(frozen=True)
@@ -41,25 +49,35 @@ def accept_batch(
 
 
 def _entries(request: BatchRequest, database: Database, settings: Settings) -> list[NewEntry]:
-    entries, until = list[NewEntry](), time.monotonic() + settings.max_reading_seconds
+    """Only the work of reading programs counts against the limit, and equal ones are read once."""
+    entries, known, work = list[NewEntry](), dict[str, NewEntry](), list[int]()
+    most, spent = settings.max_reading_seconds * UNITS_A_SECOND, 0
     for entry in request.runs:
-        if entries and time.monotonic() > until:
-            cause = f"reading the batch is past the limit of {settings.max_reading_seconds:g} s"
+        if spent > most:
+            limit = f"{settings.max_reading_seconds:g} s of work (TILEWRIGHT_MAX_READING_SECONDS)"
             remedy = f"Send at most {len(entries):,} of these runs at a time."
-            raise InputError("limit_reading", f"{cause} (TILEWRIGHT_MAX_READING_SECONDS)", remedy)
-        new = _entry(entry, database, settings)
+            raise InputError("limit_reading", f"the batch is past the limit of {limit}", remedy)
+        asked = request_digest(entry.model_copy(update={"name": None}), settings.limits)
+        new = known.get(asked) or _entry(entry, database, settings, work.append)
+        if isinstance(new.outcome, Failure):
+            new = replace(new, order=_refused(entry))
+        known[asked], spent = new, spent + sum(work)
+        work.clear()
         entries.append(replace(new, name=entry.name or new.order.function))
     return entries
 
 
-def _entry(entry: BatchEntry, database: Database, settings: Settings) -> NewEntry:
+def _entry(
+    entry: BatchEntry, database: Database, settings: Settings, meter: Callable[[int], None]
+) -> NewEntry:
     """A model is not read here. If it is bad, its run fails with the code of a refusal."""
     if entry.error:
         return NewEntry("", _refused(entry), Failure(entry.error.code, entry.error.detail))
     try:
         if entry.model:
             return NewEntry("", model_order(entry, database, settings))
-        job = job_of(entry, settings)
+        with metered(meter):
+            job = job_of(entry, settings)
         success = cached_success(job, entry, database)
         return NewEntry("", order_of(job, entry), success and runs.stowed(database, success))
     except StoreError:

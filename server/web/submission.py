@@ -81,7 +81,7 @@ class Submitter:
         if (success := cached_success(job, request, database)) is None:
             return self._queued(order, ticket)
         run = runs.record(database, order, success, ticket)
-        if entry:
+        if entry and not success.report["search"].get("busy"):
             self._remember(asked, _Hit(run, entry.winner, time.monotonic() + blobs.MARK_SECONDS))
         return Submitted(run, "hit")
 
@@ -111,7 +111,7 @@ def once(
     earlier: Callable[[str], tuple[Made, Ticket] | None],
 ) -> Made:
     """What `earlier` finds for the key, or else what `new` makes, given the request's digest."""
-    asked = _digest(request, limits)
+    asked = request_digest(request, limits)
     if idempotency_key is None:
         return new(asked, None)
     ticket = Ticket(blobs.digest(idempotency_key.encode()), asked)
@@ -201,7 +201,7 @@ def _program(request: RunRequest, limits: Limits) -> Program:
     return load_program(request.graph or {}, file="<graph>", limits=limits)
 
 
-def _digest(request: BaseModel, limits: Limits) -> str:
+def request_digest(request: BaseModel, limits: Limits) -> str:
     """Equal for requests that differ only in spacing, order of fields, or spelling out defaults."""
     try:
         return blobs.digest(json.dumps(request, default=vars, sort_keys=True).encode())

@@ -1,28 +1,37 @@
-"""The processor time that a reading may take."""
+"""A reading is bounded by its work, and never by a clock."""
 
-import gc
-import sys
 import time
-import types
 
 import pytest
 
 from tilewright.program.errors import InputError
-from tilewright.program.limits import DEFAULT_LIMITS
-from tilewright.program.reader.budget import Budget
+from tilewright.program.reader import read_source
+from tilewright.program.work import metered
 
 
-@pytest.mark.parametrize("chore", ["collection", "import"])
-def test_a_chore_of_the_process_is_not_held_against_the_program(chore, monkeypatch):
-    now = [0]
-    monkeypatch.setattr(time, "thread_time", lambda: now[0])
-    budget = Budget(DEFAULT_LIMITS)
-    now[0] += 60
-    if chore == "collection":
-        gc.collect()
-    else:
-        monkeypatch.setitem(sys.modules, "imported_meanwhile", types.ModuleType("imported"))
-    budget.spend(100)
-    now[0] += 60
+def looping(rounds, body):
+    head = 'import numpy as np\nfrom tilewright import ops\ndef f(x: "f32[8, 8]"):\n'
+    return f"{head}    for _ in range({rounds}):\n        y = {body}\n    return y"
+
+
+def test_a_slow_machine_reads_what_a_fast_one_does(monkeypatch):
+    hours = iter(range(0, 10**12, 3600))
+    for clock in ("thread_time", "process_time", "perf_counter", "monotonic"):
+        monkeypatch.setattr(time, clock, lambda: next(hours))
+    assert read_source(looping(200, "np.var(x)")).name == "f"
+
+
+def test_the_work_does_not_depend_on_what_was_read_before():
+    source, counts = looping(3, "ops.grad(lambda x: np.std(np.cumsum(x[::-1] * 7.25)))(x)"), []
+    kept = []
+    for _ in range(2):
+        with metered((work := []).append):
+            kept.append(read_source(source))
+        counts.append(sum(work))
+    assert counts[0] == counts[1] > 0
+
+
+def test_a_loop_of_costly_operations_is_refused_in_fewer_steps_than_one_of_cheap_ones():
+    assert read_source(looping(5000, "x")).name == "f"
     with pytest.raises(InputError, match="steps"):
-        budget.spend(100)
+        read_source(looping(5000, "ops.grad(np.std)(x)"))

@@ -5,9 +5,13 @@ import time
 
 import pytest
 
+from tilewright.program.errors import InputError
+from tilewright.server.settings import Settings
 from tilewright.server.store import batches, blobs, leases, listing, retention, runs
 from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.runs import Failure, Order, QueueFull, Status, Success
+from tilewright.server.web.batching import accept_batch
+from tilewright.server.web.schemas import BatchRequest
 
 FIGURES = {"time_us": 2.0, "baseline_us": 6.0, "floor_us": 1.0, "search": {"seconds": 1.0}}
 DONE = Success({"verdict": "proved", "timing": "simulated", "cached": False, **FIGURES}, {})
@@ -105,3 +109,16 @@ def test_large_files_are_stored_before_the_run_ends(database):
     with database.reading() as connection:
         artifacts = runs.get(database, run_id).artifacts.items()
         assert {name: blobs.get(connection, at) for name, at in artifacts} == files
+
+
+def test_a_batch_is_limited_by_the_work_of_reading_it_and_not_by_the_clock(sqlite, monkeypatch):
+    hours = iter(range(0, 10**12, 3600))
+    monkeypatch.setattr(time, "monotonic", lambda: next(hours))
+    tight = Settings(max_reading_seconds=0.001)
+    alike = BatchRequest(runs=[entry(f"entry {number}") for number in range(300)])
+    assert len(accept_batch(alike, None, sqlite, tight).queued) == 300
+    distinct = BatchRequest(runs=[entry(f"entry {number}", number + 2) for number in range(300)])
+    assert len(accept_batch(distinct, None, sqlite, Settings()).queued) == 300
+    with pytest.raises(InputError, match="at most") as refusal:
+        accept_batch(distinct, None, sqlite, tight)
+    assert refusal.value.code == "limit_reading"
