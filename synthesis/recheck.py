@@ -33,7 +33,7 @@ from tilewright.synthesis.workshop import Workshop, opened
 from tilewright.verifier.float_rules import broken_by_step
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.steps import prove_rewrite
-from tilewright.verifier.verdicts import Proved
+from tilewright.verifier.verdicts import Proved, SolverDied
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,19 @@ class _Fault(Exception):
 
 def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Rejected:
     """The same kernel with fresh proofs and figures, and without the candidates that it beat.
-    Of the old report only the reason for stopping is kept, which no proof can show."""
+    Of the old report only how its search went is kept, which no proof can show."""
     if source is None:
         return Rejected("the record is of version 1, which does not hold its program")
     try:
         with opened(target, replace(winner.policy, budget=PROGRAM_BUDGET)) as workshop:
             fresh = with_algorithms(_rechecked(source, winner, workshop), source)
+            if winner.report["search"].get("busy"):
+                fresh.report["search"]["busy"] = True
             return replace(fresh, policy=winner.policy)
     except _Fault as fault:
         return Rejected(str(fault))
+    except SolverDied:
+        raise
     except Exception as error:  # a forged record can break any assumption of the code that reads it
         return Rejected(f"the record is damaged: {type(error).__name__}: {str(error)[:200]}")
 

@@ -160,13 +160,16 @@ def _search(findings: Findings, workshop: Workshop, ranked: int) -> Json:
     seconds, counts, precedent = workshop.seconds, workshop.counts, findings.precedent
     ends = [*(began for _, began in workshop.activities[1:]), seconds]
     funnel = {name: counts[name] for name in _FUNNEL} | {"ranked": ranked}
+    busy = 2 * sum(workshop.loads) > len(workshop.loads)
+    measuring = {"measured": counts["measured"], "busy": busy}
     return {
         "seconds": round(seconds, 3),
         "stop": findings.stop,
         **{name: counts[name] for name in ("enumerated", "proved", "profiled", "variants")},
-        **({"measured": counts["measured"]} if workshop.target.processor else {}),
+        **(measuring if workshop.target.processor else {}),
         "funnel": [{"stage": name, "count": count} for name, count in funnel.items()],
         "dropped": dict(workshop.dropped.most_common()),
+        "bugs": list(workshop.bugs),
         "history": [{"seconds": round(when, 3), "time_us": us} for when, us in workshop.history],
         "phases": [
             {"name": name, "start": round(began, 3), "seconds": round(end - began, 3)}

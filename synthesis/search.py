@@ -103,7 +103,8 @@ def _find(
         workshop.conclude(won.ranking[0].profile.time_us)
         graphs = [variant.graph for variant in variants if won is contest]
         floor = floor_us([*graphs, won.ranking[0].design.variant.graph], workshop.machine)
-        return Findings(won, compared, floor, "budget" if workshop.cuts else stop, adapted)
+        cut_short = workshop.cuts or workshop.solver.overruns
+        return Findings(won, compared, floor, "budget" if cut_short else stop, adapted)
 
     adapted = None
     if precedent:

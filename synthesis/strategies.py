@@ -79,6 +79,9 @@ def _plain_design(source: Variant, workshop: Workshop) -> Design | None:
             return unfused(source, workshop)
         except Infeasible as error:
             lacking = str(error)
+    if lacking and (workshop.solver.overruns or workshop.bugs):
+        cause = workshop.bugs[0] if workshop.bugs else "Z3 did not answer in time"
+        raise NoProvedKernel(f"no kernel could be proved: {cause}")
     if lacking:
         remedy = "Compute that step outside the kernel, or write it with other operators."
         raise unsupported(workshop.target, lacking, remedy)

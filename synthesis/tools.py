@@ -66,7 +66,8 @@ def borrowed(target: Target) -> Iterator[Tools]:
         raise
     tools.tidy()
     with _lock:
-        if _idle or tools.searches >= _MOST_SEARCHES:
+        # A query that overran may have cost a stage its best instruction.
+        if _idle or tools.searches >= _MOST_SEARCHES or tools.solver.overruns:
             tools.solver.close()
         else:
             _idle.append((target, tools))

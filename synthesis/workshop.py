@@ -5,11 +5,14 @@ from __future__ import annotations
 import gc
 import math
 import time
+import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from tilewright.hardware.target import Target
 from tilewright.program.terms import subterms
@@ -25,6 +28,7 @@ from tilewright.synthesis.transplants import transplanted
 from tilewright.synthesis.tuning import Tuner
 from tilewright.synthesis.ways import Ways
 from tilewright.verifier.solver import Solver
+from tilewright.verifier.verdicts import SolverDied
 
 Listener = Callable[[Progress], None]
 
@@ -65,6 +69,8 @@ class Workshop:
         self.cuts = 0  # times that the budget cut some work short
         self.counts = Counter[str]()
         self.dropped = Counter[str]()  # candidates, by the reason
+        self.bugs: list[str] = []
+        self.loads: list[bool] = []  # whether the machine was busy, at each look while measuring
         self.activities: list[tuple[str, float]] = []  # and when each began
         self.history: list[tuple[float, float]] = []  # each best time, and when it was found
         self.bans = frozenset[Ban]()
@@ -78,7 +84,7 @@ class Workshop:
     def aside(self, policy: Policy) -> Workshop:
         """For another kernel, on the same clock."""
         other = Workshop(self.machine, self.tools, self.budget, policy, ablation=self.ablation)
-        other.started, other.closing = self.started, self.closing
+        other.started, other.closing, other.bugs = self.started, self.closing, self.bugs
         return other
 
     @property
@@ -133,17 +139,31 @@ class Workshop:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """A candidate that fails in any way is recorded, and the search goes on."""
+        """A candidate that fails is recorded, and the search goes on."""
         try:
             yield
         except OutOfTime:
             self.drop("the budget ran out")
         except Infeasible as error:
             self.drop(f"it cannot be lowered: {error}")
-        except Exception as error:
-            if isinstance(error, MemoryError) and not self.history:
+        except SolverDied:
+            raise
+        except MemoryError:
+            if not self.history:
                 raise
-            self.drop(f"it met a bug: {type(error).__name__}: {error}")
+            self.cuts += 1
+            self.drop("the memory ran out")
+        except Exception as error:
+            self._met(error)
+
+    def _met(self, error: Exception) -> None:
+        """A bug of ours. The warning lets the tests, which make it an error, fail on any."""
+        said, place = f"{type(error).__name__}: {error}", traceback.extract_tb(error.__traceback__)
+        self.drop(f"it met a bug: {said}")
+        bug = f"{said[:300]} ({Path(place[-1].filename).name}:{place[-1].lineno})"
+        if bug not in self.bugs:
+            warnings.warn(f"a candidate met a bug: {bug}", RuntimeWarning, stacklevel=1)
+            self.bugs.append(bug)
 
     def drop(self, reason: str) -> None:
         self.dropped[reason[:300]] += 1

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tilewright.hardware.native import load
 from tilewright.server.settings import Settings
 
 SCALED = """\
@@ -26,6 +27,9 @@ def _no_user_settings(tmp_path_factory):
         patch.setenv("TILEWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
         # On a busy machine, searches that yield would wait for every other test.
         patch.setenv("TILEWRIGHT_SEARCH_NICENESS", "0")
+        patch.setenv("PYTHONWARNINGS", "error:a candidate met a bug")  # for child processes
+        # The other tests are load that comes and goes, which would leave cache hits to luck.
+        patch.setattr(load, "is_busy", lambda threads: False)
         yield
 
 

@@ -116,12 +116,20 @@ class Postgres(_Server):
 class Redis(_Server):
     PROGRAM = shutil.which("redis-server")
 
+    def __init__(self, tls=None):
+        """`tls` is the files of a certificate and of its key."""
+        self._tls = tls
+
     @property
     def url(self):
-        return f"redis://127.0.0.1:{self.port}/0"
+        return f"redis{'s' * bool(self._tls)}://127.0.0.1:{self.port}/0"
 
     def start(self):
-        self._launch([self.PROGRAM, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""])
+        listening = ["--port", str(self.port)]
+        if self._tls:
+            listening = ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            listening += ["--tls-cert-file", self._tls[0], "--tls-key-file", self._tls[1]]
+        self._launch([self.PROGRAM, "--bind", "127.0.0.1", *listening, "--save", ""])
 
     def kill(self):
         """It forgets everything."""
@@ -178,6 +186,19 @@ def serving(home, workers=1, port=0, options=None, **settings):
 
 def searches(process):
     """The ids of the processes in which a worker does its runs."""
+    rows = _processes()
+    return [pid for up, pid, line in rows if up == process.pid and line.endswith("workers.child")]
+
+
+def solvers(ancestor):
+    """The ids of the Z3 processes below a process."""
+    rows, below = _processes(), {ancestor}
+    while more := {pid for up, pid, _ in rows if up in below} - below:
+        below |= more
+    return [pid for _, pid, line in rows if pid in below and "import z3" in line]
+
+
+def _processes():
     listed = subprocess.check_output(["ps", "-Aww", "-o", "ppid=,pid=,args="], text=True)
-    rows = (line.split() for line in listed.splitlines() if line.rstrip().endswith("workers.child"))
-    return [int(row[1]) for row in rows if int(row[0]) == process.pid]
+    rows = (line.strip().split(maxsplit=2) for line in listed.splitlines())
+    return [(int(up), int(pid), " ".join(line)) for up, pid, *line in rows]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tilewright.api.verifier import Verification, verify
     from tilewright.program.errors import InputError
     from tilewright.synthesis.policy import NoProvedKernel
+    from tilewright.verifier.verdicts import SolverDied
 
 __all__ = [
     "Client",
@@ -22,6 +23,7 @@ __all__ = [
     "NoProvedKernel",
     "Result",
     "ServiceError",
+    "SolverDied",
     "Verification",
     "optimize",
     "verify",
@@ -33,6 +35,7 @@ _HOMES = {
     "NoProvedKernel": "tilewright.synthesis.policy",
     "Result": "tilewright.api.result",
     "ServiceError": "tilewright.api.client_http",
+    "SolverDied": "tilewright.verifier.verdicts",
     "Verification": "tilewright.api.verifier",
     "optimize": "tilewright.api.optimizer",
     "verify": "tilewright.api.verifier",

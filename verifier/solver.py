@@ -6,6 +6,7 @@ import contextlib
 import math
 import queue
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -13,11 +14,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Self
 
-from tilewright.verifier.verdicts import Proved, Query, Unknown, Unproved, Verdict
+from tilewright.verifier.verdicts import Proved, Query, SolverDied, Unknown, Unproved, Verdict
 
 # One request a line: the commands, a tab, and the terms whose values are wanted from a model.
 _SERVER = """
-import sys, z3
+import sys
+sys.excepthook = lambda kind, error, _: print("dying:", kind.__name__, *str(error).split())
+import z3
 z3.set_param("pp.decimal", True, "pp.decimal_precision", 40)
 def run(commands):
     return " ".join(z3.Z3_eval_smtlib2_string(z3.main_ctx().ref(), commands).split())
@@ -34,6 +37,14 @@ _EXPANDING = "(then (using-params simplify :som true :som_blowup 100000) smt)"
 _TACTICS = (_EXPANDING, "(then simplify solve-eqs smt)", "smt")
 _STEPS_A_SECOND = 2_000_000  # of Z3's resource counter, roughly
 _HANG = 600.0  # seconds
+_TRIES = 3  # of a request whose process dies
+_DYING = "dying"  # starts the last line of a process that an exception ends
+_FROM_OUTSIDE = signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+_TRIVIAL = "(assert false)(check-sat)\t"
+
+
+class SolverCrashed(Exception):
+    """Z3 works, but dies on this one query each time, which is a bug in it or in the query."""
 
 
 def _checks(assertions: str, patience: float | None, steps: int | None) -> list[str]:
@@ -51,13 +62,15 @@ def _checks(assertions: str, patience: float | None, steps: int | None) -> list[
 
 
 class Solver:
-    """For one thread. Any answer but `unsat`, a crash or silence included, proves nothing."""
+    """For one thread. Any answer but `unsat` proves nothing, and a death is no answer.
+
+    `overruns` counts the queries that were given up after `timeout` seconds of silence."""
 
     def __init__(self, timeout: float = 20.0, steps: int | None = None) -> None:
         """With `steps`, Z3 gives up after that much of its own work, and not by the clock. Its
         answers are then the same on a fast machine and a slow one."""
         self.timeout, self.steps = max(timeout, _HANG) if steps else timeout, steps
-        self._deadline = math.inf
+        self._deadline, self.overruns = math.inf, 0
         self._answers: dict[str, bool] = {}
         self._start()
 
@@ -69,7 +82,7 @@ class Solver:
             stderr=subprocess.DEVNULL,
             text=True,
         )
-        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         threading.Thread(
             target=_relay, args=(self._process.stdout, self._lines), daemon=True
         ).start()
@@ -114,16 +127,37 @@ class Solver:
         return answer
 
     def _answer(self, request: str) -> str:
-        wait = max(0, min(self.timeout, self._deadline - time.monotonic()))
-        answer = ""
-        with contextlib.suppress(OSError, queue.Empty):
+        for _ in range(_TRIES):
+            if (line := self._exchange(request)) is not None and not line.startswith(_DYING):
+                return line
+            status = self._restart(has_died=True)
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        cause = f"Z3 {how}, {_TRIES} times in a row{(line or '').removeprefix(_DYING)[:300]}"
+        if -status not in _FROM_OUTSIDE and self._exchange(_TRIVIAL) == "unsat":
+            raise SolverCrashed(cause)
+        remedy = "Check the machine's memory, and that `python -c 'import z3'` works."
+        raise SolverDied(f"{cause}. {remedy}")
+
+    def _exchange(self, request: str) -> str | None:
+        """None if the process has ended."""
+        left = self._deadline - time.monotonic()
+        with contextlib.suppress(OSError):  # the end of its output will tell
             print(request, file=self._process.stdin, flush=True)
-            answer = self._lines.get(timeout=wait)
-        if not answer:
-            self.close()
-            self._start()
-            raise Unproved("the solver crashed or overran its time")
-        return answer
+        try:
+            return self._lines.get(timeout=max(0, min(self.timeout, left)))
+        except queue.Empty:
+            self.overruns += self.timeout < left
+            self._restart()
+            raise Unproved("the solver overran its time") from None
+
+    def _restart(self, has_died: bool = False) -> int:
+        """Gives the exit status of the old process."""
+        old = self._process
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            old.wait(self.timeout if has_died else 0)
+        self.close()
+        self._start()
+        return old.returncode
 
     def close(self) -> None:
         self._process.kill()
@@ -150,11 +184,11 @@ class Solver:
         return Proved(tuple(proof.queries.values()), tuple(proof.preconditions))
 
 
-def _relay(output: IO[str], lines: queue.SimpleQueue[str]) -> None:
+def _relay(output: IO[str], lines: queue.SimpleQueue[str | None]) -> None:
     with output:
         for line in output:
             lines.put(line.strip())
-    lines.put("")
+    lines.put(None)
 
 
 class Proof:

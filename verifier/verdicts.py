@@ -54,3 +54,7 @@ Verdict = Proved | Unknown  # of an attempt at a proof
 
 class Unproved(Exception):
     """Ends an attempt at a proof. It never leaves the verifier, which answers `Unknown`."""
+
+
+class SolverDied(RuntimeError):
+    """Z3 does not start, or something keeps killing it. That says nothing about any program."""

@@ -154,13 +154,16 @@ def _built(compiler: Compiler, source: str, options: Sequence[str], folder: Path
     return path
 
 
-def _run(command: Sequence[str], text: str = "") -> str:
+def _run(command: Sequence[str], text: str = "", again: bool = True) -> str:
+    """A failure is tried again, since one of the compiler's processes may have been killed."""
     try:
         done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=_SECONDS)
     except subprocess.TimeoutExpired:
         raise CompileError(f"the compiler took more than {_SECONDS} s") from None
     except OSError as error:
         raise CompileError(str(error)) from None
+    if done.returncode and again:
+        return _run(command, text, again=False)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[:_DIAGNOSTIC_CHARACTERS]
         raise CompileError(said or f"the compiler ended with status {done.returncode}")

@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.native import load
 from tilewright.hardware.native.compiler import compile_many
 from tilewright.hardware.native.objects import object_folder
 from tilewright.hardware.native.printer import print_library, workspace_bytes
 from tilewright.hardware.native.reference import Reference
-from tilewright.hardware.native.sandbox import Failure, Overdue, Sandbox
+from tilewright.hardware.native.sandbox import Failure, Killed, Overdue, Sandbox
 from tilewright.hardware.native.turns import turn_to_time
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
@@ -30,6 +31,7 @@ _SLOWDOWN = 10  # what other load may do to a kernel that has been seen to end
 _BATCH_SECONDS = 1e-3  # a sample of a faster kernel is of several runs, most with warm caches
 _MOST_REPEATS = 200
 _QUICK_SECONDS = 0.05
+_LOOK_SECONDS = 1.0  # between looks at the machine's load
 _QUIET = 0.1  # the quantile of rounds: noise only adds time, but the very least of many is luck
 
 
@@ -82,10 +84,11 @@ def steadied(samples: Sequence[Sequence[Sequence[float]]]) -> list[list[float]]:
 class Bench:
     """For kernels with the arguments and results of `graph`, which may be of rewritten variants.
 
-    `waited` is the seconds so far for which other processes' measurements held it up."""
+    Now and then it adds to `loads` whether other work was taking the cores."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target, self.waited = graph, target, 0.0
+    def __init__(self, graph: Graph, target: Target, loads: list[bool] | None = None) -> None:
+        self.graph, self.target, self.loads = graph, target, [] if loads is None else loads
+        self._looked = -math.inf
         self._entrants: dict[Kernel, _Entrant] = {}
         self._by_source: dict[str, _Entrant] = {}
         self._held = ExitStack()
@@ -146,7 +149,7 @@ class Bench:
             self._by_source[source] = entrant
         self._entrants |= {kernel: self._by_source[source] for kernel, source in sources.items()}
 
-    def _check(self, entrant: _Entrant) -> None:
+    def _check(self, entrant: _Entrant, again: bool = True) -> None:
         fastest = self._fastest()
         try:
             self._sandbox.load(entrant.library, entrant.workspace)
@@ -158,6 +161,8 @@ class Bench:
                 raise Failure(f"it is wrong: {fault}")
             entrant.record(sample, 1)
         except Failure as failure:
+            if again and isinstance(failure, Killed):
+                return self._check(entrant, again=False)
             late = isinstance(failure, Overdue) and math.isfinite(fastest)
             reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
             entrant.outcome = Skipped(reason)
@@ -184,7 +189,7 @@ class Bench:
         for entrant, own in zip(running, times, strict=True):
             entrant.record(own, len(rounds) * entrant.repeats)
 
-    def _sample(self, entrant: _Entrant) -> list[float]:
+    def _sample(self, entrant: _Entrant, again: bool = True) -> list[float]:
         """Empty if it fails."""
         repeats = entrant.repeats
         limit = _FIRST_PATIENCE + _SLOWDOWN * repeats * entrant.seconds
@@ -193,6 +198,8 @@ class Bench:
                 self._sandbox.load(entrant.library, entrant.workspace)
             return self._sandbox.run(entrant.library, entrant.statements, repeats, limit)
         except Failure as failure:
+            if again and isinstance(failure, Killed):
+                return self._sample(entrant, again=False)
             entrant.outcome = Skipped(str(failure))
             return []
 
@@ -205,10 +212,12 @@ class Bench:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        asked = time.monotonic()
+        assert self.target.processor
         with turn_to_time():
-            self.waited += time.monotonic() - asked
             yield
+            if time.monotonic() > self._looked + _LOOK_SECONDS:
+                self.loads.append(load.is_busy(self.target.processor.threads))
+                self._looked = time.monotonic()
 
 
 def _round_seconds(entrants: Sequence[_Entrant]) -> float:

@@ -34,6 +34,10 @@ class Overdue(Failure):
     pass
 
 
+class Killed(Failure):
+    """By a signal that no fault of a kernel raises."""
+
+
 class Sandbox:
     def __init__(self, inputs: Sequence[Array], results: Sequence[TensorType], threads: int):
         sizes = [a.nbytes for a in inputs] + [r.size * r.dtype.bytes for r in results]
@@ -111,7 +115,8 @@ class Sandbox:
         if not (line := child.stdout.readline()):
             status = child.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise Failure(f"it crashed: {cause}")
+            kind = Killed if -status in (signal.SIGKILL, signal.SIGTERM) else Failure
+            raise kind(f"it crashed: {cause}")
         reply = json.loads(line)
         if "error" in reply:
             raise Failure(f"it could not be loaded: {reply['error']}")

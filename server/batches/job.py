@@ -17,6 +17,7 @@ from tilewright.server.models.job import ModelAnswer, run_as_plan, run_model_job
 from tilewright.server.models.searchers import Refused, Searchers
 from tilewright.server.store.database import StoreError
 from tilewright.synthesis.policy import Policy, Progress
+from tilewright.verifier.verdicts import SolverDied
 
 log = logging.getLogger("tilewright.batch")
 
@@ -71,6 +72,8 @@ def _row(
         raise  # no fault of the entry, and the others would meet it too
     except InputError as error:
         return Row.failed(entry.name, error.code, str(error))
+    except SolverDied as error:
+        return Row.failed(entry.name, "solver_died", str(error))
     except MemoryError:
         return Row.failed(entry.name, "out_of_memory", "the memory ran out")
     except Exception as error:

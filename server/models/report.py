@@ -54,8 +54,16 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
         "plan": _figures(plan, len(launched)),
         "float_gate": {"passed": not failed, "failed": failed},
         "preconditions": sorted({text for k in kernels for text in k["preconditions"]}),
-        "search": {"seconds": round(campaign.seconds, 3), "stop": stop} | campaign.totals(),
+        "search": {"seconds": round(campaign.seconds, 3), "stop": stop}
+        | campaign.totals()
+        | _troubles(campaign),
     }
+
+
+def _troubles(campaign: Campaign) -> Json:
+    bugs = {bug for answer in campaign.answers for bug in answer.report["search"].get("bugs", ())}
+    busy = any(answer.report["search"].get("busy") for answer in campaign.kernels.values())
+    return {"bugs": sorted(bugs)} | ({"busy": busy} if campaign.searchers.target.processor else {})
 
 
 def kernel_file(name: str, target: Target) -> str:

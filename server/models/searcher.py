@@ -21,6 +21,7 @@ from tilewright.server.settings import Settings
 from tilewright.server.store.database import Database, StoreError
 from tilewright.server.workers.process import kill_group, memory_cap
 from tilewright.synthesis.policy import Policy
+from tilewright.verifier.verdicts import SolverDied
 
 _NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the model was admitted when it was read
 
@@ -53,6 +54,8 @@ def _reply(job: Job, database: Database | None, settings: Settings) -> dict[str,
             outcome = attempt(job, database)
     except StoreError as error:
         return {"outage": [error.code, error.cause, error.remedy]}
+    except SolverDied as error:
+        return {"solver": str(error)}
     if isinstance(outcome, Refused):
         return {"refused": astuple(outcome)}
     printed = {"report": outcome.report, "source": outcome.source}

@@ -22,6 +22,7 @@ from tilewright.server.store.database import Database, StoreError
 from tilewright.server.workers.process import child_process, kill_group, lacked_memory
 from tilewright.synthesis.policy import NoProvedKernel, Policy
 from tilewright.synthesis.winner import Winner
+from tilewright.verifier.verdicts import SolverDied
 
 LOST = "worker_lost"  # says nothing about the program, so it is never remembered
 
@@ -43,7 +44,7 @@ def attempt(job: Job, database: Database | None) -> Outcome:
     """One region's failure, even by a bug, must not cost the model its plan."""
     try:
         return run_job(job, database)
-    except StoreError:
+    except (StoreError, SolverDied):
         raise
     except InputError as error:
         return Refused(error.code, error.cause)
@@ -124,7 +125,7 @@ class Searchers:
             future.set_exception(error)
             raise
 
-    def _in_child(self, job: Job) -> Outcome:
+    def _in_child(self, job: Job, again: bool = True) -> Outcome:
         child, policy, started = self._child(), job.policy, time.monotonic()
         limit = policy.program_budget + self._settings.max_overrun_seconds
         alarm = threading.Timer(min(limit, threading.TIMEOUT_MAX), kill_group, [child.pid])
@@ -139,6 +140,8 @@ class Searchers:
             self._children.pop(threading.get_ident())[1].close()
         if late:
             return Refused("timed_out", f"the search did not end in {limit:g} s")
+        if again and not self.closed:
+            return self._in_child(job, again=False)
         return Refused(LOST, f"the search's process ended with status {child.returncode}")
 
     def _child(self) -> subprocess.Popen[bytes]:
@@ -168,6 +171,8 @@ def _outcome(line: bytes) -> Outcome:
     reply = json.loads(line)
     if "outage" in reply:
         raise StoreError(*reply["outage"])
+    if "solver" in reply:
+        raise SolverDied(reply["solver"])
     if "refused" in reply:
         return Refused(*reply["refused"])
     winner, source = Winner.from_json(reply["winner"]), reply["source"]

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 from sqlalchemy import select, update
 
+from tilewright.hardware.native import load
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.server.store import blobs
@@ -66,8 +67,9 @@ def question_of(winner: Winner, target: Target) -> Question:
 
 
 def find(database: Database, question: Question) -> Winner | None:
-    """The winner of a search that was not cut short, or that had at least this budget. The
-    strategy `cached` takes any, and does not count its hit."""
+    """The winner of a search that was not cut short, or that had at least this budget. One that
+    was measured on a busy machine answers only while the machine is busy. The strategy `cached`
+    takes any, and does not count its hit."""
     keys, policy = [other.key for other in question.answered_by()], question.policy
     query = select(winners.c.key, winners.c.winner).where(winners.c.key.in_(keys))
     if policy.strategy != "cached":
@@ -78,9 +80,16 @@ def find(database: Database, question: Question) -> Winner | None:
         found = {row.key: row.winner for row in connection.execute(query)}
     if (key := next((key for key in keys if key in found), None)) is None:
         return None
+    winner, processor = _load(database, found[key]), question.target.processor
     if policy.strategy != "cached":
+        if processor and was_busy(winner) and not load.is_busy(processor.threads):
+            return None
         _count_hit(database, key)
-    return _load(database, found[key])
+    return winner
+
+
+def was_busy(winner: Winner) -> bool:
+    return bool(winner.report["search"].get("busy"))
 
 
 def nearest(database: Database, question: Question) -> Winner | None:
@@ -99,11 +108,13 @@ def nearest(database: Database, question: Question) -> Winner | None:
 
 
 def keep(database: Database, winner: Winner, target: Target, title: str | None = None) -> None:
-    """Store a winner, unless that of a search that went as far is there already. One that was
-    adapted gets no shape key, so that adaptations do not drift ever further from a search."""
+    """Store a winner, unless that of as long and as quiet a search is there already. One that
+    was adapted gets no shape key, so that adaptations do not drift ever further from a search."""
     question, now = question_of(winner, target), time.time()
     cut_at = winner.policy.program_budget if winner.report["search"]["stop"] == "budget" else None
     shorter = winners.c.cut_at.is_not(None) if cut_at is None else winners.c.cut_at < cut_at
+    if not was_busy(winner):
+        shorter |= winners.c.winner == _busy_winner(database, question.key)
     content = winner.to_json().encode()
     with database.writing() as connection:
         found = {"cut_at": cut_at, "winner": blobs.put(connection, content)}
@@ -136,6 +147,15 @@ def retitle(database: Database, titles: Mapping[str, str]) -> None:
             connection.execute(
                 update(winners).where(winners.c.key == key).values(title=titles[key])
             )
+
+
+def _busy_winner(database: Database, key: str) -> str | None:
+    """The blob of this key's winner, if it was measured on a busy machine."""
+    with database.reading() as connection:
+        address: str | None = connection.scalar(
+            select(winners.c.winner).where(winners.c.key == key)
+        )
+    return address if address and was_busy(_load(database, address)) else None
 
 
 def _count_hit(database: Database, key: str) -> None:

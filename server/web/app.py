@@ -74,12 +74,13 @@ def serve(
         Pool(crew, workers) as pool,
     ):
 
-        def dispatch(run_id: str) -> None:
-            pool.dispatch(run_id)
+        def dispatch(_: str) -> None:
+            pool.wake()
             if broker:
-                broker.dispatch(run_id)
+                broker.wake()
 
-        app = create_app(Service(settings, database, dispatch, lambda: crew.is_draining))
+        states = (lambda: crew.is_draining), (lambda: crew.can_work)
+        app = create_app(Service(settings, database, dispatch, *states))
         server = _Server(app, crew)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

@@ -178,9 +178,12 @@ def list_targets() -> Catalogue:
 
 @router.get("/healthz", responses=documented(503), openapi_extra={"security": []})
 def check_health(service: Serving) -> Health:
-    """Whether the service can reach its database."""
+    """Whether the service can reach its database, and its own workers can take runs."""
     with service.database.reading() as connection:
         connection.execute(select(1))
+    if not service.can_work():
+        detail = "the service is stopping, or its workers cannot take runs; see its log"
+        raise Problem(503, "workers_unavailable", detail)
     return Health(status="ok")
 
 

@@ -43,7 +43,9 @@ class Service:
         database: Database,
         dispatch: Callable[[str], None],
         is_stopping: Callable[[], bool],
+        can_work: Callable[[], bool] = lambda: True,
     ) -> None:
+        self.can_work = can_work
         self.settings, self.database, self.dispatch = settings, database, dispatch
         self.metrics = Metrics(database)
         self.verifier = Verifier(settings, is_stopping)

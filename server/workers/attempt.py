@@ -20,7 +20,7 @@ from tilewright.server.workers.process import child_process
 from tilewright.synthesis.policy import MODEL_BUDGET
 
 log = logging.getLogger("tilewright.worker")
-STORE_FULL, STORE_UNAVAILABLE = 74, 75  # the child's exit statuses
+SOLVER_DIED, STORE_FULL, STORE_UNAVAILABLE = 71, 74, 75  # the child's exit statuses
 _CHILD = "tilewright.server.workers.child"
 _POLL_SECONDS = 0.02
 _RENEW_SECONDS = 0.5  # at most: renewing is also how a worker learns of a cancellation
@@ -35,7 +35,11 @@ class _Why(Enum):
 
 
 def attempt(
-    database: Database, lease: Lease, settings: Settings, must_stop: Callable[[], bool]
+    database: Database,
+    lease: Lease,
+    settings: Settings,
+    must_stop: Callable[[], bool],
+    renewed: Callable[[], None],
 ) -> None:
     """Returns once the run has ended, gone back to the queue or passed to another worker."""
     if (run := runs.get(database, lease.run)) is None:
@@ -43,7 +47,7 @@ def attempt(
     logs.event(log, "attempt started", run=run.id, function=run.function, attempt=run.attempts)
     started, allowed = time.monotonic(), _allowed_seconds(run, settings)
     with child_process(_CHILD, {"lease": asdict(lease)}, settings, subprocess.DEVNULL) as child:
-        why = _watch(child, database, lease, settings, started + allowed, must_stop)
+        why = _watch(child, database, lease, settings, started + allowed, must_stop, renewed)
     # If the child ended the run, the lease is void and these change nothing.
     if why is _Why.STOPPED:
         leases.release(database, lease)
@@ -75,24 +79,29 @@ def _watch(
     settings: Settings,
     deadline: float,
     must_stop: Callable[[], bool],
+    renewed: Callable[[], None],
 ) -> _Why:
-    renewed = time.monotonic()
+    asked = time.monotonic()
     while child.poll() is None:
         if must_stop():
             return _Why.STOPPED
         if time.monotonic() > deadline:
             return _Why.LATE
-        if time.monotonic() > renewed + min(settings.lease_seconds / 5, _RENEW_SECONDS):
+        if time.monotonic() > asked + min(settings.lease_seconds / 5, _RENEW_SECONDS):
             # The search goes on through an outage: without the lease it could end nothing.
             with suppress(StoreError):
                 if not leases.renew(database, lease, settings.lease_seconds):
                     return _Why.LEASE_GONE
-            renewed = time.monotonic()
+                renewed()
+            asked = time.monotonic()
         time.sleep(_POLL_SECONDS)
     return _Why.EXITED
 
 
 def _crash(status: int) -> Failure:
+    if status == SOLVER_DIED:
+        detail = "Z3 died again and again, on the last attempt too; the worker's log has the cause"
+        return Failure("solver_died", detail)
     if status == STORE_FULL:
         return Failure("store_full", "the database's disk was full, on the last attempt too")
     if status == STORE_UNAVAILABLE:

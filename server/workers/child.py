@@ -22,9 +22,10 @@ from tilewright.server.store import leases, runs
 from tilewright.server.store.database import Database, StoreError
 from tilewright.server.store.leases import Lease
 from tilewright.server.store.runs import Failure, Order, Success
-from tilewright.server.workers.attempt import STORE_FULL, STORE_UNAVAILABLE
+from tilewright.server.workers.attempt import SOLVER_DIED, STORE_FULL, STORE_UNAVAILABLE
 from tilewright.server.workers.process import assigned, memory_cap
 from tilewright.synthesis.policy import NoProvedKernel, Policy, Progress
+from tilewright.verifier.verdicts import SolverDied
 
 log = logging.getLogger("tilewright.worker")
 Value = TypeVar("Value")
@@ -75,6 +76,9 @@ def main() -> None:
     except StoreError as error:
         logs.event(log, "store error", logging.ERROR, run=lease.run, cause=error.cause)
         sys.exit(STORE_FULL if error.code == "store_full" else STORE_UNAVAILABLE)
+    except SolverDied as error:
+        logs.event(log, "solver died", logging.ERROR, run=lease.run, cause=str(error))
+        sys.exit(SOLVER_DIED)
 
 
 def _end(database: Database, lease: Lease, outcome: Success | Failure) -> None:
@@ -108,7 +112,7 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
         order = replace(order, policy=policy)
         with memory_cap(settings.max_memory_bytes):
             return _KINDS[order.kind](order, database, cache, settings, progress)
-    except StoreError:
+    except (StoreError, SolverDied):
         raise  # an outage is no fault of the run, which is tried again
     except InputError as error:
         return Failure(error.code, str(error))

@@ -1,33 +1,32 @@
-"""The dispatcher for many machines: Celery wakes a worker, which takes runs from the database.
+"""Waking the workers of many machines through Celery.
 
-A message is only a hint that a run is waiting. One that is lost is sent again by an idle worker,
-and one that comes twice finds nothing to do, so the broker needs no durability."""
+A message is only a hint that a run is waiting. Workers take runs from the database, and look there
+by themselves too, so the broker needs no durability and its outage stops nothing."""
 
 from __future__ import annotations
 
 import logging
-import queue
+import os
 import signal
 import threading
 from collections.abc import Callable
 from typing import Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tilewright.program.errors import InputError
 from tilewright.server import logs
-from tilewright.server.store import leases
 from tilewright.server.workers.crew import Crew
+from tilewright.server.workers.pool import Pool
 
 log = logging.getLogger("tilewright.cluster")
-_TASK = "tilewright.work"
+_TASK, _QUEUE = "tilewright.work", "tilewright.hints"
+# Celery checks no certificate unless it is told to.
+_TLS = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
 _CONFIGURATION = {
-    "task_default_queue": "tilewright",
+    "task_default_queue": _QUEUE,
     "accept_content": ["json"],
     "task_ignore_result": True,
     "task_publish_retry": False,
-    # Together these keep a busy worker from holding hints that an idle one could use.
-    "task_acks_late": True,
-    "worker_prefetch_multiplier": 1,
     "worker_enable_remote_control": False,
     "worker_cancel_long_running_tasks_on_connection_loss": False,
     "worker_hijack_root_logger": False,
@@ -46,68 +45,61 @@ class Broker:
     """Sends hints from a thread while it is entered, so that no request waits for the broker."""
 
     def __init__(self, url: str) -> None:
-        self.app = _celery(url)
-        self._unsent: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._app, self._due, self._closed = _celery(url), threading.Event(), False
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._send_all, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._unsent.put(None)
+        self._closed = True
+        self._due.set()
 
-    def dispatch(self, run_id: str) -> None:
-        self._unsent.put(run_id)
+    def wake(self) -> None:
+        """One hint stands for all the runs that were queued since the last."""
+        self._due.set()
+
+    def send(self) -> None:
+        # Unless it is declared, a sender does not know that the exchange is a fanout.
+        self._app.send_task(_TASK, declare=[self._app.amqp.default_queue.exchange])
 
     def _send_all(self) -> None:
-        while run_id := self._unsent.get():
+        while self._due.wait() and not self._closed:
+            self._due.clear()
             try:
-                self.app.send_task(_TASK, [run_id])
+                self.send()
             except Exception as error:  # each layer under Celery has exceptions of its own
-                logs.event(log, "broker error", logging.WARNING, run=run_id, cause=str(error))
-                while self._unsent.qsize() > 1:
-                    self._unsent.get()  # or they would pile up for as long as the outage lasts
+                logs.event(log, "broker error", logging.WARNING, cause=str(error))
 
 
 def work(
     crew: Crew, url: str, slots: int, announce: Callable[[], None], beat: Callable[[], None]
 ) -> None:
-    """Be a Celery worker until SIGINT or SIGTERM. `beat` is called while the database answers."""
-    busy: list[str] = []
+    """Take runs until SIGINT or SIGTERM. `beat` is called each second that runs can be taken."""
 
-    def take_runs(run_id: str) -> None:
-        busy.append(run_id)
-        try:
-            crew.work()
-        finally:
-            busy.remove(run_id)
+    def report_health() -> None:
+        if crew.can_work:
+            beat()
 
-    def remind() -> None:
-        waiting = leases.next_run(crew.database)
-        if waiting and len(busy) < slots and not crew.is_draining:
-            broker.dispatch(waiting)
-        beat()
-
-    with Broker(url) as broker, crew.tidying(remind):
+    app = _celery(url)
+    with crew.tidying(report_health), Pool(crew, slots) as pool:
         from celery.worker import state
 
         def stop(number: int, _: object) -> None:
             crew.drain(patiently=number == signal.SIGTERM)
-            state.should_stop = 0  # the exit status, with which Celery then waits for its tasks
+            state.should_stop = 0  # the exit status
 
-        broker.app.task(name=_TASK, shared=False)(take_runs)
-        broker.app.set_default()  # the pool's threads look for the task there
+        @app.task(name=_TASK, shared=False)  # type: ignore[untyped-decorator]
+        def wake() -> None:
+            pool.wake()
+
+        app.set_default()  # the pool looks for the task there
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
-        # A task only watches its child process, so threads are enough.
         alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-        worker = broker.app.WorkController(
-            pool_cls="threads", concurrency=slots, ready_callback=lambda _: announce(), **alone
-        )
-        try:
-            worker.start()
-        finally:
-            crew.drain(patiently=False)
+        worker = app.WorkController(pool_cls="solo", **alone)
+        announce()
+        worker.start()
         if worker.exitcode:
             raise SystemExit(worker.exitcode)  # Celery has logged why
 
@@ -124,9 +116,16 @@ def _celery(url: str) -> Any:
     try:
         import redis  # noqa: F401
         from celery import Celery
+        from kombu.common import Broadcast
     except ImportError as error:
         remedy = "Install it: pip install 'tilewright[cluster]'."
         raise InputError("bad_setting", f"a cluster needs {error.name}", remedy) from None
+    if parts.scheme == "rediss":
+        url = parts._replace(query=urlencode(_TLS | dict(parse_qsl(parts.query)))).geturl()
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]  # they are another program's, and Celery prefers them to any setting
     app = Celery("tilewright", broker=url, set_as_current=False)
-    app.conf.update(_CONFIGURATION)
+    # Every worker hears each hint, since the first to hear it may be busy.
+    everyone = Broadcast(_QUEUE)  # type: ignore[no-untyped-call, unused-ignore]
+    app.conf.update(_CONFIGURATION, task_queues=[everyone])
     return app

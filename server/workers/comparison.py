@@ -11,6 +11,7 @@ from tilewright.program.json_graph import dump_program, load_program
 from tilewright.server.settings import Settings
 from tilewright.server.verification import COUNTEREXAMPLE, Pair, run_verification
 from tilewright.server.workers.process import Crashed, Stopped, ask_child, assigned, memory_cap
+from tilewright.verifier.verdicts import SolverDied
 
 _LARGEST_REPLY = 64 << 20  # bytes of inputs
 
@@ -24,11 +25,14 @@ def compare_apart(pair: Pair, settings: Settings, stopping: Callable[[], bool]) 
     order = {"left": dump_program(pair.left), "right": dump_program(pair.right)}
     allowed = pair.budget + settings.max_overrun_seconds
     try:
-        return ask_child(__name__, order | {"budget": pair.budget}, settings, allowed, stopping)
+        reply = ask_child(__name__, order | {"budget": pair.budget}, settings, allowed, stopping)
     except Stopped as why:
         raise NoAnswer(str(why)) from None
     except Crashed:
         raise NoAnswer("the comparison crashed or ran out of memory") from None
+    if "solver" in reply:
+        raise NoAnswer(reply["solver"])
+    return reply
 
 
 def main() -> None:
@@ -37,8 +41,12 @@ def main() -> None:
         load_program(assignment[side], file="<graph>", limits=settings.limits)
         for side in ("left", "right")
     )
-    with memory_cap(settings.max_memory_bytes):
-        findings = run_verification(Pair(left, right, assignment["budget"]))
+    try:
+        with memory_cap(settings.max_memory_bytes):
+            findings = run_verification(Pair(left, right, assignment["budget"]))
+    except SolverDied as error:
+        print(json.dumps({"solver": str(error)}))
+        return
     inputs, archive = findings.counterexample, None
     if inputs is not None and sum(array.nbytes for array in inputs.values()) <= _LARGEST_REPLY:
         archive = base64.b64encode(findings.files[COUNTEREXAMPLE]).decode()

@@ -1,4 +1,4 @@
-"""What a worker process does under either dispatcher: take runs, tidy up, and drain."""
+"""What a worker process does: take runs, tidy up, and drain."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tilewright.server.workers.attempt import attempt
 
 log = logging.getLogger("tilewright.worker")
 _TIDY_SECONDS, _PRUNE_SECONDS = 1, 600
+_LEAST_SILENCE = 5  # seconds, before a thread counts as stalled
 
 
 class Crew:
@@ -26,6 +27,13 @@ class Crew:
         self.database, self._settings = database, settings
         self._stop_at = math.inf
         self._prune_at = time.monotonic() + _PRUNE_SECONDS
+        self._alive: dict[int, float] = {}  # when each thread last showed that it works
+
+    @property
+    def can_work(self) -> bool:
+        """Whether every thread has, within a lease's time, renewed a lease or emptied the queue."""
+        since = time.monotonic() - max(self._settings.lease_seconds, _LEAST_SILENCE)
+        return not self.is_draining and all(seen > since for seen in list(self._alive.values()))
 
     @property
     def is_draining(self) -> bool:
@@ -39,11 +47,14 @@ class Crew:
 
     def work(self) -> None:
         """Do runs until none is waiting. If this fails, the lease expires and another tries."""
+        self._alive.setdefault(threading.get_ident(), time.monotonic())
         with _surviving():
             while not self.is_draining and (
                 lease := leases.claim(self.database, self._settings.lease_seconds)
             ):
-                attempt(self.database, lease, self._settings, self._must_stop)
+                attempt(self.database, lease, self._settings, self._must_stop, self._beat)
+                self._beat()
+            self._beat()
 
     @contextmanager
     def tidying(self, also: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -75,6 +86,9 @@ class Crew:
         runs = retention.delete_runs(self.database, before)
         if (blobs := retention.delete_blobs(self.database, before)) or runs:
             logs.event(log, "pruned", runs=runs, blobs=blobs)
+
+    def _beat(self) -> None:
+        self._alive[threading.get_ident()] = time.monotonic()
 
     def _must_stop(self) -> bool:
         return time.monotonic() >= self._stop_at

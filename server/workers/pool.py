@@ -1,4 +1,4 @@
-"""The local dispatcher: threads that take runs from the database and watch their processes."""
+"""Threads that take runs from the database and watch their processes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Pool:
         for thread in self._threads:
             thread.join()
 
-    def dispatch(self, run_id: str) -> None:
+    def wake(self) -> None:
         """Say that a run is waiting. It is only a hint: the database is the queue."""
         self._work.set()
 

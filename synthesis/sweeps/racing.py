@@ -28,7 +28,8 @@ class Track:
 
     @cached_property
     def _bench(self) -> Bench:
-        return self.workshop.closing.enter_context(Bench(self.graph, self.workshop.machine))
+        bench = Bench(self.graph, self.workshop.machine, self.workshop.loads)
+        return self.workshop.closing.enter_context(bench)
 
     @property
     def run_share(self) -> float:

@@ -1,93 +1,24 @@
-"""The commands of `docker-compose.yml` as processes, on PostgreSQL and Redis, under faults."""
+"""A cluster on PostgreSQL and Redis, under faults."""
 
 import os
 import shutil
 import signal
 import subprocess
-import sys
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import servers
 import yaml
+from clusters import AUDIT, ROOT, TOKEN, Cluster
+from kombu.exceptions import OperationalError
 from onnx_plans import normal, oracle
 from onnx_uploads import save_with_data
+from redis import Redis
 from servers import eventually, require, searches
 
 from tilewright import Client, ServiceError
-
-ROOT = Path(__file__).parents[2]
-SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-TOKEN = "for these tests"
-# The database itself notes each time that a run is written as ended.
-AUDIT = """
-CREATE TABLE endings (run text);
-CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
-    'BEGIN INSERT INTO endings VALUES (NEW.id); RETURN NEW; END';
-CREATE TRIGGER audit AFTER INSERT OR UPDATE ON runs
-    FOR EACH ROW WHEN (NEW.ended_at IS NOT NULL) EXECUTE FUNCTION note();
-"""
-
-
-class Cluster(ExitStack):
-    """Each process has a data folder of its own, which must stay unused."""
-
-    def __init__(self, postgres, redis, folder):
-        super().__init__()
-        self.postgres, self.redis, self.folder = postgres, redis, folder
-        self.database_url, self.port, self.accepted = (
-            postgres.new_database(),
-            servers.free_port(),
-            [],
-        )
-        self.client = Client(f"http://127.0.0.1:{self.port}", TOKEN, patience=servers.PATIENCE)
-
-    def start_api(self):
-        self.api = self._start("api", "--host", "127.0.0.1", "--port", self.port)
-
-    def start_worker(self):
-        return self._start("worker", "--health-file", self.folder / "healthy")
-
-    def _start(self, service, *local):
-        here = {"database_url": self.database_url, "broker_url": self.redis.url, "token": TOKEN}
-        names = (
-            name.removeprefix("TILEWRIGHT_").lower() for name in SERVICES[service]["environment"]
-        )
-        settings = {name: here[name] for name in names} | {"home": self.folder / "unused"}
-        program, *words = SERVICES[service]["command"]
-        assert program == "tilewright"
-        quick = {"lease_seconds": 2, "drain_seconds": servers.PATIENCE, "max_attempts": 10}
-        return self.enter_context(servers.tilewright([*words, *local], settings | quick))[0]
-
-    def is_healthy(self, service):
-        *_, check = SERVICES[service]["healthcheck"]["test"]
-        check = check.replace("8000", str(self.port)).replace("/tmp", str(self.folder))
-        direct = os.environ | {"no_proxy": "*"}
-        return not subprocess.run(
-            [sys.executable, "-c", check], env=direct, capture_output=True
-        ).returncode
-
-    def submit(self):
-        """A run that no other is like."""
-        program = self.folder / "program.py"
-        program.write_text(f'def f(x: "f32[4, 8]"): return x * {len(self.accepted) + 2}')
-        self.accepted.append(self.client.submit(program, strategy="heuristic")["id"])
-        return self.accepted[-1]
-
-    def succeeded(self, run_id):
-        run = self.client.wait(run_id, servers.PATIENCE)
-        assert run["status"] == "succeeded", run
-        assert b"def f(x" in self.client.artifact(run_id, "kernel.py")
-        return run
-
-    def sql(self, text):
-        import psycopg
-
-        with psycopg.connect(self.database_url) as connection:
-            cursor = connection.execute(text)
-            return cursor.fetchall() if cursor.description else None
+from tilewright.server.workers.cluster import Broker
 
 
 @pytest.fixture
@@ -180,3 +111,51 @@ def test_compose_file_is_valid_and_needs_a_token():
     services = yaml.safe_load(config(TOKEN).stdout)["services"]
     assert all("healthcheck" in service for service in services.values())
     assert [name for name, service in services.items() if "ports" in service] == ["api"]
+
+
+def test_a_worker_takes_runs_during_and_after_an_outage_of_redis(cluster):
+    worker = cluster.start_worker()
+    run = cluster.submit()
+    search = frozen_search(worker)
+    cluster.redis.kill()
+    os.kill(search, signal.SIGCONT)
+    cluster.succeeded(run)
+    cluster.succeeded(cluster.submit())
+    cluster.redis.start()
+    with Redis.from_url(cluster.redis.url) as redis:
+        eventually(redis.pubsub_numpat)
+        cluster.succeeded(cluster.submit())
+        calls = redis.info("commandstats")
+    # It heard a hint, and did not subscribe anew, as it does after an error.
+    assert calls["cmdstat_hdel"]["calls"] and calls["cmdstat_psubscribe"]["calls"] == 1
+    assert cluster.is_healthy("worker")
+
+
+def heard(url):
+    """Whether a hint that is sent to this URL reaches a subscriber of the server."""
+    with Redis.from_url(url) as client, client.pubsub() as listener:
+        listener.psubscribe("*")
+        assert listener.get_message(timeout=servers.PATIENCE)["type"] == "psubscribe"
+        Broker(url).send()
+        return listener.get_message(timeout=servers.PATIENCE)["type"] == "pmessage"
+
+
+def test_celerys_own_variables_do_not_override_the_broker(redis, monkeypatch):
+    for name in ("CELERY_BROKER_URL", "CELERY_BROKER_WRITE_URL", "CELERY_BROKER_READ_URL"):
+        monkeypatch.setenv(name, "memory://")
+    assert heard(redis.url)
+
+
+def test_rediss_checks_the_certificate_and_its_name(tmp_path):
+    require(servers.Redis.PROGRAM and shutil.which("openssl"), "Redis or OpenSSL")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
+    subprocess.run([*making.split(), *names], check=True, capture_output=True)
+    with servers.Redis(tls=(certificate, key)) as redis:
+        trusted = f"{redis.url}?ssl_ca_certs={certificate}"
+        assert heard(trusted)
+        # Connections are pooled by server and database, whatever their certificates.
+        for url in (redis.url.replace("/0", "/1"), trusted.replace("127.0.0.1", "localhost")):
+            with pytest.raises(OperationalError, match="certificate verify failed"):
+                Broker(url).send()

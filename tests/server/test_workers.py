@@ -2,11 +2,14 @@
 
 import os
 import signal
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from servers import eventually, searches
+from starlette.testclient import TestClient
 
 from tilewright.hardware.target_file import load_target
 from tilewright.program.reader import read_source
@@ -14,7 +17,10 @@ from tilewright.server.job import Job
 from tilewright.server.settings import Settings
 from tilewright.server.store import leases, runs
 from tilewright.server.store.runs import Status
+from tilewright.server.web.app import create_app
+from tilewright.server.web.service import Service
 from tilewright.server.workers.attempt import attempt
+from tilewright.server.workers.crew import Crew
 from tilewright.server.workers.process import child_process, memory_cap
 from tilewright.synthesis.policy import Policy
 
@@ -26,7 +32,9 @@ def order(scaled_source):
 
 def attempted(database, order, stopped=False, **settings):
     run = runs.enqueue(database, order, 10)
-    attempt(database, leases.claim(database, 3600), Settings(**settings), lambda: stopped)
+    attempt(
+        database, leases.claim(database, 3600), Settings(**settings), lambda: stopped, lambda: None
+    )
     return runs.get(database, run.id)
 
 
@@ -92,3 +100,22 @@ def test_third_crash_fails_a_run_and_sigterm_returns_one_that_outlasts_the_drain
     assert failed["error"]["code"] == "worker_crashed" and "signal 9" in failed["error"]["detail"]
     returned = runs.get(sqlite, slow["id"])
     assert (returned.status, returned.attempts) == (Status.QUEUED, 0)
+
+
+def test_a_crew_is_healthy_only_while_it_can_take_runs(sqlite, order, monkeypatch):
+    crew, now = Crew(sqlite, Settings()), [time.monotonic()]
+    clock = SimpleNamespace(monotonic=lambda: now[0])
+    monkeypatch.setattr("tilewright.server.workers.crew.time", clock)
+    client = TestClient(
+        create_app(Service(Settings(), sqlite, print, lambda: False, lambda: crew.can_work)),
+        "http://localhost",
+    )
+    crew.work()
+    assert client.get("/healthz").status_code == 200
+    runs.enqueue(sqlite, order, 10)
+    with sqlite.writing() as connection:  # it can still be read
+        refusal = "BEFORE UPDATE ON runs BEGIN SELECT RAISE(ABORT, 'no'); END"
+        connection.exec_driver_sql(f"CREATE TRIGGER stuck {refusal}")
+    now[0] += 60
+    crew.work()
+    assert client.get("/healthz").json()["code"] == "workers_unavailable"

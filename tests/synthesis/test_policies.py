@@ -95,7 +95,10 @@ def test_a_candidate_that_raises_is_recorded_and_skipped(broken, trn1, monkeypat
         return real(*arguments)
 
     monkeypatch.setattr(module, broken, once)
-    winner = search(graph_of(*NORM), trn1, HEURISTIC)
+    with pytest.warns(RuntimeWarning, match="a candidate met a bug"):
+        winner = search(graph_of(*NORM), trn1, HEURISTIC)
+    (bug,) = winner.report["search"]["bugs"]
+    assert bug.startswith("ZeroDivisionError: by design (test_policies.py:")
     assert winner.report["search"]["dropped"]["it met a bug: ZeroDivisionError: by design"] == 1
     assert_matches_numpy(source_of(*NORM), winner.kernel, trn1)
 

@@ -61,9 +61,7 @@ def test_sizes_are_symbols_unless_an_operator_depends_on_them(solver):
 
 def test_a_solver_that_does_not_answer_proves_nothing_and_is_replaced():
     with Solver(timeout=0) as solver:
-        assert verdict("a + b", "b + a", solver) == Unknown(
-            "the solver crashed or overran its time"
-        )
+        assert verdict("a + b", "b + a", solver) == Unknown("the solver overran its time")
         solver.timeout = 20
         assert isinstance(verdict("a + b", "b + a", solver), Proved)
 

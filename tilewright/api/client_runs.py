@@ -22,7 +22,7 @@ UNENDED = ("queued", "running")
 PAUSE_SECONDS = 0.1  # before asking again of a service that answered early
 _SUBMITTING_SECONDS = 600  # a model or a batch waits for its turn to be read
 # Such a run fails through no fault of the request.
-_MISHAPS = re.compile(r"worker_.*|store_.*|deadline_exceeded|out_of_memory|internal_error")
+_MISHAPS = re.compile(r"(worker|solver|store)_.*|deadline_exceeded|out_of_memory|internal_error")
 _FILE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*")
 
 

@@ -67,6 +67,7 @@ def optimize(
     Raises:
         InputError: The request cannot be used. The message says where, why and what to do.
         NoProvedKernel: No kernel for the program could be proved.
+        SolverDied: Z3 does not start, or is killed again and again.
     """
     names = (const,) if isinstance(const, str) else const
     policy = Policy(

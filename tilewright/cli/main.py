@@ -114,6 +114,8 @@ def _diagnose(error: Exception) -> tuple[int, dict[str, Any]]:
         }
     if isinstance(error, tilewright.NoProvedKernel):
         return NEGATIVE_ANSWER, {"code": "no_proved_kernel", "detail": str(error)}
+    if isinstance(error, tilewright.SolverDied):
+        return NEGATIVE_ANSWER, {"code": "solver_died", "detail": str(error)}
     if isinstance(error, tilewright.ServiceError):
         wrong_address = error.code in ("unreachable", "bad_reply") or error.status in (
             401,

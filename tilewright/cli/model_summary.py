@@ -7,7 +7,15 @@ from collections import Counter
 
 from rich.text import Text
 
-from tilewright.cli.summary import Report, Row, counted, machine_rows, print_rows, shortened
+from tilewright.cli.summary import (
+    Report,
+    Row,
+    counted,
+    machine_rows,
+    print_rows,
+    shortened,
+    troubles,
+)
 from tilewright.cli.terminal import plain
 
 _SLOWEST = 5
@@ -91,4 +99,5 @@ def _trust(report: Report) -> list[Row]:
             "search",
             f"{counted(searched, 'kernel')} searched in full; {search['seconds']:.1f} s{stop}",
         ),
+        *troubles(search),
     ]

@@ -43,7 +43,7 @@ def worker(
         Option(metavar="N", min=1, max=1024, help="Searches at once.  [default: cores, at most 4]"),
     ] = None,
     health_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Touched each second that the database answers.")
+        Path | None, Option(metavar="FILE", help="Touched each second that it can take runs.")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -155,7 +155,17 @@ def _trust(report: Report) -> list[Row]:
     if nearest := search.get("adapted_from"):
         types = (f"{tensor['dtype']}{tensor['shape']}" for tensor in nearest["inputs"])
         rows.append(("adapted", f"from the winner for {', '.join(types)}"))
-    return [*rows, ("search", searched)]
+    return [*rows, ("search", searched), *troubles(search)]
+
+
+def troubles(search: Report) -> list[Row]:
+    rows: list[Row] = []
+    if search.get("busy"):
+        busy = "other work took the cores while times were measured; a quiet machine searches again"
+        rows.append(("busy", plain(busy, "yellow")))
+    if bugs := search.get("bugs"):
+        rows.append(("bug", plain(f"cost candidates, please report it: {shortened(bugs)}", "red")))
+    return rows
 
 
 def _gate(gate: Report) -> Text:
