@@ -134,6 +134,8 @@ def _carried(node: Node, operands: Sequence[Bounded], middle: Array) -> Array | 
             return evaluated(node, [operands[0].error])
         case Map("sin" | "cos"):
             return operands[0].error
+        case Map("remainder" | "residue"):
+            return _through_remainder(*operands, middle)
         case Map("equal" | "not_equal"):
             gap, reach = (
                 np.abs(operands[0].middle - operands[1].middle),
@@ -160,6 +162,15 @@ def _ends(value: Bounded, dtype: DType) -> list[Array]:
     if dtype is DType.BOOL:
         return [np.maximum(low, 0), np.minimum(high, 1)]
     return [low, high, *([np.clip(0, low, high)] if ((low < 0) & (high > 0)).any() else [])]
+
+
+def _through_remainder(dividend: Bounded, divisor: Bounded, middle: Array) -> Array:
+    """It is a saw: the ends of an interval say nothing about a tooth between them."""
+    period = np.abs(divisor.middle)
+    slope = dividend.error + (np.abs(dividend.middle) / period + 1) * divisor.error
+    within = slope < np.minimum(np.abs(middle), period - np.abs(middle))
+    error = np.where(within | (slope == 0), slope, period + divisor.error)
+    return np.where(slope < _OVERFLOWED, error, np.inf)
 
 
 def _through_product(node: Node, left: Bounded, right: Bounded) -> Array | float:

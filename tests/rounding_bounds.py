@@ -83,7 +83,7 @@ class Bounded(NDArrayOperatorsMixin):
         yes, no = (_operand(one, stored.dtype) for one in given)
         value = np.where(test.value, yes.value, no.value)
         bound = np.where(test.bound > 0, np.inf, np.where(test.value, yes.bound, no.bound))
-        return Bounded(stored, value, bound, yes.plain and no.plain)
+        return Bounded(stored, value, bound, test.plain and yes.plain and no.plain)
 
     def __array_ufunc__(self, ufunc, method, *given):
         name, arrays = ufunc.__name__, [getattr(one, "stored", one) for one in given]
