@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -20,7 +22,7 @@ from tilewright.program.limits import Limits
 from tilewright.program.spelling import suggestion
 from tilewright.server.presenting import PREPARE, Presentation
 from tilewright.server.store import winners
-from tilewright.server.store.database import Database
+from tilewright.server.store.database import Database, StoreError
 from tilewright.server.store.memo import SqlMemo
 from tilewright.server.store.runs import MODEL, PROGRAM, Order
 from tilewright.server.store.winners import Question
@@ -125,9 +127,26 @@ def run_job(job: Job, database: Database | None, progress: Observer | None = Non
         winner = _search(job, memo, precedent, progress)
     answer = _answer(job, winner, cached=False)
     if policy.strategy != "cached" and answer.source:  # what cannot be printed is not kept
-        memo.save()
-        winners.keep(database, winner, job.target, job.title)
+        with caching():
+            database.require_room()
+            memo.save()
+            winners.keep(database, winner, job.target, job.title)
     return answer
+
+
+@contextmanager
+def caching() -> Iterator[None]:
+    """For a block that keeps what a search found. The caller gets that even if the store fails."""
+    try:
+        yield
+    except StoreError as error:
+        _warn_once(f"The result is not cached: {error.cause}. {error.remedy}")
+
+
+@lru_cache(maxsize=1)
+def _warn_once(message: str) -> None:
+    """A model would say it for each of its kernels."""
+    logging.getLogger("tilewright.store").warning("%s", message)
 
 
 def cached_answer(job: Job, database: Database) -> Answer | None:

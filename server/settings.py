@@ -6,21 +6,24 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Literal
 
-from platformdirs import user_data_path
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from tilewright.program.data_folder import usual_folder
 from tilewright.program.errors import InputError
 from tilewright.program.limits import Limits
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _USUAL = Limits()
+_SECRETS = ("database_url", "broker_url", "token")
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="TILEWRIGHT_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="TILEWRIGHT_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
-    home: Path = Field(default_factory=lambda: user_data_path("tilewright", appauthor=False))
+    home: Path = Field(default_factory=usual_folder)
     database_url: str | None = Field(default=None, repr=False)
     broker_url: str | None = Field(default=None, repr=False)
     token: SecretStr | None = None
@@ -37,7 +40,7 @@ class Settings(BaseSettings):
 
     # Limits of the service.
     max_upload_bytes: PositiveInt = 4 << 30
-    # Well under the grace that retention gives a blob between its mark and its run.
+    max_store_bytes: PositiveInt = 32 << 30
     max_reading_seconds: Annotated[Seconds, Field(le=120)] = 60
     max_queued_runs: PositiveInt = 10_000
     max_verifications: PositiveInt = 8
@@ -62,6 +65,14 @@ class Settings(BaseSettings):
     def _blank_is_no_token(cls, token: object) -> object:
         return token.strip() or None if isinstance(token, str) else token
 
+    @field_validator(*_SECRETS, mode="before")
+    @classmethod
+    def _is_text(cls, secret: object) -> object:
+        """Or else whatever first encodes it fails, and quotes the character."""
+        if isinstance(secret, str) and secret.encode(errors="replace").decode() != secret:
+            raise ValueError("it is not UTF-8")
+        return secret
+
     @property
     def limits(self) -> Limits:
         return Limits(
@@ -75,5 +86,6 @@ def read_settings() -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         variable = f"TILEWRIGHT_{first['loc'][0]}".upper()
-        cause = f"{variable} cannot be {first['input']!r}: {first['msg'].lower()}"
+        value = "what it is" if first["loc"][0] in _SECRETS else repr(first["input"])
+        cause = f"{variable} cannot be {value}: {first['msg'].lower()}"
         raise InputError("bad_setting", cause, "Correct the variable, or unset it.") from None

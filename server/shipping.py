@@ -23,7 +23,7 @@ from tilewright.server.store import blobs, listing, winners
 from tilewright.server.store.database import Database, StoreError
 from tilewright.server.store.listing import CacheEntry
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.winner import INHERITED, Winner
 
 FORMAT, VERSION = "tilewright-cache", 1
 _LONGEST_LINE = 64 << 20
@@ -43,22 +43,24 @@ class Arrival:
     reason: str | None = None
 
 
-def exportable(database: Database, target: str | None) -> list[CacheEntry]:
-    """The entries that can still hit."""
+def exportable(database: Database, target: str | None) -> tuple[list[CacheEntry], list[CacheEntry]]:
+    """The entries that can still hit, and those that were damaged and have now been dropped."""
     pages = [listing.list_cache(database, target, 500)]
     while pages[-1].next:
         pages.append(listing.list_cache(database, target, 500, pages[-1].next))
     entries = (entry for page in pages for entry in page.items)
     current = (entry for entry in entries if entry.optimizer_version == OPTIMIZER_VERSION)
-    return sorted(current, key=lambda entry: entry.key)
+    sound, damaged = list[CacheEntry](), list[CacheEntry]()
+    for entry in sorted(current, key=lambda entry: entry.key):
+        (sound if winners.loaded(database, entry.winner) else damaged).append(entry)
+    return sound, damaged
 
 
 def lines_of(database: Database, entries: list[CacheEntry]) -> Iterator[bytes]:
     header = {"format": FORMAT, "version": VERSION, "optimizer_version": OPTIMIZER_VERSION}
     yield _line(header | {"winners": len(entries)})
     for entry in entries:
-        with database.reading() as connection:
-            winner = json.loads(blobs.get(connection, entry.winner))
+        winner = json.loads(blobs.get(database, entry.winner))
         yield _line({"title": entry.title, "target": entry.target, "winner": winner | _REDONE})
 
 
@@ -94,13 +96,11 @@ def _arrival(
     try:
         record = json.loads(line)
         title = _printable(record["title"] or title)
-        if version != OPTIMIZER_VERSION:
-            reason = f"it is from optimizer {_printable(version)}, not {OPTIMIZER_VERSION}"
-            return Arrival(number, title, "refused", f"{reason}: optimize its program again")
         if (target := targets.get(record["target"])) is None:
             reason = f"its target, {_printable(record['target'])}, is unknown: give it by --target"
             return Arrival(number, title, "refused", reason)
         claimed = Winner.from_json(json.dumps(record["winner"]), limits)
+        claimed = claimed if version == OPTIMIZER_VERSION else _inherited(claimed)
         if processor := target.processor:
             if misfit := _misfit(claimed.report["machine"], processor):
                 return Arrival(number, title, "refused", _printable(misfit))
@@ -112,12 +112,20 @@ def _arrival(
     except Exception as error:  # a forged record can break any assumption of its reader
         cause = error.cause if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         return Arrival(number, title, "refused", f"the record is damaged: {_printable(cause)}")
+    database.require_room()
     where = machine_entry(target)
     proved = recheck(claimed.source, claimed, target)
     if isinstance(proved, Rejected):
         return Arrival(number, title, "refused", _printable(proved.reason))
     winners.keep(database, replace(proved, report=proved.report | where), target, title)
     return Arrival(number, title, "imported")
+
+
+def _inherited(winner: Winner) -> Winner:
+    search = winner.report["search"] | {"stop": INHERITED}
+    before = winner.preparation
+    before = before and replace(before, winner=_inherited(before.winner))
+    return replace(winner, report=winner.report | {"search": search}, preparation=before)
 
 
 def _misfit(machine: Mapping[str, Any], here: Processor) -> str | None:
@@ -133,10 +141,10 @@ def _misfit(machine: Mapping[str, Any], here: Processor) -> str | None:
 def _is_present(database: Database, claimed: Winner, target: Target) -> bool:
     """Saves proving what `keep` would not store."""
     entry = listing.cache_entry(database, winners.question_of(claimed, target).key)
-    if entry is None or entry.cut_at is None:
-        return entry is not None
-    was_cut = claimed.report["search"]["stop"] == "budget"
-    return was_cut and claimed.policy.program_budget <= entry.cut_at
+    if entry is None or winners.loaded(database, entry.winner) is None:
+        return False
+    cut_at = winners.cut_at_of(claimed)
+    return entry.cut_at is None or (cut_at is not None and cut_at <= entry.cut_at)
 
 
 def _whole_header(path: Path) -> dict[str, Any]:

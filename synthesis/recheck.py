@@ -28,7 +28,7 @@ from tilewright.synthesis.staging import staged
 from tilewright.synthesis.strategies import variants_of
 from tilewright.synthesis.support import require_supported
 from tilewright.synthesis.weights import Split, composes
-from tilewright.synthesis.winner import Making, Preparation, Step, Winner
+from tilewright.synthesis.winner import INHERITED, Making, Preparation, Step, Winner
 from tilewright.synthesis.workshop import Workshop, opened
 from tilewright.verifier.float_rules import broken_by_step
 from tilewright.verifier.kernels import validate
@@ -130,12 +130,14 @@ def _findings(graph: Graph, whole: Graph, winner: Winner, workshop: Workshop) ->
 
 
 def _enter(contest: Contest, winner: Winner, making: Making) -> None:
-    """The gate runs a schedule at small sizes, so the kernel must be what that gives."""
+    """The gate runs a schedule at small sizes, so the kernel must be what that gives. Of an
+    inherited winner the schedule is kept, and the kernel that it gives today is proved in turn."""
     workshop = contest.workshop
     staging = staged(winner.variant, making.cuts, workshop.target, making.merged)
     design = Design(Variant(winner.variant, _moves(making.steps)), staging, making.merged, math.inf)
     schedules = contest.followed(design, making.recipes)
-    if dump_kernel(assemble(staging, schedules).kernel) != dump_kernel(winner.kernel):
+    is_same = dump_kernel(assemble(staging, schedules).kernel) == dump_kernel(winner.kernel)
+    if not is_same and winner.report["search"]["stop"] != INHERITED:
         raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
     if not (fits_workspace(staging, workshop) and contest.enter(design, schedules)):
         raise _Fault(_last_reason(workshop))

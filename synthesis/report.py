@@ -20,7 +20,7 @@ from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.verdicts import Proved
 
 Json = dict[str, Any]
-Stop = Literal["exhausted", "budget", "heuristic", "adapted"]
+Stop = Literal["exhausted", "budget", "heuristic", "adapted", "inherited"]
 
 _MOST_RANKED = 8  # and the baseline
 _FUNNEL = "variants", "designs", "enumerated", "kernels", "proved", "profiled"

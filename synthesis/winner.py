@@ -17,6 +17,7 @@ from tilewright.program.operators import Cast
 from tilewright.synthesis.policy import Policy
 
 VERSION = 2
+INHERITED = "inherited"  # the `stop` of a winner that another version of the optimizer chose
 _NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the program was admitted when it was read
 
 Json = dict[str, Any]

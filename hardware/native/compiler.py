@@ -11,13 +11,12 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tilewright.hardware.native.machine import this_machine
-from tilewright.hardware.native.objects import object_folder, trim
+from tilewright.hardware.native.objects import has_room, is_intact, object_folder, seal, trim
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 
@@ -133,25 +132,33 @@ def _built(compiler: Compiler, source: str, options: Sequence[str], folder: Path
     inputs = [*compiler.command, compiler.identity, *options, source]
     key = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
     path = (folder or object_folder()) / f"{key[:40]}.so"
-    with suppress(FileNotFoundError):
-        os.utime(path)  # marks it as used
+    if path.exists() if folder else is_intact(path):
         return path
+    try:
+        _build([*compiler.command, *options], source, path)
+    except (CompileError, OSError):
+        for place in (path.parent, Path(tempfile.gettempdir())):
+            if not has_room(place):
+                remedy = "Free some space on it, or set TMPDIR to a folder with room."
+                raise InputError("store_full", f"the disk of {place} is full", remedy) from None
+        raise
+    if folder is None:
+        seal(path)
+        trim(path.parent)
+    return path
+
+
+def _build(command: Sequence[str], source: str, path: Path) -> None:
     handle, draft = tempfile.mkstemp(".part", dir=path.parent)
     os.close(handle)
     try:
-        _run([*compiler.command, *options, "-pipe", "-x", "c", "-", "-o", draft, "-lm"], source)
+        _run([*command, "-pipe", "-x", "c", "-", "-o", draft, "-lm"], source)
         if not os.path.getsize(draft):
             raise CompileError("the compiler wrote nothing")
         os.chmod(draft, 0o700)
-        if folder is None:
-            with open(draft, "rb") as written:
-                os.fsync(written.fileno())  # a crash must not leave half an object under its name
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    if folder is None:
-        trim(path.parent)
-    return path
 
 
 def _run(command: Sequence[str], text: str = "", again: bool = True) -> str:

@@ -1,9 +1,10 @@
-"""The private folder in which compiled shared objects are kept, and its size."""
+"""The private folder in which compiled shared objects are kept: its size and their checksums."""
 
 from __future__ import annotations
 
 import atexit
 import grp
+import hashlib
 import os
 import pwd
 import shutil
@@ -14,25 +15,31 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from platformdirs import user_data_path
+from tilewright.program import data_folder
 
 MOST_BYTES = 256 << 20
+_LEAST_FREE_BYTES = 4 << 20
 _IN_USE_SECONDS = 600  # another process may be about to load what it has just asked for
 
 
 def object_folder() -> Path:
-    """In the data folder; or a temporary one, if that is unusable or others could write to it."""
-    home = os.environ.get("TILEWRIGHT_HOME") or user_data_path("tilewright", appauthor=False)
-    folder = Path(home).expanduser() / f"objects-{os.geteuid()}"
+    """In the data folder; or a temporary one, if that is unusable, full, or open to others."""
+    home = os.environ.get("TILEWRIGHT_HOME") or data_folder.usual_folder()
+    folder = Path(home).expanduser() / f"{data_folder.OBJECTS}-{os.geteuid()}"
     with suppress(OSError):
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        if _is_private(folder := folder.resolve()):
+        data_folder.prepare(folder.parent)
+        data_folder.make_folder(folder)
+        if _is_private(folder := folder.resolve()) and has_room(folder):
+            data_folder.restrict(folder)
             return folder
     folder = _temporary(os.getpid())
     if not folder.is_dir():  # a cleaner of temporary files took it, so anyone may take its name
         _temporary.cache_clear()
     return _temporary(os.getpid())
+
+
+def has_room(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free >= _LEAST_FREE_BYTES
 
 
 def _is_private(folder: Path) -> bool:
@@ -74,6 +81,30 @@ def _temporary(process: int) -> Path:
 def _remove(folder: Path, process: int) -> None:
     if os.getpid() == process:  # a forked child inherits the handler
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def seal(path: Path) -> None:
+    """Note a new object's checksum beside it."""
+    with suppress(OSError):  # it will be compiled again
+        data_folder.make_file(_seal_of(path))
+        _seal_of(path).write_bytes(_checksum(path))
+
+
+def is_intact(path: Path) -> bool:
+    """Loading a damaged object could crash the process, or give wrong results."""
+    with suppress(OSError):
+        for file in (path, _seal_of(path)):
+            os.utime(file)  # marks it as used
+        return _seal_of(path).read_bytes() == _checksum(path)
+    return False
+
+
+def _seal_of(path: Path) -> Path:
+    return path.with_suffix(".sha256")
+
+
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
 
 def trim(folder: Path, most_bytes: int = MOST_BYTES) -> None:

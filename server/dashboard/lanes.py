@@ -16,8 +16,7 @@ from tilewright.server.store.database import Database
 @lru_cache(maxsize=8)
 def lanes_of(database: Database, trace: str) -> bytes:
     """`trace` is a blob. Each lane's slices are in order of their start."""
-    with database.reading() as connection:
-        events = from_json(blobs.get(connection, trace))["traceEvents"]
+    events = from_json(blobs.get(database, trace))["traceEvents"]
     slices, names = defaultdict(list), {}
     for event in events:
         if event["ph"] == "X":

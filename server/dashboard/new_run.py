@@ -20,6 +20,7 @@ from tilewright.server.dashboard.draft import Draft
 from tilewright.server.dashboard.examples import examples
 from tilewright.server.dashboard.rendering import page, page_router
 from tilewright.server.store import runs
+from tilewright.server.store.turns import QueueFull
 from tilewright.server.web import uploads
 from tilewright.server.web.problems import Problem, problem_of
 from tilewright.server.web.schemas import RunRequest
@@ -55,7 +56,7 @@ async def start_run(request: Request, service: Serving) -> Response:
                 submitted = await service.submit_model(asked)
             else:
                 submitted = await run_in_threadpool(service.submit, asked)
-        except (InputError, Problem, RequestValidationError, runs.QueueFull) as error:
+        except (InputError, Problem, RequestValidationError, QueueFull) as error:
             problem = problem_of(request, error)
             is_ours = isinstance(error, InputError) and problem.status_code == 422
             shown = error if is_ours else InputError(problem.code, problem.detail, "")

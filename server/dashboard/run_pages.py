@@ -186,8 +186,7 @@ def _address(run: Run, name: str) -> str:
 
 
 def _text(service: Service, run: Run, name: str) -> str:
-    with service.database.reading() as connection:
-        return blobs.get(connection, _address(run, name)).decode(errors="replace")
+    return blobs.get(service.database, _address(run, name)).decode(errors="replace")
 
 
 def _shown(service: Service, run: Run, name: str) -> str | None:

@@ -8,10 +8,13 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
+from typing import Literal
+
+from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from tilewright.program.graph import Program
 from tilewright.program.model import Model
-from tilewright.server.job import Answer, Observer
+from tilewright.server.job import Answer, Observer, caching
 from tilewright.server.models.searchers import LOST, Outcome, Refused, Searchers
 from tilewright.server.store import winners
 from tilewright.server.store.memo import SqlMemo
@@ -34,8 +37,16 @@ class Record:
     """What the clock and the failures decided. A rerun follows it, and so searches nothing."""
 
     refused: dict[str, str] = field(default_factory=dict)  # reasons, by a region's key
-    budgets: dict[str, float] = field(default_factory=dict)  # of the searches that gave a kernel
-    stop: str = "exhausted"
+    budgets: dict[str, PositiveFloat] = field(default_factory=dict)  # of those that gave a kernel
+    stop: Literal["exhausted", "budget"] = "exhausted"
+
+    @staticmethod
+    def from_json(text: str | None) -> Record | None:
+        """None if it is missing or damaged: the model is then planned anew."""
+        try:
+            return TypeAdapter(Record).validate_json(text or "", strict=True)
+        except ValidationError:
+            return None
 
 
 class Campaign:
@@ -74,8 +85,8 @@ class Campaign:
         memo = SqlMemo(self.searchers.database) if self.searchers.database else None
         about = sorted(self.counts.items()), self.searchers.target.digest, self.policy.to_json()
         key = f"model {json.dumps(about)}"
-        earlier = memo.recall(key) if memo else None
-        self.record = Record(**json.loads(earlier)) if earlier else Record()
+        earlier = Record.from_json(memo.recall(key)) if memo else None
+        self.record = earlier or Record()
         self._first_kernels()
         self._name_entries()  # now too, since the searches may be cancelled
         if earlier:
@@ -86,7 +97,8 @@ class Campaign:
         self._name_entries()
         if memo and not (earlier or self._lost) and self.policy.strategy != "cached":
             memo.remember(key, json.dumps(asdict(self.record)))
-            memo.save()
+            with caching():
+                memo.save()
 
     def _name_entries(self) -> None:
         """A cache entry takes its kernel's name from the first model that uses it."""
@@ -96,7 +108,8 @@ class Campaign:
             names = kernel_names(in_order(self.regions, self.anatomy), self._model)
             named = {key: names.get(self._entries[key], _UNNAMED) for key in titles}
             titles = {key: t.replace(_UNNAMED, named[key], 1) for key, t in titles.items()}
-            winners.retitle(database, titles)
+            with caching():
+                winners.retitle(database, titles)
 
     def _first_kernels(self) -> None:
         """A region that gets none is split, and its parts are tried in turn."""

@@ -15,8 +15,9 @@ from tilewright.program.errors import InputError, Place
 from tilewright.program.gradients import model_with_gradients
 from tilewright.program.limits import Limits
 from tilewright.program.onnx.external import Content, require_model_size
-from tilewright.server.store import blobs, runs
+from tilewright.server.store import blobs, runs, uploads
 from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.holds import Hold
 from tilewright.server.store.runs import Order
 from tilewright.synthesis.policy import Policy
 
@@ -57,10 +58,10 @@ class UploadedModel:
         name = PurePosixPath(self.filename).stem
         return Order(key, name, target, asked, described.encode(), runs.MODEL)
 
-    def claim(self, database: Database) -> None:
-        """Check that its blobs are stored, and keep them for as long as a run made now."""
+    def claim(self, database: Database, hold: Hold) -> None:
+        """Check that its blobs are stored, and keep them until its run is."""
         files = [(self.filename, self.model), *self.external_data.items()]
-        sizes = blobs.keep(database, [address for _, address in files])
+        sizes = uploads.keep(database, [address for _, address in files], hold)
         for name, address in files:
             if address not in sizes:
                 cause = f"there is no blob {address} for {name[:200]!r}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, insert, null, select
 
-from tilewright.server.store import tables, uses
+from tilewright.server.store import tables, turns, uses
 from tilewright.server.store.database import Database, Lock, upsert
 from tilewright.server.store.runs import (
     Failure,
@@ -24,7 +25,6 @@ from tilewright.server.store.runs import (
     ending,
     new_row,
     ordered,
-    require_room,
     with_artifacts,
 )
 from tilewright.server.store.tables import batches, runs
@@ -80,11 +80,13 @@ def add(
         ticketed = batch | (vars(ticket) if ticket else {})
         if connection.scalar(once.returning(batches.c.id), ticketed) is None:
             raise TicketUsed
-        require_room(connection, sum(entry.outcome is None for entry in given), most_queued)
+        waiting = sum(entry.outcome is None for entry in given)
+        turns.require_room(connection, waiting, most_queued, in_batch=True)
+        turn = itertools.count(turns.first_turn(connection))
         rows, used = [], {}
         for entry, row in zip(given, ordered(connection, [e.order for e in given]), strict=True):
-            state = ending(connection, entry.outcome) if entry.outcome else {}
-            rows.append(new_row(row | with_artifacts(state, row["artifacts"])))
+            state = ending(connection, entry.outcome) if entry.outcome else {"turn": next(turn)}
+            rows.append(new_row(connection, row | with_artifacts(state, row["artifacts"])))
             if isinstance(entry.outcome, Success):
                 used[rows[-1]["id"]] = entry.outcome.used
         connection.execute(insert(runs), rows)
@@ -149,9 +151,9 @@ def unended_run(database: Database, batch_id: str) -> Run | None:
 
 def cancel(database: Database, batch_id: str) -> int:
     """How many runs had not ended."""
-    return cancel_where(
-        database, runs.c.id.in_(select(_entries.c.run).where(_entries.c.batch == batch_id))
-    )
+    listed = select(_entries.c.run).where(_entries.c.batch == batch_id)
+    with database.writing(Lock.QUEUE) as connection:
+        return cancel_where(connection, runs.c.id.in_(listed))
 
 
 def _row(database: Database, which: ColumnElement[bool]) -> Mapping[Any, Any] | None:

@@ -1,6 +1,7 @@
 """Content-addressed bytes, stored once each, in compressed chunks.
 
-Storing a blob again marks it as used, and `retention` deletes only those long unused."""
+Storing a blob again mends whatever of it is damaged. Whoever stores one must refer to it in the
+same transaction, or have a `Hold`."""
 
 from __future__ import annotations
 
@@ -9,25 +10,40 @@ import hashlib
 import io
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
-from sqlalchemy import ColumnElement, Connection, and_, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
-from tilewright.server.store.database import Database, StoreError, upsert
-from tilewright.server.store.tables import blobs, chunks
+from tilewright.server.store.database import Database, upsert
+from tilewright.server.store.disk import NO_ROOM
+from tilewright.server.store.errors import DAMAGED, FULL, StoreError
+from tilewright.server.store.holds import Hold
+from tilewright.server.store.tables import PARTIAL, blobs, chunks
 
 CHUNK_BYTES = 1 << 20
-MARK_SECONDS = 60  # a blob that was marked this lately is not marked again
 _BATCH = 500  # digests in one query, well under any database's limit on parameters
-_PARTIAL = -1  # the size of a blob until all its chunks are stored
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_WHOLE = blobs.c.size != _PARTIAL
+_WHOLE = blobs.c.size != PARTIAL
+_STORED = (
+    select(blobs.c.digest, blobs.c.size, chunks.c.deflated)
+    .outerjoin_from(blobs, chunks)
+    .where(blobs.c.digest.in_(bindparam("addresses", expanding=True)))
+    .order_by(blobs.c.digest, chunks.c.position)
+)
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def digest_of_file(file: IO[bytes]) -> tuple[str, int]:
+    """And its length."""
+    checksum = hashlib.sha256()
+    for piece in _pieces(file):
+        checksum.update(piece)
+    return checksum.hexdigest(), file.tell()
 
 
 def put(connection: Connection, content: bytes) -> str:
@@ -38,43 +54,27 @@ def put_all(connection: Connection, files: Mapping[str, bytes]) -> dict[str, str
     """Store the files that are new, and give the digest of each."""
     digests = {name: digest(content) for name, content in files.items()}
     contents = {digests[name]: content for name, content in files.items()}
-    for address in _missing(connection, sorted(contents)):
-        for position, chunk in enumerate(_deflated(io.BytesIO(contents[address]))):
-            _put_chunk(connection, address, position, chunk)
+    # Sorted: every writer locks rows in one order, or two could deadlock.
+    for address in sorted(contents.keys() - set(_intact(connection, contents))):
+        _begin(connection, address)
+        for position, piece in enumerate(_pieces(io.BytesIO(contents[address]))):
+            _put_chunk(connection, address, position, _deflated(piece))
         _complete(connection, address, len(contents[address]))
     return digests
 
 
-def put_file(database: Database, file: IO[bytes]) -> str:
+def put_file(database: Database, file: IO[bytes], address: str, hold: Hold) -> None:
     """Store a file of any size. Each chunk has its own transaction, so other writers go on."""
-    checksum = hashlib.sha256()
-    file.seek(0)
-    while piece := file.read(CHUNK_BYTES):
-        checksum.update(piece)
-    address, length = checksum.hexdigest(), file.tell()
     with database.writing() as connection:
-        if not _missing(connection, [address]):
-            return address
-    file.seek(0)
-    for position, chunk in enumerate(_deflated(file)):
-        with database.writing() as connection:
-            _put_chunk(connection, address, position, chunk)
+        _begin(connection, address)
+        hold.add(connection, [address])
+    for position, piece in enumerate(_pieces(file)):
+        if _inflated(_chunk(database, address, position)) != piece:
+            deflated = _deflated(piece)
+            with database.writing() as connection:
+                _put_chunk(connection, address, position, deflated)
     with database.writing() as connection:
-        _complete(connection, address, length)
-    return address
-
-
-def keep(database: Database, addresses: Sequence[str]) -> dict[str, int]:
-    """Mark the blobs as used, and give the size of each that is stored whole."""
-    sizes = {}
-    with database.writing() as connection:
-        for address in sorted(set(addresses)):
-            mark = (
-                update(blobs).where(blobs.c.digest == address, _WHOLE).values(used_at=time.time())
-            )
-            if (length := connection.scalar(mark.returning(blobs.c.size))) is not None:
-                sizes[address] = length
-    return sizes
+        _complete(connection, address, file.tell())
 
 
 @contextmanager
@@ -85,7 +85,7 @@ def spooling() -> Iterator[None]:
     except OSError as error:
         if error.errno == errno.ENOMEM:
             raise MemoryError from error
-        code = "store_full" if error.errno in _NO_ROOM else "store_unavailable"
+        code = FULL if error.errno in NO_ROOM else "store_unavailable"
         cause = f"cannot use a temporary file: {error.strerror}"
         raise StoreError(code, cause, "Set TMPDIR to a folder with room for an upload.") from error
 
@@ -97,78 +97,95 @@ def size(connection: Connection, address: str) -> int | None:
     return length
 
 
-def get(connection: Connection, address: str) -> bytes:
+def is_known(database: Database, address: str) -> bool:
+    """Whole or not."""
+    with database.reading() as connection:
+        return connection.scalar(select(blobs.c.size).where(blobs.c.digest == address)) is not None
+
+
+def get(database: Database, address: str) -> bytes:
     query = select(chunks.c.deflated).where(chunks.c.digest == address).order_by(chunks.c.position)
-    content = b"".join(_inflated(chunk, address) for chunk in connection.scalars(query))
+    with database.reading() as connection:
+        content = b"".join(map(_inflated, connection.scalars(query)))
     if digest(content) != address:
-        raise _damaged(address)
+        raise _disowned(database, address)
     return content
 
 
 def stream(database: Database, address: str) -> Iterator[bytes]:
-    """A blob of any size, holding one chunk at a time, and no connection between chunks."""
-    checksum, position = hashlib.sha256(), 0
-    query = select(chunks.c.deflated).where(chunks.c.digest == address)
-    while True:
-        with database.reading() as connection:
-            chunk = connection.scalar(query.where(chunks.c.position == position))
-        if chunk is None:
-            break
-        checksum.update(piece := _inflated(chunk, address))
-        position += 1
+    """A blob of any size, holding little of it at a time, and no connection between chunks. The
+    last piece waits for the checksum, so that no reader gets all of a damaged one."""
+    checksum, position, piece = hashlib.sha256(), 0, b""
+    while (chunk := _chunk(database, address, position)) is not None:
         yield piece
+        checksum.update(piece := _inflated(chunk))
+        position += 1
     if checksum.hexdigest() != address:
-        raise _damaged(address)
+        raise _disowned(database, address)
+    yield piece
 
 
-def _missing(connection: Connection, addresses: Sequence[str]) -> list[str]:
-    """Mark the blobs as used, and give those whose chunks must be stored.
-
-    The addresses are sorted: every writer locks rows in one order, or two could deadlock."""
-    now = time.time()
-    fresh = _among(connection, addresses, and_(_WHOLE, blobs.c.used_at > now - MARK_SECONDS))
-    if not (others := [address for address in addresses if address not in fresh]):
-        return []
-    insert = upsert(connection, blobs)
-    mark = insert.on_conflict_do_update(
-        index_elements=["digest"], set_={"used_at": insert.excluded.used_at}
-    )
-    row = {"size": _PARTIAL, "created_at": now, "used_at": now}
-    connection.execute(mark, [row | {"digest": address} for address in others])
-    return sorted(_among(connection, others, ~_WHOLE))
+def _intact(connection: Connection, contents: Mapping[str, bytes]) -> Iterator[str]:
+    addresses: Sequence[str] = list(contents)
+    for start in range(0, len(addresses), _BATCH):
+        pieces = defaultdict[str, list[bytes]](list)
+        for row in connection.execute(_STORED, {"addresses": addresses[start : start + _BATCH]}):
+            if row.size == len(contents[row.digest]):
+                pieces[row.digest].append(_inflated(row.deflated))
+        yield from (at for at, stored in pieces.items() if b"".join(stored) == contents[at])
 
 
-def _among(
-    connection: Connection, addresses: Sequence[str], which: ColumnElement[bool]
-) -> set[str]:
-    query = select(blobs.c.digest).where(which)
-    batches = (addresses[start : start + _BATCH] for start in range(0, len(addresses), _BATCH))
-    return {a for b in batches for a in connection.scalars(query.where(blobs.c.digest.in_(b)))}
-
-
-def _deflated(file: IO[bytes]) -> Iterator[bytes]:
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
     while piece := file.read(CHUNK_BYTES):
-        # Weights hardly shrink, and trying would be most of an upload's time.
-        sample = piece[:8192]
-        yield zlib.compress(piece, 3 if len(zlib.compress(sample, 1)) < 0.8 * len(sample) else 0)
+        yield piece
 
 
-def _inflated(chunk: bytes, address: str) -> bytes:
-    try:
-        return zlib.decompress(chunk)
-    except zlib.error:
-        raise _damaged(address) from None
+def _deflated(piece: bytes) -> bytes:
+    # Weights hardly shrink, and trying would be most of an upload's time.
+    sample = piece[:8192]
+    return zlib.compress(piece, 3 if len(zlib.compress(sample, 1)) < 0.8 * len(sample) else 0)
+
+
+def _inflated(chunk: object) -> bytes:
+    """Empty if it is missing or damaged, which the blob's checksum then shows."""
+    with suppress(zlib.error):
+        return zlib.decompress(chunk) if isinstance(chunk, bytes) else b""
+    return b""
+
+
+def _chunk(database: Database, address: str, position: int) -> object:
+    which = chunks.c.digest == address, chunks.c.position == position
+    with database.reading() as connection:
+        return connection.scalar(select(chunks.c.deflated).where(*which))
+
+
+def _begin(connection: Connection, address: str) -> None:
+    row = {"digest": address, "size": PARTIAL, "created_at": time.time()}
+    connection.execute(upsert(connection, blobs).on_conflict_do_nothing(), row)
 
 
 def _put_chunk(connection: Connection, address: str, position: int, deflated: bytes) -> None:
-    chunk = {"digest": address, "position": position, "deflated": deflated}
-    connection.execute(upsert(connection, chunks).on_conflict_do_nothing(), chunk)
+    insert = upsert(connection, chunks)
+    mending = insert.on_conflict_do_update(
+        index_elements=["digest", "position"], set_={"deflated": insert.excluded.deflated}
+    )
+    connection.execute(mending, {"digest": address, "position": position, "deflated": deflated})
 
 
 def _complete(connection: Connection, address: str, length: int) -> None:
+    stray = chunks.c.digest == address, chunks.c.position >= -(-length // CHUNK_BYTES)
+    connection.execute(delete(chunks).where(*stray))
     connection.execute(update(blobs).where(blobs.c.digest == address).values(size=length))
 
 
-def _damaged(address: str) -> StoreError:
-    remedy = "Restore the database from a backup, or run `tilewright cache prune --all`."
-    return StoreError("store_damaged", f"the blob {address} is missing or damaged", remedy)
+def _disowned(database: Database, address: str) -> StoreError:
+    """From now on the store says that it lacks the blob, so that a client sends it again."""
+    with suppress(StoreError), database.writing() as connection:
+        connection.execute(update(blobs).where(blobs.c.digest == address).values(size=PARTIAL))
+    return damaged(address)
+
+
+def damaged(address: str) -> StoreError:
+    remedy = "Submit the run again, and upload its model again if it has one."
+    return StoreError(DAMAGED, f"the blob {address} is missing or damaged", remedy)

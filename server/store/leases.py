@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, select, update
 
-from tilewright.server.store import uses
+from tilewright.server.store import holds, turns, uses
 from tilewright.server.store.database import Database, Lock
 from tilewright.server.store.runs import UNLEASED, Failure, Status, Success, ending, with_artifacts
 from tilewright.server.store.tables import runs
@@ -25,31 +25,15 @@ class Lease:
 
 _QUEUED, _RUNNING = runs.c.status == Status.QUEUED, runs.c.status == Status.RUNNING
 _REQUEUED = {"status": Status.QUEUED, "started_at": None, "progress": None, **UNLEASED}
-# A run waits while another with its key is searched, and then finds the winner in the cache.
-_others = runs.alias("others")
-_BUSY_KEYS = select(_others.c.key).where(_others.c.status == Status.RUNNING)
-_NEXT = (
-    select(runs.c.id)
-    .where(_QUEUED, runs.c.key.not_in(_BUSY_KEYS))
-    .order_by(runs.c.created_at)
-    .limit(1)
-)
-
-
-def next_run(database: Database) -> str | None:
-    """The run that `claim` would start."""
-    with database.reading() as connection:
-        run_id: str | None = connection.scalar(_NEXT)
-    return run_id
 
 
 def claim(database: Database, seconds: float) -> Lease | None:
-    """Start the run that has waited longest, and hold it for so many seconds."""
-    if next_run(database) is None:
-        return None  # an idle worker takes no write lock
+    """Start the run whose turn it is, and hold it for so many seconds."""
+    with database.reading() as connection:
+        if turns.next_run(connection) is None:
+            return None  # an idle worker takes no write lock
     with database.writing(Lock.QUEUE) as connection:
-        run_id = connection.scalar(_NEXT.with_for_update(skip_locked=True, of=runs))
-        if run_id is None:
+        if (run_id := turns.next_run(connection)) is None:
             return None
         lease = Lease(run_id, uuid.uuid4().hex)
         held = {"lease": lease.token, "leased_until": database.now() + seconds}
@@ -145,4 +129,6 @@ def _held(lease: Lease) -> ColumnElement[bool]:
 
 
 def _change(connection: Connection, which: ColumnElement[bool], values: Mapping[str, Any]) -> bool:
+    if "artifacts" in values:
+        values = {**values, "bundle": holds.bundle(connection, values["artifacts"].values())}
     return connection.execute(update(runs).where(which).values(**values)).rowcount > 0

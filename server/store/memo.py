@@ -6,6 +6,7 @@ from sqlalchemy import select
 
 from tilewright.server.store.blobs import digest
 from tilewright.server.store.database import Database, upsert
+from tilewright.server.store.errors import DAMAGED, StoreError
 from tilewright.server.store.tables import verdicts
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 
@@ -20,22 +21,31 @@ class SqlMemo:
     def recall(self, key: str) -> str | None:
         if (address := _address(key)) in self._new:
             return self._new[address]
-        with self._database.reading() as connection:
-            query = select(verdicts.c.verdict).where(verdicts.c.key == address)
-            verdict: str | None = connection.scalar(query)
+        query = select(verdicts.c.verdict).where(verdicts.c.key == address)
+        try:
+            with self._database.reading() as connection:
+                verdict: str | None = connection.scalar(query)
+        except StoreError as error:
+            if error.code != DAMAGED:
+                raise
+            return None
         return verdict
 
     def remember(self, key: str, verdict: str) -> None:
         self._new[_address(key)] = verdict
 
     def save(self) -> None:
+        """A verdict replaces the one that is there, which was not used and may be damaged."""
         rows = [
             {"key": address, "optimizer_version": OPTIMIZER_VERSION, "verdict": verdict}
             for address, verdict in sorted(self._new.items())
         ]
         if rows:
             with self._database.writing() as connection:
-                connection.execute(upsert(connection, verdicts).on_conflict_do_nothing(), rows)
+                insert = upsert(connection, verdicts)
+                new = {"verdict": insert.excluded.verdict}
+                replacing = insert.on_conflict_do_update(index_elements=["key"], set_=new)
+                connection.execute(replacing, rows)
         self._new.clear()
 
 

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+import time
 
-from sqlalchemy import ColumnElement, Table, and_, delete, exists, func, or_, select, true
+from sqlalchemy import and_, exists, or_, select, true
 
-from tilewright.server.store.blobs import MARK_SECONDS
+from tilewright.server.store import deletion, holds, tables
 from tilewright.server.store.database import Database
+from tilewright.server.store.deletion import delete_rows
 from tilewright.server.store.tables import batches, blobs, entries, runs, verdicts, winners
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 
 DAY = 86_400.0
-# How far a blob's mark may lag a run that uses it: marks are rationed, a cache hit is repeated
-# without marking for as long again, and machines' clocks differ.
-GRACE_SECONDS = 5 * MARK_SECONDS
-_BATCH = 200  # rows in one transaction, so that other writers go on
+
+
+def horizon(retention_days: float) -> float:
+    """The time before which runs and uploads are past their retention. None is, if that is 0."""
+    return time.time() - retention_days * DAY if retention_days else 0
 
 
 def delete_runs(database: Database, before: float) -> int:
     """The runs of a batch stay until all of them can go, and the batch goes with them."""
     recent = or_(runs.c.ended_at.is_(None), runs.c.ended_at >= before)
     in_use = exists().where(entries.c.batch == batches.c.id, entries.c.run == runs.c.id, recent)
-    _delete(database, batches, batches.c.id, and_(batches.c.created_at < before, ~in_use))
+    delete_rows(database, batches, batches.c.id, and_(batches.c.created_at < before, ~in_use))
     alone = ~exists().where(entries.c.run == runs.c.id)
     old = and_(runs.c.created_at < before, runs.c.ended_at < before, alone)
-    return _delete(database, runs, runs.c.id, old)
+    return delete_rows(database, runs, runs.c.id, old)
 
 
 def delete_winners(database: Database, unused_since: float | None) -> int:
@@ -34,36 +36,20 @@ def delete_winners(database: Database, unused_since: float | None) -> int:
     if unused_since is not None:
         used = and_(winners.c.used_at.is_not(None), winners.c.used_at >= unused_since)
         which = or_(which, and_(winners.c.created_at < unused_since, ~used))
-    return _delete(database, winners, winners.c.key, which)
+    return delete_rows(database, winners, winners.c.key, which)
 
 
 def delete_verdicts(database: Database, every: bool) -> int:
     outdated = verdicts.c.optimizer_version != OPTIMIZER_VERSION
-    return _delete(database, verdicts, verdicts.c.key, true() if every else outdated)
+    return delete_rows(database, verdicts, verdicts.c.key, true() if every else outdated)
 
 
 def delete_blobs(database: Database, before: float) -> int:
-    """A run marks each blob that it uses, so one unmarked since before every run is in none."""
+    """Those that nothing needs, but for uploads that a caller has sent or asked for since then."""
+    delete_rows(database, tables.holds, tables.holds.c.holder, ~holds.is_live())
+    unused = and_(blobs.c.used_at <= max(before, 0), ~holds.is_needed(by_uploader=False))
     with database.reading() as connection:
-        first_run = connection.scalar(select(func.min(runs.c.created_at)))
-    horizon = min(before, first_run or before) - GRACE_SECONDS
-    unused = and_(
-        blobs.c.used_at < horizon,
-        ~exists().where(winners.c.winner == blobs.c.digest),
-        ~exists().where(runs.c.program == blobs.c.digest),
-    )
-    return _delete(database, blobs, blobs.c.digest, unused)
-
-
-def _delete(
-    database: Database, table: Table, key: ColumnElement[Any], which: ColumnElement[bool]
-) -> int:
-    deleted = 0
-    while True:
-        with database.reading() as connection:
-            batch = list(connection.scalars(select(key).where(which).limit(_BATCH)))
-        if not batch:
-            return deleted
-        with database.writing() as connection:
-            # The condition is tested again, since a row may have been used meanwhile.
-            deleted += connection.execute(delete(table).where(key.in_(batch), which)).rowcount
+        addresses = list(connection.scalars(select(blobs.c.digest).where(unused)))
+    deleted = deletion.delete_blobs(database, addresses, unused)
+    database.shrink()
+    return deleted

@@ -10,10 +10,11 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
 
-from tilewright.server.store import blobs, uses
+from tilewright.server.store import blobs, holds, turns, uses
 from tilewright.server.store.database import Database, Lock, upsert
+from tilewright.server.store.holds import Hold
 from tilewright.server.store.tables import batches, entries, runs, winners
 
 PROGRAM, MODEL = "program", "model"  # the kinds of run
@@ -126,14 +127,6 @@ class State:
     progress: dict[str, Any] | None
 
 
-class QueueFull(Exception):
-    """There is no room for so many more runs, and nothing was stored."""
-
-    def __init__(self, more: int, most: int) -> None:
-        super().__init__(more, most)
-        self.more, self.most = more, most
-
-
 class TicketUsed(Exception):
     """A run or batch has this idempotency key already, and nothing was stored."""
 
@@ -155,7 +148,7 @@ def enqueue(
     database: Database, order: Order, most_queued: int, ticket: Ticket | None = None
 ) -> Run:
     with database.writing(Lock.QUEUE) as connection:
-        require_room(connection, 1, most_queued)
+        turns.require_room(connection, 1, most_queued, in_batch=False)
         return _insert(connection, ordered(connection, [order])[0], ticket)
 
 
@@ -164,19 +157,13 @@ def ordered(connection: Connection, orders: Sequence[Order]) -> list[dict[str, A
     files = [{"": order.program, **order.given.files} for order in orders]
     flat = {f"{n}/{name}": content for n, own in enumerate(files) for name, content in own.items()}
     digests, rows = blobs.put_all(connection, flat), []
+    holds.take_uploads(connection, {at for order in orders for at in order.given.stored.values()})
     for n, order in enumerate(orders):
         artifacts = {name: digests[f"{n}/{name}"] for name in order.given.files}
         row = {name: value for name, value in vars(order).items() if name != "given"}
         row |= {"program": digests[f"{n}/"], "sizes": order.given.sizes}
         rows.append(row | {"artifacts": {**artifacts, **order.given.stored}})
     return rows
-
-
-def require_room(connection: Connection, more: int, most_queued: int) -> None:
-    """The transaction must hold `Lock.QUEUE`."""
-    queued = select(func.count()).where(runs.c.status == Status.QUEUED)
-    if more and connection.execute(queued).scalar_one() + more > most_queued:
-        raise QueueFull(more, most_queued)
 
 
 def record(database: Database, order: Order, success: Success, ticket: Ticket | None = None) -> Run:
@@ -190,13 +177,15 @@ def record(database: Database, order: Order, success: Success, ticket: Ticket | 
         return run
 
 
-def stowed(database: Database, success: Success) -> Success:
+def stowed(database: Database, success: Success, hold: Hold) -> Success:
     """The same, with its files stored. Weights in one transaction would block every lease."""
     small = {name: c for name, c in success.files.items() if len(c) <= blobs.CHUNK_BYTES}
     with database.writing() as connection:
         stored = blobs.put_all(connection, small)
+        hold.add(connection, stored.values())
     for name in success.files.keys() - small:
-        stored[name] = blobs.put_file(database, io.BytesIO(success.files[name]))
+        stored[name] = blobs.digest(success.files[name])
+        blobs.put_file(database, io.BytesIO(success.files[name]), stored[name], hold)
     in_order = {name: stored[name] for name in success.files}
     return replace(success, files={}, stored={**success.stored, **in_order})
 
@@ -218,8 +207,13 @@ def with_artifacts(columns: Mapping[str, Any], earlier: Mapping[str, str]) -> di
 
 
 def repeat(database: Database, hit: Run, winner: str, ticket: Ticket | None = None) -> Run | None:
-    """Add a copy of a recent cache hit, if the cache still holds that winner for it."""
+    """Add a copy of a recent cache hit, if the cache still holds that winner for it, and the
+    store its files."""
     with database.writing() as connection:
+        if not holds.is_whole(connection, hit.artifacts.values()):
+            return None
+        if blobs.size(connection, hit.program) is None:
+            return None
         entry = {"entry": hit.key, "blob": winner, "now": time.time()}
         if connection.execute(_COUNT_HIT, entry).rowcount == 0:
             return None
@@ -258,33 +252,35 @@ def has_succeeded(database: Database, program: bytes) -> bool:
 def order_of(database: Database, run_id: str) -> Order:
     with database.reading() as connection:
         row = connection.execute(select(runs).where(runs.c.id == run_id)).one()
-        program = blobs.get(connection, row.program)
+    program = blobs.get(database, row.program)
     return Order(row.key, row.function, row.target, row.policy, program, row.kind)
 
 
 def cancel(database: Database, run_id: str) -> bool:
     """End a run unless it has ended. Its worker finds its lease gone, and kills the search."""
-    return cancel_where(database, runs.c.id == run_id) > 0
+    with database.writing(Lock.QUEUE) as connection:
+        return cancel_where(connection, runs.c.id == run_id) > 0
 
 
-def cancel_where(database: Database, which: ColumnElement[bool]) -> int:
+def cancel_where(connection: Connection, which: ColumnElement[bool]) -> int:
+    """It needs a lock: ending a run ends its twins too, so two such writers could deadlock."""
     unended = runs.c.status.in_([Status.QUEUED, Status.RUNNING])
     change = update(runs).values(status=Status.CANCELLED, ended_at=time.time(), **UNLEASED)
-    # Ending a run ends its twins too. Two writers of several runs could deadlock without the lock.
-    with database.writing(Lock.QUEUE) as connection:
-        return connection.execute(change.where(which, unended)).rowcount
+    return connection.execute(change.where(which, unended)).rowcount
 
 
-def new_row(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The row of a run that is made now. It is queued unless `state` has a status."""
-    now, usual = time.time(), {"status": Status.QUEUED, "artifacts": {}}
+def new_row(connection: Connection, state: Mapping[str, Any]) -> dict[str, Any]:
+    """The row of a run that is made now, with its blobs held. It is queued unless `state` has a
+    status."""
+    now, usual = time.time(), {"status": Status.QUEUED, "artifacts": {}, "turn": turns.SINGLE}
     row: dict[str, Any] = {**dict.fromkeys(runs.c.keys()), **usual, **state}
+    row |= {"bundle": holds.bundle(connection, row["artifacts"].values())}
     row |= {"id": uuid.uuid4().hex, "attempts": 0, "function": state["function"][:_LONGEST_NAME]}
     return row | {"created_at": now, "ended_at": now if row["status"].has_ended else None}
 
 
 def _insert(connection: Connection, state: dict[str, Any], ticket: Ticket | None) -> Run:
-    row = new_row(state | (vars(ticket) if ticket else {}))
+    row = new_row(connection, state | (vars(ticket) if ticket else {}))
     if ticket is None:
         connection.execute(_INSERT, row)
     else:

@@ -17,7 +17,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0004"  # the migration that yields these tables
+REVISION = "0005"  # the migration that yields these tables
 
 # Constraints have names so that a later migration can alter them, on SQLite too.
 metadata = MetaData(
@@ -25,6 +25,7 @@ metadata = MetaData(
 )
 Digest = String(64)
 Instant = Double[float]()  # seconds since the epoch, which every database stores alike
+PARTIAL = -1  # the size of a blob while some of its chunks are missing or damaged
 
 blobs = Table(
     "blobs",
@@ -32,7 +33,7 @@ blobs = Table(
     Column("digest", Digest, primary_key=True),
     Column("size", BigInteger, nullable=False),
     Column("created_at", Instant, nullable=False),
-    Column("used_at", Instant, nullable=False, server_default="0"),  # when it was last stored
+    Column("used_at", Instant, nullable=False, server_default="0"),  # when a caller last sent it
 )
 
 chunks = Table(
@@ -41,6 +42,15 @@ chunks = Table(
     Column("digest", Digest, ForeignKey("blobs.digest", ondelete="CASCADE"), primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("deflated", LargeBinary, nullable=False),
+)
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("holder", Digest, primary_key=True),  # a run's bundle, or work in flight
+    Column("blob", Digest, ForeignKey("blobs.digest", ondelete="CASCADE"), primary_key=True),
+    Column("until", Instant, nullable=False),  # for work in flight
+    Index("ix_holds_blob", "blob"),
 )
 
 winners = Table(
@@ -96,6 +106,11 @@ runs = Table(
     Column("idempotency_key", Digest),
     Column("request", Digest),
     Column("sizes", JSON(none_as_null=True)),  # `dims` and `inputs`, for people
+    Column("bundle", Digest),  # holds the artifacts' blobs, so it must change with them
+    Column("turn", BigInteger, nullable=False, server_default="0"),
+    Index("ix_runs_bundle", "bundle"),
+    Index("ix_runs_turn", "status", "turn", "created_at"),
+    Index("ix_runs_started_at", "started_at"),
     Index("ix_runs_status_created_at", "status", "created_at"),
     Index("ix_runs_idempotency_key", "idempotency_key", unique=True),
     # With the name in it, a search by text reads no row that does not match.

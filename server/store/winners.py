@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import json
+import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from tilewright.hardware.native import load
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.server.store import blobs
 from tilewright.server.store.database import Database, StoreError, upsert
+from tilewright.server.store.errors import DAMAGED
 from tilewright.server.store.tables import winners
 from tilewright.synthesis import outlines
 from tilewright.synthesis.policy import OPTIMIZER_VERSION, Policy, Strategy
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.winner import INHERITED, Winner
+
+_FIGURES = {"timing", "time_us", "candidates", "search"}  # of a report, which every hit reads
 
 
 @dataclass(frozen=True)
@@ -70,22 +74,47 @@ def find(database: Database, question: Question) -> Winner | None:
     """The winner of a search that was not cut short, or that had at least this budget. One that
     was measured on a busy machine answers only while the machine is busy. The strategy `cached`
     takes any, and does not count its hit."""
+    key, winner = next(_answers(database, question), ("", None))
+    if winner and question.policy.strategy != "cached":
+        processor = question.target.processor
+        if processor and was_busy(winner) and not load.is_busy(processor.threads):
+            return None
+        _count_hit(database, key)
+    return winner
+
+
+def _answers(database: Database, question: Question) -> Iterator[tuple[str, Winner]]:
+    """With their keys, the best first."""
     keys, policy = [other.key for other in question.answered_by()], question.policy
-    query = select(winners.c.key, winners.c.winner).where(winners.c.key.in_(keys))
+    query = select(*winners.c["key", "winner", "cut_at", "time_us"]).where(winners.c.key.in_(keys))
     if policy.strategy != "cached":
         query = query.where(
             winners.c.cut_at.is_(None) | (winners.c.cut_at >= policy.program_budget)
         )
     with database.reading() as connection:
-        found = {row.key: row.winner for row in connection.execute(query)}
-    if (key := next((key for key in keys if key in found), None)) is None:
-        return None
-    winner, processor = _load(database, found[key]), question.target.processor
-    if policy.strategy != "cached":
-        if processor and was_busy(winner) and not load.is_busy(processor.threads):
-            return None
-        _count_hit(database, key)
-    return winner
+        rows = sorted(connection.execute(query), key=lambda row: keys.index(row.key))
+    if any(row.cut_at == 0 for row in rows):  # an inherited winner's strategy says little
+        rows.sort(key=lambda row: row.time_us)
+    return ((row.key, winner) for row in rows if (winner := loaded(database, row.winner)))
+
+
+def loaded(database: Database, address: str) -> Winner | None:
+    """None if it is damaged. It is then dropped, so that the next search takes its place."""
+    try:
+        return _load(database, address)
+    except StoreError as error:
+        if error.code != DAMAGED:
+            raise
+        logging.getLogger("tilewright.store").warning("A winner is dropped: %s.", error.cause)
+    with suppress(StoreError), database.deleting() as connection:
+        connection.execute(delete(winners).where(winners.c.winner == address))
+    return None
+
+
+def cut_at_of(winner: Winner) -> float | None:
+    """The budget that cut its search short. An inherited winner has had none of today's."""
+    stop = winner.report["search"]["stop"]
+    return {"budget": winner.policy.program_budget, INHERITED: 0}.get(stop)
 
 
 def was_busy(winner: Winner) -> bool:
@@ -101,9 +130,9 @@ def nearest(database: Database, question: Question) -> Winner | None:
             rows = connection.execute(query.order_by(winners.c.key)).all()
         # At the same sizes, only a search with other constants or a shorter budget can be here.
         others = [row for row in rows if row.sizes != sizes]
-        if others:
-            row = min(others, key=lambda row: outlines.distance(row.sizes, sizes))
-            return _load(database, row.winner)
+        for row in sorted(others, key=lambda row: outlines.distance(row.sizes, sizes)):
+            if winner := loaded(database, row.winner):
+                return winner
     return None
 
 
@@ -111,7 +140,8 @@ def keep(database: Database, winner: Winner, target: Target, title: str | None =
     """Store a winner, unless that of as long and as quiet a search is there already. One that
     was adapted gets no shape key, so that adaptations do not drift ever further from a search."""
     question, now = question_of(winner, target), time.time()
-    cut_at = winner.policy.program_budget if winner.report["search"]["stop"] == "budget" else None
+    cut_at = cut_at_of(winner)
+    is_precedent = not winner.policy.reuse_shapes and cut_at != 0
     shorter = winners.c.cut_at.is_not(None) if cut_at is None else winners.c.cut_at < cut_at
     if not was_busy(winner):
         shorter |= winners.c.winner == _busy_winner(database, question.key)
@@ -119,11 +149,11 @@ def keep(database: Database, winner: Winner, target: Target, title: str | None =
     with database.writing() as connection:
         found = {"cut_at": cut_at, "winner": blobs.put(connection, content)}
         found |= {"created_at": now, "used_at": now, "time_us": winner.report["time_us"]}
+        found |= {"shape_key": question.shape_key if is_precedent else None}
         insert = upsert(connection, winners).values(
             key=question.key,
             target=target.name,
             optimizer_version=OPTIMIZER_VERSION,
-            shape_key=None if winner.policy.reuse_shapes else question.shape_key,
             sizes=outlines.sizes(question.graph),
             title=title,
             **found,
@@ -155,7 +185,8 @@ def _busy_winner(database: Database, key: str) -> str | None:
         address: str | None = connection.scalar(
             select(winners.c.winner).where(winners.c.key == key)
         )
-    return address if address and was_busy(_load(database, address)) else None
+    winner = loaded(database, address) if address else None
+    return address if winner and was_busy(winner) else None
 
 
 def _count_hit(database: Database, key: str) -> None:
@@ -168,5 +199,13 @@ def _count_hit(database: Database, key: str) -> None:
 @lru_cache(maxsize=32)
 def _load(database: Database, address: str) -> Winner:
     """Decoding is most of a hit's time, and what is behind a digest never changes."""
-    with database.reading() as connection:
-        return Winner.from_json(blobs.get(connection, address).decode())
+    content = blobs.get(database, address)
+    try:
+        winner = Winner.from_json(content.decode())
+        if winner.source and winner.report.keys() >= _FIGURES and winner.report["search"]["stop"]:
+            return winner
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged record can break any assumption of its reader
+        raise blobs.damaged(address) from error
+    raise blobs.damaged(address)

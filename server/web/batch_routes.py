@@ -29,7 +29,7 @@ router = APIRouter()
 @router.post(
     "/v1/batches",
     responses={202: {"model": BatchReply, "description": "The batch has not ended yet"}}
-    | documented(401, 413, 415, 422, 429, 503),
+    | documented(401, 413, 415, 422, 429, 503, 507),
 )
 async def create_batch(
     request: BatchRequest,
@@ -73,6 +73,12 @@ async def get_batch(
 def cancel_batch(id: str, service: Serving, reports: Reports = True) -> BatchReply:
     """Cancel each run that has not ended. Cancelling twice is harmless."""
     return _reply(service.cancel_batch(id).id, service, reports)
+
+
+@router.delete("/v1/batches/{id}", status_code=204, responses=documented(401, 404, 422, 503))
+def delete_batch(id: str, service: Serving) -> None:
+    """Delete a batch with its runs, and the blobs that nothing else needs."""
+    service.delete_batch(id)
 
 
 @router.get(f"/v1/batches/{{id}}/{AS_JSON}", responses=documented(401, 404, 422, 503))

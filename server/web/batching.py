@@ -9,9 +9,10 @@ from pathlib import PurePosixPath
 from tilewright.program.errors import InputError
 from tilewright.program.work import UNITS_A_SECOND, metered
 from tilewright.server.settings import Settings
-from tilewright.server.store import batches, runs
+from tilewright.server.store import batches, holds, runs
 from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.holds import Hold
 from tilewright.server.store.runs import Failure, Given, Order, Ticket
 from tilewright.server.web import origins
 from tilewright.server.web.schemas import BatchEntry, BatchRequest
@@ -37,8 +38,10 @@ def accept_batch(
     request: BatchRequest, idempotency_key: str | None, database: Database, settings: Settings
 ) -> Accepted:
     def new(_: str, ticket: Ticket | None) -> Accepted:
-        entries = _entries(request, database, settings)
-        added = batches.add(database, request.name, entries, settings.max_queued_runs, ticket)
+        database.require_room()
+        with holds.holding(database) as hold:
+            entries = _entries(request, database, settings, hold)
+            added = batches.add(database, request.name, entries, settings.max_queued_runs, ticket)
         return Accepted(*added, sum(isinstance(e.outcome, runs.Success) for e in entries))
 
     def earlier(key: str) -> tuple[Accepted, Ticket] | None:
@@ -48,7 +51,9 @@ def accept_batch(
     return once(request, idempotency_key, settings.limits, new, earlier)
 
 
-def _entries(request: BatchRequest, database: Database, settings: Settings) -> list[NewEntry]:
+def _entries(
+    request: BatchRequest, database: Database, settings: Settings, hold: Hold
+) -> list[NewEntry]:
     """Only the work of reading programs counts against the limit, and equal ones are read once."""
     entries, known, work = list[NewEntry](), dict[str, NewEntry](), list[int]()
     most, spent = settings.max_reading_seconds * UNITS_A_SECOND, 0
@@ -58,7 +63,7 @@ def _entries(request: BatchRequest, database: Database, settings: Settings) -> l
             remedy = f"Send at most {len(entries):,} of these runs at a time."
             raise InputError("limit_reading", f"the batch is past the limit of {limit}", remedy)
         asked = request_digest(entry.model_copy(update={"name": None}), settings.limits)
-        new = known.get(asked) or _entry(entry, database, settings, work.append)
+        new = known.get(asked) or _entry(entry, database, settings, hold, work.append)
         if isinstance(new.outcome, Failure):
             new = replace(new, order=_refused(entry))
         known[asked], spent = new, spent + sum(work)
@@ -68,18 +73,22 @@ def _entries(request: BatchRequest, database: Database, settings: Settings) -> l
 
 
 def _entry(
-    entry: BatchEntry, database: Database, settings: Settings, meter: Callable[[int], None]
+    entry: BatchEntry,
+    database: Database,
+    settings: Settings,
+    hold: Hold,
+    meter: Callable[[int], None],
 ) -> NewEntry:
     """A model is not read here. If it is bad, its run fails with the code of a refusal."""
     if entry.error:
         return NewEntry("", _refused(entry), Failure(entry.error.code, entry.error.detail))
     try:
         if entry.model:
-            return NewEntry("", model_order(entry, database, settings))
+            return NewEntry("", model_order(entry, database, settings, hold))
         with metered(meter):
             job = job_of(entry, settings)
         success = cached_success(job, entry, database)
-        return NewEntry("", order_of(job, entry), success and runs.stowed(database, success))
+        return NewEntry("", order_of(job, entry), success and runs.stowed(database, success, hold))
     except StoreError:
         raise
     except InputError as error:

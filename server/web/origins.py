@@ -35,8 +35,7 @@ def of_model(request: RunRequest) -> Given:
 def origin_of(database: Database, run: Run) -> Origin | None:
     if ORIGIN not in run.artifacts:
         return None
-    with database.reading() as connection:
-        return Origin(**json.loads(blobs.get(connection, run.artifacts[ORIGIN])))
+    return Origin(**json.loads(blobs.get(database, run.artifacts[ORIGIN])))
 
 
 def _origin(request: RunRequest) -> Origin:

@@ -13,8 +13,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tilewright.program.errors import InputError, Place
-from tilewright.server.store.database import StoreError
-from tilewright.server.store.runs import QueueFull
+from tilewright.server.store.deletion import InUse
+from tilewright.server.store.errors import DAMAGED, FULL, PAST_LIMIT, StoreError
+from tilewright.server.store.turns import QueueFull
 from tilewright.server.web.schemas import ProblemBody
 
 log = logging.getLogger("tilewright.service")
@@ -67,10 +68,9 @@ def problem_of(request: Request, error: Exception) -> Problem:
         case Problem():
             return error
         case StoreError():
-            log.error("%s", error.cause)  # it names a file or a host, which callers need not know
-            state = "'s disk is full" if error.code == "store_full" else " cannot be used"
-            detail = f"the database{state}; try again later"
-            return Problem(503, error.code, detail, {"Retry-After": "5"})
+            return _store_problem(error)
+        case InUse():
+            return Problem(409, error.code, str(error))
         case InputError():
             return Problem(422, error.code, str(error), place=error.place)
         case QueueFull(more=more, most=most):
@@ -87,6 +87,22 @@ def problem_of(request: Request, error: Exception) -> Problem:
             code = _ROUTING_CODES.get(error.status_code, "bad_request")
             return Problem(error.status_code, code, detail, error.headers)
     return Problem(500, "internal_error", "the service met a bug; its log has the details")
+
+
+def _store_problem(error: StoreError) -> Problem:
+    log.error("%s", error.cause)  # it names a file or a host, which callers need not know
+    if error.code == PAST_LIMIT:
+        cause = "this would take the service's store past its size limit"
+        remedy = (
+            "Delete runs, batches or blobs, or raise TILEWRIGHT_MAX_STORE_BYTES on the service."
+        )
+        return Problem(507, error.code, f"{cause}\n{remedy}")
+    if error.code == DAMAGED:
+        return Problem(503, error.code, f"what this needs is damaged in the store\n{error.remedy}")
+    detail = "the database cannot be used; try again later"
+    if error.code == FULL:
+        detail = "the service's disk is full; delete runs or batches, or free some space on it"
+    return Problem(503, error.code, detail, {"Retry-After": "5"})
 
 
 def _invalid(error: RequestValidationError) -> Problem:

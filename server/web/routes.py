@@ -52,7 +52,7 @@ router = APIRouter()
 @router.post(
     "/v1/runs",
     responses={202: {"model": RunReply, "description": "The run has not ended yet"}}
-    | documented(401, 413, 415, 422, 429, 503),
+    | documented(401, 413, 415, 422, 429, 503, 507),
     openapi_extra={"requestBody": {"content": {FORM: {"schema": FORM_SCHEMA}}}},
 )
 async def create_run(
@@ -127,6 +127,12 @@ def cancel_run(id: str, service: Serving) -> RunReply:
     return RunReply.of(service.cancel(id))
 
 
+@router.delete("/v1/runs/{id}", status_code=204, responses=documented(401, 404, 409, 422, 503))
+def delete_run(id: str, service: Serving) -> None:
+    """Delete a run, and the blobs that nothing else needs. One that has not ended is stopped."""
+    service.delete_run(id)
+
+
 @router.get(
     "/v1/runs/{id}/artifacts/{name:path}",
     response_class=Response,
@@ -143,8 +149,11 @@ def get_artifact(id: str, name: str, service: Serving) -> Response:
     headers = {"ETag": f'"{address}"', "X-Content-Type-Options": "nosniff"}
     media_type = _MEDIA_TYPES.get(PurePosixPath(name).suffix, "text/plain")
     with service.database.reading() as connection:
-        if (size := blobs.size(connection, address) or 0) <= blobs.CHUNK_BYTES:
-            return Response(blobs.get(connection, address), headers=headers, media_type=media_type)
+        size = blobs.size(connection, address)
+    if size is None:
+        raise blobs.damaged(address)
+    if size <= blobs.CHUNK_BYTES:
+        return Response(blobs.get(service.database, address), 200, headers, media_type)
     headers["Content-Length"] = str(size)
     return StreamingResponse(blobs.stream(service.database, address), 200, headers, media_type)
 

@@ -15,14 +15,15 @@ from sqlalchemy import Table
 
 from tilewright.server import logs
 from tilewright.server.settings import Settings
-from tilewright.server.store import batches, blobs, listing, runs, tables
+from tilewright.server.store import batches, blobs, deletion, listing, runs, tables, uploads
 from tilewright.server.store.batches import Batch
 from tilewright.server.store.database import Database
+from tilewright.server.store.holds import UPLOADER, Hold
 from tilewright.server.store.runs import Run, Status
 from tilewright.server.web.batching import accept_batch
 from tilewright.server.web.metrics import Metrics
 from tilewright.server.web.problems import Problem
-from tilewright.server.web.schemas import BatchRequest, RunRequest
+from tilewright.server.web.schemas import DIGEST, BatchRequest, RunRequest
 from tilewright.server.web.submission import Submitted, Submitter
 from tilewright.server.web.verifying import Verifier
 from tilewright.server.web.watching import Watcher
@@ -78,7 +79,20 @@ class Service:
     def upload(self, file: IO[bytes]) -> str:
         """Store a file, and give its digest."""
         with blobs.spooling():
-            return blobs.put_file(self.database, file)
+            return uploads.add(self.database, file)
+
+    def keep_blob(self, digest: str, reserve: bool) -> int:
+        """Its size."""
+        wanted = [digest] if re.fullmatch(DIGEST, digest) else []
+        if not (sizes := uploads.keep(self.database, wanted, Hold(UPLOADER) if reserve else None)):
+            raise _no_blob(digest)
+        return sizes[digest]
+
+    def delete_blob(self, digest: str) -> None:
+        if not (re.fullmatch(DIGEST, digest) and blobs.is_known(self.database, digest)):
+            raise _no_blob(digest)
+        deletion.delete_blob(self.database, digest)
+        logs.event(log, "blob deleted", blob=digest)
 
     def find(self, run_id: str) -> Run:
         whole = self._whole_id(tables.runs, run_id)
@@ -104,6 +118,10 @@ class Service:
         if run.status is not Status.CANCELLED:
             raise Problem(409, "run_has_ended", f"the run cannot be cancelled: it has {run.status}")
         return run
+
+    def delete_run(self, run_id: str) -> None:
+        deletion.delete_run(self.database, self.find(run_id).id)
+        logs.event(log, "run deleted", run=run_id)
 
     def submit_batch(
         self, request: BatchRequest, idempotency_key: str | None = None
@@ -134,6 +152,14 @@ class Service:
             detail = f"the batch cannot be cancelled: it has {batch.status}"
             raise Problem(409, "batch_has_ended", detail)
         return batch
+
+    def delete_batch(self, batch_id: str) -> None:
+        deletion.delete_batch(self.database, self.find_batch(batch_id).id)
+        logs.event(log, "batch deleted", batch=batch_id)
+
+
+def _no_blob(digest: str) -> Problem:
+    return Problem(404, "blob_not_found", f"there is no blob {digest[:100]!r}")
 
 
 async def _service(request: Request) -> Service:

@@ -26,8 +26,9 @@ from tilewright.server.models.job import check_policy
 from tilewright.server.models.upload import UploadedModel
 from tilewright.server.outcomes import success_of, using
 from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, listing, runs
+from tilewright.server.store import blobs, holds, listing, runs
 from tilewright.server.store.database import Database
+from tilewright.server.store.holds import Hold
 from tilewright.server.store.runs import Order, Run, Success, Ticket, TicketUsed
 from tilewright.server.web import origins
 from tilewright.server.web.problems import Problem
@@ -36,7 +37,7 @@ from tilewright.server.workers.inspection import inspect_apart
 from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
 
 Made = TypeVar("Made")
-_MOST_REMEMBERED = 256
+_MOST_REMEMBERED, _REMEMBERED_SECONDS = 256, 60
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class Submitter:
 
     def _program(self, request: RunRequest, asked: str, ticket: Ticket | None) -> Submitted:
         database, hit = self._database, self._hits.get(asked)
+        database.require_room()
         recent = hit and hit.expires > time.monotonic()
         if hit and recent and (run := runs.repeat(database, hit.run, hit.winner, ticket)):
             return Submitted(run, "hit")
@@ -82,14 +84,17 @@ class Submitter:
             return self._queued(order, ticket)
         run = runs.record(database, order, success, ticket)
         if entry and not success.report["search"].get("busy"):
-            self._remember(asked, _Hit(run, entry.winner, time.monotonic() + blobs.MARK_SECONDS))
+            self._remember(asked, _Hit(run, entry.winner, time.monotonic() + _REMEMBERED_SECONDS))
         return Submitted(run, "hit")
 
     def _model(self, request: RunRequest, _: str, ticket: Ticket | None) -> Submitted:
-        order = model_order(request, self._database, self._settings)
-        if not runs.has_succeeded(self._database, order.program):
-            inspect_apart(UploadedModel.from_json(order.program), self._settings, self._is_stopping)
-        return self._queued(order, ticket)
+        self._database.require_room()
+        with holds.holding(self._database) as hold:
+            order = model_order(request, self._database, self._settings, hold)
+            if not runs.has_succeeded(self._database, order.program):
+                upload = UploadedModel.from_json(order.program)
+                inspect_apart(upload, self._settings, self._is_stopping)
+            return self._queued(order, ticket)
 
     def _queued(self, order: Order, ticket: Ticket | None) -> Submitted:
         most = self._settings.max_queued_runs
@@ -144,14 +149,14 @@ def cached_success(job: Job, request: RunRequest, database: Database) -> Success
     return using(success_of(answer), {job.program.name: answer.winner}, job.target)
 
 
-def model_order(request: RunRequest, database: Database, settings: Settings) -> Order:
+def model_order(request: RunRequest, database: Database, settings: Settings, hold: Hold) -> Order:
     """Checks all that can be checked without reading the model."""
     assert request.model
     target, policy = target_and_policy(request, settings)
     data = {relative_name(name): address for name, address in request.external_data.items()}
     given = request.dims, request.inputs, request.spare_dims, request.grad
     upload = UploadedModel(request.model, request.filename, data, *given)
-    upload.claim(database)
+    upload.claim(database, hold)
     order = replace(upload.to_order(target.name, policy), given=origins.of_model(request))
     return _with_cache(order, request.cache)
 

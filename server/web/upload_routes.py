@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 from starlette.routing import Match
 from starlette.types import Scope
 
-from tilewright.server.store import blobs
 from tilewright.server.web import uploads
-from tilewright.server.web.problems import Problem, documented
+from tilewright.server.web.problems import documented
 from tilewright.server.web.routes import IdempotencyKey, Wait, run_reply
-from tilewright.server.web.schemas import DIGEST, BlobReply, RunReply
+from tilewright.server.web.schemas import BlobReply, RunReply
 from tilewright.server.web.service import Serving
 
+Reserve = Annotated[
+    bool, Query(description="Keep it for a run to come, even if those that name it are deleted.")
+]
 _RAW = {"application/octet-stream": {"schema": uploads.FILE_SCHEMA}}
 router = APIRouter()
 
 
 @router.post(
     "/v1/blobs",
-    responses=documented(401, 413, 422, 503),
+    responses=documented(401, 413, 422, 503, 507),
     openapi_extra={"requestBody": {"content": _RAW}},
 )
 async def create_blob(http: Request, response: Response, service: Serving) -> BlobReply:
@@ -37,12 +38,15 @@ async def create_blob(http: Request, response: Response, service: Serving) -> Bl
 
 
 @router.get("/v1/blobs/{digest}", responses=documented(401, 404, 422, 503))
-def get_blob(digest: str, service: Serving) -> BlobReply:
-    """Whether a file needs uploading. If not, it is kept as long as if it had been sent again."""
-    sizes = blobs.keep(service.database, [digest]) if re.fullmatch(DIGEST, digest) else {}
-    if not sizes:
-        raise Problem(404, "blob_not_found", f"there is no blob {digest[:100]!r}")
-    return BlobReply(digest=digest, size=sizes[digest])
+def get_blob(digest: str, service: Serving, reserve: Reserve = False) -> BlobReply:
+    """Whether a file needs uploading. If not, its retention starts anew."""
+    return BlobReply(digest=digest, size=service.keep_blob(digest, reserve))
+
+
+@router.delete("/v1/blobs/{digest}", status_code=204, responses=documented(401, 404, 409, 422, 503))
+def delete_blob(digest: str, service: Serving) -> None:
+    """Delete an upload that no run needs."""
+    service.delete_blob(digest)
 
 
 async def create_run_from_form(

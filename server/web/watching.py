@@ -7,12 +7,13 @@ import json
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from fastapi.concurrency import run_in_threadpool
 
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database, StoreError
-from tilewright.server.store.runs import Run, State
+from tilewright.server.store.runs import Run, State, Status
 from tilewright.server.web.schemas import RunReply
 
 _POLL_SECONDS = 0.1
@@ -27,7 +28,7 @@ class Watcher:
     ) -> None:
         self._database, self._longest_wait, self._is_stopping = database, longest_wait, is_stopping
         self._wanted: set[str] = set()
-        self._tick: asyncio.Task[dict[str, State]] | None = None
+        self._tick: asyncio.Task[dict[str, State] | None] | None = None
 
     async def awaited(self, run: Run, seconds: float) -> Run:
         """The run once it has ended, or as it stands after so long. It outlasts an outage."""
@@ -54,19 +55,22 @@ class Watcher:
     async def _after_a_tick(self, run: Run) -> Run:
         self._wanted.add(run.id)
         self._tick = self._tick or asyncio.create_task(self._look())
-        state = (await asyncio.shield(self._tick)).get(run.id)
-        if state and state != _state(run):
+        if (states := await asyncio.shield(self._tick)) is None:
+            return run
+        if run.id not in states:  # it was deleted, which stopped it
+            return replace(run, status=Status.CANCELLED, ended_at=time.time())
+        if states[run.id] != _state(run):
             with suppress(StoreError):
                 return await run_in_threadpool(runs.get, self._database, run.id) or run
         return run
 
-    async def _look(self) -> dict[str, State]:
+    async def _look(self) -> dict[str, State] | None:
         await asyncio.sleep(_POLL_SECONDS)
         wanted, self._wanted, self._tick = self._wanted, set(), None
         try:
             return await run_in_threadpool(runs.states, self._database, wanted)
         except StoreError:
-            return {}
+            return None
 
 
 def _state(run: Run) -> State:

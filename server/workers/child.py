@@ -18,8 +18,9 @@ from tilewright.server import logs
 from tilewright.server.job import Job, Observer, run_job
 from tilewright.server.outcomes import as_cached, success_of, using
 from tilewright.server.settings import Settings
-from tilewright.server.store import leases, runs
+from tilewright.server.store import holds, leases, runs
 from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.errors import DAMAGED, FULL
 from tilewright.server.store.leases import Lease
 from tilewright.server.store.runs import Failure, Order, Success
 from tilewright.server.workers.attempt import SOLVER_DIED, STORE_FULL, STORE_UNAVAILABLE
@@ -75,7 +76,7 @@ def main() -> None:
             _patiently(lambda: _end(database, lease, outcome), settings)
     except StoreError as error:
         logs.event(log, "store error", logging.ERROR, run=lease.run, cause=error.cause)
-        sys.exit(STORE_FULL if error.code == "store_full" else STORE_UNAVAILABLE)
+        sys.exit(STORE_FULL if error.code == FULL else STORE_UNAVAILABLE)
     except SolverDied as error:
         logs.event(log, "solver died", logging.ERROR, run=lease.run, cause=str(error))
         sys.exit(SOLVER_DIED)
@@ -83,8 +84,9 @@ def main() -> None:
 
 def _end(database: Database, lease: Lease, outcome: Success | Failure) -> None:
     if isinstance(outcome, Success):
-        stored = runs.stowed(database, outcome)
-        leases.end(database, lease, stored, shared=as_cached(stored))
+        with holds.holding(database) as hold:
+            stored = runs.stowed(database, outcome, hold)
+            leases.end(database, lease, stored, shared=as_cached(stored))
     else:
         leases.end(database, lease, outcome, shared=outcome)
 
@@ -97,7 +99,7 @@ def _patiently(step: Callable[[], Value], settings: Settings) -> Value:
             return step()
         except StoreError as error:
             give_up = give_up or time.monotonic() + settings.outage_seconds
-            if time.monotonic() > give_up or error.code == "store_damaged":
+            if time.monotonic() > give_up or error.code == DAMAGED:
                 raise
             time.sleep(min(1, settings.outage_seconds))
 
@@ -112,7 +114,9 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
         order = replace(order, policy=policy)
         with memory_cap(settings.max_memory_bytes):
             return _KINDS[order.kind](order, database, cache, settings, progress)
-    except (StoreError, SolverDied):
+    except (StoreError, SolverDied) as error:
+        if isinstance(error, StoreError) and error.code == DAMAGED:
+            return Failure(DAMAGED, f"the run's program or model is damaged\n{error.remedy}")
         raise  # an outage is no fault of the run, which is tried again
     except InputError as error:
         return Failure(error.code, str(error))

@@ -14,7 +14,7 @@ from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tilewright.program.errors import InputError
-from tilewright.server import logs
+from tilewright.server import logs, passwords
 from tilewright.server.workers.crew import Crew
 from tilewright.server.workers.pool import Pool
 
@@ -108,10 +108,11 @@ def _celery(url: str) -> Any:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+        usable = usable and passwords.is_in_place(parts)
     except ValueError:
         usable = False
     if not usable:  # the URL may hold a password, and is not repeated
-        remedy = "Write it as redis://HOST:6379/0."
+        remedy = f"Write it as redis://:PASSWORD@HOST:6379/0. {passwords.ESCAPING}"
         raise InputError("bad_setting", "TILEWRIGHT_BROKER_URL names no Redis server", remedy)
     try:
         import redis  # noqa: F401

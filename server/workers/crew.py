@@ -78,9 +78,9 @@ class Crew:
         with _surviving():
             for run_id in leases.recover(self.database, self._settings.max_attempts):
                 logs.event(log, "lease expired", logging.WARNING, run=run_id)
-            if self._settings.retention_days and time.monotonic() > self._prune_at:
+            if time.monotonic() > self._prune_at:
                 self._prune_at = time.monotonic() + _PRUNE_SECONDS
-                self._prune(time.time() - self._settings.retention_days * retention.DAY)
+                self._prune(retention.horizon(self._settings.retention_days))
 
     def _prune(self, before: float) -> None:
         runs = retention.delete_runs(self.database, before)

@@ -67,6 +67,7 @@ def test_without_openmp_there_is_one_thread_and_a_warning(tmp_path, monkeypatch,
 def test_a_folder_that_others_can_write_is_not_used(home, opened):
     private = object_folder()
     assert private.parent == home.resolve()
+    (home / "notes").touch()  # so the parent is not ours to close
     (private if opened == "the folder" else home).chmod(0o777)
     instead = object_folder()
     assert home.resolve() not in instead.parents and instead.stat().st_mode & 0o077 == 0

@@ -7,9 +7,10 @@ import pytest
 
 from tilewright.program.errors import InputError
 from tilewright.server.settings import Settings
-from tilewright.server.store import batches, blobs, leases, listing, retention, runs
+from tilewright.server.store import batches, blobs, holds, leases, listing, retention, runs
 from tilewright.server.store.batches import NewEntry
-from tilewright.server.store.runs import Failure, Order, QueueFull, Status, Success
+from tilewright.server.store.runs import Failure, Order, Status, Success
+from tilewright.server.store.turns import QueueFull
 from tilewright.server.web.batching import accept_batch
 from tilewright.server.web.schemas import BatchRequest
 
@@ -105,10 +106,11 @@ def test_no_run_of_a_batch_is_pruned_before_the_last_may_be(database):
 def test_large_files_are_stored_before_the_run_ends(database):
     files = {"weights.bin": bytes(range(256)) * 9000, "plan.json": b"{}"}
     _, (run_id,) = batches.add(database, None, [new("a")], 9)
-    leases.end(database, leases.claim(database, 60), runs.stowed(database, Success({}, files)))
-    with database.reading() as connection:
-        artifacts = runs.get(database, run_id).artifacts.items()
-        assert {name: blobs.get(connection, at) for name, at in artifacts} == files
+    with holds.holding(database) as hold:
+        stowed = runs.stowed(database, Success({}, files), hold)
+        leases.end(database, leases.claim(database, 60), stowed)
+    artifacts = runs.get(database, run_id).artifacts.items()
+    assert {name: blobs.get(database, at) for name, at in artifacts} == files
 
 
 def test_a_batch_is_limited_by_the_work_of_reading_it_and_not_by_the_clock(sqlite, monkeypatch):

@@ -17,16 +17,6 @@ from tilewright.server.web.submission import Submitter
 DAY = retention.DAY
 
 
-@pytest.fixture
-def command(capsys):
-    def run(*words):
-        with pytest.raises(SystemExit) as exit:
-            main([*map(str, words), "--json"])
-        return exit.value.code, json.loads(capsys.readouterr().out)
-
-    return run
-
-
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory, scaled_file):
     folder = tmp_path_factory.mktemp("exported")

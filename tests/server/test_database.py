@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import func, select
 
 from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, tables
+from tilewright.server.store import blobs, tables, uploads
 from tilewright.server.store.database import Database, StoreError
 
 OPEN_ON_CUE = """
@@ -88,7 +88,7 @@ def test_blob_comes_back_whole_and_is_stored_once(database, size):
     with database.writing() as connection:
         digests = blobs.put_all(connection, {"a": content, "b": content})
         assert digests["a"] == digests["b"] == blobs.put(connection, content)
-        assert blobs.get(connection, digests["a"]) == content
+    assert blobs.get(database, digests["a"]) == content
     assert count(database, tables.blobs) == 1
 
 
@@ -101,12 +101,12 @@ def test_file_is_no_blob_until_it_is_whole_and_an_upload_can_be_redone(database)
 
     content = os.urandom(blobs.CHUNK_BYTES) + bytes(blobs.CHUNK_BYTES + 1)
     with pytest.raises(OSError):
-        blobs.put_file(database, Broken(content))
+        uploads.add(database, Broken(content))
     with database.reading() as connection:
         assert blobs.size(connection, blobs.digest(content)) is None
     with pytest.raises(StoreError, match="damaged"):
         list(blobs.stream(database, blobs.digest(content)))
-    address = blobs.put_file(database, io.BytesIO(content))
+    address = uploads.add(database, io.BytesIO(content))
     assert b"".join(blobs.stream(database, address)) == content
 
 
@@ -129,4 +129,4 @@ def test_full_disk_is_named_and_corrupts_nothing(sqlite):
     assert refusal.value.code == "store_full" and count(sqlite, tables.blobs) == 1
     with sqlite.reading() as connection:
         assert connection.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
-        assert blobs.get(connection, kept) == b"before"
+    assert blobs.get(sqlite, kept) == b"before"

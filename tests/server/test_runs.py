@@ -12,12 +12,12 @@ from tilewright.server.store.listing import RunFilter
 from tilewright.server.store.runs import (
     Failure,
     Order,
-    QueueFull,
     Status,
     Success,
     Ticket,
     TicketUsed,
 )
+from tilewright.server.store.turns import QueueFull
 
 ORDER = Order("0" * 64, "f", "trn1", {"budget": 1.0}, b"{}")
 SUCCESS = Success({"verdict": "proved"}, {"kernel.py": b"pass"})

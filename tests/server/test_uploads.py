@@ -1,6 +1,7 @@
 """Blobs and submissions of models, on a service whose runs stay queued."""
 
 import hashlib
+import io
 import json
 import socket
 import time
@@ -13,7 +14,8 @@ from onnx_uploads import save_with_data
 from tilewright.program.errors import InputError
 from tilewright.server.models.upload import UploadedModel
 from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, listing, retention
+from tilewright.server.store import blobs, listing, retention, uploads
+from tilewright.server.store.holds import Hold
 from tilewright.server.workers.inspection import inspect_apart
 
 LIMIT = 96 << 20
@@ -137,8 +139,7 @@ def test_other_malformed_requests_are_explained(service):
 
 
 def stored(database, content, dims):
-    with database.writing() as connection:
-        return UploadedModel(blobs.put(connection, content), "m.onnx", {}, dims, {}, False)
+    return UploadedModel(uploads.add(database, io.BytesIO(content)), "m.onnx", {}, dims, {}, False)
 
 
 def test_a_model_past_the_memory_cap_is_refused_and_a_slow_one_left_to_its_run(sqlite, model):
@@ -154,8 +155,8 @@ def test_an_upload_is_kept_from_when_a_run_last_named_it(database, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: now - 40 * retention.DAY)
         named, forgotten = (stored(database, content, {}) for content in (b"a", b"b"))
-    named.claim(database)
+    named.claim(database, Hold("a"))
     assert retention.delete_blobs(database, now - 30 * retention.DAY) == 1
     assert listing.count_blobs(database) == (1, 1)
     with pytest.raises(InputError, match="no blob"):
-        forgotten.claim(database)
+        forgotten.claim(database, Hold("b"))

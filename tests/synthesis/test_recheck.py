@@ -90,3 +90,15 @@ def test_a_record_of_version_one_loads_but_cannot_be_checked(regrouped, trn1):
     old = Winner.from_json(json.dumps(kept | {"version": 1}))
     assert old.variant == regrouped.variant
     assert "version 1" in reason(old.source, old, trn1)
+
+
+def test_an_inherited_schedule_gets_the_kernel_that_it_gives_today(trn1):
+    winner = stored(graph_of("x: f32[256, 16]", "x + 1"), trn1)
+    (recipe,) = winner.making.recipes
+    smaller = replace(recipe, blocks=dict.fromkeys(recipe.blocks, 8), whole=())
+    drifted = replace(winner, making=replace(winner.making, recipes=(smaller,)))
+    assert "not what its schedule gives" in reason(winner.source, drifted, trn1)
+    search = winner.report["search"] | {"stop": "inherited"}
+    fresh = recheck(winner.source, replace(drifted, report={"search": search}), trn1)
+    assert fresh.report["verdict"] == "proved" and fresh.report["search"]["stop"] == "inherited"
+    assert dump_kernel(fresh.kernel) != dump_kernel(winner.kernel)

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tilewright.api import client_runs
-from tilewright.api.client_http import PATIENCE, Channel
-from tilewright.api.client_runs import BATCHES, PAUSE_SECONDS, RUNS, UNENDED, Run, path_of
+from tilewright.api.client_http import PATIENCE, Channel, ServiceError
+from tilewright.api.client_runs import BATCHES, BLOBS, PAUSE_SECONDS, RUNS, UNENDED, Run, path_of
 from tilewright.api.model_kinds import is_model
 from tilewright.api.optimizer import (
     Source,
@@ -42,6 +42,7 @@ if TYPE_CHECKING:  # what only models need is imported when one is sent
 
 Json = dict[str, Any]
 _WAIT_SECONDS = 20  # in one request; proxies cut those that are much longer
+_DELETING_SECONDS = 900  # weights of gigabytes are overwritten
 
 
 class Client:
@@ -129,6 +130,10 @@ class Client:
     def cancel(self, run_id: str) -> Run:
         return self._channel.json("POST", f"{path_of(run_id)}/cancel")
 
+    def delete(self, run_id: str) -> None:
+        """Delete a run, with its program, files and model unless other runs need them."""
+        self._channel.request("DELETE", path_of(run_id), timeout=_DELETING_SECONDS)
+
     def runs(
         self, *, status: str | None = None, target: str | None = None, text: str | None = None
     ) -> Iterator[Run]:
@@ -163,6 +168,10 @@ class Client:
 
         return upload(self._channel, mapped(path))
 
+    def delete_blob(self, digest: str) -> None:
+        """Delete an upload that no run needs."""
+        self._channel.request("DELETE", path_of(digest, BLOBS), timeout=_DELETING_SECONDS)
+
     def submit_batch(
         self,
         runs: Sequence[Mapping[str, Any]],
@@ -184,6 +193,10 @@ class Client:
 
     def cancel_batch(self, batch_id: str) -> Json:
         return self._channel.json("POST", f"{path_of(batch_id, BATCHES)}/cancel")
+
+    def delete_batch(self, batch_id: str) -> None:
+        """Delete a batch and its runs."""
+        self._channel.request("DELETE", path_of(batch_id, BATCHES), timeout=_DELETING_SECONDS)
 
     def batches(self) -> Iterator[Json]:
         """Newest first, without their runs."""
@@ -273,8 +286,16 @@ def plan_of(
 ) -> RemotePlan:
     from tilewright.api.client_models import RemotePlan
 
-    body = _subject(channel, path, dims, inputs, function) | shared
-    return RemotePlan(channel, client_runs.succeeded(channel, body, progress))
+    def planned() -> RemotePlan:
+        body = _subject(channel, path, dims, inputs, function) | shared
+        return RemotePlan(channel, client_runs.succeeded(channel, body, progress))
+
+    try:
+        return planned()
+    except ServiceError as error:
+        if error.code != "store_damaged":
+            raise
+    return planned()  # the service has disowned its copy of a file, so this time it is sent
 
 
 def run_fields(target: object, policy: Policy, cache: bool, grad: object = ()) -> Json:

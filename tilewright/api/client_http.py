@@ -82,7 +82,10 @@ class Channel:
                 if reply.is_success:
                     return reply
                 error, advice = self._problem(reply), reply.headers.get("retry-after", "")
-                if reply.status_code not in _PASSING:
+                if (
+                    reply.status_code not in _PASSING
+                    or getattr(error, "code", "") == "store_damaged"
+                ):
                     raise error
             except httpx.RequestError as fault:
                 error, advice = self._unreachable(fault), ""
@@ -150,4 +153,5 @@ def _checked_url(text: str) -> httpx.URL:
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 1 << 16:
             return url
     remedy = "Write it as in http://localhost:8000."
-    raise InputError("bad_argument", f"{str(text)[:100]!r} is not the URL of a service", remedy)
+    shown = str(text).rpartition("@")[2]  # what is before it may be a password
+    raise InputError("bad_argument", f"{shown[:100]!r} is not the URL of a service", remedy)

@@ -48,7 +48,7 @@ def upload(channel: Channel, content: Content) -> str:
     """Its digest. Nothing is sent if the service has it."""
     address = hashlib.sha256(content).hexdigest()
     try:
-        channel.request("GET", f"/v1/blobs/{address}")
+        channel.request("GET", f"/v1/blobs/{address}", params={"reserve": True})
     except ServiceError as error:
         if error.code != "blob_not_found":
             raise

@@ -17,7 +17,7 @@ from tilewright.server.job import Observer
 from tilewright.synthesis.policy import NoProvedKernel, Progress
 
 Run = dict[str, Any]
-RUNS, BATCHES = "/v1/runs", "/v1/batches"
+RUNS, BATCHES, BLOBS = "/v1/runs", "/v1/batches", "/v1/blobs"
 UNENDED = ("queued", "running")
 PAUSE_SECONDS = 0.1  # before asking again of a service that answered early
 _SUBMITTING_SECONDS = 600  # a model or a batch waits for its turn to be read
@@ -28,8 +28,9 @@ _FILE_NAME = re.compile(r"(\w[\w.-]*/)*\w[\w.-]*")
 
 def path_of(name: str, route: str = RUNS) -> str:
     if not (isinstance(name, str) and name.isalnum()):
-        what = "run" if route == RUNS else "batch"
-        raise InputError("bad_argument", f"{name!r:.100} is no {what}'s id", f'Give {what}["id"].')
+        what = {RUNS: "run", BATCHES: "batch", BLOBS: "blob"}[route]
+        remedy = "Give what `upload` returned." if route == BLOBS else f'Give {what}["id"].'
+        raise InputError("bad_argument", f"{name!r:.100} is no {what}'s id", remedy)
     return f"{route}/{name}"
 
 

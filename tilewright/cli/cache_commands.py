@@ -9,11 +9,12 @@ from tilewright.cli.options import Json
 
 
 def register(app: Typer) -> None:
-    cache = Typer(help="See, ship and prune what was learned.", rich_markup_mode=None)
+    cache = Typer(help="See, ship, prune and delete what is stored.", rich_markup_mode=None)
     cache.command()(stats)
     cache.command()(export)
     cache.command("import")(import_)
     cache.command()(prune)
+    cache.command()(delete)
     app.add_typer(cache, name="cache")
 
 
@@ -59,7 +60,7 @@ def prune(
         bool, Option("--all", help="Every ended run, winner and proved step.")
     ] = False,
     compact: Annotated[
-        bool, Option("--compact", help="Then shrink the database. Writers wait meanwhile.")
+        bool, Option("--compact", help="Then rewrite the database. Writers wait meanwhile.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -67,3 +68,16 @@ def prune(
     from tilewright.cli import caching
 
     caching.prune(older_than, everything, compact, as_json)
+
+
+def delete(
+    name: Annotated[str, Argument(metavar="ID", help="A run's or a batch's id, or a digest.")],
+    server: Annotated[
+        str | None, Option(metavar="URL", help="On this service, not in the local database.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Delete a run, a batch or an upload, with the files that nothing else needs."""
+    from tilewright.cli import caching
+
+    caching.delete(name, server, as_json)

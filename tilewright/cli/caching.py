@@ -6,10 +6,11 @@ import gzip
 import json
 import math
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -20,25 +21,33 @@ from tilewright.hardware.target_file import installed_targets, load_target
 from tilewright.program.errors import InputError
 from tilewright.server import shipping
 from tilewright.server.settings import read_settings
-from tilewright.server.store import listing, retention
-from tilewright.server.store.database import Database
+from tilewright.server.store import batches, blobs, deletion, listing, retention, runs
+from tilewright.server.store.database import Database, StoreError
+
+_DELETERS = {
+    "run": deletion.delete_run,
+    "batch": deletion.delete_batch,
+    "blob": deletion.delete_blob,
+}
 
 
 def stats(as_json: bool) -> None:
     with Database(read_settings()) as database:
-        cache, runs = listing.count_cache(database), listing.count_runs(database)
-        verdicts, (blobs, size) = listing.count_verdicts(database), listing.count_blobs(database)
+        cache, statuses = listing.count_cache(database), listing.count_runs(database)
+        verdicts, (count, size) = listing.count_verdicts(database), listing.count_blobs(database)
+        space = {"used_bytes": database.used_bytes(), "limit_bytes": database.most_bytes}
     if as_json:
-        rest = {"verdicts": verdicts, "runs": runs, "blobs": blobs, "bytes": size}
-        print(json.dumps(asdict(cache) | rest, indent=2))
+        rest = {"verdicts": verdicts, "runs": statuses, "blobs": count, "bytes": size}
+        print(json.dumps(asdict(cache) | rest | space, indent=2))
         return
     rows = [
         ("winners", _parts(cache.targets)),
         ("outdated", f"{cache.outdated:,} of them, from other versions of the optimizer"),
         ("hits", f"{cache.hits:,}"),
         ("verdicts", f"{verdicts:,}"),
-        ("runs", _parts({status.value: count for status, count in runs.items()})),
-        ("blobs", f"{blobs:,}, of {in_bytes(size)} before compression"),
+        ("runs", _parts({status.value: n for status, n in statuses.items()})),
+        ("blobs", f"{count:,}, of {in_bytes(size)} before compression"),
+        ("size", " of at most ".join(map(in_bytes, space.values()))),
     ]
     print_rows(
         plain("The cache", "bold"), [r for r in rows if cache.outdated or r[0] != "outdated"]
@@ -51,10 +60,14 @@ def export(file: Path, target: str | None, as_json: bool) -> None:
             cause = f"{file} would be lost: it is no export of a cache"
             raise InputError("would_overwrite", cause, "Move it away, or choose another name.")
         with Database(read_settings()) as database:
-            entries = shipping.exportable(database, target)
+            entries, damaged = shipping.exportable(database, target)
             _write_whole(file, shipping.lines_of(database, entries))
+    left_out = [entry.title or entry.key for entry in damaged]
+    for title in left_out:
+        line = f"Left out {title}: it was damaged, and is dropped. Optimize its program again."
+        console(stderr=True).print(plain(line, "red"), soft_wrap=True)
     said = f"Exported {counted(len(entries), 'winner')} to {file}."
-    _tell({"file": str(file), "winners": len(entries)}, said, as_json)
+    _tell({"file": str(file), "winners": len(entries), "damaged": left_out}, said, as_json)
 
 
 def import_(file: Path, target_files: Sequence[str], as_json: bool) -> bool:
@@ -82,7 +95,7 @@ def prune(older_than: float | None, everything: bool, compact: bool, as_json: bo
     settings, now = read_settings(), time.time()
     days = 0 if everything else older_than
     unused_since = None if days is None else now - days * retention.DAY
-    retained = now - settings.retention_days * retention.DAY if settings.retention_days else 0
+    retained = retention.horizon(settings.retention_days)
     before = retained if unused_since is None else unused_since
     with Database(settings) as database:
         deleted = {
@@ -93,8 +106,46 @@ def prune(older_than: float | None, everything: bool, compact: bool, as_json: bo
         }
         if compact:
             database.compact()
+        elif database.should_compact():
+            with suppress(StoreError):  # without room for a copy, the space is still reused
+                database.compact()
     said = ", ".join(counted(count, name[:-1]) for name, count in deleted.items())
     _tell(deleted, f"Deleted {said}.", as_json)
+
+
+def delete(name: str, server: str | None, as_json: bool) -> None:
+    if not re.fullmatch("([0-9a-f]{32}){1,2}", name):
+        remedy = "Give a whole id, of 32 digits, or a digest, of 64."
+        raise InputError("bad_argument", f"{name[:100]!r} is no id", remedy)
+    kind = _delete_there(name, server) if server else _delete_here(name)
+    if kind is None:
+        raise InputError("not_found", f"there is no run, batch or blob {name}", "Check the id.")
+    _tell({"deleted": kind, "id": name}, f"Deleted the {kind} {name}.", as_json)
+
+
+def _delete_here(name: str) -> str | None:
+    with Database(read_settings()) as database:
+        finders = {"run": runs.get, "batch": batches.get, "blob": blobs.is_known}
+        kind = next((kind for kind, find in finders.items() if find(database, name)), None)
+        if kind:
+            _DELETERS[kind](database, name)
+        return kind
+
+
+def _delete_there(name: str, server: str) -> str | None:
+    from tilewright.api.client import Client
+    from tilewright.api.client_http import ServiceError
+
+    with Client(server) as client:
+        deleters = {"run": client.delete, "batch": client.delete_batch, "blob": client.delete_blob}
+        for kind, delete_it in deleters.items():
+            try:
+                delete_it(name)
+                return kind
+            except ServiceError as error:
+                if error.code != f"{kind}_not_found":
+                    raise
+    return None
 
 
 def _write_whole(file: Path, lines: Iterable[bytes]) -> None:

@@ -143,6 +143,7 @@ def _trust(report: Report) -> list[Row]:
     proved += f" and the whole kernel, over the reals ({proof['queries']:,} Z3 queries)"
     stop = {"exhausted": "nothing left to try", "budget": "stopped by the budget"}
     stop |= {"heuristic": "the estimate's first choice", "adapted": "adapted from another shape"}
+    stop["inherited"] = "imported from another version of the optimizer"
     searched = f"{counted(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
     searched += f"in {search['seconds']:.1f} s; {stop.get(search['stop'], search['stop'])}"
     rows: list[Row] = [("proved", proved), ("floats", _gate(report["float_gate"]))]
