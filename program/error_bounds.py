@@ -135,7 +135,7 @@ def _carried(node: Node, operands: Sequence[Bounded], middle: Array) -> Array | 
         case Map("sin" | "cos"):
             return operands[0].error
         case Map("remainder" | "residue"):
-            return _through_remainder(*operands, middle)
+            return _through_remainder(operands[0], operands[1], middle)
         case Map("equal" | "not_equal"):
             gap, reach = (
                 np.abs(operands[0].middle - operands[1].middle),
