@@ -85,12 +85,12 @@ def test_remainders_of_large_and_special_numbers_are_numpys(run):
     assert_same(*run("x % y, x // y", "cpu", x=x, y=y)[:2])
 
 
-@BOTH
 def test_the_remainder_of_a_sum_gets_a_kernel_though_huge_sums_blur_it(run):
     x = np.rint(RANDOM.standard_normal((130, 8), F32) * 50)
     assert_same(*run("(x - 1325).sum(axis=0) % 10, x.cumsum(0) % 41", "cpu", x=x)[:2])
 
 
+@BOTH
 def test_a_quotient_that_is_compared_has_numpys_bits(run, target):
     x = RANDOM.standard_normal((64, 50), F32) * F32(10) ** RANDOM.integers(-6, 6, (64, 50)).astype(
         F32
