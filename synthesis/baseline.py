@@ -15,15 +15,15 @@ Tuning = Literal["full", "cut short", "none"]
 
 @dataclass(frozen=True)
 class Baseline:
-    time_us: float
-    tuning: Tuning
-    design: Design | None = None  # none: the search's first kernel stands in for it
+    time_us: float | None = None  # none if it was never built
+    tuning: Tuning = "none"
+    design: Design | None = None
     candidate: Candidate | None = None  # if it was proved and ranked too
 
 
 def baseline_of(contest: Contest, tune: bool, enter: bool) -> Baseline:
-    """With `enter`, the baseline competes too. If there is no time or no way to lower it, the
-    search's first kernel stands in."""
+    """With `enter`, the baseline competes too. If there is no time or no way to lower it, it
+    has no time."""
     workshop = contest.workshop
     with workshop.attempt():
         with workshop.until(share=1.0):
@@ -33,7 +33,7 @@ def baseline_of(contest: Contest, tune: bool, enter: bool) -> Baseline:
             with workshop.attempt():
                 return _tuned(design, contest, enter)
         return _untuned(design, contest, enter)
-    return Baseline(workshop.history[0][1], "none")
+    return Baseline()
 
 
 def _untuned(design: Design, contest: Contest, enter: bool) -> Baseline:

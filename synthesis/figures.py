@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.hardware.kernel import Body, Buffer, Call, Loop, Sweep
 from tilewright.hardware.liveness import peak_bytes
+from tilewright.hardware.native.peaks import Peaks
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Constant, Input, Map, Reduce, Scan
@@ -111,11 +112,13 @@ def on_chip_figure(body: Body, target: Target) -> Json:
     }
 
 
-def roofline(candidate: Candidate, target: Target) -> Json:
+def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
     graph, rates = candidate.design.variant.graph, target.peak_multiply_adds_per_ns
     moved = _bytes_moved(candidate.assembly.kernel.body, target)
     if target.processor:  # each tensor once, since what the caches keep is not known
         moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.design.staging)
+    bandwidth = peaks.bandwidth(traffic_bytes(graph)) if peaks else target.peak_bytes_per_ns
+    rates = dict.fromkeys(rates, peaks.multiply_adds) if peaks else rates
     others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
     return {
         "matrix_flops": 2 * sum(node.multiply_adds for node in graph.nodes),
@@ -123,7 +126,7 @@ def roofline(candidate: Candidate, target: Target) -> Json:
         "bytes_moved": round(moved),
         "dtype": str(graph.storage),
         "peak_flops_per_us": {str(dtype): 2e3 * rate for dtype, rate in rates.items()},
-        "peak_bytes_per_us": 1e3 * target.peak_bytes_per_ns,
+        "peak_bytes_per_us": 1e3 * bandwidth,
     }
 
 

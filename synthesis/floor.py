@@ -20,9 +20,12 @@ from tilewright.synthesis.staging import staged
 
 def floor_us(variants: Sequence[Graph], target: Target) -> float:
     """A launch, plus the slower of moving each tensor once and the fewest matrix operations."""
-    products = min(_product_ns(graph, target) * _unmasked(graph, target) for graph in variants)
     traffic = min(traffic_ns(graph, target) for graph in variants)
-    return target.launch_us + max(products, traffic) / 1e3
+    return target.launch_us + max(least_product_ns(variants, target), traffic) / 1e3
+
+
+def least_product_ns(variants: Sequence[Graph], target: Target) -> float:
+    return min(_product_ns(graph, target) * _unmasked(graph, target) for graph in variants)
 
 
 def rough_work(graph: Graph, target: Target) -> float:

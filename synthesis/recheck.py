@@ -16,7 +16,6 @@ from tilewright.synthesis.baseline import baseline_of
 from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.contests import contest_for
-from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.fusion import Design, fits_workspace
 from tilewright.synthesis.legalizing import legalized
 from tilewright.synthesis.moves import Move
@@ -126,7 +125,7 @@ def _findings(graph: Graph, whole: Graph, winner: Winner, workshop: Workshop) ->
     baseline = baseline_of(contest_for(whole, workshop), tuned, enter=False)
     claimed = winner.report["search"]["stop"]
     stop: Stop = claimed if claimed in get_args(Stop) else "budget"
-    return Findings(contest, baseline, floor_us([*others, winner.variant], workshop.machine), stop)
+    return Findings(contest, baseline, [*others, winner.variant], stop)
 
 
 def _enter(contest: Contest, winner: Winner, making: Making) -> None:

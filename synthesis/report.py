@@ -15,6 +15,7 @@ from tilewright.synthesis.candidates import Candidate, recipes_of
 from tilewright.synthesis.contest import Contest
 from tilewright.synthesis.preparing import Division, steps_of
 from tilewright.synthesis.proof_files import Filed
+from tilewright.synthesis.reported_floor import floor_entries, peaks_for
 from tilewright.synthesis.winner import Making, Preparation, Step, Winner
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.verdicts import Proved
@@ -31,7 +32,7 @@ _OF_PREPARER = "time_us", "floor_us", "workspace_bytes", "rewrites", "float_gate
 class Findings:
     contest: Contest
     baseline: Baseline
-    floor_us: float
+    variants: Sequence[Graph]  # the floor is the least of theirs
     stop: Stop
     precedent: Winner | None = None  # that was adapted
 
@@ -46,6 +47,7 @@ def winner_of(
     filed, steps = proof_files.of_candidate(best, workshop.tools), steps_of(variant)
     before = baseline.design.staging if baseline.design else None
     suffix = "c" if target.processor else "py"
+    peaks = peaks_for(findings.variants, target, best.profile.time_us)
     report = {
         "verdict": "proved",
         "target": target.name,
@@ -55,9 +57,9 @@ def winner_of(
         if baseline.candidate
         else baseline.time_us,
         "baseline": {"tuning": baseline.tuning, "stages": len(before.stages) if before else None},
-        "floor_us": findings.floor_us,
+        **floor_entries(findings.variants, target, peaks),
         "on_chip": figures.on_chip_figure(kernel.body, target),
-        "roofline": figures.roofline(best, target),
+        "roofline": figures.roofline(best, target, peaks),
         "derivation": _derivation(steps, best.rewrites, filed, "rewrite"),
         "proof": {
             "rewrites": len(best.rewrites),

@@ -14,7 +14,6 @@ from tilewright.synthesis.algorithms.rivalry import Rivalry
 from tilewright.synthesis.algorithms.standings import with_algorithms
 from tilewright.synthesis.baseline import Baseline, baseline_of
 from tilewright.synthesis.contests import contest_for
-from tilewright.synthesis.floor import floor_us
 from tilewright.synthesis.legalizing import legalized
 from tilewright.synthesis.policy import Memo, Policy
 from tilewright.synthesis.preparing import Division, best_division
@@ -71,9 +70,8 @@ def _preparer(division: Division, workshop: Workshop, memo: Memo | None) -> Winn
     aside = workshop.aside(replace(workshop.policy, strategy="heuristic"))
     aside.begin("choosing by the estimate", share=1.0)
     by_estimate(contest := contest_for(graph, aside), variants := variants_of(graph, aside, memo))
-    floor = floor_us([variant.graph for variant in variants], aside.machine)
-    alone = Baseline(contest.ranking[0].profile.time_us, "none")
-    return winner_of(graph, Findings(contest, alone, floor, "heuristic"), aside)
+    graphs = [variant.graph for variant in variants]
+    return winner_of(graph, Findings(contest, Baseline(), graphs, "heuristic"), aside)
 
 
 def _find(
@@ -102,9 +100,9 @@ def _find(
         won = rivalry.settle(contest)
         workshop.conclude(won.ranking[0].profile.time_us)
         graphs = [variant.graph for variant in variants if won is contest]
-        floor = floor_us([*graphs, won.ranking[0].design.variant.graph], workshop.machine)
+        graphs.append(won.ranking[0].design.variant.graph)
         cut_short = workshop.cuts or workshop.solver.overruns
-        return Findings(won, compared, floor, "budget" if cut_short else stop, adapted)
+        return Findings(won, compared, graphs, "budget" if cut_short else stop, adapted)
 
     adapted = None
     if precedent:

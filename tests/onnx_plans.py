@@ -49,7 +49,7 @@ def reloaded(answer):
 
 def on_plan(searchers, model, arrays, reports=None):
     """The model's results from its saved plan, whose report is added to `reports`."""
-    answer = run_model_job(model, Policy("heuristic"), searchers)
+    answer = run_model_job(model, Policy("heuristic"), searchers, time_call=False)
     if reports is not None:
         reports.append(answer.report)
     plan, names = reloaded(answer), (port.name for port in model.inputs)

@@ -9,8 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from tilewright.server.headline import Headline
+
 VERSION = 1
 AS_JSON, AS_CSV = "batch.json", "batch.csv"
+_OF_HEADLINE = (
+    *("verdict", "timing", "time_us", "baseline_us", "floor_us", "speedup", "covered"),
+    *("search_seconds", "untimed", "baseline_timing", "floor_timing"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,21 +38,21 @@ class Row:
     search_seconds: float | None = None
     error_code: str | None = None
     error: str | None = None
+    untimed: str | None = None
+    baseline_timing: str | None = None
+    floor_timing: str | None = None
 
     @staticmethod
     def succeeded(name: str, report: Mapping[str, Any]) -> Row:
         """From the report of a model or of a program."""
-        time = report["time_us"]
+        line = Headline.of(report)
         return Row(
             name,
             "succeeded",
-            **{n: report[n] for n in ("verdict", "timing", "time_us", "baseline_us", "floor_us")},
-            speedup=report["baseline_us"] / time if time else None,
-            covered=report.get("covered", 1.0),
+            **{column: getattr(line, column) for column in _OF_HEADLINE},
             kernels=len(report["kernels"]) if "kernels" in report else 1,
             host_ops=len(report.get("host_ops", ())),
             cached=report["cached"],
-            search_seconds=0.0 if report["cached"] else report["search"]["seconds"],
         )
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Annotated, Any, Literal
@@ -21,6 +22,7 @@ Column = Literal[
     "", "name", "status", "time_us", "speedup", "over_floor", "covered", "kernels", "search_seconds"
 ]
 _ROWS = 100
+_TIMINGS: dict[Column, str] = {"speedup": "baseline_timing", "over_floor": "floor_timing"}
 router = page_router()
 
 
@@ -34,6 +36,16 @@ class _Entry(Row):
 
     def value(self, column: Column) -> Any:
         return self.name.casefold() if column == "name" else getattr(self, column)
+
+
+@dataclass(frozen=True)
+class _Mean:
+    """Of the entries that have the figure. `partial` of them leave something untimed."""
+
+    value: float | None
+    count: int
+    partial: int
+    timing: str
 
 
 @router.get("/batches")
@@ -63,8 +75,8 @@ def show_batch(
         "batch",
         batch=batch,
         entries=entries[start : start + _ROWS],
-        timing=next((entry.timing for entry in entries if entry.timing), None),
-        means={column: _mean(entries, column) for column in ("speedup", "over_floor")},
+        timing=_joined(entry.timing for entry in entries),
+        means={column: _mean(entries, column, how) for column, how in _TIMINGS.items()},
         sort=sort,
         descending=descending,
         start=start,
@@ -83,6 +95,13 @@ def cancel_batch_from_page(id: str, service: Serving) -> Response:
     return RedirectResponse(f"/batches/{id}", 303)
 
 
-def _mean(entries: list[_Entry], column: Column) -> float | None:
-    ratios = [value for entry in entries if (value := entry.value(column))]
-    return geometric_mean(ratios) if ratios else None
+def _mean(entries: list[_Entry], column: Column, how: str) -> _Mean:
+    known = [entry for entry in entries if entry.value(column)]
+    value = geometric_mean(entry.value(column) for entry in known) if known else None
+    partial = sum(entry.untimed is not None for entry in known)
+    return _Mean(value, len(known), partial, _joined(getattr(entry, how) for entry in known))
+
+
+def _joined(timings: Iterable[str | None]) -> str:
+    """A batch may have runs for several targets."""
+    return " and ".join(sorted({timing for timing in timings if timing}))

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.server.headline import Headline
+
 Json = Mapping[str, Any]
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 504, 24, 208  # of the plot, in a picture of 520 by 250
 
@@ -51,7 +53,7 @@ class History:
 def history(report: Json) -> History:
     """The best time so far, as steps."""
     search = report["search"]
-    times = [report["baseline_us"], *(best["time_us"] for best in search["history"])]
+    times = [Headline.of(report).baseline_us or 0, *(best["time_us"] for best in search["history"])]
     x, y = _linear(search["seconds"], _LEFT, _RIGHT), _linear(max(times) * 1.08, _BOTTOM, _TOP)
     points = [(x(best["seconds"]), y(best["time_us"])) for best in search["history"]]
     steps = "".join(f"H{at}V{up}" if n else f"M{at} {up}" for n, (at, up) in enumerate(points))

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Request, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tilewright.server.dashboard import listings, units
+from tilewright.server.headline import Headline
 
 STATIC = Path(__file__).with_name("static")
 THEME_COOKIE, THEMES = "tilewright_theme", ("auto", "light", "dark")
@@ -68,4 +69,5 @@ def _environment() -> Environment:
     )
     environment.filters |= {function.__name__: function for function in filters}
     environment.globals["static"] = _static
+    environment.globals["Headline"] = Headline
     return environment

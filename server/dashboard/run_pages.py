@@ -146,8 +146,9 @@ def cancel_from_page(id: str, service: Serving) -> Response:
 
 
 def _shares(report: Mapping[str, Any]) -> list[tuple[float, Any]]:
-    """A model's kernels, by their share of its time."""
-    shares = ((k["time_us"] * k["count"] / report["time_us"], k) for k in report["kernels"])
+    """A model's kernels, by their share of the time of them all."""
+    whole = sum(k["time_us"] * k["count"] for k in report["kernels"])
+    shares = ((k["time_us"] * k["count"] / whole, k) for k in report["kernels"])
     return sorted(shares, key=lambda share: -share[0])
 
 

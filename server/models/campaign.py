@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
@@ -39,6 +39,7 @@ class Record:
     refused: dict[str, str] = field(default_factory=dict)  # reasons, by a region's key
     budgets: dict[str, PositiveFloat] = field(default_factory=dict)  # of those that gave a kernel
     stop: Literal["exhausted", "budget"] = "exhausted"
+    seconds: float | None = None  # that the searches took, unless the cache had them all
 
     @staticmethod
     def from_json(text: str | None) -> Record | None:
@@ -65,7 +66,7 @@ class Campaign:
         self.answers: list[Answer] = []  # every one that was asked for
         self.split: list[tuple[Region, str]] = []
         self.record = Record()
-        self.cached = True
+        self.cached, self.search_seconds = True, 0.0
         self._progress, self._started, self._lost = progress, time.monotonic(), False
         self._running: dict[Future[Outcome], Region] = {}
 
@@ -95,10 +96,18 @@ class Campaign:
             self._search()
         self.regions = in_order(self.regions, self.anatomy)
         self._name_entries()
+        self.search_seconds = self._search_seconds()
         if memo and not (earlier or self._lost) and self.policy.strategy != "cached":
+            self.record.seconds = None if self.cached else self.search_seconds
             memo.remember(key, json.dumps(asdict(self.record)))
             with caching():
                 memo.save()
+
+    def _search_seconds(self) -> float:
+        """From the cache, those of the first time, or else of the searches for other models."""
+        if not (self.cached and self.answers):
+            return self.seconds
+        return self.record.seconds or sum(a.report["search"]["seconds"] for a in self.answers)
 
     def _name_entries(self) -> None:
         """A cache entry takes its kernel's name from the first model that uses it."""
@@ -130,7 +139,7 @@ class Campaign:
                 if isinstance(outcome, Refused):
                     self.record.refused[region.key] = outcome.reason
                 elif self._is_news(outcome):
-                    self._tell(f"first kernels, {len(self.kernels)} of {len(self.counts)}", None)
+                    self.tell(f"first kernels, {len(self.kernels)} of {len(self.counts)}")
 
     def _split_refused(self) -> None:
         waiting, self.regions = self.regions, []
@@ -157,7 +166,7 @@ class Campaign:
                 break
             granted[region.key] = min(most, round(budget - spent, 1))
             if not self._ask(region, replace(self.policy, budget=granted[region.key])).done():
-                self._tell(f"searching the slowest, {number} of {len(waiting)}", self.time_us)
+                self.tell(f"searching the slowest, {number} of {len(waiting)}", self.time_us)
         while self._running:
             self._keep_budgets(granted)
 
@@ -178,7 +187,9 @@ class Campaign:
     def _promising(self) -> list[Region]:
         """The regions whose kernels are furthest above their floors, over all their launches."""
         reports = {key: self.kernels[key].report for key in self.counts}
-        floors = {key: count * reports[key]["floor_us"] for key, count in self.counts.items()}
+        floors = {
+            key: count * _nominal_floor_us(reports[key]) for key, count in self.counts.items()
+        }
         if self.policy.reproducible and self.searchers.target.processor:  # no clock may decide
             gaps, total = floors, sum(floors.values())
         else:
@@ -231,7 +242,14 @@ class Campaign:
         searches = [answer.report["search"] for answer in self.answers]
         return {n: sum(s[n] for s in searches) for n in ("enumerated", "proved", "profiled")}
 
-    def _tell(self, stage: str, best_us: float | None) -> None:
+    def tell(self, stage: str, best_us: float | None = None) -> None:
         if self._progress:
+            if any(region.host_reason for region in self.regions):
+                best_us = None  # it would pass for the time of the whole model
             enumerated, proved, profiled = self.totals().values()
             self._progress(Progress(stage, self.seconds, enumerated, proved, profiled, best_us))
+
+
+def _nominal_floor_us(report: Mapping[str, Any]) -> float:
+    """A processor's `floor_us` is from a measurement, which must decide nothing."""
+    return float(report["floor"]["nominal_us"] if "floor" in report else report["floor_us"])

@@ -15,8 +15,9 @@ from tilewright.program.exactness import exact_model
 from tilewright.program.graph import Program
 from tilewright.program.model import Model, as_model
 from tilewright.server.job import PROOFS, REPORT, Job, Observer
+from tilewright.server.models.calls import call_of
 from tilewright.server.models.campaign import Campaign
-from tilewright.server.models.report import kernel_file, model_report
+from tilewright.server.models.report import kernel_file, model_report, with_call
 from tilewright.server.models.searchers import Searchers
 from tilewright.synthesis.plans.anatomy import Anatomy
 from tilewright.synthesis.plans.assembly import assemble, kernel_names, preparer_name
@@ -69,9 +70,15 @@ class ModelAnswer:
 
 
 def run_model_job(
-    model: Model, policy: Policy, searchers: Searchers, progress: Observer | None = None
+    model: Model,
+    policy: Policy,
+    searchers: Searchers,
+    progress: Observer | None = None,
+    time_call: bool = True,
 ) -> ModelAnswer:
-    """`searchers` has the target and the cache. Models that share it share their kernels."""
+    """`searchers` has the target and the cache. Models that share it share their kernels.
+
+    Without `time_call`, a plan for a processor has only the times of its kernels."""
     check_policy(policy)
     if searchers.target.processor:
         find_compiler()  # or else every region would be refused, and left to NumPy
@@ -85,6 +92,8 @@ def run_model_job(
     winners = {key: campaign.kernels[key].winner for key in names}
     plan = assemble(model, anatomy, campaign.regions, winners)
     report = model_report(model, plan, campaign, names)
+    if time_call and searchers.target.processor:
+        report = with_call(report, call_of(plan, campaign))
     return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -13,6 +13,7 @@ from tilewright.program.graph import Node
 from tilewright.program.host import Host
 from tilewright.program.model import Model
 from tilewright.program.operators import Contract, Map, Reduce, Scan, TensorType
+from tilewright.server.headline import NO_KERNEL, Headline
 from tilewright.server.job import KERNEL_FILES, REPORT_VERSION
 from tilewright.server.models.campaign import Campaign
 from tilewright.synthesis.plans.assembly import origin
@@ -36,15 +37,14 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
         "version": REPORT_VERSION,
         "function": plan.name,
         "cached": campaign.cached and bool(kernels),
-        "verdict": "proved",
+        "verdict": "proved" if kernels else NO_KERNEL,
         "target": target.name,
         "timing": target.timing,
         **machine_entry(target),
-        **{
-            figure: sum(kernel[figure] * kernel["count"] for kernel in kernels)
-            for figure in ("time_us", "baseline_us", "floor_us")
-        },
-        "covered": inside / (inside + outside) if outside else 1.0,
+        **{figure: _total(kernels, figure) for figure in ("time_us", "baseline_us", "floor_us")},
+        "kernels_us": _total(kernels, "time_us"),
+        **_floor_entry(campaign),
+        "covered": inside / (inside + outside) if outside else float(bool(kernels)),
         "kernels": kernels,
         "host_ops": [_host_op(region, model) for region in hosted],
         "split": [
@@ -54,7 +54,7 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
         "plan": _figures(plan, len(launched)),
         "float_gate": {"passed": not failed, "failed": failed},
         "preconditions": sorted({text for k in kernels for text in k["preconditions"]}),
-        "search": {"seconds": round(campaign.seconds, 3), "stop": stop}
+        "search": {"seconds": round(campaign.search_seconds, 3), "stop": stop}
         | campaign.totals()
         | _troubles(campaign),
     }
@@ -64,6 +64,32 @@ def _troubles(campaign: Campaign) -> Json:
     bugs = {bug for answer in campaign.answers for bug in answer.report["search"].get("bugs", ())}
     busy = any(answer.report["search"].get("busy") for answer in campaign.kernels.values())
     return {"bugs": sorted(bugs)} | ({"busy": busy} if campaign.searchers.target.processor else {})
+
+
+def with_call(report: Json, call: Json) -> Json:
+    """The plan's time becomes that of the call, and the baseline's that of the same call with each
+    kernel's baseline in its place. That is never run, so it is an estimate."""
+    if "error" in call:
+        return report | {"call": call}
+    baseline, kernels = report["baseline_us"], report["kernels_us"]
+    if baseline is not None:
+        # Kernels gain no more in a call than they did alone, nor more than their part of it allows.
+        part = min(call["time_us"] - call["host_us"], kernels)
+        baseline = call["time_us"] + part * (baseline / kernels - 1)
+    return report | {"time_us": call["time_us"], "baseline_us": baseline, "call": call}
+
+
+def _total(kernels: Sequence[Json], figure: str) -> float | None:
+    """Over all launches. There is none if any kernel lacks the figure."""
+    if not kernels or any(kernel[figure] is None for kernel in kernels):
+        return None
+    return float(sum(kernel[figure] * kernel["count"] for kernel in kernels))
+
+
+def _floor_entry(campaign: Campaign) -> Json:
+    bases = {Headline.of(campaign.kernels[key].report).floor_basis for key in campaign.counts}
+    basis = " and ".join(sorted(filter(None, bases)))
+    return {"floor": {"basis": basis}} if basis else {}
 
 
 def kernel_file(name: str, target: Target) -> str:
@@ -79,7 +105,12 @@ def _kernels(campaign: Campaign, names: Mapping[str, str]) -> list[Json]:
             "file": kernel_file(name, campaign.searchers.target),
             "count": counts[key],
         }
-        entry |= {figure: report[figure] for figure in ("time_us", "baseline_us", "floor_us")}
+        line = Headline.of(report)
+        entry |= {
+            "time_us": line.time_us,
+            "baseline_us": line.baseline_us,
+            "floor_us": line.floor_us,
+        }
         entry["inputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.arguments]
         entry["outputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.results]
         entry["searched"] = key in campaign.record.budgets

@@ -77,7 +77,7 @@ class Searchers:
             threads = processor.threads
         self.width = max(processes, 1)
         self._assignment = {"target": target, "threads": threads, "cache": database is not None}
-        self._settings = settings
+        self.settings = settings
         self._threads = ThreadPoolExecutor(processes) if processes else None
         self._lock, self.closed = threading.Lock(), False
         self._asked: dict[tuple[Program, Policy], Future[Outcome]] = {}
@@ -127,7 +127,7 @@ class Searchers:
 
     def _in_child(self, job: Job, again: bool = True) -> Outcome:
         child, policy, started = self._child(), job.policy, time.monotonic()
-        limit = policy.program_budget + self._settings.max_overrun_seconds
+        limit = policy.program_budget + self.settings.max_overrun_seconds
         alarm = threading.Timer(min(limit, threading.TIMEOUT_MAX), kill_group, [child.pid])
         if not policy.reproducible:
             alarm.start()
@@ -150,7 +150,7 @@ class Searchers:
                 raise RuntimeError("the searchers are closed")
             if threading.get_ident() not in self._children:
                 stack, module = ExitStack(), "tilewright.server.models.searcher"
-                child = stack.enter_context(child_process(module, self._assignment, self._settings))
+                child = stack.enter_context(child_process(module, self._assignment, self.settings))
                 self._children[threading.get_ident()] = child, stack
             return self._children[threading.get_ident()][0]
 

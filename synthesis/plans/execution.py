@@ -14,7 +14,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
 from tilewright.synthesis.plans.buffers import allocate
-from tilewright.synthesis.plans.host_steps import host_step
+from tilewright.synthesis.plans.host_steps import Hosting, host_step
 from tilewright.synthesis.plans.plan import Alias, Binding, Launch, Plan
 
 _Type = tuple[tuple[int, ...], np.dtype[Any]]
@@ -28,14 +28,15 @@ class Outcome(NamedTuple):
 class Runner:
     """Making one compiles the kernels and prepares the weights. Any threads may then share it.
 
-    Results are fresh arrays, in the dtypes that the plan's ports declare."""
+    Results are fresh arrays, in the dtypes that the plan's ports declare. A native plan's steps
+    on the host are made by `hosting`."""
 
-    def __init__(self, plan: Plan, target: Target) -> None:
+    def __init__(self, plan: Plan, target: Target, hosting: Hosting = host_step) -> None:
         self._run: Callable[[Sequence[Array], Sequence[Array]], list[str] | None]
         if target.processor:
             from tilewright.synthesis.plans.native import NativePlan  # it loads the C printer
 
-            self._run = NativePlan(plan, target)
+            self._run = NativePlan(plan, target, hosting)
         else:
             self._run = _SimulatedPlan(plan, target)
 

@@ -16,6 +16,7 @@ from tilewright.synthesis.plans.plan import OnHost
 
 _KEEP_INSIDE = "Keep every index, such as a token's number, inside the table that it selects from."
 HostStep = Callable[[Sequence[Array], Sequence[Array]], None]
+Hosting = Callable[[OnHost], HostStep]
 _Getter = Callable[[Sequence[Array]], Array]
 
 

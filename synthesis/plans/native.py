@@ -17,7 +17,7 @@ from tilewright.hardware.native.printer import workspace_bytes
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.synthesis.plans.buffers import allocate
-from tilewright.synthesis.plans.host_steps import host_step
+from tilewright.synthesis.plans.host_steps import Hosting
 from tilewright.synthesis.plans.plan import Alias, Launch, OnHost, Plan
 
 _BYTE = np.dtype(np.uint8)
@@ -37,8 +37,9 @@ class _Frame:
 class NativePlan:
     """Each concurrent call has a frame of its own, which later calls use again."""
 
-    def __init__(self, plan: Plan, target: Target) -> None:
+    def __init__(self, plan: Plan, target: Target, hosting: Hosting) -> None:
         assert target.processor
+        self._hosting = hosting
         self._plan, self._threads, self._buffers = plan, target.processor.threads, allocate(plan)
         self._launcher, addresses = load(list(plan.kernels.values()), target)
         self._functions = dict(zip(plan.kernels, addresses, strict=True))
@@ -149,7 +150,7 @@ class NativePlan:
 
     def _on_host(self, step: OnHost, arrays: Mapping[int, Array]) -> Callable[[_Held], None]:
         reads, writes = ([self._getter(t, arrays) for t in s] for s in (step.reads, step.writes))
-        run = host_step(step)
+        run = self._hosting(step)
         return lambda held: run([get(held) for get in reads], [get(held) for get in writes])
 
     def _getter(self, tensor: int, arrays: Mapping[int, Array]) -> Callable[[_Held], Array]:

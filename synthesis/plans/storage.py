@@ -62,6 +62,18 @@ def dump_plan(plan: Plan, report: Json) -> dict[str, bytes]:
     return {PLAN: text.encode() + b"\n", WEIGHTS: weights}
 
 
+def structure_digest(plan: Plan) -> str:
+    """Of what a call does, whatever the names and the weights. It prepares none of those."""
+    numbers = {name: number for number, name in enumerate(plan.kernels)}
+    steps = [
+        step | {"label": None, "kernel": numbers.get(step.get("kernel", ""))}
+        for step in map(_dump_step, (*plan.setup, *plan.steps))
+    ]
+    ports = [(port.dtype, tensor) for port, tensor in (*plan.inputs, *plan.outputs)]
+    parts = {"steps": steps, "ports": ports, "tensors": list(map(str, plan.tensors))}
+    return _seal(parts | {"kernels": list(map(dump_kernel, plan.kernels.values()))})
+
+
 def load_plan(content: bytes) -> Saved:
     document = _opened(content)
     try:

@@ -66,7 +66,7 @@ def test_a_spent_budget_proves_one_kernel_and_says_what_the_baseline_is(trn1):
     report = search(graph_of(*NORM), trn1, Policy(budget=1e-9)).report
     assert (report["search"]["stop"], report["search"]["proved"]) == ("budget", 1)
     assert report["baseline"] == {"tuning": "none", "stages": None}
-    assert report["baseline_us"] == report["time_us"]
+    assert report["baseline_us"] is None
 
 
 def test_the_repetitions_of_a_long_program_share_their_schedules(trn1):

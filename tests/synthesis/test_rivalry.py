@@ -91,7 +91,7 @@ def test_a_native_winograd_kernel_is_right_and_is_proved_again_from_its_record()
         staging = staged(proposal.variant.graph, proposal.cuts, cpu)
         contest = contest_for(graph, workshop)
         assert contest.enter_quickly(scored(proposal.variant, staging, True, workshop))
-        findings = Findings(contest, Baseline(1.0, "none"), 1.0, "heuristic")
+        findings = Findings(contest, Baseline(1.0, "none"), [contest.source], "heuristic")
         stored = winner_of(graph, findings, workshop).to_json()
     fresh = recheck(graph, Winner.from_json(stored), cpu)
     assert [one["name"] for one in fresh.report["algorithms"]] == ["winograd"]

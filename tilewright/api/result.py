@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from tilewright.api.folder import write_folder
+from tilewright.server.headline import Headline
 from tilewright.server.job import Answer, Job
 
 if TYPE_CHECKING:
@@ -56,4 +57,5 @@ class Result:
         return program_callee(self._job, self._answer)
 
     def __repr__(self) -> str:
-        return "<Result {function} on {target}: {time_us:.1f} us {timing}>".format_map(self.report)
+        report = self.report
+        return f"<Result {report['function']} on {report['target']}: {Headline.of(report).time}>"

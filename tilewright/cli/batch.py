@@ -13,6 +13,7 @@ from rich.table import Table
 from tilewright.api.batch_entries import LocalBatch, batch_name, read_batch, tabulated
 from tilewright.api.models import local_searchers
 from tilewright.cli.model_summary import share
+from tilewright.cli.summary import verdict_text
 from tilewright.cli.terminal import console, plain, print_page
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import load_target
@@ -22,6 +23,7 @@ from tilewright.server.batches.table import AS_CSV, AS_JSON, Row, table_json
 from tilewright.synthesis.policy import Policy, Progress
 
 _SECONDS_BETWEEN_LINES = 5
+_ABSENT = "-"
 
 
 def batch(
@@ -63,7 +65,7 @@ def print_table(rows: Sequence[Row], timing: str) -> None:
     for heading in (f"us {timing}", "x baseline", "covered", "kernels", "host ops", "search (s)"):
         table.add_column(heading, justify="right")
     for row in rows:
-        verdict = plain(row.verdict or row.status, "green" if row.verdict else "red")
+        verdict = verdict_text(row.verdict) if row.verdict else plain(row.status, "red")
         table.add_row(plain(row.name), verdict, *_figures(row))
     stdout.print(table)
     for row in (row for row in rows if row.error):
@@ -73,15 +75,16 @@ def print_table(rows: Sequence[Row], timing: str) -> None:
 def _figures(row: Row) -> list[str]:
     if row.covered is None:
         return []
-    speedup = f"{row.speedup:.2f}" if row.speedup else ""
-    seconds = "cached" if row.cached else f"{row.search_seconds:.1f}"
+    time = _ABSENT if row.time_us is None else f"{row.time_us:,.1f}"
+    speedup = _ABSENT if row.speedup is None else f"{row.speedup:.2f}"
+    seconds = _ABSENT if row.search_seconds is None else f"{row.search_seconds:.1f}"
     return [
-        f"{row.time_us:,.1f}",
-        speedup,
+        time + (f" without {row.untimed}" if row.time_us and row.untimed else ""),
+        speedup + (" estimated" if row.speedup and row.baseline_timing != row.timing else ""),
         share(row.covered),
         str(row.kernels),
         str(row.host_ops),
-        seconds,
+        seconds + (", cached" if row.cached else ""),
     ]
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tilewright.cli.model_summary import memory, share
+from tilewright.cli.model_summary import call_rows, memory, share
 from tilewright.cli.summary import counted
 from tilewright.cli.terminal import console, plain
+from tilewright.server.headline import Headline
 from tilewright.synthesis.plans.buffers import Buffers, allocate
 from tilewright.synthesis.plans.plan import Alias, Launch, Plan, Step
 
@@ -32,12 +33,15 @@ def explanation(plan: Plan, report: Mapping[str, Any]) -> Json:
         )
         return what | {"reads": reads, "writes": writes, "frees": released}
 
-    about = {name: report[name] for name in ("function", "target", "timing", "time_us", "covered")}
+    line = Headline.of(report)
+    about = {name: report[name] for name in ("function", "target", "timing")}
+    about |= {"time_us": line.time_us, "untimed": line.untimed, "covered": line.covered}
+    about["call"] = report.get("call")
     steps = list(map(entry, plan.steps, buffers.released))
     return {"version": 1, **about, "plan": report["plan"], "buffers": buffers.sizes, "steps": steps}
 
 
-def print_explanation(explained: Mapping[str, Any]) -> None:
+def print_explanation(explained: Mapping[str, Any], report: Mapping[str, Any]) -> None:
     stdout, figures, timing = console(), explained["plan"], explained["timing"]
     stdout.print(plain(f"{explained['function']} on {explained['target']}\n", "bold"))
     stdout.print(plain(f"step  {f'us {timing}':>13}  instruction", "cyan"))
@@ -48,8 +52,10 @@ def print_explanation(explained: Mapping[str, Any]) -> None:
         )
         stdout.print(line, soft_wrap=True)
     totals = {
-        "time": f"{explained['time_us']:,.1f} us {timing} in {figures['launches']:,} launches, "
-        f"which do {share(explained['covered'])} of the arithmetic",
+        "time": Headline.of(report).time,
+        **dict(call_rows(report)),
+        "kernels": f"launched {counted(figures['launches'], 'time')}, "
+        f"for {share(explained['covered'])} of the arithmetic",
         "copies": f"{figures['copies_removed']:,} removed: each alias reads its operand's memory",
         "buffers": f"{figures['buffers']:,}, with {counted(figures['buffers_reused'], 'reuse')}",
         "memory": memory(figures),

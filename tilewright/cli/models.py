@@ -97,7 +97,7 @@ def explain(request: Request) -> None:
     if request.as_json:
         print(json.dumps(explained, indent=2))
     else:
-        print_explanation(explained)
+        print_explanation(explained, planned.report)
 
 
 def _model(request: Request) -> Model:

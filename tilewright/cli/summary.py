@@ -11,25 +11,34 @@ from rich.text import Text
 
 from tilewright.cli.terminal import console, plain
 from tilewright.server.catalogue import Catalogue, MemoryEntry, TargetEntry
+from tilewright.server.headline import Headline, microseconds
 
 Report = Mapping[str, Any]
 Row = tuple[str, RenderableType]
 _MOST_LINES = 12
 _BAR = 24
+NO_BASELINE = "none: it could not be built in the time, so there is no speed-up to give"
 
 
 def print_summary(report: Report, last: Row) -> None:
     """`last` says where the results are."""
-    title = Text.assemble(
+    rows = [*_program(report), ("", ""), *_speed(report), ("", ""), *_trust(report), last]
+    print_rows(title_of(report), rows)
+
+
+def title_of(report: Report) -> Text:
+    line = Headline.of(report)
+    return Text.assemble(
         plain(report["function"], "bold"),
         plain(f" on {report['target']}: "),
-        plain(report["verdict"], "bold green"),
-        plain(f", {_time(report['time_us'], report)}", "bold"),
+        verdict_text(line.verdict),
+        plain(f", {line.time}", "bold"),
         " (from the cache)" if report["cached"] else "",
     )
-    print_rows(
-        title, [*_program(report), ("", ""), *_speed(report), ("", ""), *_trust(report), last]
-    )
+
+
+def verdict_text(verdict: str) -> Text:
+    return plain(verdict.replace("_", " "), "bold green" if verdict == "proved" else "bold yellow")
 
 
 def print_targets(catalogue: Catalogue) -> None:
@@ -44,7 +53,7 @@ def print_rows(title: Text, rows: Iterable[Row]) -> None:
     table.add_column(overflow="fold")
     for label, value in rows:
         table.add_row(f"  {label}", plain(value) if isinstance(value, str) else value)
-    stdout.print(title, end="\n\n")
+    stdout.print(title, soft_wrap=True, end="\n\n")
     for segments in stdout.render_lines(table, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
@@ -80,18 +89,25 @@ def _steps(report: Report) -> list[str]:
 
 
 def _speed(report: Report) -> list[Row]:
-    time, baseline, floor = report["time_us"], report["baseline_us"], report["floor_us"]
+    line = Headline.of(report)
+    speedup = f"{line.speedup:.2f}x as fast as the baseline" if line.speedup else ""
+    over = f"the kernel takes {line.over_floor:.2f}x this"
     figures = [
-        ("baseline", baseline, "dim", _baseline(report)),
-        ("kernel", time, "green", f"{baseline / time:.2f}x as fast as the baseline"),
-        ("floor", floor, "dim", f"the kernel takes {time / floor:.2f}x this"),
+        ("baseline", line.baseline_us, line.timing, "dim", _baseline(report)),
+        ("kernel", line.time_us, line.timing, "green", speedup),
+        ("floor", line.floor_us, line.floor_timing, "dim", over),
     ]
-    longest, block = max(time, baseline, floor), "█" if console().encoding == "utf-8" else "#"
-    rows: list[Row] = []
-    for label, figure, style, remark in figures:
-        bar = (block * max(1, round(_BAR * figure / longest))).ljust(_BAR)
-        when = _time(figure, report).rjust(len(_time(longest, report)))
-        rows.append((label, Text.assemble(when, "  ", (bar, style), "  ", remark)))
+    texts = {label: f"{microseconds(us)} {how}" for label, us, how, *_ in figures if us}
+    longest, width = max(us for _, us, *_ in figures if us), max(map(len, texts.values()))
+    block = "█" if console().encoding == "utf-8" else "#"
+    rows: list[Row] = [] if line.baseline_us else [("baseline", NO_BASELINE)]
+    for label, figure, _, style, remark in figures:
+        if figure:
+            bar = (block * max(1, round(_BAR * figure / longest))).ljust(_BAR)
+            when = texts[label].rjust(width)
+            rows.append((label, Text.assemble(when, "  ", (bar, style), "  ", remark)))
+    if line.floor_basis:
+        rows.append(("", f"the floor is from the machine's {line.floor_basis}"))
     rows += _algorithms(report)
     return [*rows, *(machine_rows(report) or [("busiest", _engines(report))])]
 
@@ -117,9 +133,7 @@ def machine_rows(report: Report) -> list[Row]:
 
 
 def _baseline(report: Report) -> str:
-    baseline = report.get("baseline", {"tuning": "full", "stages": 1})
-    if baseline["stages"] is None:
-        return "the first kernel found; there is none for each operator"
+    baseline = report.get("baseline", {"tuning": "full"})
     return {
         "full": "one tuned kernel for each operator",
         "cut short": "one kernel for each operator, tuned in part",
@@ -209,8 +223,8 @@ def shortened(lines: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _time(microseconds: float, report: Report) -> str:
-    return f"{microseconds:,.1f} us {report['timing']}"
+def _time(time_us: float, report: Report) -> str:
+    return f"{microseconds(time_us)} {report['timing']}"
 
 
 def counted(number: int, noun: str) -> str:

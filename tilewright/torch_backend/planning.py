@@ -24,11 +24,13 @@ from tilewright.synthesis.policy import NoProvedKernel, Policy
 from tilewright.torch_backend.options import Options
 
 
-def planned(models: Sequence[Model], options: Options) -> list[ModelAnswer]:
+def planned(models: Sequence[Model], options: Options, reported: bool) -> list[ModelAnswer]:
+    """Whole calls are timed only for a report, and only of kernels that were made for here."""
     if not models:
         return []
     with _searchers(options) as searchers:
-        answers = [run_model_job(model, options.policy, searchers) for model in models]
+        timed = reported and options.server is None
+        answers = [run_model_job(m, options.policy, searchers, time_call=timed) for m in models]
         if not (isinstance(searchers, _RemoteSearchers) and searchers.machine):
             return answers
         target = target_here(searchers.machine, options.policy.threads)

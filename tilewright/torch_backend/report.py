@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tilewright.server.headline import Headline
 from tilewright.server.models.job import ModelAnswer
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.segments import Segment, op_name
@@ -55,7 +56,7 @@ def summary(report: Json) -> str:
         ops = ", ".join(op if count == 1 else f"{op} x{count}" for op, count in counts.items())
         lines.append(f"  taken: {ops}")
         figures = f"kernels {len(plan['kernels'])}, launches {plan['plan']['launches']}"
-        lines.append(f"    {figures}, {plan['time_us']:,.1f} us {plan['timing']}")
+        lines.append(f"    {figures}, {Headline.of(plan).time}")
         hosted = dict.fromkeys((step["op"], step["reason"]) for step in plan["host_ops"])
         lines += [f"    in NumPy: {op}: {reason}" for op, reason in hosted]
         lines += [f"    assumes: {text}" for text in plan["preconditions"]]

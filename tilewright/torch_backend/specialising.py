@@ -53,7 +53,8 @@ class Specialising:
     def _specialised(self, arguments: Sequence[Any]) -> Callable[..., Any]:
         values = fake_values(self._module, arguments)
         parts = partition(self._module.graph, Translator(values), self._weights)
-        answers = planned([segment.model for segment in parts.segments], self._options)
+        reported = bool(self._options.report) or _log.isEnabledFor(logging.INFO)
+        answers = planned([segment.model for segment in parts.segments], self._options, reported)
         report = graph_report(parts, answers, self._weights)
         if _log.isEnabledFor(logging.INFO):
             _log.info("%s", summary(report))

@@ -1,0 +1,72 @@
+"""Has a whole call of a plan timed once, in a process whose crash or hang costs only that."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tilewright.hardware.native import load
+from tilewright.server.models.campaign import Campaign
+from tilewright.server.models.searchers import Searchers
+from tilewright.server.store.memo import SqlMemo
+from tilewright.server.workers.process import Crashed, Stopped, ask_child
+from tilewright.synthesis.plans.plan import Plan
+from tilewright.synthesis.plans.storage import dump_plan, structure_digest
+
+Json = dict[str, Any]
+_CALLER = "tilewright.server.models.caller"
+
+
+class _Mishap(Exception):
+    """It may not happen again, so it is never remembered."""
+
+
+def call_of(plan: Plan, campaign: Campaign) -> Json:
+    """The report's `call`."""
+    searchers, policy = campaign.searchers, campaign.policy
+    memo = SqlMemo(searchers.database) if searchers.database else None
+    key = f"call {searchers.target.digest} {structure_digest(plan)}"
+    if memo and (earlier := _recalled(memo, key, searchers)):
+        return dict(json.loads(earlier))
+    campaign.tell("timing a whole call")
+    try:
+        call = _in_child(plan, searchers, policy.model_budget - campaign.seconds)
+    except _Mishap as mishap:
+        return {"error": str(mishap)}
+    if memo and policy.strategy != "cached":
+        memo.remember(f"busy {key}" if call.get("busy") else key, json.dumps(call))
+        memo.save()
+    return call
+
+
+def _recalled(memo: SqlMemo, key: str, searchers: Searchers) -> str | None:
+    """A time from a busy machine does not answer for a quiet one."""
+    assert searchers.target.processor
+    if quiet := memo.recall(key):
+        return quiet
+    busy = memo.recall(f"busy {key}")
+    return busy if busy and load.is_busy(searchers.target.processor.threads) else None
+
+
+def _in_child(plan: Plan, searchers: Searchers, spare_seconds: float) -> Json:
+    settings, processor = searchers.settings, searchers.target.processor
+    assert processor
+    # Inside a run's deadline, with a second to compile each kernel if the budget has that left.
+    seconds = settings.max_overrun_seconds / 2 + min(max(int(spare_seconds), 0), len(plan.kernels))
+    try:
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            for name, content in dump_plan(plan, {}).items():
+                Path(folder, name).write_bytes(content)
+            assignment = {"folder": folder, "threads": processor.threads, "isa": processor.isa}
+            reply = ask_child(_CALLER, assignment, settings, seconds, lambda: searchers.closed)
+    except Stopped as stop:
+        raise _Mishap(f"{stop} (see TILEWRIGHT_MAX_OVERRUN_SECONDS)") from None
+    except Crashed:
+        raise _Mishap("its process crashed") from None
+    except OSError as error:
+        raise _Mishap(f"its process could not be set up: {error.strerror}") from None
+    if "mishap" in reply:
+        raise _Mishap(reply["mishap"])
+    return reply
