@@ -12,6 +12,9 @@ from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph
 from tilewright.synthesis.floor import floor_us, least_product_ns, traffic_bytes
 
+# A processor's clock drifts by about a tenth, and kernels come within a few percent of a peak.
+_MARGIN = 0.9
+
 
 def peaks_for(variants: Sequence[Graph], target: Target, time_us: float) -> Peaks | None:
     """A kernel that beats its floor shows that the peaks were measured at a slow moment."""
@@ -35,4 +38,4 @@ def _floor_us(variants: Sequence[Graph], target: Target, peaks: Peaks) -> float:
     """It has no launch, since a kernel is timed from inside."""
     multiply_adds = least_product_ns(variants, target) * target.peak_multiply_adds_per_ns[DType.F32]
     moved = min(map(traffic_bytes, variants))
-    return max(multiply_adds / peaks.multiply_adds, moved / peaks.bandwidth(moved)) / 1e3
+    return _MARGIN * max(multiply_adds / peaks.multiply_adds, moved / peaks.bandwidth(moved)) / 1e3

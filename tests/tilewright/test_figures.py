@@ -217,4 +217,4 @@ def test_the_floor_follows_the_caches_and_a_kernel_that_beats_it(home, monkeypat
         graphs = [read_source(f'def f(x: "f32[{elements}]"): return -x').graph]
         return floor_entries(graphs, target, peaks_for(graphs, target, time_us))["floor_us"]
 
-    assert [floor(10**5, 9), floor(10**7, 9000), floor(10**5, 7)] == [8, 8000, 4]
+    assert [floor(10**5, 9), floor(10**7, 9000), floor(10**5, 7)] == pytest.approx([7.2, 7200, 3.6])
