@@ -7,7 +7,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
+
 from tilewright.hardware.native import load
+from tilewright.server.job import caching
 from tilewright.server.models.campaign import Campaign
 from tilewright.server.models.searchers import Searchers
 from tilewright.server.store.memo import SqlMemo
@@ -17,6 +20,17 @@ from tilewright.synthesis.plans.storage import dump_plan, structure_digest
 
 Json = dict[str, Any]
 _CALLER = "tilewright.server.models.caller"
+
+
+class _Timed(BaseModel):
+    time_us: PositiveFloat
+    host_us: float
+    runs: int
+    busy: bool
+
+
+class _Refused(BaseModel):
+    error: str
 
 
 class _Mishap(Exception):
@@ -29,7 +43,7 @@ def call_of(plan: Plan, campaign: Campaign) -> Json:
     memo = SqlMemo(searchers.database) if searchers.database else None
     key = f"call {searchers.target.digest} {structure_digest(plan)}"
     if memo and (earlier := _recalled(memo, key, searchers)):
-        return dict(json.loads(earlier))
+        return earlier
     campaign.tell("timing a whole call")
     try:
         call = _in_child(plan, searchers, policy.model_budget - campaign.seconds)
@@ -37,17 +51,26 @@ def call_of(plan: Plan, campaign: Campaign) -> Json:
         return {"error": str(mishap)}
     if memo and policy.strategy != "cached":
         memo.remember(f"busy {key}" if call.get("busy") else key, json.dumps(call))
-        memo.save()
+        with caching():
+            memo.save()
     return call
 
 
-def _recalled(memo: SqlMemo, key: str, searchers: Searchers) -> str | None:
+def _recalled(memo: SqlMemo, key: str, searchers: Searchers) -> Json | None:
     """A time from a busy machine does not answer for a quiet one."""
     assert searchers.target.processor
-    if quiet := memo.recall(key):
+    if quiet := _parsed(memo.recall(key)):
         return quiet
-    busy = memo.recall(f"busy {key}")
+    busy = _parsed(memo.recall(f"busy {key}"))
     return busy if busy and load.is_busy(searchers.target.processor.threads) else None
+
+
+def _parsed(text: str | None) -> Json | None:
+    """None if it is missing or damaged."""
+    try:
+        return dict(TypeAdapter[_Timed | _Refused](_Timed | _Refused).validate_json(text or ""))
+    except ValidationError:
+        return None
 
 
 def _in_child(plan: Plan, searchers: Searchers, spare_seconds: float) -> Json:

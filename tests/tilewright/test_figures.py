@@ -103,6 +103,13 @@ def test_on_cpu_the_headline_is_a_whole_call(native, shown):
     assert "estimated from measured peaks" in texts["summary"]
 
 
+def test_a_busy_machine_and_a_bug_are_shown(native, shown):
+    search = native.report["search"] | {"busy": True, "bugs": ["KeyError at cuts.py:9"]}
+    texts = shown(native.report | {"search": search})
+    for place in ("summary", "run"):
+        assert "work took the cores" in texts[place] and "KeyError at cuts.py:9" in texts[place]
+
+
 def test_a_speedup_counts_the_host_on_both_sides():
     kernels = {"time_us": 100.0, "kernels_us": 100.0, "baseline_us": 200.0}
     report = with_call(kernels, CALL)
