@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -155,3 +157,12 @@ def test_a_model_is_held_to_its_deadline(serving, home, model):
     with serving(home, **limits) as service, Client(service.url) as client:
         run = client.wait(client.submit(model, **QUICK)["id"])
     assert run["error"]["code"] == "deadline_exceeded"
+
+
+def test_a_model_that_is_damaged_in_the_store_is_sent_again(client, folder, model, result):
+    address = client.upload(model)
+    with closing(sqlite3.connect(folder / "home/tilewright.db")) as connection, connection:
+        connection.execute("DELETE FROM chunks WHERE digest = ?", [address])
+    assert client.optimize(model, **QUICK).report["cached"]
+    failed = next(client.runs(status="failed"))
+    assert (failed["error"]["code"], failed["attempts"]) == ("store_damaged", 1)
