@@ -19,6 +19,7 @@ from tilewright.hardware.native.objects import object_folder
 from tilewright.hardware.native.sandbox import Failure, Sandbox
 from tilewright.hardware.native.turns import turn_to_time
 from tilewright.hardware.target import Target
+from tilewright.program.data_folder import make_file
 from tilewright.program.dtypes import DType
 from tilewright.program.operators import TensorType
 
@@ -122,5 +123,6 @@ def _kept(path: Path, sizes: tuple[int, ...]) -> Peaks | None:
 
 def _keep(path: Path, peaks: Peaks) -> None:
     with suppress(OSError):  # on a full disk they are measured again
-        (draft := path.with_name(f"{uuid.uuid4().hex}.part")).write_text(json.dumps(asdict(peaks)))
+        make_file(draft := path.with_name(f"{uuid.uuid4().hex}.part"))
+        draft.write_text(json.dumps(asdict(peaks)))
         draft.replace(path)
