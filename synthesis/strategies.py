@@ -17,7 +17,7 @@ from tilewright.synthesis.moves import Move
 from tilewright.synthesis.policy import Memo, NoProvedKernel
 from tilewright.synthesis.rewrites import Variant, proved_variants
 from tilewright.synthesis.stages import Infeasible
-from tilewright.synthesis.support import unsupported
+from tilewright.synthesis.support import WRITE_OTHERWISE, unsupported
 from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.float_rules import Rule
 
@@ -83,8 +83,7 @@ def _plain_design(source: Variant, workshop: Workshop) -> Design | None:
         cause = workshop.bugs[0] if workshop.bugs else "Z3 did not answer in time"
         raise NoProvedKernel(f"no kernel could be proved: {cause}")
     if lacking:
-        remedy = "Compute that step outside the kernel, or write it with other operators."
-        raise unsupported(workshop.target, lacking, remedy)
+        raise unsupported(workshop.target, lacking, WRITE_OTHERWISE)
     return None
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 
 from tilewright.hardware.target import Instruction, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
-from tilewright.program.functions import IN_ONE_STEP
+from tilewright.program.functions import FUNCTIONS, IN_ONE_STEP, MARKED_AS
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
 from tilewright.program.terms import Apply, Term, subterms
@@ -17,6 +18,12 @@ from tilewright.synthesis.narrowing import narrowings
 # Functions that a chip may well lack, with the step that each needs.
 _RARE = {name: name for name in ("floor", "rint", "in_f64", "residue", "quotient")}
 _RARE |= {name: IN_ONE_STEP[name] for name in ("remainder", "floor_divide")}
+_ELEMENTARY = {
+    name
+    for name, function in FUNCTIONS.items()
+    if function.result == "float" and function.gradient and not function.definition
+} - {*MARKED_AS, *IN_ONE_STEP.values(), *_RARE}  # these only say how to round
+WRITE_OTHERWISE = "Compute that step outside the kernel, or write it with other operators."
 
 
 def unsupported(target: Target, cause: str, remedy: str) -> InputError:
@@ -24,12 +31,30 @@ def unsupported(target: Target, cause: str, remedy: str) -> InputError:
 
 
 def require_supported(graph: Graph, target: Target) -> None:
+    for _, error in _unstorable(graph, target):
+        raise error
+    for cause in host_causes(graph, target).values():
+        raise unsupported(target, cause, "Optimize it as a plan, with that step on the host.")
+
+
+def first_lacking(graph: Graph, target: Target) -> tuple[Node, InputError] | None:
+    """A node for which a search would refuse the graph, as far as that is plain without one."""
+    return next(chain(_unstorable(graph, target), _uncomputable(graph, target)), None)
+
+
+def _unstorable(graph: Graph, target: Target) -> Iterator[tuple[Node, InputError]]:
     for node in (*graph.inputs, *graph.outputs):
         if node.dtype not in target.syntax.dtypes:
             remedy = f"Use one of {', '.join(target.syntax.dtypes)}."
-            raise unsupported(target, f"cannot store {node.type}", remedy)
-    for cause in host_causes(graph, target).values():
-        raise unsupported(target, cause, "Optimize it as a plan, with that step on the host.")
+            yield node, unsupported(target, f"cannot store {node.type}", remedy)
+
+
+def _uncomputable(graph: Graph, target: Target) -> Iterator[tuple[Node, InputError]]:
+    """Only an instruction computes a real function that is not defined by others."""
+    for node in graph.nodes:
+        name = node.operator.function if isinstance(node.operator, Map) else ""
+        if name in _ELEMENTARY and not (_computes(target, name) or _is_constant(node)):
+            yield node, unsupported(target, f"has no instruction for {name}", WRITE_OTHERWISE)
 
 
 def needs_host(graph: Graph, target: Target) -> bool:

@@ -125,11 +125,19 @@ def _check_names(
                 raise InputError(code, f"the model has no {kind} `{name[:80]}`", remedy)
 
 
-def _unbound(open_axes: Mapping[str, list[Axis] | None]) -> InputError:
+def _blanks(axes: list[Axis] | None) -> str:
+    """A shape for the user to fill in."""
+    return "SIZES" if axes is None else ",".join(str(axis or "SIZE") for axis in axes)
+
+
+def _unbound(
+    open_axes: Mapping[str, list[Axis] | None], declared: Mapping[str, list[Axis] | None]
+) -> InputError:
     names = list(dict.fromkeys(a for axes in open_axes.values() for a in axes or [] if a))
     nameless = [name for name, axes in open_axes.items() if axes is None or None in axes]
     parts = [f"the axis `{name}`" for name in names] + [f"axes of input `{n}`" for n in nameless]
-    flags = [f"--dim {name}=SIZE" for name in names] + [f"--input '{n}=[SIZES]'" for n in nameless]
+    flags = [f"--dim {name}=SIZE" for name in names]
+    flags += [f"--input '{name}=[{_blanks(declared[name])}]'" for name in nameless]
     cause = f"no size is given for {listing(parts, 40)}"
     return InputError("unbound_dim", cause, f"Give `{' '.join(flags[:40])}`.")
 
@@ -156,7 +164,7 @@ def input_values(
             if axes is None or None in sizes:
                 open_axes[argument.name] = axes and [a for a in axes if _size(a, bound) is None]
     if open_axes:
-        raise _unbound(open_axes)
+        raise _unbound(open_axes, {d.name: _declared_axes(d) for d in declared})
     return _values([shapes[argument.name] for argument in declared], dtypes, limits)
 
 

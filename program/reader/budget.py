@@ -39,6 +39,9 @@ class Budget:
     def admit(self, node: Node) -> Node:
         return self.limits.admit(node, self._nodes)
 
+    def has_admitted(self, node: Node) -> bool:
+        return node in self._nodes
+
     def integer(self, value: int) -> int:
         self.limits.require("integer_bits", value.bit_length(), "the number")
         return value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -45,7 +46,7 @@ def read_source(
         definition = choose_function(statements, function, file)
         evaluator = Evaluator(text, _checked_sizes(dims, limits))
         with metered(evaluator.budget.work):
-            return _trace(Module(evaluator, statements), definition, inputs)
+            return trace(Module(evaluator, statements), definition, inputs)
     except InputError as error:
         raise error.at(Place(file)) from None
     except RecursionError:
@@ -54,6 +55,16 @@ def read_source(
         cause = f"the program could not be read: {type(error).__name__}: {str(error)[:200]}"
         remedy = "Check that it runs under plain Python; if it does, please report this."
         raise InputError("unreadable", cause, remedy, Place(file)) from error
+
+
+def function_to_name(source: str, file: str, function: str | None, limits: Limits) -> str | None:
+    """The `function` that reads the same one from this text when it has no file's name."""
+    statements = top_level(Source(source, file, limits).parse())
+    chosen = choose_function(statements, function, file)
+    with suppress(InputError):
+        if choose_function(statements, None, "") is chosen:
+            return None
+    return chosen.name
 
 
 def _checked_sizes(dims: Mapping[str, object], limits: Limits) -> dict[str, int]:
@@ -68,7 +79,7 @@ def _checked_sizes(dims: Mapping[str, object], limits: Limits) -> dict[str, int]
     return sizes
 
 
-def _trace(module: Module, definition: ast.FunctionDef, given: Mapping[str, str]) -> Program:
+def trace(module: Module, definition: ast.FunctionDef, given: Mapping[str, str]) -> Program:
     evaluator = module.evaluator
     try:
         inputs = _inputs(evaluator, definition, _load(module, definition, given))

@@ -29,6 +29,7 @@ router = page_router()
 @dataclass(frozen=True)
 class _Entry(Row):
     run_id: str = ""
+    sizes: dict[str, Any] | None = None
 
     @property
     def over_floor(self) -> float | None:
@@ -65,7 +66,9 @@ def show_batch(
 ) -> Response:
     batch = service.find_batch(id)
     named = batches.entries(service.database, batch.id)
-    entries = [_Entry(**vars(row_of(name, run)), run_id=run.id) for name, run in named]
+    entries = [
+        _Entry(**vars(row_of(name, run)), run_id=run.id, sizes=run.sizes) for name, run in named
+    ]
     if sort:  # entries without the figure come last either way
         known = [entry for entry in entries if entry.value(sort) is not None]
         unknown = [entry for entry in entries if entry.value(sort) is None]

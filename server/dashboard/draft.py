@@ -1,27 +1,46 @@
-"""The form for a new run as it was typed, so that an error loses none of it."""
+"""The form for a new run as it was filled in, so that nothing that happens to it loses any."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from tilewright.program.errors import InputError
 from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
-from tilewright.server.store.runs import Order
+from tilewright.server.dashboard.examples import examples
+from tilewright.server.dashboard.fields import names, number, pairs, words
 from tilewright.server.web.schemas import PolicyBody, RunRequest
 from tilewright.synthesis.policy import Policy
 
-_PAIR = re.compile(r"([^\s,;=]+) ?= ?([^\s,;=\[]+(?: ?\[[^\]]*\])?)[ ,;]*")
-_LONGEST_OPTION = 10_000  # characters
+
+@dataclass(frozen=True)
+class Uploads:
+    """Files that the service holds for the form, as the fields of a request name them."""
+
+    model: str | None = None
+    filename: str = ""
+    external_data: Mapping[str, str] = field(default_factory=dict)
+    spare_dims: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self)) if self.model or self.external_data else ""
+
+
+_UPLOADS = TypeAdapter(Uploads)
 
 
 @dataclass(frozen=True)
 class Draft:
     source: str = ""
+    earlier: str = ""  # the user's own text, once an example or a file has taken its place
+    uploads: str = ""  # as JSON
+    use_model: bool = False
     dims: str = ""
     target: str = RunRequest.model_fields["target"].default
     strategy: str = Policy.strategy
@@ -29,6 +48,7 @@ class Draft:
     function: str = ""
     inputs: str = ""
     const: str = ""
+    grad: str = ""
     workspace_limit: str = ""
     threads: str = ""
     reproducible: bool = False
@@ -38,107 +58,92 @@ class Draft:
     @staticmethod
     def of_form(form: Mapping[str, object]) -> Draft:
         given: dict[str, Any] = {
-            field.name: bool(text) if isinstance(field.default, bool) else text
-            for field in fields(Draft)
-            if isinstance(text := form.get(field.name), str)
+            own.name: bool(text) if isinstance(own.default, bool) else text.replace("\r\n", "\n")
+            for own in fields(Draft)
+            if isinstance(text := form.get(own.name), str)
         }
         return Draft(**given)
 
-    @staticmethod
-    def like(order: Order) -> Draft:
-        """The service keeps a program's graph, and not its source."""
-        graph, policy = json.loads(order.program), order.policy
-        limit, budget = policy.get("workspace_limit"), policy.get("budget")
-        return Draft(
-            _one_item_to_a_line(graph),
-            target=order.target,
-            strategy=policy.get("strategy", Policy.strategy),
-            budget=f"{budget:g}" if budget else "",
-            const=", ".join(policy.get("const", ())),
-            workspace_limit="" if limit is None else str(limit),
-            threads=str(policy.get("threads", "")),
-            reproducible=policy.get("reproducible", False),
-            reuse_shapes=policy.get("reuse_shapes", False),
-            no_cache=not policy.get("cache", True),
-        )
+    @property
+    def held(self) -> Uploads:
+        with suppress(ValidationError):
+            return _UPLOADS.validate_json(self.uploads)
+        return Uploads()
+
+    @property
+    def is_model(self) -> bool:
+        return self.use_model and self.held.model is not None
 
     @property
     def has_more(self) -> bool:
         """Whether any of the rarer options is set."""
-        texts = self.function, self.inputs, self.const, self.workspace_limit, self.threads
-        return any((*texts, self.reproducible, self.reuse_shapes, self.no_cache))
+        texts = self.function, self.inputs, self.const, self.grad, self.workspace_limit
+        return any((*texts, self.threads, self.reproducible, self.reuse_shapes, self.no_cache))
 
-    def program(self, limits: Limits) -> dict[str, Any]:
-        """The field of a request that holds the text."""
+    def with_text(self, text: str) -> Draft:
+        stock = ("", text.strip(), *(example.source.strip() for example in examples().values()))
+        earlier = self.earlier if self.source.strip() in stock else self.source
+        return replace(
+            self, source=text, earlier="" if earlier == text else earlier, use_model=False
+        )
+
+    def request(self, limits: Limits) -> RunRequest:
+        """Raises `InputError`."""
+        subject = self._model() if self.is_model else self._program(limits)
+        given = self._options() | subject
+        try:
+            return RunRequest.model_validate(given)
+        except ValidationError as error:  # the other fields have been checked
+            cause = f"the uploaded files cannot be used: {error.errors()[0]['msg']}"
+            raise InputError("invalid_request", cause, "Choose them again.") from None
+
+    def _model(self) -> dict[str, Any]:
+        _require_empty({"Function": self.function, "Const arguments": self.const}, "a model")
+        return vars(self.held)
+
+    def _program(self, limits: Limits) -> dict[str, Any]:
         text = self.source.lstrip()
         if not text:
             remedy = "Paste one, upload a file or pick an example."
             raise InputError("empty_source", "there is no program", remedy)
         if not text.startswith("{"):
             return {"source": self.source}
+        fixed = {"Sizes": self.dims, "Argument types": self.inputs, "Function": self.function}
+        _require_empty(fixed, "a JSON graph, which is one function with fixed types")
         try:
-            return {"graph": json.loads(text)}
+            return {"graph": json.loads(text), "origin": {"source": self.source}}
         except (ValueError, RecursionError):
             load_program(self.source, limits=limits)  # it says where the fault is
             raise
 
-    def options(self) -> dict[str, Any]:
-        """The other fields of a request. Raises `InputError`."""
-        policy = Policy.from_json(
+    def _options(self) -> dict[str, Any]:
+        sizes = pairs(self.dims, "Sizes", "M=512, K=256")
+        return {
+            "function": words(self.function, "Function").removesuffix(".") or None,
+            "dims": {n: number(int, text, f"the size {n}", f"{n}=8") for n, text in sizes.items()},
+            "inputs": pairs(self.inputs, "Argument types", "x=bf16[512, 2048], y=f32[512]"),
+            "grad": names(self.grad, "Gradients"),
+            "target": self.target,
+            "policy": PolicyBody(**self._policy().to_json()),
+            "cache": not self.no_cache,
+        }
+
+    def _policy(self) -> Policy:
+        return Policy.from_json(
             {
                 "strategy": self.strategy,
-                "budget": _number(float, self.budget, "the budget", "a number of seconds"),
-                "workspace_limit": _number(int, self.workspace_limit, "the workspace limit"),
-                "threads": _number(int, self.threads, "the number of threads"),
-                "const": _words(self.const, "const arguments").replace(",", " ").split(),
+                "budget": number(float, self.budget, "the budget", "60"),
+                "workspace_limit": number(int, self.workspace_limit, "the workspace limit", "4096"),
+                "threads": number(int, self.threads, "the number of threads", "1"),
+                "const": names(self.const, "Const arguments"),
                 "reproducible": self.reproducible,
                 "reuse_shapes": self.reuse_shapes,
             }
         )
-        sizes = _pairs(self.dims, "sizes", "M=512, K=256")
-        return {
-            "function": self.function.strip() or None,
-            "dims": {name: _number(int, text, f"the size {name}") for name, text in sizes.items()},
-            "inputs": _pairs(self.inputs, "argument types", "x=bf16[512, 2048], y=f32[512]"),
-            "target": self.target,
-            "policy": PolicyBody(**policy.to_json()),
-            "cache": not self.no_cache,
-        }
 
 
-def _one_item_to_a_line(graph: Mapping[str, Any]) -> str:
-    def written(value: object) -> str:
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
-        return json.dumps(value)
-
-    return "{\n" + ",\n".join(f'  "{name}": {written(v)}' for name, v in graph.items()) + "\n}\n"
-
-
-def _number(kind: type[float], text: str, what: str, wanted: str = "a whole number") -> Any:
-    try:
-        return kind(text) if text.strip() else None
-    except ValueError:
-        cause = f"{what} cannot be {text[:100]!r}"
-        raise InputError("bad_argument", cause, f"Give {wanted}.") from None
-
-
-def _words(text: str, what: str) -> str:
-    if len(text) > _LONGEST_OPTION:
-        cause = f"the {what} are past the form's limit of {_LONGEST_OPTION:,} characters"
-        raise InputError("bad_argument", cause, "Send the request to /v1/runs instead.")
-    return " ".join(text.split())
-
-
-def _pairs(text: str, what: str, example: str) -> dict[str, str]:
-    rest, found = _words(text, what), dict[str, str]()
-    while rest:
-        if (pair := _PAIR.match(rest)) is None:
-            cause = f"in the {what}, {rest[:100]!r} is not NAME=VALUE"
-            raise InputError("bad_argument", cause, f"Write them as in {example}.")
-        if found.setdefault(pair[1], pair[2]) != pair[2]:
-            raise InputError(
-                "bad_argument", f"the {what} give {pair[1]} two values", "Give it one."
-            )
-        rest = rest[pair.end() :]
-    return found
+def _require_empty(texts: Mapping[str, str], subject: str) -> None:
+    for label in (label for label, text in texts.items() if text.strip()):
+        raise InputError(
+            "bad_argument", f"{label} does not apply to {subject}", "Empty that field."
+        )

@@ -1,20 +1,17 @@
-"""The lists of runs, cached winners and targets."""
+"""The lists of runs and targets."""
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 
 from tilewright.hardware.target_file import installed_targets, load_target
 from tilewright.server.dashboard.rendering import page, page_router
-from tilewright.server.dashboard.units import timing_of
 from tilewright.server.store import listing
 from tilewright.server.store.listing import RunFilter
 from tilewright.server.store.runs import Status
 from tilewright.server.web.service import Serving
-from tilewright.synthesis.policy import OPTIMIZER_VERSION
 
 PAGE_LENGTH = 50
 Words = Annotated[str, Query(max_length=200)]
@@ -41,23 +38,6 @@ def show_runs(
         cursor=cursor,
         targets=installed_targets(),
         address=str(request.base_url).rstrip("/"),
-    )
-
-
-@router.get("/cache")
-def show_cache(
-    request: Request, service: Serving, target: Words = "", cursor: str | None = None
-) -> Response:
-    return page(
-        request,
-        "cache",
-        entries=listing.list_cache(service.database, target, PAGE_LENGTH, cursor),
-        totals=listing.count_cache(service.database),
-        verdicts=listing.count_verdicts(service.database),
-        target=target,
-        cursor=cursor,
-        version=OPTIMIZER_VERSION,
-        timing_of=cache(timing_of),
     )
 
 

@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tilewright.server.dashboard import listings, units
 from tilewright.server.headline import Headline
+from tilewright.server.dashboard import listings, schedules, units, wording
 
 STATIC = Path(__file__).with_name("static")
 THEME_COOKIE, THEMES = "tilewright_theme", ("auto", "light", "dark")
@@ -65,7 +65,8 @@ def _environment() -> Environment:
     filters = (
         *(units.figure, units.micros, units.seconds, units.counted, units.percent, units.ratio),
         *(units.in_bytes, units.metric, units.tensor_type, units.moment, units.ago),
-        listings.highlighted,
+        *(schedules.loops, schedules.microkernels),
+        *(listings.highlighted, units.sizes, wording.with_code, wording.failure_text),
     )
     environment.filters |= {function.__name__: function for function in filters}
     environment.globals["static"] = _static

@@ -14,6 +14,7 @@ from tilewright.server.dashboard import charts, listings
 from tilewright.server.dashboard.drawing import draw
 from tilewright.server.dashboard.lanes import lanes_of
 from tilewright.server.dashboard.rendering import HEADERS, page, page_router
+from tilewright.server.dashboard.rerun import can_run_again
 from tilewright.server.dashboard.units import timing_of
 from tilewright.server.job import KERNEL_FILES, PROOFS, TRACE
 from tilewright.server.store import blobs
@@ -177,6 +178,7 @@ def _having(service: Service, run_id: str, tab: str) -> tuple[Run, dict[str, Any
 
 def _view(request: Request, run: Run, view: str, **values: Any) -> Response:
     common: dict[str, Any] = {"run": run, "report": run.report, "tabs": _tabs(run), "tab": view}
+    common["can_run_again"] = can_run_again(run)
     return page(request, f"run_{view}", **common | values)
 
 

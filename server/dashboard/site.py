@@ -7,7 +7,15 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 
-from tilewright.server.dashboard import batch_pages, list_pages, new_run, run_pages, visitor_pages
+from tilewright.server.dashboard import (
+    batch_pages,
+    cache_pages,
+    deletion_pages,
+    list_pages,
+    new_run,
+    run_pages,
+    visitor_pages,
+)
 from tilewright.server.dashboard.rendering import HEADERS, STATIC, page, page_router
 from tilewright.server.web.guards import wants_page
 from tilewright.server.web.problems import Problem
@@ -15,11 +23,12 @@ from tilewright.server.web.problems import Problem
 # The system's own table may call a script plain text, which a browser would not run.
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FILES = {path.name: path for path in STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
+_PAGES = batch_pages, cache_pages, deletion_pages, list_pages, new_run, run_pages, visitor_pages
 router = page_router()
 
 
 def add_dashboard(app: FastAPI) -> None:
-    for pages in (batch_pages, list_pages, new_run, run_pages, visitor_pages):
+    for pages in _PAGES:
         app.include_router(pages.router)
     app.include_router(router)
 

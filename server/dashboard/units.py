@@ -67,6 +67,15 @@ def tensor_type(tensor: Mapping[str, Any]) -> str:
     return f"{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]"
 
 
+def sizes(given: Mapping[str, Any] | None) -> str:
+    """A run's named sizes, or else the types of its first arguments."""
+    dims, inputs = (given["dims"], given["inputs"]) if given else ({}, {})
+    parts = [f"{name}={size}" for name, size in dims.items()]
+    parts = parts or [text.replace(" ", "") for text in inputs.values()]
+    most = 8 if dims else 3
+    return ", ".join(parts[:most] + ["…"] * (len(parts) > most))
+
+
 def moment(when: float) -> str:
     return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

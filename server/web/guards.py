@@ -15,8 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tilewright.server.web import sessions
 from tilewright.server.web.problems import Problem
 
-SIGN_IN, _HEALTH = "/sign-in", "/healthz"
-_SIGN_IN_PATHS = SIGN_IN, "/static/site.css", "/static/icon.svg"
+SIGN_IN, NEW_RUN, _HEALTH = "/sign-in", "/new", "/healthz"
+SIGN_IN_WITH_FORM = "/sign-in/form"
+_SIGN_IN_PATHS = SIGN_IN, SIGN_IN_WITH_FORM, "/static/site.css", "/static/icon.svg"
 _API_PATHS = "/v1/", "/metrics", "/openapi.json", _HEALTH
 _SAFE_METHODS = "GET", "HEAD", "OPTIONS"
 
@@ -56,7 +57,7 @@ class Access:
                 return Problem(403, "loopback_only", detail).response()
         elif _bears(headers, self.token):
             return None  # a browser never adds this header by itself
-        elif path not in _SIGN_IN_PATHS and not _is_signed_in(request, self.token):
+        elif path not in _SIGN_IN_PATHS and not is_signed_in(request, self.token):
             return _unauthorized(request)
         if request.method not in _SAFE_METHODS and _is_from_elsewhere(headers):
             detail = "a page of another origin may not change anything here"
@@ -69,12 +70,14 @@ def _bears(headers: Headers, token: str) -> bool:
     return sessions.is_token(given.encode("latin-1"), token) and scheme.lower() == "bearer"
 
 
-def _is_signed_in(request: Request, token: str) -> bool:
+def is_signed_in(request: Request, token: str) -> bool:
     return sessions.is_session(request.cookies.get(sessions.COOKIE, ""), token)
 
 
 def _unauthorized(request: Request) -> Response:
     if wants_page(request):
+        if (request.method, request.scope["path"]) == ("POST", NEW_RUN):
+            return RedirectResponse(SIGN_IN_WITH_FORM, 307)  # the browser sends the form there
         query = request.scope["query_string"].decode("latin-1")
         here = f"{quote(request.scope['path'])}?{query}".removesuffix("?")
         back = urlencode({"next": here if request.method == "GET" else "/"})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -47,6 +47,16 @@ class Problem(HTTPException):
         # `json.dumps` escapes what UTF-8 cannot hold, and a detail may quote such input.
         content = json.dumps(body.model_dump(exclude_none=True))
         return Response(content, self.status_code, self.headers, MEDIA_TYPE)
+
+
+class AmbiguousId(Problem):
+    """`choices` are the pages that it could mean."""
+
+    def __init__(self, kind: str, given: str, ids: Sequence[str]) -> None:
+        longer = " or ".join(whole[: len(given) + 5] for whole in ids)
+        detail = f"several {kind} have an id that starts with {given}; give more of it: {longer}"
+        super().__init__(422, "ambiguous_id", detail)
+        self.choices = [f"/{kind}/{whole}" for whole in ids]
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:

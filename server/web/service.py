@@ -22,7 +22,7 @@ from tilewright.server.store.holds import UPLOADER, Hold
 from tilewright.server.store.runs import Run, Status
 from tilewright.server.web.batching import accept_batch
 from tilewright.server.web.metrics import Metrics
-from tilewright.server.web.problems import Problem
+from tilewright.server.web.problems import AmbiguousId, Problem
 from tilewright.server.web.schemas import DIGEST, BatchRequest, RunRequest
 from tilewright.server.web.submission import Submitted, Submitter
 from tilewright.server.web.verifying import Verifier
@@ -53,7 +53,7 @@ class Service:
         self.watcher = Watcher(database, settings.max_wait_seconds, is_stopping)
         self._submitter = Submitter(database, settings, is_stopping)
         self._large_reader = asyncio.Lock()
-        self._model_readers = asyncio.Semaphore(_MODELS_AT_ONCE)
+        self.slow_readers = asyncio.Semaphore(_MODELS_AT_ONCE)
         self.batch_reader = asyncio.Lock()
 
     async def turn_to_read(self, request: Request) -> AbstractAsyncContextManager[None]:
@@ -73,7 +73,7 @@ class Service:
     async def submit_model(
         self, request: RunRequest, idempotency_key: str | None = None
     ) -> Submitted:
-        async with self._model_readers:
+        async with self.slow_readers:
             return await run_in_threadpool(self.submit, request, idempotency_key)
 
     def upload(self, file: IO[bytes]) -> str:
@@ -107,8 +107,7 @@ class Service:
             return given if _ID.fullmatch(given) else None
         found = listing.ids_from(self.database, table, given, _MOST_NAMED)
         if len(found) > 1:
-            detail = f"several {table.name} have an id that starts with {given}; give more of it"
-            raise Problem(422, "ambiguous_id", f"{detail}, such as {' or '.join(found)}")
+            raise AmbiguousId(table.name, given, found)
         return found[0] if found else None
 
     def cancel(self, run_id: str) -> Run:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -119,7 +119,7 @@ def once(
     asked = request_digest(request, limits)
     if idempotency_key is None:
         return new(asked, None)
-    ticket = Ticket(blobs.digest(idempotency_key.encode()), asked)
+    ticket = Ticket(blobs.digest(idempotency_key.encode()), request_digest(request, limits, _meant))
     while not (found := earlier(ticket.idempotency_key)):
         try:
             return new(asked, ticket)
@@ -206,9 +206,16 @@ def _program(request: RunRequest, limits: Limits) -> Program:
     return load_program(request.graph or {}, file="<graph>", limits=limits)
 
 
-def request_digest(request: BaseModel, limits: Limits) -> str:
+def _meant(part: BaseModel) -> dict[str, Any]:
+    """A graph is the same request whatever text it was read from."""
+    return {name: value for name, value in vars(part).items() if name != "origin"}
+
+
+def request_digest(
+    request: BaseModel, limits: Limits, fields: Callable[[BaseModel], object] = vars
+) -> str:
     """Equal for requests that differ only in spacing, order of fields, or spelling out defaults."""
     try:
-        return blobs.digest(json.dumps(request, default=vars, sort_keys=True).encode())
+        return blobs.digest(json.dumps(request, default=fields, sort_keys=True).encode())
     except RecursionError:
         raise limits.exceeded("nesting", "the request") from None

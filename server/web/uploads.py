@@ -25,7 +25,7 @@ from tilewright.server.web.submission import target_and_policy
 
 FORM = "multipart/form-data"
 _JSON_FIELDS = ("dims", "inputs", "spare_dims", "policy", "cache")
-_MOST_FILES, _MOST_FIELDS = 64, 16  # each file holds a descriptor, and up to 1 MiB of memory
+_MOST_FILES, _MOST_FIELDS = 64, 32  # each file holds a descriptor, and up to 1 MiB of memory
 _ANY_DIGEST = "0" * 64
 FILE_SCHEMA = {"type": "string", "format": "binary"}
 _JSON_TEXT = {"type": "string", "contentMediaType": "application/json"}
@@ -47,9 +47,12 @@ def is_form(headers: Headers) -> bool:
 
 
 @asynccontextmanager
-async def form_of(request: Request, service: Service) -> AsyncIterator[FormData]:
+async def form_of(
+    request: Request, service: Service, large: bool = True
+) -> AsyncIterator[FormData]:
+    """Unless it may be `large`, it has the limit of any other body."""
     most = {"max_files": _MOST_FILES, "max_fields": _MOST_FIELDS}
-    async with _receiving(request, service):
+    async with _receiving(request, service, large):
         try:
             form = await request.form(**most, max_part_size=service.settings.max_source_bytes)
         except HTTPException as error:
@@ -78,6 +81,11 @@ async def file_of(request: Request, service: Service) -> AsyncIterator[IO[bytes]
             async for piece in request.stream():
                 await run_in_threadpool(file.write, piece)
             yield file
+
+
+def chosen(form: FormData, field: str) -> list[UploadFile]:
+    """For a field with no file, a browser sends one without a name."""
+    return [file for file in form.getlist(field) if isinstance(file, UploadFile) and file.filename]
 
 
 def model_request(form: FormData, service: Service) -> RunRequest:
@@ -121,8 +129,9 @@ def _field(name: str, value: str | UploadFile) -> Any:
 
 
 @asynccontextmanager
-async def _receiving(request: Request, service: Service) -> AsyncIterator[None]:
-    allow_upload(request.scope, service.settings.max_upload_bytes)
+async def _receiving(request: Request, service: Service, large: bool = True) -> AsyncIterator[None]:
+    if large:
+        allow_upload(request.scope, service.settings.max_upload_bytes)
     try:
         with blobs.spooling():
             yield

@@ -206,7 +206,7 @@ def test_names_may_be_any_text():
 def test_every_unbound_axis_is_named():
     error = refusal(from_text(SIZED))
     assert error.code == "unbound_dim"
-    assert "--dim batch=SIZE --dim tokens=SIZE --input 'z=[SIZES]'" in error.remedy
+    assert "--dim batch=SIZE --dim tokens=SIZE --input 'z=[batch,SIZE]'" in error.remedy
 
 
 def test_an_input_type_binds_the_names_of_its_axes():

@@ -1,5 +1,6 @@
 """The client, `--server`, and the routes that they use, against one real service."""
 
+import inspect
 import json
 import threading
 from contextlib import contextmanager
@@ -53,6 +54,10 @@ def result(client, scaled_file):
     return client.optimize(scaled_file, **QUICK)
 
 
+def origin_of(service, run):
+    return service.get(f"/v1/runs/{run['id']}/artifacts/.origin.json").json()
+
+
 def test_remote_result_runs_and_saves_as_a_local_one_does(result, tmp_path):
     x, y = np.random.default_rng(0).standard_normal((2, 8, 16), np.float32)
     np.testing.assert_allclose(result(x, y), np.exp(x) * y + 0.5, rtol=1e-4, atol=1e-5)
@@ -73,6 +78,8 @@ def test_command_line_uses_the_service(service, result, scaled_file, tmp_path, c
     assert (status, printed["error"]["code"]) == (2, "unauthorized")
     monkeypatch.setenv("TILEWRIGHT_TOKEN", TOKEN)
     assert command("--out", tmp_path) == (0, result.report | {"cached": True})
+    newest = service.get("/v1/runs").json()["runs"][0]
+    assert origin_of(service, newest)["source"] == scaled_file.read_text()
     assert (tmp_path / "kernel.py").read_text() == result.source
     assert command("--target", "mine.toml")[1]["error"]["code"] == "unknown_target"
 
@@ -219,3 +226,23 @@ def test_unreadable_entries_fail_in_the_services_batch(
             ["optimize", str(zoo / "b.py"), "--server", service.url, "--strategy=cached", "--json"]
         )
     assert f"{service.url}/runs/{next(client.runs())['id']}\n" in capsys.readouterr().err
+
+
+def test_a_function_is_sent_without_the_rest_of_its_file(client, service):
+    run = client.cancel(client.submit(halved, inputs={"x": "f32[2, 2]"}, grad="x")["id"])
+    origin = origin_of(service, run)
+    assert origin["source"] == inspect.getsource(halved)
+    assert (origin["inputs"], origin["grad"]) == ({"x": "f32[2, 2]"}, ["x"])
+
+
+def test_a_text_that_would_not_fit_is_left_out(client, service, result, scaled_source, tmp_path):
+    (path := tmp_path / "wordy.py").write_text(scaled_source + "# " + "\t" * (3 << 20))
+    run = client.submit(path, dims={"M": 8}, **QUICK)
+    assert (run["status"], run["dims"]) == ("succeeded", {"M": 8})
+    assert origin_of(service, run)["code"] == "artifact_not_found"
+
+
+def test_a_file_s_name_still_chooses_its_function(client, service, tmp_path):
+    (path := tmp_path / "doubled.py").write_text("".join(map(inspect.getsource, (halved, doubled))))
+    run = client.cancel(client.submit(path, inputs={"x": "f32[3, 2]"})["id"])
+    assert origin_of(service, run)["function"] == "doubled"

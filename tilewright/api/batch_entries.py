@@ -112,9 +112,13 @@ def _read(item: Item, dims: Mapping[str, int]) -> Model | Program:
     if is_model(item.path):
         sizes, spare = model_sizes(item, dims)
         return read_onnx(item.path, sizes, item.inputs, item.function, spare_dims=spare)
+    return read_program(item.path, program_sizes(item, dims), item.inputs, item.function)
+
+
+def program_sizes(item: Item, dims: Mapping[str, int]) -> dict[str, int]:
     shared = {**dims, **item.shared_dims}
     kept = {name: size for name, size in shared.items() if _has_size(item, name, size)}
-    return read_program(item.path, {**kept, **item.dims}, item.inputs, item.function)
+    return {**kept, **item.dims}
 
 
 def _has_size(item: Item, name: str, size: int) -> bool:

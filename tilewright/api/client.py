@@ -17,6 +17,7 @@ import numpy as np
 
 from tilewright.api import client_runs
 from tilewright.api.client_http import PATIENCE, Channel, ServiceError
+from tilewright.api.client_origins import graph_fields, origin_of
 from tilewright.api.client_runs import BATCHES, BLOBS, PAUSE_SECONDS, RUNS, UNENDED, Run, path_of
 from tilewright.api.model_kinds import is_model
 from tilewright.api.optimizer import (
@@ -46,8 +47,8 @@ _DELETING_SECONDS = 900  # weights of gigabytes are overwritten
 
 
 class Client:
-    """A connection to `tilewright serve`. Programs are read here, and sent as graphs. A model is
-    uploaded with its external data, unless the service has those files.
+    """A connection to `tilewright serve`. Programs are read here, and sent as graphs, with their
+    text and sizes. A model is uploaded with its external data, unless the service has those files.
 
     A run or batch is a dictionary, as the HTTP API gives it. Every method may raise `InputError`
     for a bad request, and `ServiceError` for anything else.
@@ -92,11 +93,13 @@ class Client:
                 plan_of(self._channel, path, *given, run_fields(target, asked, cache, grad))
             )
         job = read_job(function_or_path, named_target(target), *given, asked, checked_names(grad))
+        origin = origin_of(function_or_path, *given, checked_names(grad))
         if job.needs_plan:
             from tilewright.api.model_result import ModelResult
 
-            return ModelResult(plan_of_job(self._channel, job, cache), job.program.returns_tuple)
-        return Result(job, answer_of(self._channel, job, cache))
+            planned = plan_of_job(self._channel, job, cache, origin=origin)
+            return ModelResult(planned, job.program.returns_tuple)
+        return Result(job, answer_of(self._channel, job, cache, origin=origin))
 
     def submit(
         self,
@@ -137,7 +140,7 @@ class Client:
     def runs(
         self, *, status: str | None = None, target: str | None = None, text: str | None = None
     ) -> Iterator[Run]:
-        """Newest first. `text` is part of the function's name, or the start of an id."""
+        """Newest first. `text` is part of a function's or entry's name, or the start of an id."""
         query = {k: v for k, v in {"status": status, "target": target, "q": text}.items() if v}
         return self._listed(RUNS, "runs", query)
 
@@ -252,9 +255,15 @@ class _RemoteAnswer(Answer):
         return self.fetch()
 
 
-def answer_of(channel: Channel, job: Job, cache: bool, progress: Observer | None = None) -> Answer:
+def answer_of(
+    channel: Channel,
+    job: Job,
+    cache: bool,
+    progress: Observer | None = None,
+    origin: Json | None = None,
+) -> Answer:
     run, names = (
-        _succeeded(channel, job, cache, progress),
+        _succeeded(channel, job, cache, progress, origin),
         (WINNER, KERNEL_FILES[job.target.timing]),
     )
     winner, source = (client_runs.artifact(channel, run["id"], name).decode() for name in names)
@@ -263,15 +272,21 @@ def answer_of(channel: Channel, job: Job, cache: bool, progress: Observer | None
 
 
 def plan_of_job(
-    channel: Channel, job: Job, cache: bool, progress: Observer | None = None
+    channel: Channel,
+    job: Job,
+    cache: bool,
+    progress: Observer | None = None,
+    origin: Json | None = None,
 ) -> RemotePlan:
     from tilewright.api.client_models import RemotePlan
 
-    return RemotePlan(channel, _succeeded(channel, job, cache, progress))
+    return RemotePlan(channel, _succeeded(channel, job, cache, progress, origin))
 
 
-def _succeeded(channel: Channel, job: Job, cache: bool, progress: Observer | None) -> Run:
-    body = {"graph": dump_program(job.program)} | run_fields(job.target.name, job.policy, cache)
+def _succeeded(
+    channel: Channel, job: Job, cache: bool, progress: Observer | None, origin: Json | None
+) -> Run:
+    body = graph_fields(job.program, origin) | run_fields(job.target.name, job.policy, cache)
     return client_runs.succeeded(channel, body, progress)
 
 
@@ -311,11 +326,12 @@ def _subject(
     function: str | None,
 ) -> Json:
     if (path := _model_path(source)) is None:
-        return {"graph": dump_program(read_program(source, dims, inputs, function))}
+        given = source, dims, inputs, function
+        return graph_fields(read_program(*given), origin_of(*given))
     from tilewright.api.client_models import model_fields
 
-    given = {"dims": checked_sizes(dims), "inputs": checked_types(inputs)}
-    return given | model_fields(channel, path, function)
+    sizes = {"dims": checked_sizes(dims), "inputs": checked_types(inputs)}
+    return sizes | model_fields(channel, path, function)
 
 
 def _model_path(source: Source) -> Path | None:

@@ -8,10 +8,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tilewright.api.batch_entries import LocalBatch, model_sizes, read_batch, tabulated
+from tilewright.api.batch_entries import (
+    LocalBatch,
+    model_sizes,
+    program_sizes,
+    read_batch,
+    tabulated,
+)
 from tilewright.api.batch_manifest import Item
 from tilewright.api.client_http import Channel
 from tilewright.api.client_models import model_fields
+from tilewright.api.client_origins import graph_fields, origin_of
 from tilewright.api.client_runs import (
     BATCHES,
     PAUSE_SECONDS,
@@ -24,9 +31,8 @@ from tilewright.api.client_runs import (
     submit,
 )
 from tilewright.api.model_kinds import is_model
+from tilewright.api.optimizer import read_program
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Program
-from tilewright.program.json_graph import dump_program
 from tilewright.server.batches.job import Entry
 from tilewright.server.batches.table import Row, table_json
 from tilewright.server.store.batches import LONGEST_NAME
@@ -56,7 +62,7 @@ def run_remotely(
     for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
         try:
             entry.check()
-            subject = _subject(item, entry, batch.dims, uploaded)
+            subject = _subject(item, batch.dims, uploaded)
         except InputError as error:
             subject = {"error": {"code": error.code, "detail": _sendable(str(error))}}
             failed.add(position)
@@ -78,15 +84,14 @@ def run_remotely(
 
 
 def _subject(
-    item: Item, entry: Entry, dims: Mapping[str, int], uploaded: Callable[[Path, str | None], Body]
+    item: Item, dims: Mapping[str, int], uploaded: Callable[[Path, str | None], Body]
 ) -> Body:
     if is_model(item.path):
         sizes, spare = model_sizes(item, dims)
         given = {"dims": sizes, "spare_dims": spare, "inputs": dict(item.inputs)}
         return uploaded(item.path, item.function) | given
-    program = entry.read()
-    assert isinstance(program, Program)
-    return {"graph": dump_program(program)}
+    asked = item.path, program_sizes(item, dims), item.inputs, item.function
+    return graph_fields(read_program(*asked), origin_of(*asked))
 
 
 def _row(channel: Channel, entry: Entry, run: Run) -> Row:

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tilewright.api.client_http import Channel, ServiceError, input_error
+from tilewright.api.client_origins import lighter
 from tilewright.program.errors import InputError
 from tilewright.server.job import Observer
 from tilewright.synthesis.policy import NoProvedKernel, Progress
@@ -35,8 +36,17 @@ def path_of(name: str, route: str = RUNS) -> str:
 
 
 def submit(channel: Channel, route: str, body: Mapping[str, Any], key: str | None = None) -> Run:
-    headers = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}
-    made = channel.json("POST", route, json=body, headers=headers, timeout=_SUBMITTING_SECONDS)
+    """What is only for the dashboard is left out if it makes the body too large."""
+    headers, others = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}, lighter(body)
+    while True:
+        try:
+            made = channel.json(
+                "POST", route, json=body, headers=headers, timeout=_SUBMITTING_SECONDS
+            )
+            break
+        except InputError as error:
+            if error.code != "body_too_large" or not (body := next(others, {})):
+                raise
     channel.announce(path_of(made["id"], route).removeprefix("/v1"))
     return made
 

@@ -43,6 +43,15 @@ def read_function(
         raise InputError(error.code, error.cause, error.remedy, place) from None
 
 
+def own_text(
+    function: FunctionType, dims: Mapping[str, int], inputs: Mapping[str, str], limits: Limits
+) -> str | None:
+    """A file with the function and only what it uses, if that is the same program."""
+    text, name = "\n".join(_Gathering(function, dims).lines) + "\n", function.__code__.co_name
+    alone = read_source(text, function=name, dims=dims, inputs=inputs, limits=limits)
+    return text if alone == read_function(function, dims, inputs, limits) else None
+
+
 def _defining_file(function: FunctionType) -> str | None:
     """The text of the file at whose top level the function is defined, if there is one."""
     code = function.__code__

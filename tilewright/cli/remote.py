@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.api.client import answer_of, named_target, plan_of, plan_of_job, run_fields
 from tilewright.api.client_http import Channel
+from tilewright.api.client_origins import origin_of
 from tilewright.api.model_kinds import is_model
 from tilewright.cli import commands
 from tilewright.cli.progress import watching
@@ -27,13 +28,16 @@ def optimize(request: Request, out: Path | None, url: str) -> None:
 
 
 def _program(channel: Channel, request: Request, out: Path | None) -> None:
+    def origin() -> dict[str, object]:
+        return origin_of(request.file, request.dims, request.types, request.function, request.grad)
+
     def answer(job: Job) -> Answer:
         with watching(job) as progress:
-            return answer_of(channel, job, request.cache, progress)
+            return answer_of(channel, job, request.cache, progress, origin())
 
     def plan(job: Job) -> Planned:
         with watching(job.target.timing) as progress:
-            return plan_of_job(channel, job, request.cache, progress)
+            return plan_of_job(channel, job, request.cache, progress, origin())
 
     commands.optimize(request, out, answer, plan)
 

@@ -1,7 +1,6 @@
-// What script adds to the pages: live regions, copying, and the editor's line numbers.
+// What script adds to the pages: live regions and copying.
 
 const POLL_MILLISECONDS = 1500;
-const MOST_NUMBERED_LINES = 5000;
 
 document.documentElement.classList.add("has-script");
 
@@ -63,29 +62,7 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
-function setUpEditor(text) {
-  const gutter = text.previousElementSibling;
-  const leastRows = 17;
-  text.addEventListener("input", () => {
-    const lines = Math.min(text.value.split("\n").length, MOST_NUMBERED_LINES);
-    text.rows = Math.max(lines + 1, leastRows);
-    gutter.querySelector(".fault")?.classList.remove("fault");
-    while (gutter.children.length > lines) gutter.lastElementChild.remove();
-    for (let n = gutter.children.length + 1; n <= lines; n++) {
-      gutter.appendChild(document.createElement("span")).textContent = n;
-    }
-  });
-  if (!text.dataset.line) return;
-  const before = text.value.split("\n").slice(0, text.dataset.line - 1);
-  const start = before.reduce((sum, line) => sum + line.length + 1, Math.max(text.dataset.column - 1, 0));
-  text.focus({ preventScroll: true });
-  text.setSelectionRange(start, start + Number(text.dataset.width));
-  const fault = gutter.querySelector(".fault");
-  if (fault) text.parentElement.scrollTop = fault.offsetTop - gutter.offsetTop - 120;
-}
-
 for (const button of document.querySelectorAll("[data-copy]")) {
   button.addEventListener("click", () => copy(button));
 }
-document.querySelectorAll(".editor textarea").forEach(setUpEditor);
 keepLive([...document.querySelectorAll("[data-live]")]);

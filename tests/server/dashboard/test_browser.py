@@ -2,6 +2,8 @@
 
 import json
 import re
+import uuid
+import zipfile
 
 import browsers
 import numpy as np
@@ -9,6 +11,13 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from playwright.sync_api import expect
 from servers import PATIENCE, require
+
+import tilewright
+from tilewright.server.settings import Settings
+from tilewright.server.store import runs
+from tilewright.server.store.database import Database
+from tilewright.server.web import sessions
+from tilewright.synthesis.sweeps.schedule import Microkernel
 
 TOKEN = "a token for the tests"
 MARKUP = "<img src=x onerror=alert(1)></textarea><b id=injected>\"'&amp;"
@@ -21,9 +30,14 @@ QUICK = {"strategy": "heuristic"}
 
 
 @pytest.fixture(scope="module")
-def service(serving, tmp_path_factory):
+def data_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("dashboard")
+
+
+@pytest.fixture(scope="module")
+def service(serving, data_folder):
     require(browsers.CHROMIUM, "Chromium")
-    with serving(tmp_path_factory.mktemp("dashboard"), token=TOKEN) as running:
+    with serving(data_folder, token=TOKEN) as running:
         running.headers["Authorization"] = f"Bearer {TOKEN}"
         yield running
 
@@ -40,7 +54,7 @@ def errors():
     """What the console and the pages' scripts reported, but for refusals that a test asks for."""
     logged = []
     yield logged
-    assert [text for text in logged if "status of 422" not in text] == []
+    assert [text for text in logged if not re.search("status of (401|422)", text)] == []
 
 
 @pytest.fixture
@@ -171,7 +185,8 @@ def test_the_timeline_zooms_and_pans_and_its_view_has_a_url(page, service, scale
 
 
 def test_the_list_follows_a_search_which_is_then_cancelled(page, service):
-    follow(page, "attention")
+    press(page, "attention")
+    expect(page.locator("#source")).to_have_value(re.compile("def attention"))
     press(page, "Optimize")
     expect(page.locator("#progress")).to_contain_text("Best so far")
     address = page.url
@@ -193,7 +208,7 @@ def test_without_script_an_error_is_at_its_line_and_the_text_is_kept(page, servi
     page.locator("#source").fill(text)
     page.get_by_label("Strategy").select_option("heuristic")
     press(page, "Optimize")
-    expect(page.get_by_role("alert")).to_contain_text("Line 4: `y` is not defined")
+    expect(page.get_by_role("alert")).to_contain_text("Line 4: y is not defined")
     expect(page.get_by_role("alert")).to_contain_text(MARKUP)
     expect(page.locator(".gutter .fault")).to_have_text("4")
     expect(page.locator("#source")).to_have_value(text)
@@ -231,12 +246,13 @@ def test_a_batch_sorts_and_its_names_and_errors_stay_text(page, service, scaled_
     follow(page, MARKUP)
     expect(page.get_by_role("alert")).to_contain_text(f"return y  # {MARKUP}")
     follow(page, "Runs")
-    expect(page.get_by_role("link", name=MARKUP)).to_be_visible()
+    expect(page.get_by_role("link", name=MARKUP).first).to_be_visible()
     expect(page.locator("#injected")).to_have_count(0)
     assert fits_a_narrow_window(page)
 
 
-def test_an_uploaded_model_shows_its_kernels_and_host_operations(page, service):
+@pytest.fixture
+def model_file(tmp_path):
     graph = helper.make_graph(
         [
             helper.make_node("Gather", ["table", "ids"], ["rows"], name=MARKUP),
@@ -248,11 +264,19 @@ def test_an_uploaded_model_shows_its_kernels_and_host_operations(page, service):
         [numpy_helper.from_array(np.eye(8, dtype=np.float32), "table")],
     )
     content = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    file = {"name": "<i>.onnx", "mimeType": "text/plain", "buffer": content.SerializeToString()}
-    page.get_by_label("Or upload").set_input_files(file)
-    page.get_by_label("Sizes").fill("n=4")
+    (file := tmp_path / "<i>.onnx").write_bytes(content.SerializeToString())
+    return file
+
+
+def test_a_model_is_uploaded_once_then_shown_cached_and_run_again(page, service, model_file):
+    page.get_by_label("Or upload").set_input_files(model_file)
     page.get_by_label("Strategy").select_option("heuristic")
     press(page, "Optimize")
+    expect(page.get_by_role("alert")).to_contain_text("Give Sizes a value such as n=8.")
+    page.get_by_label("Sizes").fill(page.locator("#error p code").inner_text())
+    press(page, "Dark")
+    expect(page.locator("html")).to_have_css("color-scheme", "dark")
+    page.get_by_label("Sizes").press("Enter")
     expect(page.locator("#status")).to_have_text("succeeded")
     expect(page.locator("h1")).to_have_text("<i>")
     expect(page.get_by_role("row").filter(has_text="Gather")).to_contain_text(MARKUP)
@@ -262,6 +286,173 @@ def test_an_uploaded_model_shows_its_kernels_and_host_operations(page, service):
     follow(page, kernel["name"])
     expect(page.locator("[data-summary]")).to_contain_text("slices")
     expect(page.locator("#listing")).to_contain_text(f"def {kernel['name']}(")
+
+    follow(page, "Cache")
+    follow(page, kernel["name"])
+    expect(page.locator("#listing")).to_contain_text(f"def {kernel['name']}(")
+    page.locator("#uses").get_by_role("link", name="<i>").click()
+    follow(page, "Run again…")
+    expect(page.get_by_label("Sizes")).to_have_value("n=8")
+    page.get_by_label("Sizes").fill("n=2")
+    press(page, "Optimize")
+    expect(page.locator(".facts")).to_contain_text("n=2")
+    address = f"/v1/runs/{page.url.rpartition('/')[2]}"
+    service.post(f"{address}/cancel")
+    again = service.get(address).json()
+    assert (again["kind"], again["function"], again["dims"]) == ("model", "<i>", {"n": 2})
+
+
+def test_a_client_s_batch_is_listed_by_name_and_size_run_again_and_deleted(
+    page, service, scaled_file, tmp_path
+):
+    manifest = tmp_path / "zoo.json"
+    entry = {"path": str(scaled_file), "name": "tall", "dims": {"M": 512}}
+    manifest.write_text(json.dumps({"models": [entry]}))
+    with tilewright.Client(service.url, TOKEN) as client:
+        client.batch(manifest, **QUICK)
+        (run,) = client.runs(text="TALL")
+    assert (run["name"], run["dims"], run["inputs"]["x"]) == ("tall", {"M": 512}, "f32[512, 16]")
+    page.goto("/?q=tall")
+    expect(page.locator("tbody .name")).to_have_text(re.compile(r"tall.*M=512\s+in zoo", re.S))
+    page.goto(f"/batches/{run['batch'][:7]}")
+    expect(page.locator("tbody .name")).to_have_text("tall M=512")
+    page.goto(f"/runs/{run['id'][:7]}")
+    expect(page.locator(".facts")).to_contain_text("scaled in the batch zoo")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="All files").click()
+    assert zipfile.ZipFile(download.value.path()).namelist() == run["artifacts"]
+
+    follow(page, "Run again…")
+    expect(page.locator("#source")).to_have_value(scaled_file.read_text())
+    expect(page.get_by_label("Sizes")).to_have_value("M=512")
+    page.get_by_label("Sizes").fill("M=8")
+    press(page, "Optimize")
+    again = run_shown(page, service)
+    assert again["inputs"]["x"] == "f32[8, 16]"
+
+    for address in (f"/runs/{again['id']}", f"/batches/{run['batch']}"):
+        page.goto(address)
+        follow(page, "Delete…")
+        assert service.get(f"/v1{address}").is_success
+        press(page, "Delete for good")
+        expect(page.locator("h1")).to_have_text(re.compile("^(Runs|Batches)$"))
+        assert service.get(f"/v1{address}").status_code == 404
+
+
+def test_a_cpu_schedule_is_in_words_and_a_search_s_troubles_show(
+    page, service, data_folder, scaled_source
+):
+    done = service.ended(service.submit(source=scaled_source, policy=QUICK).json())
+    page.goto(f"/runs/{done['id']}")
+    expect(page.get_by_role("note")).to_have_count(0)
+    stage = {"axes": {"i": 96, "j": 64, "k": 8}, "blocks": {"i": 1, "j": 32}, "order": ["j", "i"]}
+    both = Microkernel("j", (("i", 6), ("j", 16)), packs=True, depth=256)
+    stage["instructions"] = [str(both), *[str(Microkernel("j", (("j", 32),)))] * 2]
+    report = done["report"] | {"stages": [stage]}
+    report["machine"] = dict.fromkeys(("model", "isa", "compiler"), "some") | {"threads": 1}
+    report["search"] |= {"bugs": [MARKUP], "busy": True}
+    with Database(Settings(home=data_folder)) as database:
+        run = runs.record(database, runs.Order("", "f", "cpu", {}, b""), runs.Success(report, {}))
+    page.goto(f"/runs/{run.id}")
+    expect(page.locator(".schedule li")).to_have_text(
+        [
+            "j 64 in blocks of 32",
+            "i 96, one at a time",
+            "k all 8 at once",
+            re.compile("6 . 16 along i . j, one factor packed into panels, in blocks 256 deep"),
+            "A register tile of 32 along j (2 reductions)",
+        ]
+    )
+    expect(page.get_by_role("note")).to_contain_text([MARKUP, "The machine was busy"])
+
+
+def expect_kept(page, text):
+    expect(page.locator("#source")).to_have_value(text)
+    expect(page.get_by_label("Sizes")).to_have_value("M=8")
+    expect(page.get_by_label("Strategy")).to_have_value("heuristic")
+
+
+def fill_in(page, text):
+    page.locator("#source").fill(text)
+    page.get_by_label("Sizes").fill("M=8")
+    page.get_by_label("Strategy").select_option("heuristic")
+
+
+@pytest.mark.parametrize("page", [{}, {"java_script_enabled": False}], indirect=True)
+def test_the_form_loses_nothing_and_each_submission_makes_one_run(
+    page, service, scaled_source, model_file
+):
+    name = f"f{uuid.uuid4().hex}"
+    text = scaled_source.replace("scaled", name) + f"# {MARKUP}\n"
+    fill_in(page, text.replace("exp", "cos"))
+    page.get_by_label("Or upload").set_input_files(model_file)
+    follow(page, "Targets")
+    page.go_back()
+    press(page, "softmax")
+    expect_kept(page, re.compile("def softmax"))
+    expect(page.locator("#held")).to_contain_text("<i>.onnx")
+    press(page, "Bring back my text")
+    expect_kept(page, text.replace("exp", "cos"))
+    press(page, "Optimize")
+    expect(page.get_by_role("alert")).to_contain_text("Line 7: trn1 has no instruction for cos")
+
+    page.locator("#source").fill(text)
+    page.get_by_role("button", name="Optimize").dblclick()
+    first = run_shown(page, service)
+    page.go_back()
+    expect_kept(page, text)
+    press(page, "Optimize")
+    second = run_shown(page, service)
+    listed = service.get("/v1/runs", params={"q": name}).json()["runs"]
+    assert [run["id"] for run in listed] == [second["id"], first["id"]]
+
+
+def expire(page, service):
+    cookie = {"name": sessions.COOKIE, "value": sessions.new_session(TOKEN, -1)}
+    page.context.add_cookies([cookie | {"url": service.url}])
+
+
+def test_an_expired_sign_in_is_renewed_in_the_form_with_its_file(page, service, scaled_source):
+    fill_in(page, "")
+    file = {"name": "a.py", "mimeType": "text/plain", "buffer": scaled_source.encode()}
+    page.get_by_label("Or upload").set_input_files(file)
+    expire(page, service)
+    press(page, "Optimize")
+    page.get_by_label("has expired").fill("wrong")
+    press(page, "Optimize")
+    expect(page.get_by_role("alert")).to_contain_text("not this service's token")
+    page.get_by_label("has expired").fill(TOKEN)
+    page.keyboard.press("Enter")
+    assert run_shown(page, service)["function"] == "scaled"
+
+
+@pytest.mark.parametrize("page", [{"java_script_enabled": False}], indirect=True)
+def test_without_script_the_sign_in_page_carries_the_form(page, service, model_file):
+    fill_in(page, text := f"\n# {MARKUP}\n")
+    page.get_by_label("Or upload").set_input_files(model_file)
+    expire(page, service)
+    press(page, "Optimize")
+    for token in ("wrong", TOKEN):
+        page.get_by_label("Token", exact=True).fill(token)
+        press(page, "Sign in")
+    expect_kept(page, text)
+    expect(page.get_by_role("note")).to_contain_text("Choose <i>.onnx again")
+
+
+def test_another_site_may_link_here_but_not_post(page, service):
+    other = service.url.replace("127.0.0.1", "localhost") + "/other"
+    body = f"""<a href="{service.url}/cache">link</a>
+        <form method="post" action="{service.url}/sign-out"><button>post</button></form>"""
+    visitor = page.context.new_page()
+    visitor.route(other, lambda route: route.fulfill(content_type="text/html", body=body))
+    visitor.goto(other)
+    with visitor.expect_response("**/sign-out") as posted:
+        press(visitor, "post")
+    assert "set-cookie" not in posted.value.all_headers()
+    visitor.wait_for_url(re.compile(service.url))
+    visitor.goto(other)
+    follow(visitor, "link")
+    expect(visitor.locator("h1")).to_have_text("Cache")
 
 
 def test_the_policy_stops_markup_that_got_through(page, errors):
