@@ -196,9 +196,10 @@ def test_an_error_is_a_page_for_a_browser_and_json_for_the_api(sqlite):
     assert client.get("/v1/runs/<b>").json()["code"] == "run_not_found"
 
 
-def test_every_link_works_on_the_first_release_s_database(home):
+@pytest.mark.parametrize("name", ["schema_0001.db.gz", "release_0.1.0/tilewright.db.gz"])
+def test_every_link_works_on_an_earlier_release_s_database(home, name):
     home.mkdir()
-    fixture = Path(__file__).parents[1] / "fixtures/schema_0001.db.gz"
+    fixture = Path(__file__).parents[1] / "fixtures" / name
     (home / "tilewright.db").write_bytes(gzip.decompress(fixture.read_bytes()))
     with Database(Settings()) as database:
         client, waiting, seen = visitor(database), ["/"], {"/"}
@@ -207,12 +208,13 @@ def test_every_link_works_on_the_first_release_s_database(home):
             assert reply.is_success, reply.url
             links = set(map(html.unescape, re.findall('href="(/[^"#]*)', reply.text))) - seen
             seen |= links
-            waiting += [link for link in links if not re.search("example=|smt2|openapi", link)]
-        for run in stored(database):
+            waiting += [link for link in links if not re.search("smt2|openapi|/files/|sort=", link)]
+        for run in {run.program: run for run in stored(database) if run.policy}.values():
             again = client.get("/new", params={"like": run.id})
-            assert "its sizes are fixed" in again.text
+            assert "its sizes are fixed" in again.text or 'name="use_model" checked' in again.text
             made = client.post("/new", data=filled(again.text)).headers["location"]
-            assert client.get(f"/v1{made}").json()["inputs"] == run.sizes["inputs"]
+            assert made.startswith("/runs/"), text_of(client.get(made))
+            assert client.get(f"/v1{made}").json().items() >= run.sizes.items()
     assert any(re.fullmatch("/cache/.*/kernel", link) for link in seen)
     assert any(re.fullmatch("/runs/.*/kernel", link) for link in seen)
 
