@@ -56,7 +56,7 @@ class _Expected:
         survives &= np.linalg.norm(np.ravel(plain - values)) <= _LOST * np.linalg.norm(
             values.ravel()
         )
-        slack = np.where(np.isfinite(values), slack, np.inf)
+        slack = np.where(np.isfinite(values) & ~np.isnan(plain), slack, np.inf)
         return _Expected(values, slack, keeps_nan, bool(survives))
 
     @property

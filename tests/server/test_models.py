@@ -16,7 +16,7 @@ from tilewright.program.onnx.entry import read_model
 from tilewright.program.reader.entry import read_source
 from tilewright.server.job import Answer
 from tilewright.server.models.job import run_model_job
-from tilewright.server.models.searchers import LOST, Refused, Searchers
+from tilewright.server.models.searchers import Refused, Searchers
 from tilewright.server.settings import read_settings
 from tilewright.server.store.database import Database
 from tilewright.synthesis.plans.buffers import allocate
@@ -221,8 +221,7 @@ def test_a_process_serves_many_searches_and_a_lost_one_is_replaced(scaled_source
         assert isinstance(searchers.ask(program, QUICK).result(), Answer)
         ((child, _),) = searchers._children.values()
         os.kill(child.pid, signal.SIGKILL)
-        assert searchers.ask(program, Policy("heuristic", 5)).result().code == LOST
-        assert isinstance(searchers.ask(program, Policy("heuristic", 6)).result(), Answer)
+        assert isinstance(searchers.ask(program, Policy("heuristic", 5)).result(), Answer)
         ((child, _),) = searchers._children.values()
     assert child.poll() is not None
 

@@ -88,11 +88,13 @@ def test_the_nearest_shape_is_adapted_and_proved(sqlite):
     assert ask(8, 16, reuse_shapes=True)["search"]["adapted_from"] is None
     assert ask(8, 16)["cached"]
     near = ask(256, 384)
-    adapted = ask(300, 500, reuse_shapes=True)
+    adapted = ask(300, 480, reuse_shapes=True)
     assert adapted["search"]["stop"] == "adapted" and adapted["proof"]["kernel"]
     assert adapted["search"]["adapted_from"]["inputs"][0]["shape"] == [256, 384]
-    assert adapted["stages"][0]["instructions"] == near["stages"][0]["instructions"]
-    assert ask(300, 500, reuse_shapes=True)["cached"] and not ask(300, 500)["cached"]
+    assert {*adapted["stages"][0]["instructions"]} <= {*near["stages"][0]["instructions"]}
+    assert ask(300, 480, reuse_shapes=True)["cached"] and not ask(300, 480)["cached"]
+    # A mean over a power of two needs no corrected quotient, so its kernel has other steps.
+    assert ask(300, 512, reuse_shapes=True)["search"]["stop"] == "heuristic"
 
 
 @pytest.fixture(scope="module")

@@ -85,6 +85,12 @@ def test_remainders_of_large_and_special_numbers_are_numpys(run):
     assert_same(*run("x % y, x // y", "cpu", x=x, y=y)[:2])
 
 
+def test_a_sign_behind_products_that_may_overflow_f16_gets_a_kernel(run):
+    shapes = {"x": (130, 41), "v": (41, 41), "w": (41, 8)}
+    arrays = {name: RANDOM.integers(-1, 2, shape).astype(F16) for name, shape in shapes.items()}
+    assert_same(*run("np.sign(np.maximum(x @ v, 0) @ w)", "trn1", **arrays)[:2])
+
+
 def test_the_remainder_of_a_sum_gets_a_kernel_though_huge_sums_blur_it(run):
     x = np.rint(RANDOM.standard_normal((130, 8), F32) * 50)
     assert_same(*run("(x - 1325).sum(axis=0) % 10, x.cumsum(0) % 41", "cpu", x=x)[:2])
