@@ -84,7 +84,8 @@ class Campaign:
 
     def run(self) -> None:
         memo = SqlMemo(self.searchers.database) if self.searchers.database else None
-        about = sorted(self.counts.items()), self.searchers.target.digest, self.policy.to_json()
+        policy = replace(self.policy, budget=self.policy.model_budget)  # as a service spells it
+        about = sorted(self.counts.items()), self.searchers.target.digest, policy.to_json()
         key = f"model {json.dumps(about)}"
         earlier = Record.from_json(memo.recall(key)) if memo else None
         self.record = earlier or Record()

@@ -85,8 +85,6 @@ def test_a_program_that_needs_the_host_gets_a_plan(client):
 
 def test_optimize_gives_the_same_with_a_server(both_ways, model):
     here, there = both_ways("optimize", model)
-    for _, report, _ in (here, there):
-        del report["search"]["seconds"]
     assert here == there and here[0] == 0 and "weights.bin" in here[2]
 
 

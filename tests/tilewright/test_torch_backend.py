@@ -13,16 +13,20 @@ from torch import nn
 
 from tilewright import InputError
 from tilewright.api import models
+from tilewright.server.models import calls
 from tilewright.torch_backend import backend
 from tilewright.torch_backend.options import read_options
+from tilewright.torch_backend.report import summary
 from tilewright.torch_backend.tensors import Layout
 
 close = torch.testing.assert_close
+CALL = {"time_us": 1234.0, "host_us": 0.0, "runs": 7, "busy": False}
 
 
 @pytest.fixture(autouse=True)
 def _inference(monkeypatch):
     monkeypatch.setattr(models, "cores", lambda: 0)  # searches start no process of their own
+    monkeypatch.setattr(calls, "ask_child", lambda *_: CALL)  # nor does the timing of a call
     torch.compiler.reset()
     backend._say_that_gradients_stay.cache_clear()
     torch.manual_seed(0)
@@ -70,6 +74,7 @@ def test_a_model_runs_as_proved_kernels_and_follows_its_parameters(options):
     ((taken,),) = (report["taken"] for report in reports)
     assert (taken["ops"], reports[0]["left"]) == (["addmm", "relu"], [])
     assert (taken["plan"]["verdict"], taken["plan"]["covered"]) == ("proved", 1)
+    assert "us measured for a whole call" in summary(reports[0])
 
 
 def test_modules_that_share_a_graph_keep_their_own_weights_and_can_be_freed():
