@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-UNITS_A_SECOND = 1_000_000  # roughly
+UNITS_A_SECOND = 500_000  # roughly
 _meter = ContextVar[Callable[[int], None] | None]("meter", default=None)
 
 

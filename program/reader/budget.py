@@ -14,7 +14,7 @@ from tilewright.program.work import charge
 T = TypeVar("T")
 # Steps differ in cost, so each also stands for this much work: a loop of costly operations is
 # refused as promptly as a loop of cheap ones.
-_WORK_PER_STEP = 20
+_WORK_PER_STEP = 15
 _STEP, _NEW_STACK = 3, 200  # their own work
 
 

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tilewright.program.errors import InputError
+from tilewright.program.limits import Limits
 from tilewright.program.reader import read_source
 from tilewright.program.work import metered
 
@@ -31,7 +32,9 @@ def test_the_work_does_not_depend_on_what_was_read_before():
     assert counts[0] == counts[1] > 0
 
 
-def test_a_loop_of_costly_operations_is_refused_in_fewer_steps_than_one_of_cheap_ones():
-    assert read_source(looping(5000, "x")).name == "f"
+def test_a_loop_of_costly_operations_is_refused_in_fewer_steps_than_one_of_cheap_ones(monkeypatch):
+    limits = Limits(steps=5000)
+    monkeypatch.setattr("tilewright.program.reader.budget.DEFAULT_LIMITS", limits)
+    assert read_source(looping(300, "ops.grad(np.std) and x"), limits=limits).name == "f"
     with pytest.raises(InputError, match="steps"):
-        read_source(looping(5000, "ops.grad(np.std)(x)"))
+        read_source(looping(300, "ops.grad(np.std)(x)"), limits=limits)

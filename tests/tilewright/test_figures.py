@@ -106,8 +106,8 @@ def test_on_cpu_the_headline_is_a_whole_call(native, shown):
 def test_a_busy_machine_and_a_bug_are_shown(native, shown):
     search = native.report["search"] | {"busy": True, "bugs": ["KeyError at cuts.py:9"]}
     texts = shown(native.report | {"search": search})
-    for place in ("summary", "run"):
-        assert "work took the cores" in texts[place] and "KeyError at cuts.py:9" in texts[place]
+    for place, busy in (("summary", "work took the cores"), ("run", "The machine was busy")):
+        assert busy in texts[place] and "KeyError at cuts.py:9" in texts[place]
 
 
 def test_a_speedup_counts_the_host_on_both_sides():
