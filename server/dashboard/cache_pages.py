@@ -18,7 +18,8 @@ from tilewright.server.dashboard.rendering import HEADERS, page, page_router
 from tilewright.server.dashboard.units import timing_of
 from tilewright.server.job import KERNEL_FILES
 from tilewright.server.presenting import Presentation
-from tilewright.server.store import blobs, listing
+from tilewright.server.store import blobs, listing, winners
+from tilewright.server.store.errors import DAMAGED, StoreError
 from tilewright.server.store.listing import CacheEntry
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import DIGEST
@@ -78,7 +79,7 @@ def _find(service: Service, key: str) -> CacheEntry:
 
 def _kernel(service: Service, entry: CacheEntry) -> tuple[str, str]:
     """A file's name and text. It is printed from the winner, which may have no run."""
-    stored = blobs.get(service.database, entry.winner).decode()
+    stored = _stored(service, entry)
     try:
         winner = Winner.from_json(stored)
         target = _target(entry.target, winner)
@@ -86,6 +87,16 @@ def _kernel(service: Service, entry: CacheEntry) -> tuple[str, str]:
         return KERNEL_FILES[target.timing], Presentation(winner, program, target).source
     except (InputError, LookupError):  # its target is not installed, or has other instructions now
         return _AS_DATA, json.dumps(json.loads(stored)["kernel"], indent=1)
+
+
+def _stored(service: Service, entry: CacheEntry) -> str:
+    """Hits may not meet the damage, since a process remembers the winners that it has read."""
+    try:
+        return blobs.get(service.database, entry.winner).decode()
+    except StoreError as error:
+        if error.code == DAMAGED:
+            winners.drop(service.database, entry.winner)
+        raise
 
 
 def _target(name: str, winner: Winner) -> Target:

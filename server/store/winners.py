@@ -106,9 +106,13 @@ def loaded(database: Database, address: str) -> Winner | None:
         if error.code != DAMAGED:
             raise
         logging.getLogger("tilewright.store").warning("A winner is dropped: %s.", error.cause)
+    drop(database, address)
+    return None
+
+
+def drop(database: Database, address: str) -> None:
     with suppress(StoreError), database.deleting() as connection:
         connection.execute(delete(winners).where(winners.c.winner == address))
-    return None
 
 
 def cut_at_of(winner: Winner) -> float | None:

@@ -38,13 +38,17 @@ def name_of(run: Run) -> str:
 
 
 def zipped(database: Database, run: Run) -> Iterator[bytes]:
-    """Holds one chunk of one file at a time."""
+    """Holds one chunk of one file at a time. Known damage is raised before a reply has begun."""
+    return _pieces(database, run, [_member(database, run, name) for name in run.files])
+
+
+def _pieces(database: Database, run: Run, members: list[zipfile.ZipInfo]) -> Iterator[bytes]:
     outbox = _Outbox()
     with zipfile.ZipFile(outbox, "w") as archive:
-        for name in run.files:
-            with archive.open(_member(database, run, name), "w") as member:
-                for piece in blobs.stream(database, run.artifacts[name]):
-                    member.write(piece)
+        for member in members:
+            with archive.open(member, "w") as file:
+                for piece in blobs.stream(database, run.artifacts[member.filename]):
+                    file.write(piece)
                     yield outbox.taken()
     yield outbox.taken()
 
@@ -52,7 +56,10 @@ def zipped(database: Database, run: Run) -> Iterator[bytes]:
 def _member(database: Database, run: Run, name: str) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name, time.gmtime(run.ended_at)[:6])
     with database.reading() as connection:  # the size decides whether it needs ZIP64
-        member.file_size = blobs.size(connection, run.artifacts[name]) or 0
+        size = blobs.size(connection, run.artifacts[name])
+    if size is None:
+        raise blobs.damaged(run.artifacts[name])
+    member.file_size = size
     member.external_attr = 0o644 << 16
     # Weights hardly shrink.
     member.compress_type = zipfile.ZIP_STORED if name.endswith(".bin") else zipfile.ZIP_DEFLATED

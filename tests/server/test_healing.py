@@ -134,8 +134,18 @@ def test_damage_that_was_met_is_disowned_and_the_next_hit_mends_it(cache, api, s
     damage(cache, altered, address)
     assert service.get(path).json()["code"] == "store_damaged"
     assert service.get(f"/v1/blobs/{address}").status_code == 404
+    assert service.get(f"/v1/runs/{run.id}/artifacts.zip").json()["code"] == "store_damaged"
     service.post("/v1/runs", json=body)
     assert "def scaled" in service.get(path).text
+
+
+def test_a_winner_whose_page_meets_damage_is_searched_again(cache, api, scaled_source):
+    service, body = api(cache), {"source": scaled_source, "policy": QUICK}
+    assert service.post("/v1/runs", json=body).json()["status"] == "succeeded"
+    (entry,) = listing.list_cache(cache).items
+    damage(cache, altered)
+    assert service.get(f"/cache/{entry.key}").status_code == 503
+    assert service.post("/v1/runs", json=body).json()["status"] == "queued"
 
 
 def test_a_damaged_shared_object_is_compiled_again(home):
