@@ -12,7 +12,7 @@ from tilewright.server.dashboard.fields import written
 from tilewright.server.models.upload import UploadedModel
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
-from tilewright.server.store.runs import Run
+from tilewright.server.store.runs import Run, Status
 from tilewright.server.web.origins import ORIGIN, origin_of
 from tilewright.synthesis.policy import Policy
 
@@ -37,6 +37,9 @@ def draft_like(run: Run, database: Database) -> tuple[Draft, str]:
     if "nodes" in (graph := json.loads(program)):
         return replace(draft, source=_one_item_to_a_line(graph)), _ONLY_A_GRAPH
     model = UploadedModel.from_json(program)
+    if model.spare_dims and run.sizes and run.status is Status.SUCCEEDED:
+        # The spare ones are known now, so a size that would change nothing can be refused.
+        model = replace(model, dims=run.sizes["dims"], spare_dims=bool(model.inputs))
     held = Uploads(model.model, model.filename, model.external_data, model.spare_dims)
     sized = _sized(draft, model.dims, model.inputs, list(model.grad))
     return replace(sized, uploads=held.to_json(), use_model=True), ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import mmap
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -94,6 +95,21 @@ class UploadedModel:
         except InputError as error:
             # The reader takes every `InputError` for the model's fault.
             raise (outages[0] if outages else error) from None
+
+    def sizes(self, database: Database) -> dict[str, object]:
+        """Those given, without the `dims` that the model lacks. For a child process only."""
+        from tilewright.program.onnx.loading import parse
+
+        with _fetched(database, self.model) as file:
+            content = file.read()
+        try:
+            declared = parse(content).graph.input
+        except InputError as error:
+            raise error.at(Place(self.filename)) from None
+        axes = [str(axis.dim_param) for d in declared for axis in d.type.tensor_type.shape.dim]
+        known = {*axes, *re.findall(r"\w+", " ".join([*axes, *self.inputs.values()]))}
+        dims = {name: size for name, size in self.dims.items() if name in known}
+        return {"dims": dims, "inputs": dict(self.inputs)}
 
 
 def _mapped(database: Database, address: str) -> Content:

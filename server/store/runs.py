@@ -74,6 +74,7 @@ class Success:
     files: Mapping[str, bytes]
     stored: Mapping[str, str] = field(default_factory=dict)  # more files, which are blobs already
     used: Mapping[str, str] = field(default_factory=dict)  # its kernels' names, by cache key
+    sizes: Mapping[str, Any] | None = None  # if they are not all those that it was given
 
 
 @dataclass(frozen=True)
@@ -198,6 +199,7 @@ def ending(connection: Connection, outcome: Success | Failure) -> dict[str, Any]
         error = replace(outcome, detail=outcome.detail.encode(errors="backslashreplace").decode())
         return ended | {"status": Status.FAILED, "error": asdict(error)}
     artifacts = {**outcome.stored, **blobs.put_all(connection, outcome.files)}
+    ended |= {"sizes": outcome.sizes} if outcome.sizes else {}
     return ended | {"status": Status.SUCCEEDED, "report": outcome.report, "artifacts": artifacts}
 
 

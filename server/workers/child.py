@@ -52,14 +52,16 @@ def _plan(
 
     progress(Progress("reading the model", 0, 0, 0, 0, None))
     if "nodes" in json.loads(order.program):
-        model = as_model(Job.from_order(order, settings.limits).program)
+        model, sizes = as_model(Job.from_order(order, settings.limits).program), None
     else:
-        model = UploadedModel.from_json(order.program).read(database, settings.limits)
+        upload = UploadedModel.from_json(order.program)
+        sizes = upload.sizes(database) if upload.spare_dims and upload.dims else None
+        model = upload.read(database, settings.limits)
     inherited = settings.model_copy(update={"search_niceness": 0})  # this process has it already
     policy, processes = Policy.from_json(order.policy), settings.searches_per_model
     with Searchers(order.target, cache, inherited, processes, policy.threads) as searchers:
         answer = run_model_job(model, policy, searchers, progress)
-    success = Success(answer.report, answer.files)
+    success = Success(answer.report, answer.files, sizes=sizes)
     return using(success, answer.winners if cache else {}, answer.target)
 
 

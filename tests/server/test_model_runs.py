@@ -99,7 +99,8 @@ def test_batch_gives_the_same_with_a_server(both_ways, client, model, scaled_fil
     assert (there[0], codes) == (1, [None, "truncated_model", "file_not_found", None])
     here[1]["rows"][1]["error"] = here[1]["rows"][1]["error"].replace(f"{zoo}{os.sep}", "")
     assert here == there and "=sum/kernel.py" in there[2]
-    assert next(client.batches())["name"] == "zoo"
+    batch = client.get_batch(next(client.batches())["id"])
+    assert (batch["name"], batch["runs"][0]["dims"]) == ("zoo", {"batch": 4})
     assert client.batch(scaled_file, strategy="heuristic")["rows"] == [
         there[1]["rows"][3] | {"name": "scaled"}
     ]
