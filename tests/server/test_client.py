@@ -210,6 +210,9 @@ def test_unreadable_entries_fail_in_the_services_batch(
     (zoo / "a.py").write_text("def f(x:")
     (zoo / "c.onnx").symlink_to("nowhere")
     assert client.batch(zoo)["failed"] == next(client.batches())["counts"]["failed"] == 2
+    with pytest.raises(ServiceError):
+        Client(service.url, token="wrong").batch(zoo, out=tmp_path / "refused")
+    assert not (tmp_path / "refused/batch.csv").exists()
 
     (zoo / "b.py").write_text(scaled_file.read_text())
     monkeypatch.setenv("TILEWRIGHT_TOKEN", TOKEN)

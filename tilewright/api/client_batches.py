@@ -58,20 +58,20 @@ def run_remotely(
     """As `run_batch`. `shared` holds the fields that every run has. An entry that fails here,
     as when its file cannot be read, is sent as its error."""
     entries, bodies = batch.entries, list[Body]()
-    failed, uploaded = set[int](), cache(partial(model_fields, channel))
+    failed, uploaded = dict[int, Row](), cache(partial(model_fields, channel))
     for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
         try:
             entry.check()
             subject = _subject(item, batch.dims, uploaded)
         except InputError as error:
             subject = {"error": {"code": error.code, "detail": _sendable(str(error))}}
-            failed.add(position)
-            yield position, Row.failed(entry.name, error.code, str(error))
+            failed[position] = Row.failed(entry.name, error.code, str(error))
         bodies.append(subject | shared | {"name": _sendable(entry.name)})
     sent = submit(channel, BATCHES, {"name": _sendable(batch.name), "runs": bodies})
     path = path_of(sent["id"], BATCHES)
     waiting = {run["id"]: n for n, run in enumerate(sent["runs"]) if n not in failed}
     with cancelled_on_interrupt(channel, path):
+        yield from failed.items()  # no sooner, so that a refused batch leaves an earlier table
         while waiting:
             query = {"wait": 1 + len(bodies) // _RUNS_A_SECOND, "reports": False}
             for run in channel.json("GET", path, params=query)["runs"]:
