@@ -80,7 +80,11 @@ class Headline:
 
 
 def microseconds(value: float) -> str:
-    return f"{value:.2g} us" if 1e-4 <= value < 1 else f"{value:,.1f} us"
+    return f"{time_digits(value)} us"
+
+
+def time_digits(value: float) -> str:
+    return f"{value:.2g}" if 1e-4 <= value < 1 else f"{value:,.1f}"
 
 
 def _of_plan(plain: Headline, report: Report) -> Headline:

@@ -158,6 +158,11 @@ def test_a_simulated_time_says_what_it_leaves_out(simulated, shown, capsys):
     assert Row.succeeded("f", report).untimed == "1 host step"
 
 
+def test_a_short_time_in_a_table_is_not_zero(simulated, capsys):
+    print_table([Row.succeeded("f", simulated.report | {"time_us": 0.03})], "simulated")
+    assert " 0.03 " in capsys.readouterr().out
+
+
 def test_a_plan_without_a_kernel_claims_nothing(shown):
     report = tilewright.optimize(shifted, **QUICK).report
     assert (report["verdict"], report["time_us"], report["covered"]) == ("no_kernel", None, 0)

@@ -20,6 +20,7 @@ from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.server.batches.job import Entry, run_batch
 from tilewright.server.batches.table import AS_CSV, AS_JSON, Row, table_json
+from tilewright.server.headline import time_digits
 from tilewright.synthesis.policy import Policy, Progress
 
 _SECONDS_BETWEEN_LINES = 5
@@ -75,7 +76,7 @@ def print_table(rows: Sequence[Row], timing: str) -> None:
 def _figures(row: Row) -> list[str]:
     if row.covered is None:
         return []
-    time = _ABSENT if row.time_us is None else f"{row.time_us:,.1f}"
+    time = _ABSENT if row.time_us is None else time_digits(row.time_us)
     speedup = _ABSENT if row.speedup is None else f"{row.speedup:.2f}"
     seconds = _ABSENT if row.search_seconds is None else f"{row.search_seconds:.1f}"
     return [

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.cli.model_summary import call_rows, memory, share
 from tilewright.cli.summary import counted
 from tilewright.cli.terminal import console, plain
-from tilewright.server.headline import Headline
+from tilewright.server.headline import Headline, time_digits
 from tilewright.synthesis.plans.buffers import Buffers, allocate
 from tilewright.synthesis.plans.plan import Alias, Launch, Plan, Step
 
@@ -46,7 +46,7 @@ def print_explanation(explained: Mapping[str, Any], report: Mapping[str, Any]) -
     stdout.print(plain(f"{explained['function']} on {explained['target']}\n", "bold"))
     stdout.print(plain(f"step  {f'us {timing}':>13}  instruction", "cyan"))
     for number, step in enumerate(explained["steps"], start=1):
-        time = f"{step['time_us']:,.1f}" if "time_us" in step else step["op"]
+        time = time_digits(step["time_us"]) if "time_us" in step else step["op"]
         line = plain(
             f"{number:4}  {time:>13}  {_instruction(step)}", "" if "time_us" in step else "dim"
         )

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 
 from tilewright.cli.terminal import console, plain
+from tilewright.server.headline import microseconds
 from tilewright.server.job import Job, Observer
 from tilewright.synthesis.policy import Progress
 
@@ -42,5 +43,5 @@ def _line(progress: Progress, timing: str) -> str:
     counts = {name: getattr(progress, name) for name in ("enumerated", "proved", "profiled")}
     facts = [f"{count:,} {name}" for name, count in counts.items() if count]
     if progress.best_us is not None:
-        facts.append(f"best {progress.best_us:,.1f} us {timing}")
+        facts.append(f"best {microseconds(progress.best_us)} {timing}")
     return f"{progress.seconds:5.1f} s  {progress.stage}{': ' if facts else ''}{', '.join(facts)}"
