@@ -98,18 +98,23 @@ class UploadedModel:
 
     def sizes(self, database: Database) -> dict[str, object]:
         """Those given, without the `dims` that the model lacks. For a child process only."""
-        from tilewright.program.onnx.loading import parse
-
         with _fetched(database, self.model) as file:
             content = file.read()
         try:
-            declared = parse(content).graph.input
+            known = size_names(content, self.inputs)
         except InputError as error:
             raise error.at(Place(self.filename)) from None
-        axes = [str(axis.dim_param) for d in declared for axis in d.type.tensor_type.shape.dim]
-        known = {*axes, *re.findall(r"\w+", " ".join([*axes, *self.inputs.values()]))}
         dims = {name: size for name, size in self.dims.items() if name in known}
         return {"dims": dims, "inputs": dict(self.inputs)}
+
+
+def size_names(content: bytes, inputs: Mapping[str, str]) -> set[str]:
+    """Every name in a model's axes, or in the types given for its inputs."""
+    from tilewright.program.onnx.loading import parse
+
+    declared = parse(content).graph.input
+    axes = [str(axis.dim_param) for d in declared for axis in d.type.tensor_type.shape.dim]
+    return {*axes, *re.findall(r"\w+", " ".join([*axes, *inputs.values()]))}
 
 
 def _mapped(database: Database, address: str) -> Content:

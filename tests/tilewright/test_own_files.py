@@ -74,6 +74,13 @@ def test_an_edited_file_is_refused_before_any_search(cli, monkeypatch, command, 
     assert Path("out", mine).read_text() == "mine"
 
 
+def test_a_shared_size_does_not_excuse_an_entrys_own(cli):
+    save_model(Path("mlp.onnx"), MLP, MLP_WEIGHTS)
+    Path("zoo.yaml").write_text("[{path: mlp.onnx, dims: {seq: [64, 128]}}]")
+    rows = cli("batch zoo.yaml --dim batch=4")[1]["rows"]
+    assert [row["error_code"] for row in rows] == ["unknown_dim"] * 2
+
+
 def test_a_batch_passes_over_only_what_we_wrote(tmp_path):
     for folder in (tmp_path, tmp_path / "sub"):
         write_folder(folder, {"kernel.py": b"ours", "candidates/1.py": b"ours"})

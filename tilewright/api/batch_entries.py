@@ -18,11 +18,15 @@ from tilewright.api.model_kinds import is_model
 from tilewright.api.models import read_onnx
 from tilewright.api.optimizer import read_program
 from tilewright.program.errors import InputError
+from tilewright.program.files import read_bytes
 from tilewright.program.graph import Program
+from tilewright.program.limits import Limits
 from tilewright.program.model import Model
+from tilewright.program.onnx.external import LARGEST_MODEL
 from tilewright.server.batches.job import Entry
 from tilewright.server.batches.table import AS_CSV, AS_JSON, Row
 from tilewright.server.job import KERNEL_FILES
+from tilewright.server.models.upload import size_names
 from tilewright.server.settings import read_settings
 
 _LONGEST_FOLDER = 60  # characters, which take up to 4 of a name's 255 bytes each
@@ -104,8 +108,19 @@ def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 
 def model_sizes(item: Item, dims: Mapping[str, int]) -> tuple[dict[str, int], bool]:
-    """A model's sizes, and whether it may lack some of them."""
-    return {**dims, **item.shared_dims, **item.dims}, bool(dims or item.shared_dims)
+    """A model's sizes, and whether it may lack some of them. It must have the item's own."""
+    shared = {**dims, **item.shared_dims}
+    if shared and item.dims and _lacks_own_size(item):
+        return dict(item.dims), False  # so that its reader names the size
+    return {**shared, **item.dims}, bool(shared)
+
+
+def _lacks_own_size(item: Item) -> bool:
+    try:
+        content = read_bytes(str(item.path), Limits(source_bytes=LARGEST_MODEL))
+        return not size_names(content, item.inputs).issuperset(item.dims)
+    except InputError:
+        return False  # its reader meets the same fault
 
 
 def _read(item: Item, dims: Mapping[str, int]) -> Model | Program:
