@@ -28,7 +28,7 @@ function replaceRegion(region, fresh) {
 // once the server no longer marks it, as when a run has ended.
 async function refresh(regions) {
   const reply = await fetchThisPage();
-  if (reply.status === 401) return location.reload();
+  if ([401, 404].includes(reply.status)) return location.reload(); // signed out, or deleted
   const isUp = reply.status === 200;
   document.getElementById("offline").textContent = isUp ? "" : "The service does not answer. Retrying…";
   for (const region of isUp ? regions : []) {

@@ -201,6 +201,13 @@ def test_the_list_follows_a_search_which_is_then_cancelled(page, service):
     listing.keyboard.press("Enter")  # the focus outlived the new rows
     listing.wait_for_url(address)
 
+    run = service.post("/v1/runs", json={"source": CHAIN, "cache": False}).json()
+    listing.clock.install()
+    listing.goto(f"/runs/{run['id']}")
+    service.delete(f"/v1/runs/{run['id']}")
+    listing.clock.fast_forward(2000)
+    expect(listing.locator("main")).to_contain_text("run_not_found")
+
 
 @pytest.mark.parametrize("page", [{"java_script_enabled": False}], indirect=True)
 def test_without_script_an_error_is_at_its_line_and_the_text_is_kept(page, service):
