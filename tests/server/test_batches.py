@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tilewright import Client
 from tilewright.program.errors import InputError
 from tilewright.server.settings import Settings
 from tilewright.server.store import batches, blobs, holds, leases, listing, retention, runs
@@ -111,6 +112,12 @@ def test_large_files_are_stored_before_the_run_ends(database):
         leases.end(database, leases.claim(database, 60), stowed)
     artifacts = runs.get(database, run_id).artifacts.items()
     assert {name: blobs.get(database, at) for name, at in artifacts} == files
+
+
+def test_a_batch_too_large_to_send_is_told_to_split(sqlite, api, monkeypatch):
+    monkeypatch.setattr("tilewright.api.client_http.Channel._connected", lambda _: api(sqlite))
+    with pytest.raises(InputError, match="Split the batch"):
+        Client("http://localhost").submit_batch([{"source": "#" * (4 << 20)}])
 
 
 def test_a_batch_is_limited_by_the_work_of_reading_it_and_not_by_the_clock(sqlite, monkeypatch):

@@ -45,8 +45,12 @@ def submit(channel: Channel, route: str, body: Mapping[str, Any], key: str | Non
             )
             break
         except InputError as error:
-            if error.code != "body_too_large" or not (body := next(others, {})):
+            if error.code != "body_too_large":
                 raise
+            if not (body := next(others, {})):
+                less = "Split the batch" if route == BATCHES else "Send a smaller program"
+                remedy = f"{less}, or raise that limit on the service."
+                raise InputError(error.code, error.cause, remedy) from None
     channel.announce(path_of(made["id"], route).removeprefix("/v1"))
     return made
 
