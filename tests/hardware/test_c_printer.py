@@ -79,6 +79,13 @@ def quotient():
     return Kernel((a, b), (out,), (sweep({"m": 3, "n": 9}, out, (m, n), value, (a, b), "n"),))
 
 
+def summed_product():
+    a, b, out = buffer("a", 32, 8), buffer("b", 32, 32), buffer("out", 8)
+    inner = Fold("add", "n", ZERO, Index.of(32), Read("a", (k, m)) * Read("b", (k, n)))
+    value = Fold("add", "k", ZERO, Index.of(32), inner)
+    return Kernel((a, b), (out,), (sweep({"m": 8}, out, (m,), value, (a, b), "m"),))
+
+
 @pytest.fixture(scope="module")
 def call(tmp_path_factory):
     target = target_for()
@@ -86,6 +93,7 @@ def call(tmp_path_factory):
         "product": packed_product(width=target.processor.lanes),
         "chain": chain(),
         "quotient": quotient(),
+        "summed": summed_product(),
     }
     source = print_library(list(kernels.values()), target, marks=True)
     library = compiled(source, target, folder=tmp_path_factory.mktemp("c"))
@@ -134,6 +142,11 @@ def test_a_shared_divisor_that_is_denormal_or_huge_divides_exactly(call):
     b = np.array([1e-42, 3e38, 41], np.float32)
     a = b[:, None] * np.linspace(0, 1, 9, dtype=np.float32)
     np.testing.assert_array_equal(call("quotient", a, b), a / b[:, None])
+
+
+def test_the_sum_of_a_product_is_not_one_long_run_of_additions(call):
+    found = call("summed", np.full((32, 8), 0.1, np.float32), np.ones((32, 32), np.float32))
+    np.testing.assert_allclose(found, 102.4, rtol=4e-6)
 
 
 def test_only_the_tails_that_occur_are_printed():

@@ -176,13 +176,19 @@ class _Printer:
 
     def _is_long(self, fold: Fold, spans: Spans) -> bool:
         rounds = fold.function == "add" and arithmetic.is_single(self.folding)
-        return rounds and self._terms(spans) > _LONGEST_RUN
+        return rounds and self._terms(spans) > (_SHORT_RUN if self._stacks() else _LONGEST_RUN)
+
+    def _stacks(self) -> bool:
+        """Whether it may be a sum of sums, each of which the program starts from 0. In a single
+        product, each variable is in both factors."""
+        variables, parts = {fold.variable for fold in self.folds}, factors(self.folds[-1].body)
+        return len(variables) > 1 and not (parts and all(variables <= p.free for p in parts))
 
     def _runs(
         self, scope: Scope, spans: Spans, sizes: Sizes, kept: Sizes, total: State
     ) -> Iterator[tuple[Scope, Spans, Sizes, State]]:
         """The loops that are left inside a run, with its accumulators, which then join `total`."""
-        length = _LONGEST_RUN if self.values.shared else _SHORT_RUN
+        length = _LONGEST_RUN if self.values.shared and not self._stacks() else _SHORT_RUN
         cut = max(n for n in range(len(spans)) if self._terms(spans[n:]) > length)
         (name, start, extent), inside = spans[cut], spans[cut + 1 :]
         terms = length // self._terms(inside) * self._stride(name)
