@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import statistics
-from pathlib import Path
+
+from suite import EXAMPLES, examples
 
 from tilewright.hardware.target_file import load_target
 from tilewright.program.files import read_file
@@ -12,7 +13,6 @@ from tilewright.synthesis.ablation import Ablation
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 ABLATIONS = {
     "No rewrites": Ablation(rewrites=False),
     "No fusion": Ablation(fusion=False),
@@ -29,7 +29,7 @@ def main() -> None:
     target, policy = load_target(options.target), Policy(options.strategy)
     print(f"| Program | Time (us) | {' | '.join(ABLATIONS)} |\n|---|--:|--:|--:|--:|")
     rows = []
-    for name in options.names or sorted(path.stem for path in EXAMPLES.glob("*.py")):
+    for name in options.names or examples():
         graph = read_file(EXAMPLES / f"{name}.py").graph
         whole, *others = (
             search(graph, target, policy, ablation=ablation).report["time_us"]

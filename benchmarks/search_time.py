@@ -16,7 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from suite import EXAMPLES, examples
+
 LONG = """import numpy as np
 def long_program(x: "f32[256, 512]", y: "f32[256, 512]"):
     for i in range(75):
@@ -75,7 +76,7 @@ def main() -> None:
     print("| Program | Search (s) | 10x rows | Peak (MiB) | Heuristic (s) | Over floor ", end="")
     print("| 5 s budget (s) | Over floor |\n|---|--:|--:|--:|--:|--:|--:|--:|")
     searches = []
-    for name in options.names or sorted(path.stem for path in EXAMPLES.glob("*.py")):
+    for name in options.names or examples():
         file = EXAMPLES / f"{name}.py"
         full, larger = run(file), run(file, ten_times_the_rows(file))
         quick, hurried = run(file, "--strategy=heuristic"), run(file, "--budget=5")

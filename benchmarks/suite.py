@@ -11,6 +11,12 @@ import tilewright
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+def examples() -> list[str]:
+    """The names of the programs, and not of the scripts among them."""
+    paths = EXAMPLES.glob("*.py")
+    return sorted(path.stem for path in paths if "__main__" not in path.read_text())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="examples to run; all by default")
@@ -21,7 +27,7 @@ def main() -> None:
     )
     print("|---|--:|--:|--:|--:|---|--:|")
     ratios, seconds = [], []
-    for name in options.names or sorted(path.stem for path in EXAMPLES.glob("*.py")):
+    for name in options.names or examples():
         report = tilewright.optimize(
             EXAMPLES / f"{name}.py", target=options.target, cache=False
         ).report
