@@ -19,7 +19,7 @@ torch: $(INSTALLED)
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt torch==2.13.0
 
 test: $(INSTALLED)
-	"$(BIN)/python" -m pytest --numprocesses 2
+	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile
 
 # Checks the lower bounds in pyproject.toml: each dependency at its own, in a scratch environment.
 test-lowest:
