@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import resource
 import signal
@@ -20,12 +21,16 @@ from tilewright.server.settings import Settings
 
 # Workers already fill the cores, and each BLAS thread's buffers would count against the memory cap.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-# How loading a library, starting a thread and starting a process fail under the cap.
+# A Rust library that runs out of memory while it prints a backtrace waits for its own lock.
+_NO_BACKTRACE = {"RUST_BACKTRACE": "0"}
+_HEADROOM = 1 << 20  # bytes, without which nothing can even fail cleanly
+# How loading a library, starting a thread or a process, and a Rust library fail under the cap.
 _SIGNS_OF_NO_MEMORY = (
     "failed to map segment",
     "cannot map zero-fill",
     "can't start new thread",
     "Cannot allocate memory",
+    "PyObject pointer is null",
 )
 _SECRETS = ("TILEWRIGHT_TOKEN", "TILEWRIGHT_BROKER_URL")
 _POLL_SECONDS = 0.1
@@ -55,7 +60,7 @@ def child_process(
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=output,
-            env=environment | temporary,
+            env=environment | _NO_BACKTRACE | temporary,
             # Not a session of its own: Linux shares the processor between sessions whatever their
             # niceness, and searches must yield to the API.
             process_group=0,
@@ -141,8 +146,9 @@ def memory_cap(most_bytes: int) -> Iterator[None]:
     with suppress(ValueError):  # macOS refuses the limit
         resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
     try:
+        mmap.mmap(-1, _HEADROOM, mmap.MAP_PRIVATE).close()
         yield
-    except Exception as error:
+    except BaseException as error:  # a Rust panic is no `Exception`
         if lacked_memory(error):
             raise MemoryError from error
         raise
@@ -150,8 +156,8 @@ def memory_cap(most_bytes: int) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-def lacked_memory(error: Exception) -> bool:
+def lacked_memory(error: BaseException) -> bool:
     """A library that cannot load or start a thread under the cap says so in its own way."""
-    if isinstance(error, ImportError | OSError | RuntimeError):
+    if isinstance(error, ImportError | OSError | RuntimeError) or not isinstance(error, Exception):
         return any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
     return isinstance(error, MemoryError)

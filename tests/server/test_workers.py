@@ -73,6 +73,18 @@ def test_memory_cap_makes_allocations_fail_and_is_lifted():
 
 
 @pytest.mark.skipif("sys.platform != 'linux'", reason="only Linux enforces the cap")
+def test_no_work_starts_in_a_process_that_is_past_the_cap():
+    with pytest.raises(MemoryError), memory_cap(1):
+        pytest.fail("it started")
+
+
+def test_rust_panic_for_want_of_memory_is_a_memory_error():
+    panic = type("PanicException", (BaseException,), {})
+    with pytest.raises(MemoryError), memory_cap(1 << 40):
+        raise panic("PyObject pointer is null")
+
+
+@pytest.mark.skipif("sys.platform != 'linux'", reason="only Linux enforces the cap")
 def test_search_past_the_memory_cap_fails_and_names_it(sqlite, order):
     run = attempted(sqlite, order, max_memory_bytes=1)
     assert run.error.code == "out_of_memory" and "MAX_MEMORY_BYTES" in run.error.detail
