@@ -14,6 +14,7 @@ from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
 from tilewright.program.functions import HELD
 from tilewright.program.graph import Node
+from tilewright.program.holding import overflows_early
 from tilewright.program.operators import Cast, Constant, LinearScan, Map, Reduce, Shape
 
 _EXACT_BITS = 1000  # a fraction this short is always within the range of a float
@@ -153,7 +154,7 @@ def reduce(function: str, node: Node, axes: Sequence[int]) -> Node:
 def mean(node: Node, axes: Sequence[int]) -> Node:
     count = math.prod(node.shape[axis] for axis in axes)
     total = reduce("add", as_float(node), axes)
-    if total.dtype is DType.F16 and axes:  # NumPy and torch never store this sum
+    if overflows_early(total.dtype) and axes:  # NumPy and torch never store this sum
         total = Node(Map(HELD), (total,))
     return elementwise("divide", total, count)
 

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.program.convolution import called
-from tilewright.program.dtypes import STORAGE_DTYPES, Array, DType
+from tilewright.program.dtypes import BY_NUMPY_NAME, Array, DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Node, input_node
 from tilewright.program.interpreter import interpret
 
-_STORED = {dtype.numpy_name: dtype for dtype in STORAGE_DTYPES}
 # Dtypes that no argument has, and the one that stands for each. The interpreter works in float64.
-_STORED |= {"float64": DType.F32, "uint32": DType.I64}
+_STORED = BY_NUMPY_NAME | {"float64": DType.F32, "uint32": DType.I64}
 _STORED |= dict.fromkeys(("uint8", "int16", "uint16"), DType.I32)
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -16,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.program.dtypes import Array, DType, compact
-from tilewright.program.functions import MARKED_AS
+from tilewright.program.functions import MARKED_AS, Fact, having
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import terms_summed
-from tilewright.program.interpreter import accurately, evaluated
+from tilewright.program.interpreter import accurately, evaluated, propagated
 from tilewright.program.jumps import TRANSCENDENTAL, function_of, rounds_nothing
 from tilewright.program.operators import (
     Cast,
@@ -35,7 +34,7 @@ from tilewright.program.operators import (
 _EPSILON = DType.F32.epsilon
 _ULPS = 8  # of one operation, in the kernel and the reference together
 _OVERFLOWED = np.float32(DType.F32.largest / 2)  # as an error: the value is at least this large
-_NEVER_TINY = ("add", "subtract", "sqrt", "log")  # a result of 0 is no underflow
+_NEVER_TINY, _PERIODIC = having(Fact.NO_UNDERFLOW), having(Fact.PERIODIC)
 _WHOLE = 2**24  # float32 holds every integer up to this
 
 
@@ -52,21 +51,8 @@ def bounded_results(graph: Graph, inputs: Sequence[Array]) -> list[Bounded]:
     """Each result in float32, and the most by which a right kernel should be off. It takes several
     times as long as interpreting the graph."""
     marked = {node.operands[0] for node in graph.nodes if function_of(node) in MARKED_AS}
-    values = {
-        node: _exact(np.asarray(array, np.float32))
-        for node, array in zip(graph.inputs, inputs, strict=True)
-    }
-    uses = Counter(operand for node in graph.nodes for operand in node.operands)
-    uses.update(graph.outputs)
-    with np.errstate(all="ignore"):
-        for node in graph.nodes[len(graph.inputs) :]:
-            operands = [values[operand] for operand in node.operands]
-            values[node] = _value(node, operands, graph.storage, node in marked)
-            for operand in node.operands:
-                uses[operand] -= 1
-                if not uses[operand]:
-                    del values[operand]
-    return [values[output] for output in graph.outputs]
+    given = (_exact(np.asarray(array, np.float32)) for array in inputs)
+    return propagated(graph, given, lambda n, values: _value(n, values, graph.storage, n in marked))
 
 
 def _working(node: Node) -> DType:
@@ -132,7 +118,7 @@ def _carried(node: Node, operands: Sequence[Bounded], middle: Array) -> Array | 
             return evaluated(node, [np.abs(decay.middle), pushes])
         case Reduce("add") | Scan("add"):
             return evaluated(node, [operands[0].error])
-        case Map("sin" | "cos"):
+        case Map(function) if function in _PERIODIC:
             return operands[0].error
         case Map("remainder" | "residue"):
             return _through_remainder(operands[0], operands[1], middle)

@@ -20,7 +20,7 @@ from tilewright.program.arithmetic import (
 )
 from tilewright.program.arrange import broadcast, repeated_scalar
 from tilewright.program.build import constant
-from tilewright.program.dtypes import DType, promote
+from tilewright.program.dtypes import STORAGE_FLOATS, DType, promote
 from tilewright.program.functions import HELD, IN_ONE_STEP, MARKED_AS, MARKS
 from tilewright.program.graph import Graph, Node
 from tilewright.program.holding import inner_products
@@ -28,7 +28,7 @@ from tilewright.program.integers import constant_nodes, machine_integers
 from tilewright.program.interpreter import interpret
 from tilewright.program.jumps import (
     COMPARISONS,
-    TRANSCENDENTAL,
+    IRRATIONAL,
     function_of,
     is_sum,
     jumps_of,
@@ -42,8 +42,7 @@ _ARITHMETIC = (
     "add subtract multiply negative square abs maximum minimum floor rint where reciprocal"
 )
 _IN_FLOAT64 = COMPARISONS.union(_ARITHMETIC.split(), IN_ONE_STEP, IN_ONE_STEP.values())
-_NARROW = (DType.BOOL, DType.I8, DType.F16, DType.BF16, DType.F32)
-_HALVES = (DType.F16, DType.BF16)
+_NARROW = (DType.BOOL, DType.I8, *STORAGE_FLOATS)
 _WHOLE_FROM = 3 << 22  # float32 has no fractions near this, so adding it rounds
 
 
@@ -142,7 +141,7 @@ class _Marker:
         to_the_bit = (
             node in self.operands or node not in self.inexact
         ) and node not in self.singles
-        return marked(made, node.dtype if node.dtype in _HALVES and to_the_bit else DType.F32)
+        return marked(made, node.dtype if node.dtype.is_narrow_float and to_the_bit else DType.F32)
 
     def _step(self, node: Node, operands: tuple[Node, ...]) -> Node:
         function = str(function_of(node))
@@ -169,12 +168,12 @@ class _Marker:
         if user in self.singles:
             return broadcast(marked(scalar), operand.shape)
         to_the_bit = rounds_nothing(user) or user not in self.inexact
-        dtype = dtype if dtype in _HALVES and to_the_bit else DType.F32
+        dtype = dtype if dtype.is_narrow_float and to_the_bit else DType.F32
         (value,) = interpret(Graph((), (scalar,)), [])
         near = float(dtype.round(value))
         if near == value or math.isnan(near):
             return operand
-        if dtype in _HALVES and function in self.unrounded:
+        if dtype.is_narrow_float and function in self.unrounded:
             return broadcast(marked(scalar), operand.shape)
         return broadcast(float_constant(near), operand.shape)
 
@@ -184,9 +183,9 @@ def _inexact(graph: Graph) -> set[Node]:
     and it may be part of a formula that NumPy computes in float32 and rounds once. So a half-width
     one is rounded only where a jump reads it."""
     found: set[Node] = set()
-    for node in (node for node in graph.nodes if node.dtype in _HALVES):
+    for node in (node for node in graph.nodes if node.dtype.is_narrow_float):
         function = function_of(node)
-        own = function in TRANSCENDENTAL or function == "sqrt" or is_sum(node)
+        own = function in IRRATIONAL or is_sum(node)
         if (
             own
             or isinstance(node.operator, LinearScan)

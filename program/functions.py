@@ -1,20 +1,40 @@
-"""The elementwise functions. Each is one record: its NumPy form, its gradient and, unless it is
-a primitive of the term language, its definition in primitives."""
+"""The elementwise functions. Each is one record, from which the front ends, the interpreter, the
+gradients, the float rules and the verifier take what they know of it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Flag, auto
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from tilewright.program.dtypes import STORAGE_DTYPES, Array, DType, promote
-from tilewright.program.terms import INFINITY, NOUGHT, ONE, Symbol, Term, apply
+from tilewright.program.dtypes import STORAGE_DTYPES, STORAGE_FLOATS, Array, DType, promote
+from tilewright.program.terms import INFINITY, NOUGHT, ONE, Symbol, Term, apply, inverse
 
 _ERF_END, _ERF_KNOTS = 4, 2**14  # from 4 on, erf is 1 in float32
+
+
+class Fact(Flag):
+    """What analyses may assume of a function. Proofs trust these."""
+
+    NONE = 0
+    EXACT = auto()  # it rounds nothing
+    JUMPS = auto()  # it is not continuous, as `floor` is not
+    TRANSCENDENTAL = auto()  # no two libraries share its last bit
+    INCREASING = auto()  # strictly, wherever it is defined
+    PERIODIC = auto()  # and its slope is at most 1
+    ODD = auto()
+    EVEN = auto()
+    NONNEGATIVE = auto()
+    KEEPS_SIGN = auto()  # its result never has the opposite sign to its operand
+    NO_OVERFLOW = auto()
+    NO_UNDERFLOW = auto()  # a result of 0 is exact
+    UNDEFINED_AT_ZERO = auto()
+    UNDEFINED_BELOW_ZERO = auto()
 
 
 @dataclass(frozen=True)
@@ -22,7 +42,8 @@ class Function:
     """`numpy` takes and returns floats; a truth is 0 or 1.
 
     `gradient(g, y, *operands)` is each operand's part of the cotangent `g` of the result `y`.
-    A function that is constant between its steps has none."""
+    A function that is constant between its steps has none. One without a `definition` is a
+    primitive of the term language, which a target must spell."""
 
     name: str
     arity: int
@@ -30,6 +51,10 @@ class Function:
     result: Literal["same", "float", "bool"] = "same"
     definition: Callable[..., Term] | None = None
     gradient: Callable[..., list[Term]] | None = None
+    facts: Fact = Fact.NONE
+    bound: float | None = None  # its magnitude stays below this
+    expansion: Callable[..., Term] | None = None  # as a `definition`, but only proofs use it
+    standard_name: str = ""  # in ATen, `math` and mpmath, and in ONNX with a capital
 
     def __call__(self, *arguments: Term) -> Term:
         return self.definition(*arguments) if self.definition else apply(self.name, *arguments)
@@ -38,6 +63,21 @@ class Function:
         if self.result == "bool":
             return DType.BOOL
         return promote(*operands, *([DType.REAL] if self.result == "float" else []))
+
+
+def having(facts: Fact) -> frozenset[str]:
+    """The names of the functions that have all of these facts."""
+    return frozenset(name for name, function in FUNCTIONS.items() if facts in function.facts)
+
+
+def _real(
+    name: str, numpy: Callable[..., Array], gradient: Callable[..., Term], facts: Fact, **more: Any
+) -> Function:
+    """A function of one float. Its `standard_name` is its own unless it is given."""
+    more = {"standard_name": name} | more
+    return Function(
+        name, 1, numpy, "float", gradient=lambda *a: [gradient(*a)], facts=facts, **more
+    )
 
 
 def _truth(test: Callable[..., Array]) -> Callable[..., Array]:
@@ -78,7 +118,8 @@ def _wrapping(dtype: DType) -> Function:
 
 
 def _mark(dtype: DType) -> Function:
-    return Function(f"in_{dtype}", 1, _rounding(dtype).numpy, "float", gradient=_passed_on)
+    numpy = _rounding(dtype).numpy
+    return Function(f"in_{dtype}", 1, numpy, "float", None, _passed_on, Fact.KEEPS_SIGN)
 
 
 def _passed_on(g: Term, y: Term, x: Term) -> list[Term]:
@@ -101,10 +142,14 @@ def _only(condition: Term, value: Term) -> Term:
     return apply("where", condition, value, NOUGHT)
 
 
-def _to_larger(g: Term, a: Term, b: Term) -> list[Term]:
+def _to_larger(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
     """Halving at a tie keeps smooth compositions, such as `logaddexp`, right there too."""
     part = apply("where", apply("equal", a, b), g / 2, g)
     return [_only(apply("less_equal", b, a), part), _only(apply("less_equal", a, b), part)]
+
+
+def _to_smaller(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
+    return _to_larger(g, y, b, a)
 
 
 def _power_gradient(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
@@ -112,14 +157,18 @@ def _power_gradient(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
     return [_only(_nonzero(b), to_base), _only(_nonzero(a), to_exponent)]
 
 
-def _erf_gradient(g: Term, y: Term, x: Term) -> list[Term]:
-    return [g * apply("exp", -(x * x)) * (ONE * 2 / apply("sqrt", Symbol("pi")))]
+def _erf_gradient(g: Term, y: Term, x: Term) -> Term:
+    return g * apply("exp", -(x * x)) * (ONE * 2 / apply("sqrt", Symbol("pi")))
 
 
-def _sin_gradient(g: Term, y: Term, x: Term) -> list[Term]:
+def _sin_gradient(g: Term, y: Term, x: Term) -> Term:
     """The cosine by the half angle: some chips have only a sine."""
     half = apply("sin", x / 2)
-    return [g * (ONE - half * half * 2)]
+    return g * (ONE - half * half * 2)
+
+
+def _tanh(x: Term) -> Term:
+    return ONE - inverse(apply("exp", x * 2) + 1) * 2
 
 
 def _log1p(x: Term) -> Term:
@@ -136,22 +185,40 @@ def _expm1(x: Term) -> Term:
     return apply("tanh", x / 2) * (apply("exp", x) + 1)
 
 
+_GROWTH = Fact.TRANSCENDENTAL | Fact.INCREASING
+_SIGMOID = _GROWTH | Fact.ODD | Fact.KEEPS_SIGN | Fact.NO_OVERFLOW
+_WAVE = Fact.TRANSCENDENTAL | Fact.PERIODIC | Fact.NO_OVERFLOW
+_COMPRESSING = Fact.INCREASING | Fact.NO_OVERFLOW | Fact.NO_UNDERFLOW | Fact.UNDEFINED_BELOW_ZERO
+_STEP = Fact.JUMPS | Fact.EXACT | Fact.KEEPS_SIGN
 _RECORDS = [
-    Function("add", 2, np.add, gradient=lambda g, y, a, b: [g, g]),
+    Function("add", 2, np.add, gradient=lambda g, y, a, b: [g, g], facts=Fact.NO_UNDERFLOW),
     Function("multiply", 2, np.multiply, gradient=lambda g, y, a, b: [g * b, g * a]),
-    Function("maximum", 2, np.maximum, gradient=lambda g, y, a, b: _to_larger(g, a, b)),
-    Function("minimum", 2, np.minimum, gradient=lambda g, y, a, b: _to_larger(g, b, a)),
-    Function("power", 2, np.power, "float", gradient=_power_gradient),
-    Function("reciprocal", 1, np.reciprocal, "float", gradient=lambda g, y, x: [-(g * y * y)]),
-    Function("exp", 1, np.exp, "float", gradient=lambda g, y, x: [g * y]),
-    Function("log", 1, np.log, "float", gradient=lambda g, y, x: [g / x]),
-    Function("sqrt", 1, np.sqrt, "float", gradient=lambda g, y, x: [g / 2 / y]),
-    Function("tanh", 1, np.tanh, "float", gradient=lambda g, y, x: [g * (ONE - y * y)]),
-    Function("erf", 1, _erf, "float", gradient=_erf_gradient),
-    Function("sin", 1, np.sin, "float", gradient=_sin_gradient),
-    Function("cos", 1, np.cos, "float", gradient=lambda g, y, x: [-(g * apply("sin", x))]),
-    Function("floor", 1, np.floor),
-    Function("rint", 1, np.rint),
+    Function("maximum", 2, np.maximum, gradient=_to_larger, facts=Fact.EXACT),
+    Function("minimum", 2, np.minimum, gradient=_to_smaller, facts=Fact.EXACT),
+    Function(
+        "power",
+        2,
+        np.power,
+        "float",
+        None,
+        _power_gradient,
+        Fact.TRANSCENDENTAL | Fact.UNDEFINED_BELOW_ZERO,
+    ),
+    _real(
+        "reciprocal",
+        np.reciprocal,
+        lambda g, y, x: -(g * y * y),
+        Fact.KEEPS_SIGN | Fact.UNDEFINED_AT_ZERO,
+    ),
+    _real("exp", np.exp, lambda g, y, x: g * y, _GROWTH | Fact.NONNEGATIVE),
+    _real("log", np.log, lambda g, y, x: g / x, _GROWTH | _COMPRESSING | Fact.UNDEFINED_AT_ZERO),
+    _real("sqrt", np.sqrt, lambda g, y, x: g / 2 / y, _COMPRESSING | Fact.NONNEGATIVE),
+    _real("tanh", np.tanh, lambda g, y, x: g * (ONE - y * y), _SIGMOID, bound=1, expansion=_tanh),
+    _real("erf", _erf, _erf_gradient, _SIGMOID, bound=1),
+    _real("sin", np.sin, _sin_gradient, _WAVE | Fact.ODD),
+    _real("cos", np.cos, lambda g, y, x: -(g * apply("sin", x)), _WAVE | Fact.EVEN),
+    Function("floor", 1, np.floor, facts=_STEP, standard_name="floor"),
+    Function("rint", 1, np.rint, facts=_STEP),
     Function("less", 2, _truth(np.less), "bool"),
     Function("less_equal", 2, _truth(np.less_equal), "bool"),
     Function("equal", 2, _truth(np.equal), "bool"),
@@ -162,9 +229,18 @@ _RECORDS = [
         3,
         np.where,
         gradient=lambda g, y, c, a, b: [NOUGHT, _only(c, g), apply("where", c, NOUGHT, g)],
+        facts=Fact.EXACT,
     ),
-    Function("negative", 1, np.negative, "same", lambda x: -x, lambda g, y, x: [-g]),
-    Function("subtract", 2, np.subtract, "same", lambda a, b: a - b, lambda g, y, a, b: [g, -g]),
+    Function("negative", 1, np.negative, "same", lambda x: -x, lambda g, y, x: [-g], Fact.EXACT),
+    Function(
+        "subtract",
+        2,
+        np.subtract,
+        "same",
+        lambda a, b: a - b,
+        lambda g, y, a, b: [g, -g],
+        Fact.NO_UNDERFLOW,
+    ),
     Function(
         "divide",
         2,
@@ -174,9 +250,21 @@ _RECORDS = [
         lambda g, y, a, b: [g / b, -(g * y / b)],
     ),
     # Each is one node, so that no rewrite takes its definition apart.
-    Function("log1p", 1, np.log1p, "float", _log1p, lambda g, y, x: [g / (x + 1)]),
-    Function("expm1", 1, np.expm1, "float", _expm1, lambda g, y, x: [g * apply("exp", x)]),
-    Function("floor_divide", 2, np.floor_divide, "float", _floor_divide),
+    _real(
+        "log1p",
+        np.log1p,
+        lambda g, y, x: g / (x + 1),
+        _GROWTH | Fact.KEEPS_SIGN | Fact.NO_OVERFLOW,
+        definition=_log1p,
+    ),
+    _real(
+        "expm1",
+        np.expm1,
+        lambda g, y, x: g * apply("exp", x),
+        _GROWTH | Fact.KEEPS_SIGN,
+        definition=_expm1,
+    ),
+    Function("floor_divide", 2, np.floor_divide, "float", _floor_divide, facts=Fact.JUMPS),
     Function(
         "remainder",
         2,
@@ -184,16 +272,26 @@ _RECORDS = [
         "float",
         lambda a, b: a - _floor_divide(a, b) * b,
         lambda g, y, a, b: [g, -(g * _floor_divide(a, b))],
+        Fact.JUMPS,
     ),
-    Function("square", 1, np.square, "same", lambda x: x * x, lambda g, y, x: [g * 2 * x]),
+    Function(
+        "square",
+        1,
+        np.square,
+        "same",
+        lambda x: x * x,
+        lambda g, y, x: [g * 2 * x],
+        Fact.NONNEGATIVE,
+    ),
     Function(
         "abs",
         1,
         np.abs,
         definition=lambda x: apply("maximum", x, -x),
         gradient=lambda g, y, x: [g * _sign(x)],
+        facts=Fact.EXACT | Fact.NONNEGATIVE,
     ),
-    Function("sign", 1, np.sign, definition=_sign),
+    Function("sign", 1, np.sign, definition=_sign, facts=_STEP),
     Function(
         "isinf",
         1,
@@ -218,13 +316,13 @@ _RECORDS = [
     ),
 ]
 # What is left of an integer that overflows its dtype, for comparing two programs.
-WRAPPINGS = {dtype: _wrapping(dtype) for dtype in (DType.I8, DType.I32, DType.I64)}
+WRAPPINGS = {dtype: _wrapping(dtype) for dtype in STORAGE_DTYPES if dtype.record.kind == "int"}
 _RECORDS += WRAPPINGS.values()
 # A cast that loses information. Proofs know nothing about these but that they are functions.
 ROUNDINGS = {dtype: _rounding(dtype) for dtype in STORAGE_DTYPES}
 # Nor about these, which fix the arithmetic where the last bit counts. A mark is a rounding that a
 # kernel must make, even to the dtype that it could keep its values in anyway.
-MARKS = {dtype: _mark(dtype) for dtype in (DType.F32, DType.F16, DType.BF16)}
+MARKS = {dtype: _mark(dtype) for dtype in sorted(STORAGE_FLOATS, key=lambda d: -d.bytes)}
 MARKED_AS = {function.name: dtype for dtype, function in MARKS.items()}
 # Each of these is computed in one step, and not by its definition.
 IN_ONE_STEP = {"divide": "ratio", "remainder": "residue", "floor_divide": "quotient"}
@@ -239,7 +337,9 @@ _MACHINE = [
         for f in _RECORDS
         if f.name in IN_ONE_STEP
     ),
-    Function(HELD, 1, np.asarray, "float", lambda x: x, _passed_on),
+    Function(HELD, 1, np.asarray, "float", lambda x: x, _passed_on, Fact.KEEPS_SIGN),
 ]
 FUNCTIONS = {function.name: function for function in [*_RECORDS, *ROUNDINGS.values(), *_MACHINE]}
+STANDARD = {f.standard_name: f.name for f in _RECORDS if f.standard_name}
+EXPANSIONS = {f.name: f.expansion for f in _RECORDS if f.expansion}
 SYMBOLS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}

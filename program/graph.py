@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tilewright.program.dtypes import DType, promote
+from tilewright.program.dtypes import STORAGE_FLOATS, DType, promote
 from tilewright.program.interning import Interned
 from tilewright.program.operators import Contract, Input, Operator, Shape, TensorType
 from tilewright.program.work import charge
@@ -82,7 +82,7 @@ class Graph:
     @cached_property
     def storage(self) -> DType:
         """The program's widest float dtype up to `f32`. No computed value may be stored in less."""
-        floats = {node.dtype for node in self.nodes} & {DType.F16, DType.BF16, DType.F32}
+        floats = {node.dtype for node in self.nodes}.intersection(STORAGE_FLOATS)
         return promote(*floats) if floats else DType.F32
 
     @cached_property

@@ -42,5 +42,5 @@ def _may_grow(node: Node) -> bool:
 
 
 def overflows_early(dtype: DType) -> bool:
-    """Whether it lacks the range of float32. bf16 has all of it."""
+    """Whether it lacks the range of float32."""
     return dtype.is_float and dtype.largest < DType.F32.largest / 2

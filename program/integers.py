@@ -39,12 +39,12 @@ class Range(NamedTuple):
         return self.low <= other.low and other.high <= self.high
 
 
-def _signed(bits: int) -> Range:
-    return Range(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+def _values_of(dtype: DType) -> Range:
+    half = 1 << (dtype.record.bits - 1)
+    return Range(0, 1) if dtype is DType.BOOL else Range(-half, half - 1)
 
 
-RANGES = {DType.BOOL: Range(0, 1), DType.I8: _signed(8), DType.I32: _signed(32)}
-RANGES |= {DType.I64: _signed(64), DType.INT: _signed(64)}
+RANGES = {dtype: _values_of(dtype) for dtype in DType if not dtype.is_float}
 IN_FLOAT32 = Range(-(2**24), 2**24)  # it holds every integer of these
 WRAPS = {"to_i8": DType.I8, "to_i32": DType.I32}
 _MODULAR = {"add", "subtract", "multiply", "negative", "square", *WRAPS}

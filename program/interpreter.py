@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType, compact
+from tilewright.program.dtypes import STORAGE_FLOATS, Array, DType, compact
 from tilewright.program.graph import Graph, Node
 from tilewright.program.holding import in_float32
 from tilewright.program.operators import Cast, Contract, Map, Reduce, Scan
 
-_SINGLE_OR_LESS = (DType.F16, DType.BF16, DType.F32)
+_Value = TypeVar("_Value")
 
 
 def interpret(
@@ -28,26 +28,38 @@ def interpret(
     stores its result in the program's storage dtype, unless it is held in float32. What the
     program has in float64 stays so."""
     working = np.float32 if rounded else working
-    values = {node: _converted(a, working) for node, a in zip(graph.inputs, inputs, strict=True)}
+    unstored = in_float32(graph) if rounded else ()
+
+    def compute(node: Node, operands: list[Array]) -> Array:
+        own = np.float64 if node.dtype is DType.F64 else working
+        value = np.asarray(accurately(node, operands), own)
+        stores = rounded and node.dtype in STORAGE_FLOATS and _computes(node)
+        return graph.storage.round(value) if stores and node not in unstored else value
+
+    results = propagated(graph, (_converted(array, working) for array in inputs), compute)
+    pairs = zip(graph.outputs, results, strict=True)
+    return [np.array(node.dtype.round(value) if rounded else value) for node, value in pairs]
+
+
+def propagated(
+    graph: Graph, inputs: Iterable[_Value], compute: Callable[[Node, list[_Value]], _Value]
+) -> list[_Value]:
+    """The outputs' values, computed node by node. Each value is dropped after its last use."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
     uses = Counter(operand for node in graph.nodes for operand in node.operands)
     uses.update(graph.outputs)
-    unstored = in_float32(graph) if rounded else ()
     with np.errstate(all="ignore"):
         for node in graph.nodes[len(graph.inputs) :]:
-            own = np.float64 if node.dtype is DType.F64 else working
-            value = np.asarray(accurately(node, [values[o] for o in node.operands]), own)
-            stores = rounded and node.dtype in _SINGLE_OR_LESS and _computes(node)
-            stores &= node not in unstored
-            values[node] = graph.storage.round(value) if stores else value
+            values[node] = compute(node, [values[operand] for operand in node.operands])
             for operand in node.operands:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del values[operand]
-    return [np.array(n.dtype.round(values[n]) if rounded else values[n]) for n in graph.outputs]
+    return [values[output] for output in graph.outputs]
 
 
 def evaluated(node: Node, operands: Sequence[Array]) -> Array:
-    return operands[0] if _widens(node) else node.operator.evaluate(*operands)
+    return operands[0] if widens(node) else node.operator.evaluate(*operands)
 
 
 def accurately(node: Node, operands: Sequence[Array]) -> Array:
@@ -69,5 +81,5 @@ def _computes(node: Node) -> bool:
     return isinstance(node.operator, Map | Contract | Scan)
 
 
-def _widens(node: Node) -> bool:
+def widens(node: Node) -> bool:
     return isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)

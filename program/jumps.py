@@ -12,7 +12,7 @@ import numpy as np
 from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.arrange import repeated_scalar
 from tilewright.program.dtypes import Array, DType
-from tilewright.program.functions import HELD
+from tilewright.program.functions import HELD, Fact, having
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import constant_nodes, terms_summed
 from tilewright.program.interpreter import evaluated
@@ -34,10 +34,10 @@ _EQUALITIES = frozenset(["equal", "not_equal"])
 COMPARISONS = _EQUALITIES | {"less", "less_equal", "greater", "greater_equal"}
 _TESTS = COMPARISONS | {"isinf", "logical_not", "logical_and", "logical_or"}
 MODULAR = frozenset(["remainder", "floor_divide", "residue", "quotient"])
-_ROUNDINGS = MODULAR | {"floor", "rint", "sign"}
-_WITH_AN_EDGE = frozenset(["sqrt", "log", "power"])  # at 0, below which they give NaN
-TRANSCENDENTAL = frozenset(["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "power"])
-_SELECTING = frozenset(["where", "maximum", "minimum", "abs", "negative", "floor", "rint", "sign"])
+_ROUNDINGS, _SELECTING = having(Fact.JUMPS), having(Fact.EXACT)
+_WITH_AN_EDGE = having(Fact.UNDEFINED_BELOW_ZERO)
+TRANSCENDENTAL = having(Fact.TRANSCENDENTAL)
+IRRATIONAL = TRANSCENDENTAL | {"sqrt"}
 _SAMPLES = 12
 
 
@@ -66,12 +66,12 @@ def _behind_sums(graph: Graph, jumps: Sequence[Node]) -> Iterator[Node]:
     and from it to the jump."""
     irrational, reached = set[Node](), set(jumps)
     for node in graph.nodes if jumps else ():
-        if _is_irrational(node) or not irrational.isdisjoint(node.operands):
+        if function_of(node) in IRRATIONAL or not irrational.isdisjoint(node.operands):
             irrational.update(
                 [node] * (node.dtype.is_float and function_of(node) not in _ROUNDINGS)
             )
     for node in reversed(graph.nodes):
-        if node in reached and not _is_irrational(node):
+        if node in reached and function_of(node) not in IRRATIONAL:
             reached.update(operand for operand in node.operands if operand.dtype.is_float)
             if _divides(node) and node not in irrational:
                 yield node
@@ -84,10 +84,6 @@ def _means_that_centre(graph: Graph) -> Iterator[Node]:
             if _divides(mean) and exact_value(mean.operands[1]):
                 total = _behind_views(mean.operands[0])
                 yield from [mean] * isinstance(total.operator, Reduce)
-
-
-def _is_irrational(node: Node) -> bool:
-    return function_of(node) in TRANSCENDENTAL | {"sqrt"}
 
 
 def _divides(node: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import EXTENSIONS, Array
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Node, Program
 
@@ -25,7 +25,7 @@ class Port(NamedTuple):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return DType.BF16.numpy if self.dtype == DType.BF16.numpy_name else np.dtype(self.dtype)
+        return EXTENSIONS[self.dtype].numpy if self.dtype in EXTENSIONS else np.dtype(self.dtype)
 
 
 def in_dtype(array: Array, port: Port) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from tilewright.program.arithmetic import exact_value
 from tilewright.program.dtypes import DType
-from tilewright.program.functions import HELD, MARKED_AS
+from tilewright.program.functions import Fact, having
 from tilewright.program.graph import Node
 from tilewright.program.operators import (
     Cast,
@@ -27,9 +27,8 @@ from tilewright.program.operators import (
     View,
 )
 
-_NEVER_NEGATIVE = frozenset(["exp", "sqrt", "square", "abs"])
+_NEVER_NEGATIVE, _KEEPING_SIGN = having(Fact.NONNEGATIVE), having(Fact.KEEPS_SIGN)
 _OF_THE_PRODUCT = frozenset(["multiply", "divide", "ratio"])
-_ODD = frozenset(["reciprocal", "tanh", "erf", "log1p", "expm1", "sign", "floor", "rint"])
 
 
 def signs(nodes: Iterable[Node]) -> dict[Node, int]:
@@ -70,7 +69,7 @@ def _mapped(function: str, node: Node, operands: Sequence[int]) -> int:
         return 1
     if function in _OF_THE_PRODUCT:
         return math.prod(operands)
-    if function in _ODD or function in MARKED_AS or function == HELD:
+    if function in _KEEPING_SIGN:
         return operands[0]
     match function:
         case "negative":

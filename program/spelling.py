@@ -9,9 +9,7 @@ from collections.abc import Iterable
 from tilewright.program.dtypes import STORAGE_DTYPES, DType
 from tilewright.program.errors import InputError
 
-DTYPES = {name: dtype for dtype in STORAGE_DTYPES for name in (dtype.value, dtype.numpy_name)}
-DTYPES |= {"fp32": DType.F32, "single": DType.F32, "fp16": DType.F16, "half": DType.F16}
-DTYPES |= {"bool_": DType.BOOL, "boolean": DType.BOOL}
+DTYPES = {name: d for d in STORAGE_DTYPES for name in (d.value, d.numpy_name, *d.record.aliases)}
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

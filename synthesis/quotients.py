@@ -14,6 +14,7 @@ from tilewright.program.arrange import repeated_scalar
 from tilewright.program.build import constant, coordinates, view
 from tilewright.program.dtypes import DType
 from tilewright.program.exactness import exact_step, marked
+from tilewright.program.functions import MARKED_AS
 from tilewright.program.graph import Graph, Node
 from tilewright.program.jumps import function_of
 from tilewright.program.operators import Map, View
@@ -41,7 +42,8 @@ def with_real_divisions(graph: Graph) -> Graph:
 
 def with_corrected_quotients(graph: Graph) -> Graph:
     """Rounding to a half-width dtype hides the error of a product, which then needs no more."""
-    rounded = {n.operands[0] for n in graph.nodes if function_of(n) in ("in_f16", "in_bf16")}
+    marks = {name for name, dtype in MARKED_AS.items() if dtype.is_narrow_float}
+    rounded = {n.operands[0] for n in graph.nodes if function_of(n) in marks}
 
     def spelt(node: Node, operands: tuple[Node, ...]) -> Node:
         if function_of(node) != "ratio":

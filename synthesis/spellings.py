@@ -25,7 +25,7 @@ from tilewright.verifier.equality import are_alike
 
 _X = Read("x", ())
 _SAMPLES = np.array([0, -6.1, -2.3, -1.1, -0.6, -0.2, 0.1, 0.45, 0.9, 1.7, 3.2, 6.3])
-_FACTORS = (1, -1, 2, -2, 0.5, -0.5)  # between the arguments of `exp` and `tanh`, say
+_FACTORS = (1, -1, 2, -2, 0.5, -0.5)  # between the arguments of two functions that spell each other
 _MOST_ARGUMENTS = 8  # nodes below a formula's result that are tried as its variable
 _MOST_TERMS = 48
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import Array
 from tilewright.program.elements import Elements
 from tilewright.program.graph import Graph, Node
 from tilewright.program.index import Index
 from tilewright.program.interpreter import interpret
-from tilewright.verifier.intervals import Doubt, Enclosures, Undefined, apart, nearest
+from tilewright.verifier.intervals import Enclosures, Imprecise, Undefined, apart, nearest
 from tilewright.verifier.verdicts import Difference, Refuted
 
 _VISIBLE = 1e-9  # relative to the two elements
@@ -34,12 +34,12 @@ def first_refutation(
 
 
 def stored(node: Node, array: Array) -> Array:
-    """The nearest finite values that the argument can hold, with `bf16` as `float32`."""
+    """The nearest finite values that the argument can hold, in a dtype of NumPy's own."""
     if node.dtype.is_float:
         array = np.clip(np.asarray(array, np.float64), -node.dtype.largest, node.dtype.largest)
     with np.errstate(all="ignore"):
         array = np.asarray(array).astype(node.dtype.numpy)
-    return array.astype(np.float32) if node.dtype is DType.BF16 else array
+    return array if node.dtype.record.in_numpy else array.astype(np.float32)
 
 
 def _difference(
@@ -56,14 +56,14 @@ def _difference(
             one, other = (elements.of(node, tuple(map(Index.of, index))) for node in pair)
             try:
                 wanted = enclose(one)
-            except (Undefined, Doubt):
+            except (Undefined, Imprecise):
                 continue
             try:
                 if apart(wanted, found := enclose(other)):
                     return Difference(result, index, nearest(wanted), nearest(found))
             except Undefined:
                 return Difference(result, index, nearest(wanted), math.nan)
-            except Doubt:
+            except Imprecise:
                 continue
     return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from enum import IntEnum
 
+from tilewright.program.functions import Fact, having
 from tilewright.program.index import Index
 from tilewright.program.terms import (
     NOUGHT,
@@ -24,6 +25,7 @@ from tilewright.program.terms import (
 
 REQUIRING = "requiring"  # its second argument, which is defined only where the first is not 0
 EVERY = "?"  # begins the name of a variable for all of whose values a need must hold
+_NOT_AT_0, _NOT_BELOW_0 = having(Fact.UNDEFINED_AT_ZERO), having(Fact.UNDEFINED_BELOW_ZERO)
 
 
 class Sign(IntEnum):
@@ -108,11 +110,10 @@ class Needs:
 
     def _own(self, term: Term) -> Term:
         match term:
-            case Apply("reciprocal", (x,)) if self._sign(x) is not Sign.POSITIVE:
-                return apply("not_equal", x, NOUGHT)
-            case Apply("log", (x,)) if self._sign(x) is not Sign.POSITIVE:
-                return apply("less", NOUGHT, x)
-            case Apply("sqrt", (x,)) if not self._sign(x):
+            case Apply(function, (x,)) if function in _NOT_AT_0 and self._sign(x) < Sign.POSITIVE:
+                positive = function in _NOT_BELOW_0
+                return apply("less", NOUGHT, x) if positive else apply("not_equal", x, NOUGHT)
+            case Apply(function, (x,)) if function in _NOT_BELOW_0 and not self._sign(x):
                 return apply("less_equal", NOUGHT, x)
             case Apply("power", (x, y)) if self._sign(x) is not Sign.POSITIVE:
                 whole = apply("equal", apply("floor", y), y)

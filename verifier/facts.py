@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 from fractions import Fraction
 
+from tilewright.program.functions import FUNCTIONS, Fact, having
 from tilewright.program.terms import Apply, Fold, Number, Symbol, Term
 from tilewright.verifier import smt
 from tilewright.verifier.algebra import is_call
@@ -22,6 +23,15 @@ _MEANINGS = {
     "where": "(ite (= {0} 0.0) {2} {1})",
     "floor": "(to_real (to_int {0}))",
 }
+
+
+def _odd_and_rising(bound: float | None) -> str:
+    within = f"(< (- {float(bound)}) {{y}} {float(bound)}) " if bound else ""
+    return f"(and {within}(= (> {{x}} 0.0) (> {{y}} 0.0)) (= (< {{x}} 0.0) (< {{y}} 0.0)))"
+
+
+_TOTAL = {f for f in FUNCTIONS if not FUNCTIONS[f].definition} - having(Fact.UNDEFINED_BELOW_ZERO)
+_RISING = sorted(f for f in _TOTAL & having(Fact.INCREASING) if f != "exp")  # it has its own law
 # About y = f(x), where `size` is the absolute value of x. See `normal_form` for x <= 0.
 _FACTS = {
     "reciprocal": "(ite (= {x} 0.0) (= {y} 0.0) (= (* {x} {y}) 1.0))",
@@ -29,12 +39,12 @@ _FACTS = {
     "exp": "(and (> {y} 0.0) (= (> {x} 0.0) (> {y} 1.0)) (= (< {x} 0.0) (< {y} 1.0)))",
     "log": "(ite (or (= {x} 0.0) (= {size} 1.0)) (= {y} 0.0)"
     " (ite (> {size} 1.0) (> {y} 0.0) (< {y} 0.0)))",
-    "erf": "(and (< (- 1.0) {y} 1.0) (= (> {x} 0.0) (> {y} 0.0)) (= (< {x} 0.0) (< {y} 0.0)))",
+    **{f: _odd_and_rising(FUNCTIONS[f].bound) for f in having(Fact.ODD | Fact.INCREASING)},
 }
 # About y = f(x) and v = f(u).
 _ORDERS = {
     "exp": "(and {rising} (=> (= (+ {x} {u}) 0.0) (= (* {y} {v}) 1.0)))",
-    "erf": "{rising}",
+    **dict.fromkeys(_RISING, "{rising}"),
     "log": "(=> (and (> {x} 0.0) (> {u} 0.0)) {rising})",
     "sqrt": "(=> (and (>= {x} 0.0) (>= {u} 0.0)) {rising})",
     "reciprocal": "(=> (and (> {x} 0.0) (> {u} 0.0)) {falling})",

@@ -7,11 +7,12 @@ import zlib
 import numpy as np
 
 from tilewright.program.dtypes import Array
-from tilewright.program.functions import FUNCTIONS
+from tilewright.program.functions import FUNCTIONS, Fact, having
 from tilewright.program.numeric import constant_value
 from tilewright.program.terms import Apply, Fold, Number, Symbol, Term
 
 _LANES = 12
+_NOT_BELOW_0 = having(Fact.UNDEFINED_BELOW_ZERO)
 
 
 class Fingerprints:
@@ -37,7 +38,7 @@ class Fingerprints:
                 return np.asarray(self._values(body) * (1 + _noise(f"{start}:{stop}") ** 2))
             case Fold(body=body):
                 return self._values(body)
-            case Apply("sqrt" | "log" as function, (x,)):
+            case Apply(function, (x,)) if function in _NOT_BELOW_0:
                 return FUNCTIONS[function].numpy(np.abs(self._values(x)))
             case Apply(function, arguments) if function in FUNCTIONS:
                 return FUNCTIONS[function].numpy(*map(self._values, arguments))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.divisors import is_safe_divisor
 from tilewright.program.dtypes import DType
-from tilewright.program.functions import HELD, MARKED_AS
+from tilewright.program.functions import HELD, MARKED_AS, Fact, having
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.holding import in_float32, overflows_early
 from tilewright.program.integers import constant_nodes
@@ -31,7 +31,7 @@ class Rule(StrEnum):
         return f'it breaks the float rule "{self}": {_BREACHES[self]}'
 
 
-_BOUNDED = ("tanh", "erf", "sin", "cos", "sqrt", "log", "log1p")
+_BOUNDED = having(Fact.NO_OVERFLOW)
 _DIVIDING = ("divide", "reciprocal")
 _BREACHES = {
     Rule.BOUND: "it rounds terms that may cancel, where the source keeps their digits",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tilewright.program.dtypes import STORAGE_FLOATS
+from tilewright.program.functions import ROUNDINGS
 from tilewright.program.terms import (
     INFINITY,
     NOUGHT,
@@ -18,6 +20,7 @@ from tilewright.program.terms import (
 from tilewright.verifier.domains import REQUIRING
 from tilewright.verifier.verdicts import Unproved
 
+_FLOAT_CASTS = [ROUNDINGS[dtype].name for dtype in STORAGE_FLOATS]
 _TESTS = ("less", "less_equal", "equal", "not_equal", "isnan")
 
 
@@ -92,7 +95,7 @@ def _extended(term: Term, parts: list[_Extended]) -> _Extended:
             return _maximum(x.negated(), y.negated()).negated()
         case Apply("exp"), [x]:
             return _Extended(_unless(x.high, (ONE - x.low) * apply("exp", x.value)))
-        case Apply("to_f32" | "to_bf16" | "to_f16" as function), [x]:
+        case Apply(function), [x] if function in _FLOAT_CASTS:
             return x._replace(value=apply(function, x.value))
         case Apply(function), _ if function in _TESTS:  # left unknown: they guard against floats
             unknown = Apply(f"extended_{function}", tuple(t for part in parts for t in part))

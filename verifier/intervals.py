@@ -12,14 +12,14 @@ import numpy as np
 from mpmath import libmp
 
 from tilewright.program.dtypes import Array, DType
-from tilewright.program.functions import FUNCTIONS, WRAPPINGS
+from tilewright.program.functions import EXPANSIONS, FUNCTIONS, STANDARD, WRAPPINGS, Fact, Function
 from tilewright.program.integers import RANGES
 from tilewright.program.terms import Apply, Case, Fold, Link, Number, Position, Read, Symbol, Term
 from tilewright.verifier.domains import REQUIRING
 
 Interval = tuple[Any, Any]  # mpmath's raw floats
 _BITS = 256
-_ZERO, _ONE, _TWO = ((x, x) for x in (libmp.fzero, libmp.fone, libmp.ftwo))
+_ZERO, _ONE = ((x, x) for x in (libmp.fzero, libmp.fone))
 _INFINITIES = (libmp.finf, libmp.fninf)
 _LARGEST_EXPONENT = libmp.from_float(1e60)
 
@@ -28,7 +28,7 @@ class Undefined(Exception):
     """The term has no value, such as for a division by an exact 0."""
 
 
-class Doubt(Exception):
+class Imprecise(Exception):
     """The precision does not settle a comparison."""
 
 
@@ -55,7 +55,7 @@ def _order(x: Interval, y: Interval = _ZERO) -> int:
         return -1 if libmp.mpf_lt(x[1], y[0]) else 1
     if x[0] == x[1] == y[0] == y[1]:
         return 0
-    raise Doubt
+    raise Imprecise
 
 
 def _require(defined: bool, x: Interval) -> Interval:
@@ -67,24 +67,26 @@ def _require(defined: bool, x: Interval) -> Interval:
 def _arithmetic(function: Callable[..., Interval], *arguments: Interval) -> Interval:
     result = function(*arguments, _BITS)
     if (result[0] in _INFINITIES or result[1] in _INFINITIES) and result[0] != result[1]:
-        raise Undefined if all(x[0] == x[1] for x in arguments) else Doubt
+        raise Undefined if all(x[0] == x[1] for x in arguments) else Imprecise
     return result
 
 
 def _exp(x: Interval) -> Interval:
     if x[0] not in _INFINITIES and libmp.mpf_gt(libmp.mpi_abs(x)[1], _LARGEST_EXPONENT):
-        raise Doubt
+        raise Imprecise
     return _ONE if x == _ZERO else _arithmetic(libmp.mpi_exp, x)
 
 
-def _tanh(x: Interval) -> Interval:
-    below = libmp.mpi_add(_exp(libmp.mpi_mul(x, _TWO, _BITS)), _ONE, _BITS)
-    return _arithmetic(libmp.mpi_sub, _ONE, libmp.mpi_div(_TWO, below, _BITS))
-
-
-def _erf(x: Interval) -> Interval:
-    ends = tuple(libmp.mpf_erf(end, _BITS + 32) for end in x)
-    slack = Fraction(1, 2**_BITS)
+def _standard(function: Function, x: Interval) -> Interval:
+    """By mpmath's interval rule of that name, or else from the ends if the function increases."""
+    if Fact.UNDEFINED_BELOW_ZERO in function.facts:
+        _require(_order(x) >= (Fact.UNDEFINED_AT_ZERO in function.facts), x)
+    if rule := getattr(libmp, f"mpi_{function.standard_name}", None):
+        return _arithmetic(rule, x)
+    at_point = getattr(libmp, f"mpf_{function.standard_name}", None)
+    if not at_point or Fact.INCREASING not in function.facts:
+        raise Imprecise
+    ends, slack = tuple(at_point(end, _BITS + 32) for end in x), Fraction(1, 2**_BITS)
     return _arithmetic(libmp.mpi_mul, ends, (_rational(1 - slack)[0], _rational(1 + slack)[1]))
 
 
@@ -102,14 +104,14 @@ def _stepwise(function: str, x: Interval) -> Interval:
     with np.errstate(all="ignore"):
         low, high = FUNCTIONS[function].numpy(np.array(ends)).tolist()
     if low != high or not math.isfinite(low) or ends[1] - ends[0] >= 1:
-        raise Doubt
+        raise Imprecise
     return _point(low)
 
 
 def _wrapped(dtype: DType, x: Interval) -> Interval:
     """In integers, as a float would round a product."""
     if x[0] != x[1] or x[0] in _INFINITIES:
-        raise Doubt
+        raise Imprecise
     least, greatest = RANGES[dtype]
     return _rational((int(libmp.to_int(x[0])) - least) % (greatest - least + 1) + least)
 
@@ -123,6 +125,8 @@ def _smaller(x: Any, y: Any) -> Any:
 
 
 _FUNCTIONS: dict[str, Callable[..., Interval]] = {
+    **{name: partial(_standard, FUNCTIONS[name]) for name in STANDARD.values()},
+    "floor": partial(_stepwise, "floor"),
     "add": lambda x, y: _arithmetic(libmp.mpi_add, x, y),
     "multiply": lambda x, y: _arithmetic(libmp.mpi_mul, x, y),
     "maximum": lambda x, y: (_larger(x[0], y[0]), _larger(x[1], y[1])),
@@ -131,13 +135,7 @@ _FUNCTIONS: dict[str, Callable[..., Interval]] = {
     "in_f64": lambda x: x,
     "ratio": lambda x, y: _arithmetic(libmp.mpi_div, x, _require(_order(y) != 0, y)),
     "reciprocal": lambda x: _arithmetic(libmp.mpi_div, _ONE, _require(_order(x) != 0, x)),
-    "sqrt": lambda x: _arithmetic(libmp.mpi_sqrt, _require(_order(x) >= 0, x)),
-    "log": lambda x: _arithmetic(libmp.mpi_log, _require(_order(x) > 0, x)),
-    "sin": lambda x: _arithmetic(libmp.mpi_sin, x),
-    "cos": lambda x: _arithmetic(libmp.mpi_cos, x),
     "exp": _exp,
-    "tanh": _tanh,
-    "erf": _erf,
     "power": _power,
     "less": lambda x, y: _ONE if _order(x, y) < 0 else _ZERO,
     "less_equal": lambda x, y: _ONE if _order(x, y) <= 0 else _ZERO,
@@ -178,6 +176,8 @@ class Enclosures:
             case Apply("where", (test, then, otherwise)):
                 chosen = then if _order(self._value(test, at, here)) else otherwise
                 return self._value(chosen, at, here)
+            case Apply(function, arguments) if function in EXPANSIONS:
+                return self._value(EXPANSIONS[function](*arguments), at, here)
             case Apply(function, arguments):
                 values = [self._value(argument, at, here) for argument in arguments]
                 known = _FUNCTIONS.get(function)

@@ -17,6 +17,7 @@ from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import HELD, MARKED_AS
 from tilewright.program.graph import Node, walk
+from tilewright.program.interpreter import widens
 from tilewright.program.jumps import function_of, is_sum, rounds_nothing
 from tilewright.program.operators import (
     Cast,
@@ -210,7 +211,7 @@ def _inverse(products: Products) -> Products:
 
 def _is_arithmetic(node: Node) -> bool:
     own = ("add", "subtract", "negative", "square", "reciprocal", "where", HELD, *_SCALINGS)
-    moves = isinstance(node.operator, View | Reshape | Pad | Concatenate) or _widens(node)
+    moves = isinstance(node.operator, View | Reshape | Pad | Concatenate) or widens(node)
     return moves or is_sum(node) or function_of(node) in own
 
 
@@ -224,13 +225,9 @@ def _multiplied_out(node: Node, operands: Sequence[Products]) -> Products:
     return frozenset().union(*(own for operand, own in values if exact_value(operand) != 0))
 
 
-def _widens(node: Node) -> bool:
-    return isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
-
-
 def _moved(node: Node) -> Node:
     """The tensor whose elements the node has."""
-    while isinstance(node.operator, View | Reshape) or _widens(node) or function_of(node) == HELD:
+    while isinstance(node.operator, View | Reshape) or widens(node) or function_of(node) == HELD:
         node = node.operands[0]
     return node
 

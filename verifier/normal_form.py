@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import reduce
 
+from tilewright.program.functions import EXPANSIONS, Fact, having
 from tilewright.program.index import Index
 from tilewright.program.terms import (
     NOUGHT,
@@ -46,6 +47,7 @@ from tilewright.verifier.folds import Effort, Folds
 _LARGEST_PRODUCT = 400  # monomials; a larger product's operands stay unexpanded
 _HIGHEST_POWER = 32
 _HALF = Fraction(1, 2)
+_PARITIES = dict.fromkeys(having(Fact.EVEN), 1) | dict.fromkeys(having(Fact.ODD), -1)
 
 
 class NormalForms:
@@ -92,6 +94,8 @@ class NormalForms:
                 return single(Link(*(self.argument(self(child)) for child in term.children)))
             case Apply(function, (_, value)) if function == REQUIRING:
                 return self(value)
+            case Apply(function, arguments) if function in EXPANSIONS:
+                return self(EXPANSIONS[function](*arguments))
             case Apply(function, arguments):
                 return self._call(function, [self(argument) for argument in arguments])
         return single(term)
@@ -118,9 +122,6 @@ class NormalForms:
                 return scaled(self._maximum(scaled(x, -1), scaled(y, -1)), -1)
             case "exp", [x]:
                 return self._exp(self.representative(x))
-            case "tanh", [x]:
-                below = plus(self._call("exp", [scaled(x, 2)]), constant(1))
-                return minus(constant(1), scaled(self._reciprocal(below), 2))
             case "power", [x, y] if self.sign(self.term(x)) is Sign.POSITIVE:
                 return self._call("exp", [self.product([y, self._log(x)])])
             case "reciprocal", [x]:
@@ -129,8 +130,8 @@ class NormalForms:
                 return self._sqrt(x)
             case "log", [x]:
                 return self._log(x)
-            case "erf" | "sin" | "cos", [x] if x and leading(x) < 0:
-                return scaled(self._call(function, [scaled(x, -1)]), 1 if function == "cos" else -1)
+            case _, [x] if function in _PARITIES and x and leading(x) < 0:
+                return scaled(self._call(function, [scaled(x, -1)]), _PARITIES[function])
         return single(Apply(function, tuple(map(self.argument, arguments))))
 
     def product(self, factors: Iterable[Polynomial]) -> Polynomial:

@@ -12,6 +12,7 @@ from fractions import Fraction
 from functools import cache
 
 from tilewright.program.dtypes import DType
+from tilewright.program.functions import Fact, having
 from tilewright.program.index import Index, least, options_of
 from tilewright.program.operators import REDUCTIONS
 from tilewright.program.terms import (
@@ -38,12 +39,8 @@ from tilewright.verifier.verdicts import Unproved
 _NOT_NUMBERS = frozenset([INFINITY, Symbol("nan")])
 _LARGEST = Fraction(DType.F32.largest)
 FINITE_IDENTITIES = {"maximum": number(-_LARGEST), "minimum": number(_LARGEST)}
-_PARTIAL = (
-    "reciprocal",
-    "log",
-    "sqrt",
-    "power",
-)  # each is defined if its first argument is above 0
+# Each is defined if its first argument is above 0.
+_PARTIAL = having(Fact.UNDEFINED_AT_ZERO) | having(Fact.UNDEFINED_BELOW_ZERO)
 
 
 def not_numbers(term: Term) -> frozenset[Term]:

@@ -10,11 +10,8 @@ from tilewright.program import arrange
 from tilewright.program.arithmetic import elementwise, exact_value, reduce
 from tilewright.program.build import constant, coordinates, view
 from tilewright.program.graph import Node
-from tilewright.program.operators import Map, Pad, Shape, View
-
-
-def function_of(node: Node) -> str | None:
-    return node.operator.function if isinstance(node.operator, Map) else None
+from tilewright.program.jumps import function_of
+from tilewright.program.operators import Pad, Shape, View
 
 
 def repeated_axes(node: Node) -> set[int]:

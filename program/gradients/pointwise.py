@@ -9,9 +9,10 @@ from tilewright.program.arithmetic import exact_value
 from tilewright.program.arrange import broadcast
 from tilewright.program.build import constant
 from tilewright.program.functions import FUNCTIONS
-from tilewright.program.gradients.algebra import function_of, mapped
+from tilewright.program.gradients.algebra import mapped
 from tilewright.program.gradients.cotangents import Cotangent, Site, cropped
 from tilewright.program.graph import Node
+from tilewright.program.jumps import function_of
 from tilewright.program.operators import View
 from tilewright.program.terms import NOUGHT, Apply, Number, Read, Symbol, Term, number
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 from tilewright.program.arithmetic import exact_value
 from tilewright.program.arrange import repeated_scalar
 from tilewright.program.build import constant
-from tilewright.program.gradients.algebra import function_of
 from tilewright.program.graph import Node
+from tilewright.program.jumps import function_of
 from tilewright.program.operators import Cast, Contract, Map, Reduce, Reshape, View
 
 _MOST_AFFECTED = 64  # nodes followed from one value, which keeps the whole pass linear

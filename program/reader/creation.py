@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.program import arrange
 from tilewright.program.arithmetic import as_float, elementwise, filled
-from tilewright.program.dtypes import DType, promote
+from tilewright.program.dtypes import EXTENSIONS, DType, promote
 from tilewright.program.graph import Node
 from tilewright.program.reader.convert import (
     as_dtype,
@@ -32,7 +32,8 @@ from tilewright.program.spelling import DTYPES
 TABLE = Table("numpy.")
 TABLE.update({f"numpy.{name}": dtype for name, dtype in DTYPES.items() if hasattr(np, name)})
 TABLE.update({"numpy.float64": DType.F64, "numpy.double": DType.F64, "numpy.newaxis": None})
-TABLE.update({"numpy.int_": DType.I64, "numpy.intp": DType.I64, "ml_dtypes.bfloat16": DType.BF16})
+TABLE.update({"numpy.int_": DType.I64, "numpy.intp": DType.I64})
+TABLE.update({f"ml_dtypes.{name}": dtype for name, dtype in EXTENSIONS.items()})
 TABLE.define("dtype")(lambda dtype: as_dtype(dtype))
 TABLE.define("errstate")(lambda **_: Record({}))
 
@@ -55,7 +56,7 @@ def construct(reading: Reading, dtype: DType, value: Value = 0, /) -> Value:
     number = Real(float(value)) if isinstance(value, str) else Real(value, as_float(as_node(value)))
     if dtype is DType.F64:
         return astype(reading, number, dtype)
-    if dtype in (DType.F16, DType.BF16):
+    if dtype.is_narrow_float:
         return Real(float(dtype.round(np.asarray(float(number)))))
     return Single(number, number.node)
 

@@ -14,7 +14,7 @@ from tilewright.program import arithmetic
 from tilewright.program.arithmetic import as_float, cast, elementwise, exact_value
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
-from tilewright.program.functions import FUNCTIONS, HELD
+from tilewright.program.functions import FUNCTIONS, HELD, STANDARD
 from tilewright.program.graph import Node
 from tilewright.program.reader.convert import as_integer, as_node, as_number, converted
 from tilewright.program.reader.registry import Table
@@ -167,10 +167,9 @@ _ALIASES = {
     "arctanh": "atanh math.atanh",
     "deg2rad": "radians math.radians",
     "rad2deg": "degrees math.degrees",
-    "erf": "tilewright.ops.erf scipy.special.erf math.erf",
+    "erf": "tilewright.ops.erf scipy.special.erf",
 }
-_IN_MATH = "sqrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot"
-_IN_MATH += " fabs isnan isinf isfinite"
+_STANDARD_NAMES = {name: standard for standard, name in STANDARD.items()}
 # On constants these follow the rounded value, as Python does: `0.3 // 0.1` is 2.
 _STEPWISE = {"floor", "ceil", "trunc", "rint", "sign", "floor_divide", "remainder"}
 
@@ -180,7 +179,7 @@ def apply(name: str, *values: Value) -> Value:
     nodes = [as_node(value) for value in values]
     if any(node.dtype is DType.I8 for node in nodes):  # an array of integers is not weak
         nodes = [cast(n, DType.I64) if n.dtype is DType.INT and n.shape else n for n in nodes]
-    if name != "power" and any(node.dtype in (DType.F16, DType.BF16) for node in nodes):
+    if name != "power" and any(node.dtype.is_narrow_float for node in nodes):
         pairs = zip(values, nodes, strict=True)
         nodes = [elementwise(HELD, n) if isinstance(v, Single) else n for v, n in pairs]
     node = _COMPOSED[name](*nodes) if name in _COMPOSED else elementwise(name, *nodes)
@@ -204,7 +203,9 @@ def _define(name: str, arity: int) -> None:
             return apply(name, *operands)
         return apply(name, *(converted(as_node(operand), dtype) for operand in operands))
 
-    own = [name] * hasattr(np, name) + [f"math.{name}"] * (name in _IN_MATH.split())
+    names = dict.fromkeys([name, _STANDARD_NAMES.get(name, name)])
+    own = [n for n in names if hasattr(np, n)]
+    own += [f"math.{n}" for n in names if hasattr(math, n) and n != "remainder"]  # that is IEEE's
     TABLE.define(" ".join([*own, _ALIASES.get(name, "")]))(function)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import EXTENSIONS, Array
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.model import Port, in_dtype
@@ -73,8 +73,8 @@ class Signature:
 
 
 def widened(array: Array) -> Array:
-    """NumPy has no bf16 of its own, so such an array becomes the float32 that equals it."""
-    return array.astype(np.float32) if array.dtype.name == DType.BF16.numpy_name else array
+    """An array of a dtype that is not NumPy's own becomes the float32 that equals it."""
+    return array.astype(np.float32) if array.dtype.name in EXTENSIONS else array
 
 
 def range_warning(functions: Collection[str]) -> str:
@@ -90,8 +90,8 @@ def real_array(name: str, wanted: TensorType, given: object) -> Array:
         array = np.asarray(given)
     except (TypeError, ValueError) as error:
         raise InputError("bad_array", f"{name} is no array: {error}", f"Give {wanted}.") from None
-    if array.dtype == np.dtype("V2") and wanted.dtype is DType.BF16:
-        array = array.view(DType.BF16.numpy)  # what `np.savez` makes of bf16
-    if array.dtype.kind not in "biuf" and array.dtype != DType.BF16.numpy:
+    if not wanted.dtype.record.in_numpy and array.dtype == np.dtype(f"V{wanted.dtype.bytes}"):
+        array = array.view(wanted.dtype.numpy)  # `np.savez` stores such a dtype as plain bytes
+    if array.dtype.kind not in "biuf" and array.dtype.name not in EXTENSIONS:
         raise InputError("bad_array", f"{name} holds {array.dtype}", "Give it real numbers.")
     return array

@@ -7,17 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from tilewright.program.dtypes import Array, DType
+from tilewright.program.dtypes import STORAGE_DTYPES, Array
 from tilewright.program.limits import DEFAULT_LIMITS
 
-DTYPES = {
-    torch.float32: DType.F32,
-    torch.float16: DType.F16,
-    torch.bfloat16: DType.BF16,
-    torch.int64: DType.I64,
-    torch.int32: DType.I32,
-    torch.bool: DType.BOOL,
-}
+DTYPES = {getattr(torch, d.numpy_name): d for d in STORAGE_DTYPES if d.record.in_torch}
 _NUMPY = {theirs: ours.numpy for theirs, ours in DTYPES.items()}
 
 

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import onnx
 
 from tilewright.program.arithmetic import cast, elementwise, filled, power
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, compact
+from tilewright.program.functions import STANDARD
 from tilewright.program.graph import Node
 from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
@@ -24,16 +26,10 @@ from tilewright.program.onnx.values import (
     numpy_type,
 )
 
+# `Expm1` and `Log1p` are host operators.
+_STANDARD = {name.capitalize(): STANDARD[name] for name in STANDARD.keys() - {"expm1", "log1p"}}
 _FUNCTIONS = {
-    "Reciprocal": "reciprocal",
-    "Exp": "exp",
-    "Log": "log",
-    "Sqrt": "sqrt",
-    "Tanh": "tanh",
-    "Erf": "erf",
-    "Sin": "sin",
-    "Cos": "cos",
-    "Floor": "floor",
+    **{name: ours for name, ours in sorted(_STANDARD.items()) if onnx.defs.has(name)},
     "Abs": "abs",
     "Sign": "sign",
     "IsNaN": "isnan",

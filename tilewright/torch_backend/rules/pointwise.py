@@ -8,6 +8,7 @@ from typing import Any
 
 from tilewright.program.arithmetic import elementwise, power
 from tilewright.program.dtypes import DType, promote
+from tilewright.program.functions import STANDARD
 from tilewright.program.graph import Node
 from tilewright.program.onnx import formulas as f
 from tilewright.program.operators import TensorType
@@ -26,17 +27,12 @@ _OF_FLOATS: dict[str, Callable[..., Node]] = {
     "div.Tensor div.Scalar": f.divide,
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": power,
     "rsqrt": lambda x: f.divide(1, f.sqrt(x)),
-    "log1p": f.log1p,
-    "expm1": f.expm1,
     "sigmoid": f.sigmoid,
     "silu": lambda x: f.divide(x, f.add(1, f.exp(f.negative(x)))),
     "mish": lambda x: f.multiply(x, f.tanh(f.softplus(x))),
     "log_sigmoid_forward": lambda x: f.negative(f.softplus(f.negative(x))),
     "ceil": lambda x: f.negative(f.floor(f.negative(x))),
-    **{
-        name: partial(elementwise, name)
-        for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "floor", "reciprocal")
-    },
+    **{name: partial(elementwise, ours) for name, ours in STANDARD.items()},
 }
 _COMPARISONS = {
     "eq": "equal",
