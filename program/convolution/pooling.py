@@ -11,8 +11,10 @@ from tilewright.program.convolution import options
 from tilewright.program.convolution.filtering import Layout
 from tilewright.program.convolution.options import Padding, Sizes
 from tilewright.program.convolution.sliding import Slide, least_integer, pooled
-from tilewright.program.dtypes import DType
+from tilewright.program.formulas import LOWEST
 from tilewright.program.graph import Node
+from tilewright.program.holding import overflows_early
+from tilewright.program.nn import widened
 from tilewright.program.operators import Shape
 
 
@@ -31,10 +33,7 @@ def max_pool(
     `stride` is `kernel_size` unless given. Padding is never the maximum."""
     layout = options.layout_of(x.shape, channels_last)
     slides = _slides(x, layout, kernel_size, stride, padding, dilation, ceil_mode)
-    if x.dtype.is_float:
-        fill = elementwise("negative", constant("inf"))
-    else:
-        fill = cast(least_integer(x.dtype.numpy), x.dtype)
+    fill = LOWEST if x.dtype.is_float else cast(least_integer(x.dtype.numpy), x.dtype)
     return pooled("maximum", x, slides, fill, layout.first)
 
 
@@ -54,15 +53,13 @@ def avg_pool(
     layout = options.layout_of(x.shape, channels_last)
     slides = _slides(x, layout, kernel_size, stride, padding, 1, ceil_mode)
     margins = options.flag("count_include_pad", count_include_pad)
-    # A sum may leave the range of float16 where the mean does not.
-    wide = cast(x, DType.F32) if x.dtype is DType.F16 else as_float(x)
     counts = constant(Fraction(1))
     for axis, slide in enumerate(slides, layout.first):
         shape = with_extent((1,) * len(x.shape), axis, slide.places)
         counts = elementwise("multiply", counts, _counts(slide, margins, shape, axis))
-    sums = pooled("add", wide, slides, 0, layout.first)
+    sums = pooled("add", widened(as_float(x)), slides, 0, layout.first)
     means = elementwise("divide", sums, counts)
-    return cast(means, x.dtype) if x.dtype is DType.F16 else means
+    return cast(means, x.dtype) if overflows_early(x.dtype) else means
 
 
 def _slides(

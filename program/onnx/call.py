@@ -12,6 +12,7 @@ import onnx
 
 from tilewright.program import arrange
 from tilewright.program.dtypes import Array, compact
+from tilewright.program.formulas import number
 from tilewright.program.graph import Node
 from tilewright.program.limits import Limits
 from tilewright.program.onnx.values import (
@@ -23,7 +24,7 @@ from tilewright.program.onnx.values import (
     Value,
     affordable,
 )
-from tilewright.program.onnx.weights import Weights, number, scalar
+from tilewright.program.onnx.weights import Weights, scalar
 from tilewright.program.operators import Shape
 
 # A list holds the outputs of a node that has several. A tuple is one output: an ONNX sequence.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from fractions import Fraction
 
 import numpy as np
 
-from tilewright.program.arithmetic import cast, elementwise, filled, float_constant
+from tilewright.program.arithmetic import cast, elementwise, filled
 from tilewright.program.arrange import broadcast, iota
-from tilewright.program.build import constant
 from tilewright.program.dtypes import Array, DType, compact
+from tilewright.program.formulas import number
 from tilewright.program.graph import Graph, Node, input_node, walk
 from tilewright.program.interpreter import interpret
 from tilewright.program.onnx.values import (
@@ -26,12 +25,6 @@ from tilewright.program.operators import Input, View
 
 _FOLDED_MULTIPLY_ADDS = 2**28
 _EMPTY = "a tensor with no elements is not supported"
-
-
-def number(value: float, exact: bool = False) -> Node:
-    """A float32 as the shortest decimal that rounds to it, which is what its author wrote."""
-    plain = exact or not abs(value) < 2**24
-    return float_constant(value) if plain else constant(Fraction(str(np.float32(value))))
 
 
 def scalar(array: Array, exact: bool = False) -> Node:

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.program import arrange
 from tilewright.program.arithmetic import as_float, elementwise, filled
 from tilewright.program.dtypes import EXTENSIONS, DType, promote
+from tilewright.program.formulas import band
 from tilewright.program.graph import Node
 from tilewright.program.reader.convert import (
     as_dtype,
@@ -165,10 +166,7 @@ def _linspace(
 
 
 def _band(comparison: str, rows: Value, columns: Value, k: Value) -> Node:
-    """Where the column compares so with the row plus `k`."""
-    shape = as_shape((rows, rows if columns is None else columns))
-    shifted = elementwise("add", arrange.iota(shape, 0), as_integer(k))
-    return elementwise(comparison, arrange.iota(shape, 1), shifted)
+    return band(as_shape((rows, rows if columns is None else columns)), as_integer(k), comparison)
 
 
 @TABLE.define("eye")

@@ -17,6 +17,7 @@ from tilewright.program.arithmetic import (
 )
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
+from tilewright.program.nn import softmax
 from tilewright.program.operators import Scan
 from tilewright.program.reader.convert import (
     as_axes,
@@ -211,8 +212,8 @@ def _logsumexp(a: Value, axis: Value = None, *, keepdims: Value = False) -> Node
 
 @TABLE.define("scipy.special.softmax")
 def _softmax(x: Value, axis: Value = None) -> Node:
-    scaled = elementwise("exp", elementwise("subtract", as_node(x), _max(x, axis, keepdims=True)))
-    return elementwise("divide", scaled, _sum(scaled, axis, keepdims=True))
+    node = as_node(x)
+    return softmax(node, as_axes(axis, node))
 
 
 @TABLE.define("cumsum")

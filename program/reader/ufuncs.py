@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.program import arithmetic
+from tilewright.program import formulas as f
 from tilewright.program.arithmetic import as_float, cast, elementwise, exact_value
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, promote
@@ -21,13 +22,7 @@ from tilewright.program.reader.registry import Table
 from tilewright.program.reader.values import Real, Single, Value, expected, unsupported
 
 TABLE = Table("numpy.")
-_HALF = Fraction(1, 2)
 _PI = constant("pi")
-
-add, subtract, multiply = (partial(elementwise, name) for name in ("add", "subtract", "multiply"))
-divide, where, floor = (partial(elementwise, name) for name in ("divide", "where", "floor"))
-exp, log, absolute, negative = (partial(elementwise, f) for f in ("exp", "log", "abs", "negative"))
-log1p = partial(elementwise, "log1p")
 
 
 def _boolean(logical: str, numeric: str | None) -> Callable[[Node, Node], Node]:
@@ -46,7 +41,7 @@ def _boolean(logical: str, numeric: str | None) -> Callable[[Node, Node], Node]:
 def _invert(x: Node) -> Node:
     if x.dtype.is_float:
         raise unsupported("`~` on floats", "Apply it to a comparison.")
-    return elementwise("logical_not", x) if x.dtype is DType.BOOL else subtract(-1, x)
+    return elementwise("logical_not", x) if x.dtype is DType.BOOL else f.subtract(-1, x)
 
 
 def _like(result: Node, *operands: Node) -> Node:
@@ -61,47 +56,39 @@ def _floor_divide(x: Node, y: Node) -> Node:
     if x.dtype.is_float or y.dtype.is_float:
         return elementwise("floor_divide", x, y)
     # Half a unit keeps an exact multiple from rounding down to the quotient below.
-    return _like(floor(divide(add(x, _HALF) if (exact_value(y) or 0) > 0 else x, y)), x, y)
+    return _like(f.floor(f.divide(f.add(x, f.HALF) if (exact_value(y) or 0) > 0 else x, y)), x, y)
 
 
 def _remainder(x: Node, y: Node) -> Node:
     if x.dtype.is_float or y.dtype.is_float:
         return elementwise("remainder", x, y)
-    return subtract(x, multiply(_floor_divide(x, y), y))
+    return f.subtract(x, f.multiply(_floor_divide(x, y), y))
 
 
 def _power(x: Node, y: Node) -> Node:
     result = arithmetic.power(x, y)
     if result.dtype.is_float and not (x.dtype.is_float or y.dtype.is_float):
-        return _like(floor(add(result, _HALF)), x, y)  # a float power may fall just short
+        return _like(f.floor(f.add(result, f.HALF)), x, y)  # a float power may fall just short
     return result
-
-
-def _ceil(x: Node) -> Node:
-    return negative(floor(negative(x)))
 
 
 def _logaddexp(x: Node, y: Node) -> Node:
     # Equal infinities have no difference.
-    gap = where(elementwise("equal", x, y), 0, absolute(subtract(x, y)))
-    return add(elementwise("maximum", x, y), log1p(exp(negative(gap))))
+    gap = f.where(elementwise("equal", x, y), 0, f.absolute(f.subtract(x, y)))
+    return f.add(elementwise("maximum", x, y), f.log1p(f.exp(f.negative(gap))))
 
 
 def _hypot(x: Node, y: Node) -> Node:
     """Scaled by the longer side, so that the squares do not overflow."""
-    longer, shorter = (elementwise(f, absolute(x), absolute(y)) for f in ("maximum", "minimum"))
+    longer, shorter = (pick(f.absolute(x), f.absolute(y)) for pick in (f.maximum, f.minimum))
     tie = elementwise("equal", shorter, longer)  # two zeros or infinities have no quotient
-    ratio = divide(where(tie, 1, shorter), where(tie, 1, longer))
-    return multiply(longer, elementwise("sqrt", add(1, elementwise("square", ratio))))
-
-
-def _cosh(x: Node) -> Node:
-    return multiply(add(exp(x), exp(negative(x))), _HALF)
+    ratio = f.divide(f.where(tie, 1, shorter), f.where(tie, 1, longer))
+    return f.multiply(longer, elementwise("sqrt", f.add(1, elementwise("square", ratio))))
 
 
 def _heaviside(x: Node, at_zero: Node) -> Node:
-    step = where(elementwise("equal", x, 0), at_zero, as_float(elementwise("greater", x, 0)))
-    return where(elementwise("isnan", x), x, step) if x.dtype.is_float else step
+    step = f.where(elementwise("equal", x, 0), at_zero, as_float(elementwise("greater", x, 0)))
+    return f.where(elementwise("isnan", x), x, step) if x.dtype.is_float else step
 
 
 def _is_finite(x: Node) -> Node:
@@ -111,7 +98,7 @@ def _is_finite(x: Node) -> Node:
 
 def _ignoring_nan(function: str) -> Callable[[Node, Node], Node]:
     nan = partial(elementwise, "isnan")
-    return lambda x, y: where(nan(x), y, where(nan(y), x, elementwise(function, x, y)))
+    return lambda x, y: f.where(nan(x), y, f.where(nan(y), x, elementwise(function, x, y)))
 
 
 _COMPOSED: dict[str, Callable[..., Node]] = {
@@ -127,24 +114,24 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "reciprocal": lambda x: _like(elementwise("reciprocal", x), x),
     "floor_divide": _floor_divide,
     "remainder": _remainder,
-    "ceil": _ceil,
-    "trunc": lambda x: multiply(elementwise("sign", x), floor(absolute(x))),
+    "ceil": f.ceil,
+    "trunc": f.trunc,
     "rint": lambda x: elementwise("rint", as_float(x)),
-    "fabs": lambda x: absolute(as_float(x)),
+    "fabs": lambda x: f.absolute(as_float(x)),
     "logaddexp": _logaddexp,
-    "log2": lambda x: divide(log(x), log(2)),
-    "log10": lambda x: divide(log(x), log(10)),
-    "exp2": lambda x: exp(multiply(x, log(2))),
-    "cbrt": lambda x: multiply(
-        elementwise("sign", x), elementwise("power", absolute(x), Fraction(1, 3))
+    "log2": lambda x: f.divide(f.log(x), f.log(2)),
+    "log10": lambda x: f.divide(f.log(x), f.log(10)),
+    "exp2": lambda x: f.exp(f.multiply(x, f.log(2))),
+    "cbrt": lambda x: f.multiply(
+        elementwise("sign", x), elementwise("power", f.absolute(x), Fraction(1, 3))
     ),
     "hypot": _hypot,
-    "tan": lambda x: divide(elementwise("sin", x), elementwise("cos", x)),
-    "cosh": _cosh,
-    "sinh": lambda x: multiply(elementwise("tanh", x), _cosh(x)),
-    "arctanh": lambda x: multiply(subtract(log1p(x), log1p(negative(x))), _HALF),
-    "deg2rad": lambda x: multiply(x, divide(_PI, 180)),
-    "rad2deg": lambda x: multiply(x, divide(180, _PI)),
+    "tan": f.tan,
+    "cosh": f.cosh,
+    "sinh": lambda x: f.multiply(f.tanh(x), f.cosh(x)),
+    "arctanh": lambda x: f.multiply(f.subtract(f.log1p(x), f.log1p(f.negative(x))), f.HALF),
+    "deg2rad": lambda x: f.multiply(x, f.divide(_PI, 180)),
+    "rad2deg": lambda x: f.multiply(x, f.divide(180, _PI)),
     "heaviside": _heaviside,
     "isfinite": _is_finite,
     "isposinf": lambda x: elementwise(
@@ -217,7 +204,7 @@ for _name, _composed in _COMPOSED.items():
 
 @TABLE.define("where")
 def _where(condition: Value, x: Value, y: Value, /) -> Node:
-    return where(cast(as_node(condition), DType.BOOL), as_node(x), as_node(y))
+    return f.where(cast(as_node(condition), DType.BOOL), as_node(x), as_node(y))
 
 
 @TABLE.define("clip")
@@ -238,7 +225,7 @@ def _round(a: Value, decimals: Value = 0) -> Node:
     if not node.dtype.is_float and places >= 0:
         return node
     scale = Fraction(10) ** places
-    return _like(divide(elementwise("rint", multiply(node, scale)), scale), node)
+    return _like(f.divide(elementwise("rint", f.multiply(node, scale)), scale), node)
 
 
 @TABLE.define("nan_to_num")
@@ -248,14 +235,14 @@ def _nan_to_num(x: Value, *, nan: Value = 0, posinf: Value = None, neginf: Value
         return node
     high = Real(node.dtype.largest) if posinf is None else posinf
     low = Real(-node.dtype.largest) if neginf is None else neginf
-    bound = where(elementwise("greater", node, 0), as_node(high), as_node(low))
-    finite = where(elementwise("isinf", node), bound, node)
-    return where(elementwise("isnan", node), as_node(nan), finite)
+    bound = f.where(elementwise("greater", node, 0), as_node(high), as_node(low))
+    finite = f.where(elementwise("isinf", node), bound, node)
+    return f.where(elementwise("isnan", node), as_node(nan), finite)
 
 
 @TABLE.define("scipy.special.expit")
 def _expit(x: Value, /) -> Node:
-    return elementwise("reciprocal", add(1, exp(negative(as_node(x)))))
+    return elementwise("reciprocal", f.add(1, f.exp(f.negative(as_node(x)))))
 
 
 @TABLE.define("math.log")
@@ -271,7 +258,7 @@ for _rounding in (math.floor, math.ceil, math.trunc):
     TABLE.define(f"math.{_rounding.__name__}")(_to_integer(_rounding))
 for _module in ("numpy", "math"):
     TABLE[f"{_module}.pi"] = Real(math.pi, _PI)
-    TABLE[f"{_module}.e"] = Real(math.e, exp(1))
+    TABLE[f"{_module}.e"] = Real(math.e, f.exp(1))
     TABLE[f"{_module}.inf"] = Real(math.inf)
     TABLE[f"{_module}.nan"] = Real(math.nan)
-TABLE["math.tau"] = Real(math.tau, multiply(2, _PI))
+TABLE["math.tau"] = Real(math.tau, f.multiply(2, _PI))

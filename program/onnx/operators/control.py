@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.program import formulas as f
 from tilewright.program.arrange import axis_of, reshape, with_extent
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.operators.shaping import pieces
 from tilewright.program.onnx.values import Declined, Dense, Known, Tensor, Value, sliced

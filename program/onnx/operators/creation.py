@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
+from tilewright.program import formulas as f
 from tilewright.program.arithmetic import elementwise
 from tilewright.program.arrange import axis_of, expand, iota, squeeze
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.values import (
     FREELY_FOLDED,
@@ -78,8 +78,8 @@ def _trilu(call: Call) -> Node | Dense:
     shape, upper = call.shape(), call.attribute("upper", 1)
     if not math.prod(shape):
         return call.value(0)
-    diagonal = f.add(iota(shape[-2:], 0), call.tensor(1) if call.has(1) else 0)
-    keep = elementwise("greater_equal" if upper else "less_equal", iota(shape[-2:], 1), diagonal)
+    diagonal = call.tensor(1) if call.has(1) else 0
+    keep = f.band(shape[-2:], diagonal, "greater_equal" if upper else "less_equal")
     return f.where(keep, call.tensor(), 0)
 
 
@@ -88,7 +88,7 @@ def _one_hot(call: Call) -> Node:
     picks, (depth,) = call.tensor(0), call.ints(1)
     axis = axis_of(call.attribute("axis", -1), len(picks.shape) + 1)
     if picks.dtype.is_float:
-        picks = f.multiply(elementwise("sign", picks), f.floor(f.absolute(picks)))
+        picks = f.trunc(picks)
     picks = expand(f.where(f.less(picks, 0), f.add(picks, depth), picks), [axis])
     hot = elementwise("equal", picks, f.along(iota((depth,), 0), axis, len(picks.shape)))
     off, on = (call.weights.node(sliced(call.value(2), 0, range(n, n + 1))) for n in (0, 1))

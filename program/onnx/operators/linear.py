@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tilewright.program import formulas as f
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.values import permuted
 from tilewright.program.products import einsum, matmul

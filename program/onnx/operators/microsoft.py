@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import cast, elementwise, reduce
 from tilewright.program.arrange import expand, iota, select
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
+from tilewright.program.nn import attend, merge_heads, split_heads
 from tilewright.program.onnx.call import Call, reads
-from tilewright.program.onnx.operators.attention import attend, causal, merge_heads, split_heads
 from tilewright.program.onnx.operators.indexing import taken
 from tilewright.program.onnx.operators.linear import scaled_product
 from tilewright.program.onnx.values import Declined
@@ -29,18 +30,18 @@ def _refuse_inputs(call: Call, *positions: int) -> None:
 
 @reads("com.microsoft.Gelu", "com.microsoft.BiasGelu")
 def _gelu(call: Call) -> Node:
-    return f.gelu(_plus(call, call.tensor(), 1))
+    return nn.gelu(_plus(call, call.tensor(), 1))
 
 
 @reads("com.microsoft.FastGelu")
 def _fast_gelu(call: Call) -> Node:
-    return f.tanh_gelu(_plus(call, call.tensor(), 1))
+    return nn.tanh_gelu(_plus(call, call.tensor(), 1))
 
 
 @reads("com.microsoft.QuickGelu")
 def _quick_gelu(call: Call) -> Node:
     x = call.tensor()
-    return f.multiply(x, f.sigmoid(f.multiply(x, call.number("alpha", 1.702))))
+    return f.multiply(x, nn.sigmoid(f.multiply(x, call.number("alpha", 1.702))))
 
 
 @reads("com.microsoft.FusedMatMul")
@@ -58,9 +59,9 @@ def _skip_norm(call: Call) -> list[Node]:
     x = _plus(call, f.add(call.tensor(0), call.tensor(1)), 3 if simplified else 4)
     axes = [len(x.shape) - 1]
     if simplified:
-        result = f.multiply(f.divide(x, f.root_mean_square(x, axes, epsilon)), call.weight(2))
+        result = f.multiply(f.divide(x, nn.root_mean_square(x, axes, epsilon)), call.weight(2))
     else:
-        result = _plus(call, f.multiply(f.standardized(x, axes, epsilon), call.weight(2)), 3)
+        result = _plus(call, f.multiply(nn.standardized(x, axes, epsilon), call.weight(2)), 3)
     return [result, x, x, x]
 
 
@@ -74,7 +75,7 @@ def _embedding_norm(call: Call) -> list[Node]:
     leading = call.weights.node(taken(call, call.value(3), 0, np.arange(tokens)))
     x = f.add(rows(2, 0), rows(3, 8) if call.has(8) else leading)
     x = f.add(x, rows(4, 1)) if call.has(1) else x
-    plain = f.standardized(x, [2], call.number("epsilon", 1e-12))
+    plain = nn.standardized(x, [2], call.number("epsilon", 1e-12))
     lengths = f.multiply(iota((batch,), 0), 0)
     if call.has(7):
         lengths = reduce("add", elementwise("equal", call.tensor(7), 1), [1])
@@ -95,7 +96,7 @@ def _attended(call: Call, operands: list[Node], mask_at: int, bias_at: int) -> N
             raise Declined("this form of mask is not supported")
         masks.append(f.where(expand(keep, [1, 2][: 4 - len(keep.shape)]), 0, filtered))
     masks += [call.tensor(bias_at)] if call.has(bias_at) else []
-    masks += [causal(queries, keys, 0)] if call.attribute("unidirectional", 0) else []
+    masks += [f.band((queries, keys), 0)] if call.attribute("unidirectional", 0) else []
     scale = call.number("scale", 0) if call.attribute("scale", 0) else None
     return merge_heads(attend(query, key, value, scale, masks))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import elementwise, power, reduce
 from tilewright.program.arrange import broadcast, padded, reshape, windows
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.values import Declined
 
@@ -19,19 +20,13 @@ def _trailing_axes(call: Call) -> range:
     return range(call.axis(-1), len(call.shape()))
 
 
-def _per_channel(x: Node, scale: Node, shift: Node) -> Node:
-    rank = len(x.shape)
-    channels = min(1, rank - 1)
-    return f.add(f.multiply(x, f.along(scale, channels, rank)), f.along(shift, channels, rank))
-
-
 @reads("LayerNormalization")
 def _layer_norm(call: Call) -> list[Node]:
     x, axes, epsilon = call.tensor(), _trailing_axes(call), _epsilon(call)
-    result = f.multiply(f.standardized(x, axes, epsilon), call.weight(1))
-    mean = f.kept("mean", x, axes)
+    result = f.multiply(nn.standardized(x, axes, epsilon), call.weight(1))
+    mean = nn.kept("mean", x, axes)
     inverse = elementwise(
-        "reciprocal", f.root_mean_square(f.subtract(f.widened(x), mean), axes, epsilon)
+        "reciprocal", nn.root_mean_square(f.subtract(nn.widened(x), mean), axes, epsilon)
     )
     return [f.add(result, call.weight(2)) if call.has(2) else result, mean, inverse]
 
@@ -39,7 +34,7 @@ def _layer_norm(call: Call) -> list[Node]:
 @reads("RMSNormalization", "SimplifiedLayerNormalization")
 def _rms_norm(call: Call) -> Node:
     x = call.tensor()
-    spread = f.root_mean_square(x, _trailing_axes(call), _epsilon(call))
+    spread = nn.root_mean_square(x, _trailing_axes(call), _epsilon(call))
     return f.multiply(f.divide(x, spread), call.weight(1))
 
 
@@ -50,43 +45,41 @@ def _batch_norm(call: Call) -> Node:
         raise Declined("it is in training mode")
     gain, bias, mean, variance = map(call.weight, range(1, 5))
     scale = f.divide(gain, f.sqrt(f.add(variance, _epsilon(call))))
-    return _per_channel(call.tensor(), scale, f.subtract(bias, f.multiply(mean, scale)))
+    return nn.per_channel(call.tensor(), scale, f.subtract(bias, f.multiply(mean, scale)))
 
 
 @reads("InstanceNormalization")
 def _instance_norm(call: Call) -> Node:
     x = call.tensor()
-    plain = f.standardized(x, range(2, len(x.shape)), _epsilon(call))
-    return _per_channel(plain, call.weight(1), call.weight(2))
+    plain = nn.standardized(x, range(2, len(x.shape)), _epsilon(call))
+    return nn.per_channel(plain, call.weight(1), call.weight(2))
 
 
 @reads("GroupNormalization")
 def _group_norm(call: Call) -> Node:
-    x, groups = call.tensor(), call.attribute("num_groups")
-    batch, channels, *_ = x.shape
-    grouped = reshape(x, (batch, groups, x.type.size // (batch * groups)))
-    plain = reshape(f.standardized(grouped, [2], _epsilon(call)), x.shape)
+    x, channels = call.tensor(), call.shape()[1]
+    plain = nn.standardized_groups(x, call.attribute("num_groups"), _epsilon(call))
 
     def spread(vector: Node) -> Node:  # before opset 21 there is one value for each group
         (count,) = vector.shape
         return reshape(broadcast(f.along(vector, 0, 2), (count, channels // count)), (channels,))
 
-    return _per_channel(plain, spread(call.weight(1)), spread(call.weight(2)))
+    return nn.per_channel(plain, spread(call.weight(1)), spread(call.weight(2)))
 
 
 @reads("LpNormalization")
 def _lp_norm(call: Call) -> Node:
-    x, axes = f.widened(call.tensor()), [call.axis(-1)]
+    x, axes = nn.widened(call.tensor()), [call.axis(-1)]
     if call.choice("p", 2, 1) == 1:
-        norm = f.kept("add", f.absolute(x), axes)
+        norm = nn.kept("add", f.absolute(x), axes)
     else:
-        norm = f.sqrt(f.kept("add", f.square(x), axes))
+        norm = f.sqrt(nn.kept("add", f.square(x), axes))
     return f.divide(x, f.where(elementwise("equal", norm, 0), 1, norm))
 
 
 @reads("LRN")
 def _local_response(call: Call) -> Node:
-    x, size = f.widened(call.tensor()), call.attribute("size")
+    x, size = nn.widened(call.tensor()), call.attribute("size")
     widths = [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(len(x.shape))]
     sums = reduce("add", windows(padded(f.square(x), widths), 1, size), [len(x.shape)])
     alpha, beta = call.number("alpha", 1e-4), call.number("beta", 0.75)

@@ -8,12 +8,13 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import cast, elementwise, filled, power
 from tilewright.program.build import constant
 from tilewright.program.dtypes import DType, compact
 from tilewright.program.functions import STANDARD
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.values import (
     Declined,
@@ -50,7 +51,7 @@ _OVERFLOWING = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "nega
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
 
 
-def nearest_even(x: Node) -> Node:
+def _nearest_even(x: Node) -> Node:
     below = f.floor(x)
     part, odd = f.subtract(x, below), f.subtract(below, f.multiply(2, f.floor(f.divide(below, 2))))
     up = f.where(elementwise("equal", part, f.HALF), odd, f.less(f.HALF, part))
@@ -58,25 +59,21 @@ def nearest_even(x: Node) -> Node:
 
 
 FORMULAS: dict[str, Callable[[Node], Node]] = {
-    "Relu": lambda x: f.maximum(x, 0),
-    "Sigmoid": f.sigmoid,
-    "Softplus": f.softplus,
+    "Relu": nn.relu,
+    "Sigmoid": nn.sigmoid,
+    "Softplus": nn.softplus,
     "Softsign": lambda x: f.divide(x, f.add(1, f.absolute(x))),
-    "Mish": lambda x: f.multiply(x, f.tanh(f.softplus(x))),
-    "HardSwish": lambda x: f.multiply(x, _unit_clipped(f.add(f.divide(x, 6), f.HALF))),
-    "Ceil": lambda x: f.negative(f.floor(f.negative(x))),
-    "Round": nearest_even,
-    "Tan": lambda x: f.divide(elementwise("sin", x), elementwise("cos", x)),
-    "Cosh": lambda x: f.multiply(f.add(f.exp(x), f.exp(f.negative(x))), f.HALF),
+    "Mish": nn.mish,
+    "HardSwish": lambda x: f.multiply(x, f.clip(f.add(f.divide(x, 6), f.HALF), 0, 1)),
+    "Ceil": f.ceil,
+    "Round": _nearest_even,
+    "Tan": f.tan,
+    "Cosh": f.cosh,
 }
 
 
 def _tensors(call: Call) -> list[Node]:
     return [call.tensor(position) for position in range(len(call.inputs))]
-
-
-def _unit_clipped(x: Node) -> Node:
-    return f.minimum(f.maximum(x, 0), 1)
 
 
 def _wrapped(x: Node, dtype: NumpyType) -> Node:
@@ -162,7 +159,7 @@ def _clip(call: Call) -> Node:
 def _leaky(call: Call) -> Node:
     x = call.tensor()
     slope = call.tensor(1) if call.op_type == "PRelu" else call.number("alpha", 0.01)
-    return f.where(f.less(x, 0), f.multiply(x, slope), x)
+    return nn.leaky_relu(x, slope)
 
 
 @reads("Elu", "Selu", "Celu")
@@ -177,13 +174,13 @@ def _exponential_unit(call: Call) -> Node:
 @reads("HardSigmoid")
 def _hard_sigmoid(call: Call) -> Node:
     line = f.add(f.multiply(call.tensor(), call.number("alpha", 0.2)), call.number("beta", 0.5))
-    return _unit_clipped(line)
+    return f.clip(line, 0, 1)
 
 
 @reads("Gelu")
 def _gelu(call: Call) -> Node:
     exact = call.choice("approximate", "none", "tanh") == "none"
-    return (f.gelu if exact else f.tanh_gelu)(call.tensor())
+    return (nn.gelu if exact else nn.tanh_gelu)(call.tensor())
 
 
 @reads("Dropout")

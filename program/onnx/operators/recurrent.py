@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tilewright.program import formulas as f
 from tilewright.program.arithmetic import elementwise, filled
 from tilewright.program.arrange import expand, permute, select, squeeze, stack
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.operators.pointwise import FORMULAS
 from tilewright.program.onnx.values import Declined, Known, carrier, permuted, sliced

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import elementwise, mean, reduce
 from tilewright.program.arrange import (
     axes_of,
@@ -20,14 +22,13 @@ from tilewright.program.arrange import (
     squeeze,
 )
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.values import Declined, Known
 from tilewright.program.operators import Scan
 
 
 def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    top = f.kept("maximum", x, axes)
+    top = nn.kept("maximum", x, axes)
     top = f.where(elementwise("isinf", top), 0, top)
     return f.add(f.log(reduce("add", f.exp(f.subtract(x, top)), axes)), squeeze(top, axes))
 
@@ -58,7 +59,7 @@ def _reduced_axes(call: Call) -> tuple[int, ...]:
 @reads(*_REDUCTIONS)
 def _reduction(call: Call) -> Node:
     axes = _reduced_axes(call)
-    result = _REDUCTIONS[call.op_type](f.widened(call.tensor()), axes)
+    result = _REDUCTIONS[call.op_type](nn.widened(call.tensor()), axes)
     return expand(result, axes) if call.attribute("keepdims", 1) else result
 
 
@@ -73,7 +74,7 @@ def _product(call: Call) -> Known:
 def _place_of_extreme(x: Node, axes: Sequence[int], function: str, last: bool = False) -> Node:
     """Where along the one axis the extreme is. A NaN counts as the extreme, as in NumPy."""
     (axis,) = axes
-    hit = elementwise("equal", x, f.kept(function, x, axes))
+    hit = elementwise("equal", x, nn.kept(function, x, axes))
     hit = elementwise("logical_or", hit, elementwise("isnan", x)) if x.dtype.is_float else hit
     places = f.where(hit, iota(x.shape, axis), 0 if last else x.shape[axis] - 1)
     return reduce("maximum" if last else "minimum", places, axes)
@@ -107,14 +108,12 @@ def _softmax_axes(call: Call) -> list[int]:
 
 @reads("Softmax")
 def _softmax(call: Call) -> Node:
-    return f.softmax(call.tensor(), _softmax_axes(call))
+    return nn.softmax(call.tensor(), _softmax_axes(call))
 
 
 @reads("LogSoftmax")
 def _log_softmax(call: Call) -> Node:
-    x, axes = f.widened(call.tensor()), _softmax_axes(call)
-    shifted = f.subtract(x, f.kept("maximum", x, axes))
-    return f.subtract(shifted, f.log(f.kept("add", f.exp(shifted), axes)))
+    return nn.log_softmax(nn.widened(call.tensor()), _softmax_axes(call))
 
 
 @reads("Hardmax")

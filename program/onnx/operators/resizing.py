@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.program import formulas as f
 from tilewright.program.arithmetic import reduce
 from tilewright.program.arrange import axes_of, reshape, with_extent
 from tilewright.program.dtypes import Array
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.operators.indexing import taken
 from tilewright.program.onnx.values import Declined, Dense, Known, Tensor, expanded, is_float

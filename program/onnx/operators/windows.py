@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import elementwise, power, reduce
 from tilewright.program.arrange import expand, iota, mismatch, permute, reshape
 from tilewright.program.build import constant
@@ -27,7 +29,6 @@ from tilewright.program.convolution.sliding import (
 )
 from tilewright.program.convolution.transposing import transposed
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.onnx.call import Call, reads
 from tilewright.program.onnx.values import Declined, Known, is_float
 from tilewright.program.products import Factor
@@ -154,7 +155,7 @@ def _average_pool(call: Call) -> Node:
         s.taps_within(-s.before, s.extent + s.after) if margins else s.taps_within(0, s.extent)
         for s in slides
     ]
-    sums = pooled("add", f.widened(call.tensor()), slides)
+    sums = pooled("add", nn.widened(call.tensor()), slides)
     if all(count.min() == count.max() for count in counts):
         return f.divide(sums, math.prod(int(count[0]) for count in counts))
     sizes = np.maximum(functools.reduce(np.multiply.outer, counts), 1).astype(call.dtype())
@@ -164,15 +165,15 @@ def _average_pool(call: Call) -> Node:
 @reads("LpPool", "GlobalLpPool")
 def _lp_pool(call: Call) -> Node:
     p = constant(call.attribute("p", 2))
-    terms = power(f.absolute(f.widened(call.tensor())), p)
+    terms = power(f.absolute(nn.widened(call.tensor())), p)
     if call.op_type == "LpPool":
         sums = pooled("add", terms, _slides(call, call.attribute("kernel_shape")))
     else:
-        sums = f.kept("add", terms, range(2, len(terms.shape)))
+        sums = nn.kept("add", terms, range(2, len(terms.shape)))
     return power(sums, elementwise("reciprocal", p))
 
 
 @reads("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(call: Call) -> Node:
     function = "mean" if call.op_type == "GlobalAveragePool" else "maximum"
-    return f.kept(function, call.tensor(), range(2, len(call.shape())))
+    return nn.kept(function, call.tensor(), range(2, len(call.shape())))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.program import convolution
+from tilewright.program import formulas as f
 from tilewright.program.arrange import broadcast, reshape
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.operators import Reshape, Shape, TensorType
 from tilewright.program.products import matmul
 from tilewright.torch_backend.rules.registry import Declined, real, rule

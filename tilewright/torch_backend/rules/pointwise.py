@@ -6,11 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import elementwise, power
 from tilewright.program.dtypes import DType, promote
 from tilewright.program.functions import STANDARD
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.operators import TensorType
 from tilewright.torch_backend.rules.registry import Declined, converted, real, rounded, rule
 
@@ -20,18 +21,18 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
     "minimum clamp_max clamp_max.Tensor": f.minimum,
     "neg": f.negative,
     "abs": f.absolute,
-    "relu": lambda x: f.maximum(x, 0),
-    "hardtanh": lambda x, low=-1, high=1: f.minimum(f.maximum(x, low), high),
+    "relu": nn.relu,
+    "hardtanh": lambda x, low=-1, high=1: f.clip(x, low, high),
 }
 _OF_FLOATS: dict[str, Callable[..., Node]] = {
     "div.Tensor div.Scalar": f.divide,
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": power,
     "rsqrt": lambda x: f.divide(1, f.sqrt(x)),
-    "sigmoid": f.sigmoid,
+    "sigmoid": nn.sigmoid,
     "silu": lambda x: f.divide(x, f.add(1, f.exp(f.negative(x)))),
-    "mish": lambda x: f.multiply(x, f.tanh(f.softplus(x))),
-    "log_sigmoid_forward": lambda x: f.negative(f.softplus(f.negative(x))),
-    "ceil": lambda x: f.negative(f.floor(f.negative(x))),
+    "mish": nn.mish,
+    "log_sigmoid_forward": lambda x: f.negative(nn.softplus(f.negative(x))),
+    "ceil": f.ceil,
     **{name: partial(elementwise, ours) for name, ours in STANDARD.items()},
 }
 _COMPARISONS = {
@@ -132,19 +133,19 @@ def _masked_fill(x: Node, mask: Node, value: Any, *, out: TensorType) -> Node:
 
 
 @rule("gelu")
-def gelu(x: Node, approximate: str = "none") -> Node:
-    return f.tanh_gelu(x) if approximate == "tanh" else f.gelu(x)
+def _gelu(x: Node, approximate: str = "none") -> Node:
+    return nn.tanh_gelu(x) if approximate == "tanh" else nn.gelu(x)
 
 
 @rule("leaky_relu")
 def _leaky_relu(x: Node, slope: float = 0.01) -> Node:
-    return f.where(f.less(x, 0), f.multiply(x, real(slope)), x)
+    return nn.leaky_relu(x, real(slope))
 
 
 @rule("softplus")
 def _softplus(x: Node, beta: float = 1, threshold: float = 20) -> Node:
     scaled = f.multiply(x, real(beta))
-    return f.where(f.less(real(threshold), scaled), x, f.divide(f.softplus(scaled), real(beta)))
+    return f.where(f.less(real(threshold), scaled), x, f.divide(nn.softplus(scaled), real(beta)))
 
 
 @rule("elu")

@@ -8,11 +8,12 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from tilewright.program.arithmetic import elementwise, mean, reduce
+from tilewright.program import formulas as f
+from tilewright.program import nn
+from tilewright.program.arithmetic import mean, reduce
 from tilewright.program.arrange import axes_of, axis_of, reshape
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.operators import Scan, TensorType
 from tilewright.torch_backend.rules.registry import Declined, converted, real, rule
 
@@ -37,7 +38,7 @@ def _reduced(
     if out.dtype is DType.BOOL and (function == "add" or (dim is not None and dim in ([], ()))):
         raise Declined("this form of it is not supported")
     x, axes = converted(x, out.dtype), _axes(x, dim)
-    result = mean(f.widened(x), axes) if function == "mean" else reduce(function, x, axes)
+    result = mean(nn.widened(x), axes) if function == "mean" else reduce(function, x, axes)
     return reshape(result, out.shape)
 
 
@@ -57,7 +58,7 @@ def _variance(
     axes, lost = _axes(x, dim), Fraction(1 if correction is None else correction)
     if (freedom := math.prod(x.shape[axis] for axis in axes) - lost) <= 0:
         raise Declined("it has too few elements")
-    squares = f.square(f.subtract(f.widened(x), f.kept("mean", x, axes)))
+    squares = f.square(f.subtract(nn.widened(x), nn.kept("mean", x, axes)))
     return reshape(f.divide(reduce("add", squares, axes), freedom), out.shape)
 
 
@@ -75,7 +76,7 @@ def _variance_and_mean(x: Node, dim: Dims = None, *, out: TensorType, **named: A
 def _norm(
     x: Node, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, out: TensorType
 ) -> Node:
-    x, axes = f.widened(converted(x, out.dtype)), _axes(x, dim)
+    x, axes = nn.widened(converted(x, out.dtype)), _axes(x, dim)
     if ord == 2:
         return reshape(f.sqrt(reduce("add", f.square(x), axes)), out.shape)
     if ord not in (1, math.inf):
@@ -90,31 +91,19 @@ def _running_sum(x: Node, dim: int, *, out: TensorType) -> Node:
 
 @rule("_softmax")
 def _softmax(x: Node, dim: int, half_to_float: bool) -> Node:
-    return f.softmax(x, _axes(x, dim))
+    return nn.softmax(x, _axes(x, dim))
 
 
 @rule("_safe_softmax")
 def _safe_softmax(x: Node, dim: int, dtype: Any = None, *, out: TensorType) -> Node:
     """A row that is `-inf` throughout gives zeros."""
     x, axes = converted(x, out.dtype), _axes(x, dim)
-    empty = elementwise("equal", f.kept("maximum", x, axes), f.LOWEST)
-    return f.where(empty, 0, f.softmax(x, axes))
+    return f.where(nn.fully_masked(x, axes), 0, nn.softmax(x, axes))
 
 
 @rule("_log_softmax")
 def _log_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
-    axes = _axes(x, dim)
-    shifted = f.subtract(x, f.kept("maximum", x, axes))
-    return f.subtract(shifted, f.log(f.kept("add", f.exp(shifted), axes)))
-
-
-def _affine(x: Node, weight: Node | None, bias: Node | None) -> Node:
-    scaled = f.multiply(x, weight) if weight else x
-    return f.add(scaled, bias) if bias else scaled
-
-
-def _per_channel(x: Node, *vectors: Node | None) -> Node:
-    return _affine(x, *(f.along(v, 1, len(x.shape)) if v else None for v in vectors))
+    return nn.log_softmax(x, _axes(x, dim))
 
 
 @rule("native_layer_norm")
@@ -122,7 +111,7 @@ def layer_norm(
     x: Node, shape: Sequence[int], weight: Node | None, bias: Node | None, epsilon: float
 ) -> Node:
     axes = range(len(x.shape))[-len(shape) :]
-    return _affine(f.standardized(x, axes, real(epsilon)), weight, bias)
+    return nn.affine(nn.standardized(x, axes, real(epsilon)), weight, bias)
 
 
 @rule("native_group_norm")
@@ -136,8 +125,7 @@ def _group_norm(
     groups: int,
     epsilon: float,
 ) -> Node:
-    grouped = reshape(x, (batch, groups, channels // groups * places))
-    return _per_channel(reshape(f.standardized(grouped, [2], real(epsilon)), x.shape), weight, bias)
+    return nn.per_channel(nn.standardized_groups(x, groups, real(epsilon)), weight, bias)
 
 
 @rule("_native_batch_norm_legit_no_training")
@@ -152,7 +140,7 @@ def _batch_norm(
 ) -> Node:
     """The factors are kept in float32: a large mean would cancel badly in a narrower shift."""
     scale = f.divide(weight or 1, f.sqrt(f.add(converted(variance, DType.F32), real(epsilon))))
-    return _per_channel(x, scale, f.subtract(bias or 0, f.multiply(centre, scale)))
+    return nn.per_channel(x, scale, f.subtract(bias or 0, f.multiply(centre, scale)))
 
 
 @rule("_native_batch_norm_legit.no_stats")
@@ -161,4 +149,4 @@ def _norm_by_the_batch(
 ) -> Node:
     """Which is also what an instance norm becomes."""
     axes = [0, *range(2, len(x.shape))]
-    return _per_channel(f.standardized(x, axes, real(epsilon)), weight, bias)
+    return nn.per_channel(nn.standardized(x, axes, real(epsilon)), weight, bias)

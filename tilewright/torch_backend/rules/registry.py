@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.program.arithmetic import cast, filled
 from tilewright.program.dtypes import DType
+from tilewright.program.formulas import number
 from tilewright.program.graph import Node
-from tilewright.program.onnx.weights import number
 from tilewright.program.operators import TensorType
 
 Rule = Callable[[TensorType, Sequence[Any], Mapping[str, Any]], Any]

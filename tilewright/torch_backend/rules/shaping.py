@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.program import arrange
-from tilewright.program.arithmetic import cast, elementwise
+from tilewright.program import formulas as f
+from tilewright.program.arithmetic import cast
 from tilewright.program.arrange import axis_of, broadcast, iota, permute, reshape, select
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
 from tilewright.program.operators import Gather, TensorType
 from tilewright.torch_backend.rules.registry import Declined, converted, qualified, rounded, rule
 
@@ -117,17 +117,12 @@ def _pad(x: Node, pad: Sequence[int], value: float = 0) -> Node:
 
 @rule("tril")
 def _lower(x: Node, diagonal: int = 0) -> Node:
-    return f.where(below_diagonal(x, diagonal), x, rounded(0, x.dtype))
+    return f.where(f.band(x.shape[-2:], diagonal), x, rounded(0, x.dtype))
 
 
 @rule("triu")
 def _upper(x: Node, diagonal: int = 0) -> Node:
-    return f.where(below_diagonal(x, diagonal - 1), rounded(0, x.dtype), x)
-
-
-def below_diagonal(x: Node, diagonal: int) -> Node:
-    rows, columns = (iota(x.shape[-2:], axis) for axis in (0, 1))
-    return elementwise("less_equal", columns, f.add(rows, diagonal))
+    return f.where(f.band(x.shape[-2:], diagonal - 1), rounded(0, x.dtype), x)
 
 
 @rule("embedding")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from tilewright.program import formulas as f
+from tilewright.program import nn
 from tilewright.program.arithmetic import cast, elementwise
 from tilewright.program.arrange import broadcast, reshape
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
-from tilewright.program.onnx import formulas as f
-from tilewright.program.onnx.operators.attention import attend, causal, merge_heads, split_heads
+from tilewright.program.nn import attend, merge_heads, split_heads
 from tilewright.program.products import matmul
-from tilewright.torch_backend.rules.pointwise import gelu
 from tilewright.torch_backend.rules.reductions import layer_norm
 from tilewright.torch_backend.rules.registry import Declined, real, rule
 from tilewright.torch_backend.rules.shaping import split, transposed
@@ -30,13 +30,13 @@ def _attention(
     if dropout_p:
         raise Declined("its result is random")
     factor = None if scale is None else real(scale)
-    visible = causal(query.shape[2], key.shape[2], 0) if is_causal else None
+    visible = f.band((query.shape[2], key.shape[2]), 0) if is_causal else None
     if attn_mask is None:
         return attend(query, key, value, factor, [visible] if visible else [])
     # A query that is left no key gives zeros. The mask alone says which those are.
     mask = f.where(visible, attn_mask, f.LOWEST) if visible else attn_mask
     mask = broadcast(mask, (*mask.shape[:-1], key.shape[2]))
-    empty = elementwise("equal", f.kept("maximum", mask, [len(mask.shape) - 1]), f.LOWEST)
+    empty = nn.fully_masked(mask, [len(mask.shape) - 1])
     return f.where(empty, 0, attend(query, key, value, factor, [f.where(empty, 0, mask)]))
 
 
@@ -100,7 +100,7 @@ def _encoder_layer(
 
     def fed_forward(h: Node) -> Node:
         h = _linear(h, up_weight, up_bias)
-        return _linear(gelu(h) if use_gelu else f.maximum(h, 0), down_weight, down_bias)
+        return _linear(nn.gelu(h) if use_gelu else nn.relu(h), down_weight, down_bias)
 
     blocks = (attended, first_gain, first_shift), (fed_forward, second_gain, second_shift)
     for block, gain, shift in blocks:
