@@ -57,22 +57,22 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class Step(Model):
+class JsonNode(Model):
     name: Name = Field(description="What later nodes and the outputs call the result.")
     operands: list[Operand] = Field(default=[], max_length=0)
 
     def operator(self) -> ops.Operator | None:
-        """The operator that the step spells out, unless it is a shorthand."""
+        """The operator that the node spells out, unless it is a shorthand."""
         return None
 
     def build(self, *operands: Node) -> Node:
-        """The step's result in the form that the NumPy reader gives it."""
+        """The node's result in the form that the NumPy reader gives it."""
         operator = self.operator()
         assert operator is not None
         return Node(operator, operands)
 
 
-class Constant(Step):
+class Constant(JsonNode):
     """An exact scalar. Without a dtype it takes that of whatever it is combined with."""
 
     op: Literal["constant"]
@@ -90,7 +90,7 @@ class Constant(Step):
         return node if self.dtype is None else arithmetic.cast(node, _any_dtype(self.dtype))
 
 
-class Iota(Step):
+class Iota(JsonNode):
     """The vector 0, 1, ..., extent - 1."""
 
     op: Literal["iota"]
@@ -100,7 +100,7 @@ class Iota(Step):
         return ops.Iota(self.extent)
 
 
-class Map(Step):
+class Map(JsonNode):
     """An elementwise function. The operands broadcast as in NumPy."""
 
     op: FunctionName
@@ -115,7 +115,7 @@ class Map(Step):
         return arithmetic.elementwise(self.op, *operands)
 
 
-class Cast(Step):
+class Cast(JsonNode):
     """The operand in another dtype."""
 
     op: Literal["cast"]
@@ -129,7 +129,7 @@ class Cast(Step):
         return arithmetic.cast(operands[0], self.operator().dtype)
 
 
-class Reduce(Step):
+class Reduce(JsonNode):
     """A reduction along some axes, or along all if none are given."""
 
     op: Literal["sum", "max", "min", "mean"]
@@ -157,7 +157,7 @@ class Reduce(Step):
         return arrange.expand(result, axes) if self.keepdims else result
 
 
-class Scan(Step):
+class Scan(JsonNode):
     """The running sum, maximum or minimum along an axis."""
 
     op: Literal["scan"]
@@ -170,7 +170,7 @@ class Scan(Step):
         return Node(ops.Scan(self.function, axis), operands)
 
 
-class LinearScan(Step):
+class LinearScan(JsonNode):
     """`h[t] = a[t] * h[t - 1] + b[t]` along an axis, from `h = 0`. The operands broadcast."""
 
     op: Literal["linear_scan"]
@@ -181,7 +181,7 @@ class LinearScan(Step):
         return arithmetic.linear_scan(operands[0], operands[1], self.axis)
 
 
-class Matmul(Step):
+class Matmul(JsonNode):
     """NumPy's `@`."""
 
     op: Literal["matmul"]
@@ -191,7 +191,7 @@ class Matmul(Step):
         return products.matmul(*operands)
 
 
-class Einsum(Step):
+class Einsum(JsonNode):
     """NumPy's `einsum`."""
 
     op: Literal["einsum"]
@@ -202,7 +202,7 @@ class Einsum(Step):
         return products.einsum(self.subscripts, operands)
 
 
-class Contract(Step):
+class Contract(JsonNode):
     """An einsum of two operands, with a number for the label of each axis."""
 
     op: Literal["contract"]
@@ -221,7 +221,7 @@ class Contract(Step):
         return products.product(list(factors), labels.result)
 
 
-class View(Step):
+class View(JsonNode):
     """Element `i` is the operand's `starts[d] + sum(steps[d][a] * i[a])` along each axis `d`."""
 
     op: Literal["view"]
@@ -239,7 +239,7 @@ class View(Step):
         return view(operands[0], operator.shape, operator.source(coordinates(len(self.shape))))
 
 
-class Transpose(Step):
+class Transpose(JsonNode):
     """Axis `a` of the result is axis `axes[a]` of the operand. The default reverses them."""
 
     op: Literal["transpose"]
@@ -252,7 +252,7 @@ class Transpose(Step):
         return arrange.permute(operands[0], arrange.axes_of(order, rank))
 
 
-class Broadcast(Step):
+class Broadcast(JsonNode):
     """NumPy's `broadcast_to`."""
 
     op: Literal["broadcast"]
@@ -263,7 +263,7 @@ class Broadcast(Step):
         return arrange.broadcast(operands[0], tuple(self.shape))
 
 
-class Slice(Step):
+class Slice(JsonNode):
     """Python's `start:stop:step` along one axis."""
 
     op: Literal["slice"]
@@ -281,7 +281,7 @@ class Slice(Step):
         return arrange.select(operands[0], axis, run)
 
 
-class Reshape(Step):
+class Reshape(JsonNode):
     """The same elements, in row-major order, in another shape."""
 
     op: Literal["reshape"]
@@ -295,7 +295,7 @@ class Reshape(Step):
         return arrange.reshape(operands[0], tuple(self.shape))
 
 
-class Pad(Step):
+class Pad(JsonNode):
     """Surround the first operand with the second, a scalar: `[before, after]` for each axis."""
 
     op: Literal["pad"]
@@ -306,7 +306,7 @@ class Pad(Step):
         return ops.Pad(tuple((before, after) for before, after in self.widths))
 
 
-class Along(Step):
+class Along(JsonNode):
     """NumPy's `concatenate`, or its `take` of a table and integer indices."""
 
     op: Literal["concatenate", "gather"]
@@ -318,7 +318,7 @@ class Along(Step):
         return Node(kind(arrange.axis_of(self.axis, len(operands[0].shape))), operands)
 
 
-class ScatterAdd(Step):
+class ScatterAdd(JsonNode):
     """The transpose of `gather`: sums values into the `extent` rows that integer indices name."""
 
     op: Literal["scatter_add"]
@@ -330,7 +330,7 @@ class ScatterAdd(Step):
         return ops.ScatterAdd(self.axis, self.extent)
 
 
-AnyStep = Annotated[
+AnyNode = Annotated[
     Constant
     | Iota
     | Map
@@ -370,7 +370,7 @@ class Document(Model):
     version: Literal[1]
     name: Name = Field("program", description="A Python identifier: the kernel's name.")
     inputs: list[Argument] = Field(fail_fast=True)
-    nodes: list[AnyStep] = Field(fail_fast=True)
+    nodes: list[AnyNode] = Field(fail_fast=True)
     outputs: list[Name] = Field(min_length=1, fail_fast=True)
     returns_tuple: bool = Field(False, description="Return a tuple even of one output.")
     verbatim: bool = Field(

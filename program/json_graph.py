@@ -16,7 +16,7 @@ from tilewright.program import operators as ops
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError, Place
 from tilewright.program.graph import Node, Program, input_node
-from tilewright.program.json_format import Cast, Document, Step, exact_number
+from tilewright.program.json_format import Cast, Document, JsonNode, exact_number
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
 from tilewright.program.outputs import finished_graph
 from tilewright.program.spelling import parse_dtype, suggestion
@@ -196,10 +196,10 @@ def _program(document: Document, limits: Limits) -> Program:
             dtype = DType.F64 if argument.dtype == DType.F64 else parse_dtype(argument.dtype)
             node = input_node(position, dtype, tuple(argument.shape))
             inputs.append(values.define(argument.name, node))
-    for position, step in enumerate(document.nodes):
-        with _within(f"nodes[{position}] ({step.name!r})"):
-            node = values.define(step.name, _built(step, values, document.verbatim))
-            casts.update([node] * isinstance(step, Cast))
+    for position, entry in enumerate(document.nodes):
+        with _within(f"nodes[{position}] ({entry.name!r})"):
+            node = values.define(entry.name, _built(entry, values, document.verbatim))
+            casts.update([node] * isinstance(entry, Cast))
     with _within("outputs"):
         results = [values[name] for name in document.outputs]
     graph = finished_graph(inputs, results, set(results) if document.verbatim else casts)
@@ -207,14 +207,14 @@ def _program(document: Document, limits: Limits) -> Program:
     return Program(document.name, arguments, graph, document.returns_tuple or len(results) > 1)
 
 
-def _built(step: Step, values: _Values, verbatim: bool) -> Node:
-    operands = tuple(map(values.operand, step.operands))
-    if isinstance(step, Cast):
-        _require_storable(step.operator().dtype, operands[0])
-    if isinstance(value := getattr(step, "value", None), int):
+def _built(entry: JsonNode, values: _Values, verbatim: bool) -> Node:
+    operands = tuple(map(values.operand, entry.operands))
+    if isinstance(entry, Cast):
+        _require_storable(entry.operator().dtype, operands[0])
+    if isinstance(value := getattr(entry, "value", None), int):
         values.operand(value)
-    operator = step.operator() if verbatim else None
-    return Node(operator, operands) if operator else step.build(*operands)
+    operator = entry.operator() if verbatim else None
+    return Node(operator, operands) if operator else entry.build(*operands)
 
 
 def _require_storable(dtype: DType, operand: Node) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
-import io
-import tokenize
+from importlib.util import decode_source
 
 from tilewright.program.errors import InputError, Place
 from tilewright.program.limits import Limits
@@ -12,15 +10,21 @@ from tilewright.program.limits import Limits
 _SHOWN = 160
 
 
-def decode(source: str | bytes, file: str, limits: Limits) -> str:
-    """The text, without a byte order mark and with plain line ends."""
+def decode(source: str | bytes, file: str, limits: Limits, python: bool = False) -> str:
+    """The text, without a byte order mark and with plain line ends. Bytes are UTF-8, or with
+    `python` what Python takes them for. That lets a file choose a codec that takes quadratic
+    time, so it is not for uploads."""
     try:
         limits.require("source_bytes", len(source), "the file")
         if isinstance(source, str):
             limits.require("source_bytes", len(source.encode()), "the file")
-        text = source if isinstance(source, str) else source.decode(_encoding(source))
+            text = source
+        else:
+            text = decode_source(source) if python else source.decode("utf-8-sig")
     except InputError as error:
         raise error.at(Place(file)) from None
+    except UnicodeDecodeError as error:
+        raise _not_text(file, error.object.count(b"\n", 0, error.start) + 1) from None
     except (SyntaxError, ValueError, LookupError):
         raise _not_text(file) from None
     if "\0" in text:
@@ -31,18 +35,9 @@ def decode(source: str | bytes, file: str, limits: Limits) -> str:
     return text
 
 
-def _encoding(source: bytes) -> str:
-    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    name = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
-    if codecs.lookup(name).name in ("punycode", "idna"):  # these decode in quadratic time
-        raise LookupError(name)
-    return name
-
-
-def _not_text(file: str) -> InputError:
-    cause = "the file is binary, or text in an encoding that it does not declare"
-    return InputError("not_text", cause, "Save the program as UTF-8 text.", Place(file))
+def _not_text(file: str, line: int = 0) -> InputError:
+    cause = "the file is binary, or text in another encoding than UTF-8"
+    return InputError("not_text", cause, "Save it as UTF-8 text.", Place(file, line))
 
 
 def place_in(file: str, line: int, text: str, column: int, width: int = 1) -> Place:

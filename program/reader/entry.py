@@ -41,7 +41,7 @@ def read_source(
     `dims` overrides the module's integer constants. `inputs` gives arguments their types, such
     as `"bf16[512, K]"`, in place of their annotations."""
     try:
-        text = Source(decode(source, file, limits), file, limits)
+        text = Source(decode(source, file, limits, python=True), file, limits)
         statements = top_level(text.parse())
         definition = choose_function(statements, function, file)
         evaluator = Evaluator(text, _checked_sizes(dims, limits))

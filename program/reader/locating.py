@@ -43,7 +43,7 @@ def place_of(
     limits: Limits,
 ) -> Place | None:
     """For a text that `read_source` accepts. A step of a gradient is nowhere in it."""
-    text = Source(decode(source, "<source>", limits), "<source>", limits)
+    text = Source(decode(source, "<source>", limits, python=True), "<source>", limits)
     statements = top_level(text.parse())
     definition = choose_function(statements, function, text.file)
     # The cast with which a result is stored is not written, but its operand is.

@@ -38,3 +38,11 @@ def test_refusal_names_the_cause(folder, name, options, code, mention):
         read_file(folder / name, **options)
     assert caught.value.code == code
     assert mention in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["latin.py", "latin.json"])
+def test_a_byte_that_is_not_utf8_is_refused_with_its_line(tmp_path, name):
+    (tmp_path / name).write_bytes("\n\n\né\n".encode("latin-1"))
+    with pytest.raises(InputError) as refusal:
+        read_file(tmp_path / name)
+    assert (refusal.value.code, refusal.value.place.line) == ("not_text", 4)

@@ -156,7 +156,6 @@ PLAIN = '# é\ndef f(x: "f32[2]"):\n    return x + 1\n'
     [
         "\ufeff" + PLAIN,
         codecs.BOM_UTF8 + PLAIN.encode(),
-        PLAIN.encode("utf-16"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r").encode(),
         PLAIN.replace("    ", "\t"),

@@ -102,6 +102,8 @@ def test_body_is_refused_at_a_line(code, body):
         ("empty_source", " \n", {}),
         ("not_text", b"\x89PNG\r\n\x1a\n\0\0", {}),
         ("not_text", "\ud800", {}),
+        ("not_text", program("return x").encode("utf-16"), {}),
+        ("not_text", b"# coding: rot13\n", {}),
         ("syntax_error", "def f(:", {}),
         ("no_function", "N = 1", {}),
         ("ambiguous_function", "def a(x): pass\ndef b(x): pass", {}),
