@@ -6,32 +6,39 @@ independent ranges commute, bound variables can be renamed, and some functions a
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cache, partial
 
-from tilewright.program.index import Index
 from tilewright.program.terms import (
     NOUGHT,
     ONE,
     Apply,
     Fold,
+    Number,
     Read,
     Term,
     apply,
     number,
-    substitute,
     subterms,
     unused,
 )
 from tilewright.verifier import smt
+from tilewright.verifier.binders import Binder, namings, nested
 from tilewright.verifier.context import Context
-from tilewright.verifier.polynomials import Expander, Monomial, product_of, sum_of, written_out
+from tilewright.verifier.polynomials import (
+    Polynomial,
+    constant,
+    plus,
+    product_of,
+    repeated,
+    single,
+    sum_of,
+    times,
+    written,
+)
 from tilewright.verifier.verdicts import Unproved
 
 _SYMMETRIC = ("maximum", "minimum", "equal", "not_equal")
 _LARGEST_PRODUCT = 64  # monomials or factors; a larger product's operands stay unexpanded
-_MOST_NAMINGS = 24
 
 
 def require_equal(left: Term, right: Term, context: Context, claim: str) -> None:
@@ -53,23 +60,27 @@ def are_alike(left: Term, right: Term) -> bool:
     return normaliser.canonical(left) is normaliser.canonical(right)
 
 
-class _Binder(NamedTuple):
-    variable: str
-    start: Index
-    stop: Index
-
-
 class _Normaliser:
     def __init__(self) -> None:
-        self.expand = Expander()
+        self.expand = cache(self._expand)
         self.lemmas: dict[tuple[Term, Term], None] = {}
         self._known: dict[Term, Term] = {}
+
+    def _expand(self, term: Term) -> Polynomial:
+        match term:
+            case Number(value):
+                return constant(value)
+            case Apply("add", (left, right)):
+                return plus(self.expand(left), self.expand(right))
+            case Apply("multiply", (left, right)):
+                return times(self.expand(left), self.expand(right), plain=True)
+        return single(term, 1)
 
     def canonical(self, term: Term) -> Term:
         return self._ordered(self.over_atoms(term))
 
     def _ordered(self, arithmetic: Term) -> Term:
-        ordered = written_out(self.expand(arithmetic))
+        ordered = written(self.expand(arithmetic), plain=True)
         if ordered is not arithmetic:
             self.lemmas[arithmetic, ordered] = None
         return ordered
@@ -101,7 +112,7 @@ class _Normaliser:
 
     def _product(self, *factors: Term) -> Term:
         left, right = map(self.expand, factors)
-        degree = max(map(len, left), default=0) + max(map(len, right), default=0)
+        degree = sum(max((sum(n for _, n in m) for m in p), default=0) for p in (left, right))
         if (
             min(len(left), len(right)) > 1 and len(left) * len(right) > _LARGEST_PRODUCT
         ) or degree > _LARGEST_PRODUCT:
@@ -110,17 +121,17 @@ class _Normaliser:
 
     def _sum(self, term: Fold) -> Term:
         term = term.renamed(unused("%open", term.free))
-        binder = _Binder(term.variable, term.start, term.stop)
+        binder = Binder(term.variable, term.start, term.stop)
         parts = []
         for monomial, coefficient in self.expand(self.canonical(term.body)).items():
-            outside = [atom for atom in monomial if binder.variable not in atom.free]
-            inside = tuple(atom for atom in monomial if binder.variable in atom.free)
+            outside = [atom for atom in repeated(monomial) if binder.variable not in atom.free]
+            inside = [atom for atom in repeated(monomial) if binder.variable in atom.free]
             parts.append(
                 product_of([*outside, self._flattened(binder, inside), number(coefficient)])
             )
         return sum_of(parts)
 
-    def _flattened(self, binder: _Binder, monomial: Monomial) -> Term:
+    def _flattened(self, binder: Binder, monomial: list[Term]) -> Term:
         """The sum of a monomial, merged with the sums among its factors."""
         count = binder.stop - binder.start
         if not monomial and not count.parts:
@@ -128,7 +139,7 @@ class _Normaliser:
         binders, factors = [binder], []
         taken = count.free.union(binder.start.free, [binder.variable], *(a.free for a in monomial))
         for atom in monomial:
-            inner: list[_Binder] = []
+            inner: list[Binder] = []
             if isinstance(atom, Fold) and atom.function == "add":
                 inner, atom = self._opened(atom, taken, frozenset([binder.variable]))
             binders += inner
@@ -138,35 +149,24 @@ class _Normaliser:
 
     def _opened(
         self, term: Fold, taken: frozenset[str], bound: frozenset[str] = frozenset()
-    ) -> tuple[list[_Binder], Term]:
+    ) -> tuple[list[Binder], Term]:
         """The binders of directly nested folds of one kind, as far as their ranges are independent
         of each other and of `bound`, under new names; and what is inside them."""
-        binders: list[_Binder] = []
+        binders: list[Binder] = []
         body: Term = term
         while isinstance(body, Fold) and body.function == term.function:
             if not bound.isdisjoint(body.start.free | body.stop.free):
                 break
             renamed = body.renamed(unused("%open", taken | bound))
-            binders.append(_Binder(renamed.variable, renamed.start, renamed.stop))
+            binders.append(Binder(renamed.variable, renamed.start, renamed.stop))
             body, bound = renamed.body, bound | {renamed.variable}
         return binders, body
 
-    def _closed(self, function: str, binders: list[_Binder], body: Term) -> Term:
+    def _closed(self, function: str, binders: list[Binder], body: Term) -> Term:
         """Nested folds in a canonical order, named after how many folds are inside them."""
         body = self.canonical(body)
-        taken = {term.variable for term in subterms(body) if isinstance(term, Fold)} | body.free
-        taken = taken.union(*(binder.start.free | binder.stop.free for binder in binders))
-        names = []
-        for _ in binders:
-            names.append(unused("%", taken))
-            taken.add(names[-1])
-        candidates = []
-        for order in itertools.islice(_orders(binders, body), _MOST_NAMINGS):
-            renaming = {b.variable: Index.of(name) for b, name in zip(order, names, strict=True)}
-            term = self.canonical(substitute(body, renaming))
-            for binder, name in zip(order, names, strict=True):
-                term = Fold(function, name, binder.start, binder.stop, term)
-            candidates.append(term)
+        named = namings(binders, body, partial(_use, body))
+        candidates = [nested(function, new, self.canonical(inner)) for new, inner in named]
         self._known.update((candidate, min(candidates, key=_serial)) for candidate in candidates)
         return self._known[candidates[0]]
 
@@ -175,22 +175,12 @@ def _serial(term: Term) -> int:
     return term.serial
 
 
-def _orders(binders: list[_Binder], body: Term) -> Iterator[list[_Binder]]:
-    """The binders sorted by how they are used, in every order that leaves open."""
-    reads = [term for term in subterms(body) if isinstance(term, Read)]
-
-    def use(binder: _Binder) -> object:
-        places = [
-            (read.tensor, axis, digit.factor(binder.variable))
-            for read in reads
-            for axis, digit in enumerate(read.index)
-            if binder.variable in digit.free
-        ]
-        return str(binder.start), str(binder.stop), sorted(places)
-
-    uses = {binder: str(use(binder)) for binder in binders}
-    ties = [list(tie) for _, tie in itertools.groupby(sorted(uses, key=uses.__getitem__), uses.get)]
-    for arrangement in itertools.product(
-        *(itertools.islice(itertools.permutations(t), _MOST_NAMINGS) for t in ties)
-    ):
-        yield [binder for tie in arrangement for binder in tie]
+def _use(body: Term, binder: Binder) -> str:
+    places = [
+        (read.tensor, axis, digit.factor(binder.variable))
+        for read in subterms(body)
+        if isinstance(read, Read)
+        for axis, digit in enumerate(read.index)
+        if binder.variable in digit.free
+    ]
+    return str((str(binder.start), str(binder.stop), sorted(places)))

@@ -9,8 +9,8 @@ from fractions import Fraction
 from tilewright.program.functions import FUNCTIONS, Fact, having
 from tilewright.program.terms import Apply, Fold, Number, Symbol, Term
 from tilewright.verifier import smt
-from tilewright.verifier.algebra import is_call
 from tilewright.verifier.domains import Sign, Signs
+from tilewright.verifier.polynomials import is_call
 
 _MEANINGS = {
     "itself": "{0}",

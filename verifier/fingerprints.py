@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from functools import cache
 
 import numpy as np
 
@@ -19,16 +20,11 @@ class Fingerprints:
     """Values on a few random inputs, where a fold has its body at one point of its range."""
 
     def __init__(self) -> None:
-        self._known: dict[Term, Array] = {}
+        self._values = cache(self._compute)
 
     def __call__(self, term: Term) -> str:
         with np.errstate(all="ignore"):
             return " ".join(f"{value + 0.0:.7g}" for value in self._values(term).tolist())
-
-    def _values(self, term: Term) -> Array:
-        if term not in self._known:
-            self._known[term] = self._compute(term)
-        return self._known[term]
 
     def _compute(self, term: Term) -> Array:
         match term:

@@ -25,22 +25,22 @@ from tilewright.program.terms import (
     subterms,
     unused,
 )
-from tilewright.verifier.algebra import (
+from tilewright.verifier.binders import BOUND, Binder, namings, nested
+from tilewright.verifier.polynomials import (
     UNIT,
     Monomial,
     Polynomial,
     is_call,
     leading,
     plus,
+    product_of,
     scaled,
     single,
+    sum_of,
     written,
 )
-from tilewright.verifier.polynomials import product_of, sum_of
 
-BOUND = "%"  # begins the name of every bound variable of a normal form
 _MOST_BINDERS = 6
-_MOST_NAMINGS = 24
 
 
 class Forms(Protocol):
@@ -50,18 +50,6 @@ class Forms(Protocol):
     def term(self, polynomial: Polynomial) -> Term: ...
     def product(self, factors: Iterable[Polynomial]) -> Polynomial: ...
     def argument(self, polynomial: Polynomial) -> Term: ...
-
-
-class Binder(NamedTuple):
-    variable: str
-    start: Index
-    stop: Index
-
-    @property
-    def length(self) -> int:
-        """0 unless it is known and positive."""
-        count = self.stop - self.start
-        return 0 if count.parts else max(count.constant, 0)
 
 
 class Effort(NamedTuple):
@@ -174,7 +162,7 @@ class Folds:
             if gap := self._gap(stop):
                 steps = range(-gap, 0) if gap > 0 else range(-gap)
                 terms = (
-                    _nested("add", others, substitute(body, {variable: stop + n})) for n in steps
+                    nested("add", others, substitute(body, {variable: stop + n})) for n in steps
                 )
                 near = self._from_zero([*others, Binder(variable, ZERO, stop - gap)], body)
                 return plus(near, scaled(plus(*map(self.forms, terms)), 1 if gap > 0 else -1))
@@ -191,27 +179,13 @@ class Folds:
     def _closed(self, function: str, binders: list[Binder], body: Term) -> Polynomial:
         """Nested folds in a canonical order, named after how many folds are inside them."""
         body = self.forms.term(self.forms(body))
-        taken = {term.variable for term in subterms(body) if isinstance(term, Fold)} | body.free
-        taken = taken.union(*(binder.start.free | binder.stop.free for binder in binders))
-        names = []
-        for _ in binders:
-            names.append(unused(BOUND, taken))
-            taken.add(names[-1])
-        candidates = []
-        for order in itertools.islice(_orders(binders, body), _MOST_NAMINGS):
-            pairs = list(zip(order, names, strict=True))
-            inner = substitute(body, {binder.variable: Index.of(name) for binder, name in pairs})
-            renamed = [binder._replace(variable=name) for binder, name in pairs]
-            candidates.append(_nested(function, renamed, self.forms.term(self.forms(inner))))
+        named = namings(binders, body, lambda binder: _uses(binder.variable, body))
+        candidates = [
+            nested(function, new, self.forms.term(self.forms(inner))) for new, inner in named
+        ]
         atom = min(candidates, key=lambda term: term.serial)
         self.forms.known.setdefault(atom, {((atom, UNIT),): UNIT})
         return self.forms(self.forms.argument(single(atom)))
-
-
-def _nested(function: str, binders: list[Binder], body: Term) -> Term:
-    for binder in binders:
-        body = Fold(function, *binder, body)
-    return body
 
 
 def _triangle_swapped(binder: Binder, monomial: Monomial) -> Term | None:
@@ -304,11 +278,3 @@ def digits(*terms: Term) -> list[tuple[str, int, Index]]:
 
 def _uses(variable: str, body: Term) -> list[tuple[str, int]]:
     return sorted({(tensor, axis) for tensor, axis, at in digits(body) if variable in at.free})
-
-
-def _orders(binders: list[Binder], body: Term) -> Iterator[list[Binder]]:
-    """The binders sorted by where they are used, in every order that leaves open."""
-    use = {binder: _uses(binder.variable, body) for binder in binders}.__getitem__
-    ties = [list(tie) for _, tie in itertools.groupby(sorted(binders, key=use), use)]
-    for arrangement in itertools.product(*map(itertools.permutations, ties)):
-        yield [binder for tie in arrangement for binder in tie]

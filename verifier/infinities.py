@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 from tilewright.program.dtypes import STORAGE_FLOATS
@@ -43,12 +44,10 @@ def real_parts(term: Term) -> tuple[Term, Term, Term]:
     """The term's value where it is finite and else 0, whether it is `-inf`, and whether `inf`."""
     if INFINITY not in subterms(term):
         return term, NOUGHT, NOUGHT
-    known: dict[Term, _Extended] = {}
 
+    @cache
     def visit(term: Term) -> _Extended:
-        if term not in known:
-            known[term] = _extended(term, [visit(child) for child in term.children])
-        return known[term]
+        return _extended(term, [visit(child) for child in term.children])
 
     x = visit(term)
     return x.value * (ONE - x.infinite), x.low, x.high

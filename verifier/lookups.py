@@ -7,7 +7,8 @@ from tilewright.program.elements import Elements
 from tilewright.program.graph import Node
 from tilewright.program.index import ZERO, Index
 from tilewright.program.operators import At, Gather
-from tilewright.program.terms import NOUGHT, ONE, Apply, Fold, Term, apply, position, unused
+from tilewright.program.operators.moving import where_picked
+from tilewright.program.terms import NOUGHT, ONE, Apply, Fold, Term, apply, unused
 from tilewright.verifier.domains import REQUIRING
 
 
@@ -39,9 +40,8 @@ class _Lookup:
         self._known: dict[Term, Term] = {}
 
     def selected(self, value: Term) -> Term:
-        at = Index.of(self.row)
-        front, back = (apply("equal", self.pick, position(i)) for i in (at, at - self.extent))
-        return Fold("add", self.row, ZERO, self.extent, apply("where", front + back, value, NOUGHT))
+        picked = where_picked(self.pick, Index.of(self.row), self.extent, value)
+        return Fold("add", self.row, ZERO, self.extent, picked)
 
     def __call__(self, term: Term) -> Term:
         if self.row not in term.free:

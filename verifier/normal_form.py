@@ -25,9 +25,12 @@ from tilewright.program.terms import (
     Term,
     number,
 )
-from tilewright.verifier.algebra import (
+from tilewright.verifier.domains import REQUIRING, Sign, Signs
+from tilewright.verifier.folds import Effort, Folds
+from tilewright.verifier.polynomials import (
     UNIT,
     Polynomial,
+    Power,
     constant,
     factored,
     is_call,
@@ -41,8 +44,6 @@ from tilewright.verifier.algebra import (
     value_of,
     written,
 )
-from tilewright.verifier.domains import REQUIRING, Sign, Signs
-from tilewright.verifier.folds import Effort, Folds
 
 _LARGEST_PRODUCT = 400  # monomials; a larger product's operands stay unexpanded
 _HIGHEST_POWER = 32
@@ -147,7 +148,7 @@ class NormalForms:
     def _chosen(self, truth: Polynomial, then: Polynomial, otherwise: Polynomial) -> Polynomial:
         return plus(otherwise, self.product([truth, minus(then, otherwise)]))
 
-    def _factors(self, x: Polynomial) -> tuple[Fraction, list[tuple[Term, Fraction]]]:
+    def _factors(self, x: Polynomial) -> tuple[Fraction, list[tuple[Term, Power]]]:
         """A number and powers of terms, whose product is `x`."""
         if not x:
             return Fraction(0), []
@@ -196,7 +197,7 @@ class NormalForms:
         return single(Apply("exp", (x,)), power)
 
     def _multiplicative(
-        self, function: str, exponent: Fraction, factors: list[tuple[Term, Fraction]]
+        self, function: str, exponent: Fraction, factors: list[tuple[Term, Power]]
     ) -> Polynomial:
         """`reciprocal` or `sqrt` of a product, factor by factor."""
         parts = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from tilewright.program.index import ZERO, Index, Quotient
 from tilewright.program.terms import (
@@ -25,14 +26,15 @@ from tilewright.program.terms import (
 )
 from tilewright.verifier import smt
 from tilewright.verifier.context import Context
+from tilewright.verifier.regrouping import bottom_up
 
 Terms = tuple[Term, ...]
 
 
 def cases(terms: Terms, context: Context) -> Iterator[tuple[Terms, Context]]:
     """Contexts that cover this one, each with terms that are equal to these in it."""
-    guarded = _Guards()
-    yield from _cases(tuple(_cut(guarded(term), context) for term in terms), context, frozenset())
+    guarded = tuple(_cut(bottom_up(term, _guarded), context) for term in terms)
+    yield from _cases(guarded, context, frozenset())
 
 
 def _cases(
@@ -58,21 +60,8 @@ def _guards(*terms: Term) -> Iterator[Index]:
     return (guard for term in subterms(*terms) if isinstance(term, Case) for guard in term.guards)
 
 
-class _Guards:
-    """Writes comparisons of positions as guards, and gives each guard a case of its own."""
-
-    def __init__(self) -> None:
-        self._known: dict[Term, Term] = {}
-
-    def __call__(self, term: Term) -> Term:
-        if term not in self._known:
-            self._known[term] = _guarded(
-                term.rebuilt(tuple(map(self, term.children)), term.indices)
-            )
-        return self._known[term]
-
-
 def _guarded(term: Term) -> Term:
+    """Writes a comparison of positions as guards, and gives each guard a case of its own."""
     match term:
         case Case(guards, then, otherwise):
             for guard in guards:
@@ -109,20 +98,15 @@ def _as_index(term: Term) -> Index | None:
 
 def _cut(term: Term, context: Context) -> Term:
     """The term, with no guard left that depends on a bound variable in a linear way."""
-    known: dict[Term, Term] = {}
 
+    @cache
     def visit(term: Term) -> Term:
-        if term not in known:
-            if isinstance(term, Case):
-                (guard,), then, otherwise = term.guards, term.then, term.otherwise
-                known[term] = _branch(
-                    guard, context, lambda c: _cut(then, c), lambda c: _cut(otherwise, c)
-                )
-            elif isinstance(term, Fold) and any(map(_is_irregular, subterms(term))):
-                known[term] = _cut_fold(term, context)
-            else:
-                known[term] = term.rebuilt(tuple(map(visit, term.children)), term.indices)
-        return known[term]
+        if isinstance(term, Case):
+            (guard,), then, otherwise = term.guards, term.then, term.otherwise
+            return _branch(guard, context, lambda c: _cut(then, c), lambda c: _cut(otherwise, c))
+        if isinstance(term, Fold) and any(map(_is_irregular, subterms(term))):
+            return _cut_fold(term, context)
+        return term.rebuilt(tuple(map(visit, term.children)), term.indices)
 
     return visit(context.simplify(term))
 

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import NOUGHT, Apply, Case, Fold, Term, substitute
 from tilewright.verifier import smt
-from tilewright.verifier.algebra import Polynomial, minus, plus
+from tilewright.verifier.binders import BOUND
 from tilewright.verifier.context import Context
 from tilewright.verifier.domains import EVERY
 from tilewright.verifier.facts import Interpreted
 from tilewright.verifier.fingerprints import Fingerprints
-from tilewright.verifier.folds import BOUND, LEAST_EFFORT, Effort, digits
+from tilewright.verifier.folds import LEAST_EFFORT, Effort, digits
 from tilewright.verifier.normal_form import NormalForms
+from tilewright.verifier.polynomials import Polynomial, minus, plus
 from tilewright.verifier.solver import Proof
 
 _PATIENCE, _GUESS_PATIENCE = 2.0, 0.3  # seconds for one query

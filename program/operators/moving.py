@@ -193,7 +193,7 @@ class Gather(Operator):
         pick, extent = picks(index[self.axis : end]), table.extent(self.axis)
         row = Index.of(binder := unused("g", free_in(index)))
         value = table((*index[: self.axis], row, *index[end:]))
-        return fold("add", binder, ZERO, extent, _where_picked(pick, row, extent, value))
+        return fold("add", binder, ZERO, extent, where_picked(pick, row, extent, value))
 
     def evaluate(self, *operands: Array) -> Array:
         return np.take(operands[0], operands[1].astype(np.int64), axis=self.axis)
@@ -226,7 +226,7 @@ class ScatterAdd(Operator):
             binders.append(picks.binder(axis, free_in(index).union(binders)))
         at = tuple(map(Index.of, binders))
         value = updates((*index[: self.axis], *at, *index[self.axis + 1 :]))
-        term = _where_picked(picks(at), index[self.axis], ZERO + self.extent, value)
+        term = where_picked(picks(at), index[self.axis], ZERO + self.extent, value)
         for axis, binder in reversed(list(enumerate(binders))):
             term = fold("add", binder, ZERO, picks.extent(axis), term)
         return term
@@ -248,6 +248,6 @@ def _require_indices(picks: TensorType) -> None:
     require(integers, f"cannot index with {picks}", "Index with integers.")
 
 
-def _where_picked(pick: Term, row: Index, extent: Index, value: Term) -> Term:
+def where_picked(pick: Term, row: Index, extent: Index, value: Term) -> Term:
     front, back = (apply("equal", pick, position(at)) for at in (row, row - extent))
     return apply("where", front + back, value, NOUGHT)
