@@ -50,11 +50,11 @@ WRAPS = {"to_i8": DType.I8, "to_i32": DType.I32}
 _MODULAR = {"add", "subtract", "multiply", "negative", "square", *WRAPS}
 
 
-def constant_nodes(nodes: Iterable[Node]) -> set[Node]:
+def constant_nodes(nodes: Iterable[Node], varying: tuple[type, ...] = (Input, Iota)) -> set[Node]:
     """Here and below, `nodes` has operands first."""
     found: set[Node] = set()
     for node in nodes:
-        if not isinstance(node.operator, Input | Iota) and found.issuperset(node.operands):
+        if not isinstance(node.operator, varying) and found.issuperset(node.operands):
             found.add(node)
     return found
 

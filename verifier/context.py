@@ -19,6 +19,11 @@ class Context:
     proof: Proof
     assumptions: tuple[smt.Condition, ...] = ()
 
+    @property
+    def variables(self) -> frozenset[str]:
+        """Those about which something is assumed."""
+        return frozenset().union(*(assumption.variables for assumption in self.assumptions))
+
     def assuming(self, *conditions: smt.Condition) -> Context:
         news = (condition for condition in conditions if condition != smt.ALWAYS)
         return Context(self.proof, (*self.assumptions, *news))
@@ -28,7 +33,7 @@ class Context:
 
     def entering(self, term: Fold) -> tuple[Fold, Context]:
         """The fold under a name about which nothing is assumed yet, and the context of its body."""
-        taken = term.free.union(*(assumption.variables for assumption in self.assumptions))
+        taken = term.free | self.variables
         if term.variable in taken:
             term = term.renamed(unused("k", taken | term.body.free))
         place = Index.of(term.variable) - term.start

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import cache
 
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import FUNCTIONS
@@ -20,15 +21,10 @@ class Counts:
     """Positions, `i32` values and integer sums, and what is added up or chosen from them."""
 
     def __init__(self, dtypes: Mapping[str, DType]) -> None:
-        self._dtypes, self._known = dtypes, dict[Term, _Size]()
+        self._dtypes, self._size = dtypes, cache(self._derive)
 
     def __contains__(self, term: Term) -> bool:
         return self._size(term) is _Size.LARGE
-
-    def _size(self, term: Term) -> _Size:
-        if term not in self._known:
-            self._known[term] = self._derive(term)
-        return self._known[term]
 
     def _derive(self, term: Term) -> _Size:
         match term:

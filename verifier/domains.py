@@ -79,7 +79,7 @@ class Signs:
                 yield case([term.stop - term.start - 1], test, ONE)
 
 
-class Needs:
+class DomainConditions:
     """The tests that are all true exactly where a term is defined. A branch that is not chosen
     need not be defined. Tests that signs settle are left out."""
 

@@ -17,6 +17,7 @@ from tilewright.program.arithmetic import exact_value, is_power_of_two
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import HELD, MARKED_AS
 from tilewright.program.graph import Node, walk
+from tilewright.program.integers import constant_nodes
 from tilewright.program.interpreter import widens
 from tilewright.program.jumps import function_of, is_sum, rounds_nothing
 from tilewright.program.operators import (
@@ -55,11 +56,8 @@ class Magnitudes:
         self, roots: Sequence[Node], leaves: Collection[Node] = (), cautious: bool = False
     ) -> None:
         nodes, self._cautious = walk(roots), cautious
-        self._leaves, self._signs, self._constants = (
-            set(leaves),
-            signs(nodes),
-            _without_data(nodes),
-        )
+        self._leaves, self._signs = set(leaves), signs(nodes)
+        self._constants = constant_nodes(nodes, varying=(Input,))  # with positions and their masks
         self._rounded: dict[Node, bool] = {}
         for node in nodes:
             self._rounded[node] = self._carries_error(node)
@@ -170,15 +168,6 @@ class Magnitudes:
             else:
                 found[node] = _multiplied_out(node, [found[o] for o in node.operands])
         return found
-
-
-def _without_data(nodes: Sequence[Node]) -> set[Node]:
-    """Constants, positions and their masks."""
-    found = set[Node]()
-    for node in nodes:
-        if not isinstance(node.operator, Input) and found.issuperset(node.operands):
-            found.add(node)
-    return found
 
 
 def _covers(sizes: dict[Node, Products], old: Sequence[Node], new: Sequence[Node]) -> bool:

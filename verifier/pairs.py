@@ -23,7 +23,7 @@ from tilewright.verifier.models import modelled_inputs
 from tilewright.verifier.refinement import require_refinement
 from tilewright.verifier.shrinking import at_real_length, shrink
 from tilewright.verifier.solver import Proof, Solver
-from tilewright.verifier.suspects import Suspects
+from tilewright.verifier.suspects import CandidateInputs
 from tilewright.verifier.verdicts import Proved, Refuted, Unknown, Unproved, Verdict
 from tilewright.verifier.wrapping import with_wraparound
 
@@ -67,7 +67,10 @@ def _verdict(
     left: Graph, right: Graph, solver: Solver, proving: float
 ) -> Proved | Refuted | Unknown:
     both = Graph(left.inputs, left.outputs + right.outputs)
-    runnable, suspects = max(n.type.size for n in both.nodes) <= _MOST_ELEMENTS, Suspects(both)
+    runnable, suspects = (
+        max(n.type.size for n in both.nodes) <= _MOST_ELEMENTS,
+        CandidateInputs(both),
+    )
     if _shapes(left) != _shapes(right):
         inputs = map(stored, left.inputs, next(suspects.usual())) if runnable else ()
         shapes = f"left returns shapes {_shapes(left)}, and right {_shapes(right)}"
@@ -129,7 +132,7 @@ def _gates(left: Graph, right: Graph) -> Iterator[Passed | Failed]:
 def _agree(left: Graph, right: Graph) -> bool:
     return max(_work(left), _work(right)) <= _MOST_ELEMENTS and all(
         np.allclose(one, other, rtol=1e-7, atol=1e-9, equal_nan=True)
-        for inputs in Suspects(left).usual()
+        for inputs in CandidateInputs(left).usual()
         for one, other in zip(interpret(left, inputs), interpret(right, inputs), strict=True)
     )
 

@@ -128,12 +128,8 @@ def _branch(
     return case([guard], then(context.assuming(holds)), otherwise(context.assuming(fails)))
 
 
-def _taken(term: Term, context: Context) -> frozenset[str]:
-    return term.free.union(*(assumption.variables for assumption in context.assumptions))
-
-
 def _cut_fold(term: Fold, context: Context) -> Term:
-    taken = _taken(term, context)
+    taken = term.free | context.variables
     term = term.renamed(unused("k", taken))
     if digits := _in_digits(term, taken):
         return _cut(digits, context)
@@ -167,7 +163,7 @@ def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
     function, variable, (start, stop), body = term.function, term.variable, term.indices, term.body
     point = next((point for point in _turning_points(term) if point not in tried), None)
     if point is None:
-        digits = _in_digits(term, _taken(term, context)) if tried else None
+        digits = _in_digits(term, term.free | context.variables) if tried else None
         return _cut(digits, context) if digits else term
 
     def piece(start: Index, stop: Index, context: Context, body: Term = body) -> Term:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.program.terms import NOUGHT, Apply, Fold, Term, apply
 from tilewright.verifier.context import Context
-from tilewright.verifier.domains import Needs, Signs
+from tilewright.verifier.domains import DomainConditions, Signs
 from tilewright.verifier.equality import require_equal
 from tilewright.verifier.folds import LEAST_EFFORT, Effort, digits
 from tilewright.verifier.infinities import real_parts
@@ -33,7 +33,7 @@ def require_refinement(source: Term, rewritten: Term, context: Context, claim: s
 
 
 def require_defined(source: Term, rewritten: Term, context: Context) -> None:
-    needs, claim = Needs(), "the rewritten element is defined wherever the original is"
+    needs, claim = DomainConditions(), "the rewritten element is defined wherever the original is"
     sides = real_parts(source)[0], real_parts(rewritten)[0]
     if set(needs(sides[1])) <= set(needs(sides[0])):
         return
@@ -46,7 +46,7 @@ def require_defined(source: Term, rewritten: Term, context: Context) -> None:
 
 
 def _require_by_laws(left: Term, right: Term, source: Term, context: Context, claim: str) -> None:
-    needs = Needs()
+    needs = DomainConditions()
     if needs(source) and Reasoner(context.proof).contradictory(needs(source), context):
         raise Unproved("the original is defined for no input")
     for (one, other, whole), inside in cases((left, right, source), context):

@@ -222,7 +222,7 @@ def _times_exp(term: Term, exponent: Term) -> Term | None:
 
 def with_folds_joined(term: Term, context: Context) -> Term:
     """The term, with each fold extended by the operands that continue it."""
-    known = frozenset().union(*(assumption.variables for assumption in context.assumptions))
+    known = context.variables
 
     @cache
     def visit(term: Term) -> Term:
@@ -266,8 +266,7 @@ def _extended(first: Term, second: Term, context: Context) -> Term | None:
     assert isinstance(first, Fold)
     if first.tensors != second.tensors:
         return None
-    known = frozenset().union(*(assumption.variables for assumption in context.assumptions))
-    step = Index.of(unused("step", known | first.free | second.free))
+    step = Index.of(unused("step", context.variables | first.free | second.free))
     readings = [(second, Index(), Index.of(1))]
     if isinstance(second, Fold) and second.function == first.function:
         body = substitute(second.body, {second.variable: second.start + step})

@@ -17,7 +17,7 @@ _MOST_CONSTANTS = 12
 _HEIGHTS = (64.0, -64.0, 0.0)
 
 
-class Suspects:
+class CandidateInputs:
     """`graph` holds the results of both programs."""
 
     def __init__(self, graph: Graph) -> None:
