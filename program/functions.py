@@ -15,6 +15,7 @@ import numpy as np
 from tilewright.program.dtypes import STORAGE_DTYPES, STORAGE_FLOATS, Array, DType, promote
 from tilewright.program.terms import INFINITY, NOUGHT, ONE, Symbol, Term, apply, inverse
 
+Result = Literal["same", "float", "bool"]
 _ERF_END, _ERF_KNOTS = 4, 2**14  # from 4 on, erf is 1 in float32
 
 
@@ -48,7 +49,7 @@ class Function:
     name: str
     arity: int
     numpy: Callable[..., Array]
-    result: Literal["same", "float", "bool"] = "same"
+    result: Result = "same"
     definition: Callable[..., Term] | None = None
     gradient: Callable[..., list[Term]] | None = None
     facts: Fact = Fact.NONE
@@ -70,14 +71,18 @@ def having(facts: Fact) -> frozenset[str]:
     return frozenset(name for name, function in FUNCTIONS.items() if facts in function.facts)
 
 
-def _real(
-    name: str, numpy: Callable[..., Array], gradient: Callable[..., Term], facts: Fact, **more: Any
-) -> Function:
-    """A function of one float. Its `standard_name` is its own unless it is given."""
-    more = {"standard_name": name} | more
+def _ufunc(name: str, result: Result, *more: Any, **fields: Any) -> Function:
+    """The function that NumPy has under this name, with the remaining fields of its record."""
+    numpy = getattr(np, name)
     return Function(
-        name, 1, numpy, "float", gradient=lambda *a: [gradient(*a)], facts=facts, **more
+        name, numpy.nin, _truth(numpy) if result == "bool" else numpy, result, *more, **fields
     )
+
+
+def _real(name: str, gradient: Callable[..., Term], facts: Fact, **fields: Any) -> Function:
+    """A function of one float. By default `name` is also its NumPy name and its standard one."""
+    fields = {"numpy": getattr(np, name, None), "standard_name": name, "facts": facts} | fields
+    return Function(name, 1, result="float", gradient=lambda *a: [gradient(*a)], **fields)
 
 
 def _truth(test: Callable[..., Array]) -> Callable[..., Array]:
@@ -134,6 +139,10 @@ def _nonzero(x: Term) -> Term:
     return apply("not_equal", x, NOUGHT)
 
 
+def _abs(x: Term) -> Term:
+    return apply("maximum", x, -x)
+
+
 def _sign(x: Term) -> Term:
     return apply("less", NOUGHT, x) - apply("less", x, NOUGHT)
 
@@ -142,14 +151,10 @@ def _only(condition: Term, value: Term) -> Term:
     return apply("where", condition, value, NOUGHT)
 
 
-def _to_larger(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
+def _to_larger(g: Term, a: Term, b: Term) -> list[Term]:
     """Halving at a tie keeps smooth compositions, such as `logaddexp`, right there too."""
     part = apply("where", apply("equal", a, b), g / 2, g)
     return [_only(apply("less_equal", b, a), part), _only(apply("less_equal", a, b), part)]
-
-
-def _to_smaller(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
-    return _to_larger(g, y, b, a)
 
 
 def _power_gradient(g: Term, y: Term, a: Term, b: Term) -> list[Term]:
@@ -186,44 +191,33 @@ def _expm1(x: Term) -> Term:
 
 
 _GROWTH = Fact.TRANSCENDENTAL | Fact.INCREASING
-_SIGMOID = _GROWTH | Fact.ODD | Fact.KEEPS_SIGN | Fact.NO_OVERFLOW
+_THROUGH_ORIGIN = _GROWTH | Fact.KEEPS_SIGN
+_SIGMOID = _THROUGH_ORIGIN | Fact.ODD | Fact.NO_OVERFLOW
 _WAVE = Fact.TRANSCENDENTAL | Fact.PERIODIC | Fact.NO_OVERFLOW
 _COMPRESSING = Fact.INCREASING | Fact.NO_OVERFLOW | Fact.NO_UNDERFLOW | Fact.UNDEFINED_BELOW_ZERO
 _STEP = Fact.JUMPS | Fact.EXACT | Fact.KEEPS_SIGN
 _RECORDS = [
-    Function("add", 2, np.add, gradient=lambda g, y, a, b: [g, g], facts=Fact.NO_UNDERFLOW),
-    Function("multiply", 2, np.multiply, gradient=lambda g, y, a, b: [g * b, g * a]),
-    Function("maximum", 2, np.maximum, gradient=_to_larger, facts=Fact.EXACT),
-    Function("minimum", 2, np.minimum, gradient=_to_smaller, facts=Fact.EXACT),
-    Function(
+    _ufunc("add", "same", gradient=lambda g, y, a, b: [g, g], facts=Fact.NO_UNDERFLOW),
+    _ufunc("multiply", "same", gradient=lambda g, y, a, b: [g * b, g * a]),
+    _ufunc("maximum", "same", gradient=lambda g, y, a, b: _to_larger(g, a, b), facts=Fact.EXACT),
+    _ufunc("minimum", "same", gradient=lambda g, y, a, b: _to_larger(g, b, a), facts=Fact.EXACT),
+    _ufunc(
         "power",
-        2,
-        np.power,
         "float",
-        None,
-        _power_gradient,
-        Fact.TRANSCENDENTAL | Fact.UNDEFINED_BELOW_ZERO,
+        gradient=_power_gradient,
+        facts=Fact.TRANSCENDENTAL | Fact.UNDEFINED_BELOW_ZERO,
     ),
-    _real(
-        "reciprocal",
-        np.reciprocal,
-        lambda g, y, x: -(g * y * y),
-        Fact.KEEPS_SIGN | Fact.UNDEFINED_AT_ZERO,
-    ),
-    _real("exp", np.exp, lambda g, y, x: g * y, _GROWTH | Fact.NONNEGATIVE),
-    _real("log", np.log, lambda g, y, x: g / x, _GROWTH | _COMPRESSING | Fact.UNDEFINED_AT_ZERO),
-    _real("sqrt", np.sqrt, lambda g, y, x: g / 2 / y, _COMPRESSING | Fact.NONNEGATIVE),
-    _real("tanh", np.tanh, lambda g, y, x: g * (ONE - y * y), _SIGMOID, bound=1, expansion=_tanh),
-    _real("erf", _erf, _erf_gradient, _SIGMOID, bound=1),
-    _real("sin", np.sin, _sin_gradient, _WAVE | Fact.ODD),
-    _real("cos", np.cos, lambda g, y, x: -(g * apply("sin", x)), _WAVE | Fact.EVEN),
-    Function("floor", 1, np.floor, facts=_STEP, standard_name="floor"),
-    Function("rint", 1, np.rint, facts=_STEP),
-    Function("less", 2, _truth(np.less), "bool"),
-    Function("less_equal", 2, _truth(np.less_equal), "bool"),
-    Function("equal", 2, _truth(np.equal), "bool"),
-    Function("not_equal", 2, _truth(np.not_equal), "bool"),
-    Function("isnan", 1, _truth(np.isnan), "bool"),
+    _real("reciprocal", lambda g, y, x: -(g * y * y), Fact.KEEPS_SIGN | Fact.UNDEFINED_AT_ZERO),
+    _real("exp", lambda g, y, x: g * y, _GROWTH | Fact.NONNEGATIVE),
+    _real("log", lambda g, y, x: g / x, _GROWTH | _COMPRESSING | Fact.UNDEFINED_AT_ZERO),
+    _real("sqrt", lambda g, y, x: g / 2 / y, _COMPRESSING | Fact.NONNEGATIVE),
+    _real("tanh", lambda g, y, x: g * (ONE - y * y), _SIGMOID, bound=1, expansion=_tanh),
+    _real("erf", _erf_gradient, _SIGMOID, numpy=_erf, bound=1),
+    _real("sin", _sin_gradient, _WAVE | Fact.ODD),
+    _real("cos", lambda g, y, x: -(g * apply("sin", x)), _WAVE | Fact.EVEN),
+    _ufunc("floor", "same", facts=_STEP, standard_name="floor"),
+    _ufunc("rint", "same", facts=_STEP),
+    *(_ufunc(name, "bool") for name in ("less", "less_equal", "equal", "not_equal", "isnan")),
     Function(
         "where",
         3,
@@ -231,89 +225,31 @@ _RECORDS = [
         gradient=lambda g, y, c, a, b: [NOUGHT, _only(c, g), apply("where", c, NOUGHT, g)],
         facts=Fact.EXACT,
     ),
-    Function("negative", 1, np.negative, "same", lambda x: -x, lambda g, y, x: [-g], Fact.EXACT),
-    Function(
-        "subtract",
-        2,
-        np.subtract,
-        "same",
-        lambda a, b: a - b,
-        lambda g, y, a, b: [g, -g],
-        Fact.NO_UNDERFLOW,
-    ),
-    Function(
-        "divide",
-        2,
-        np.divide,
-        "float",
-        lambda a, b: a / b,
-        lambda g, y, a, b: [g / b, -(g * y / b)],
-    ),
+    _ufunc("negative", "same", lambda x: -x, lambda g, y, x: [-g], Fact.EXACT),
+    _ufunc("subtract", "same", lambda a, b: a - b, lambda g, y, a, b: [g, -g], Fact.NO_UNDERFLOW),
+    _ufunc("divide", "float", lambda a, b: a / b, lambda g, y, a, b: [g / b, -(g * y / b)]),
     # Each is one node, so that no rewrite takes its definition apart.
     _real(
-        "log1p",
-        np.log1p,
-        lambda g, y, x: g / (x + 1),
-        _GROWTH | Fact.KEEPS_SIGN | Fact.NO_OVERFLOW,
-        definition=_log1p,
+        "log1p", lambda g, y, x: g / (x + 1), _THROUGH_ORIGIN | Fact.NO_OVERFLOW, definition=_log1p
     ),
-    _real(
-        "expm1",
-        np.expm1,
-        lambda g, y, x: g * apply("exp", x),
-        _GROWTH | Fact.KEEPS_SIGN,
-        definition=_expm1,
-    ),
-    Function("floor_divide", 2, np.floor_divide, "float", _floor_divide, facts=Fact.JUMPS),
-    Function(
+    _real("expm1", lambda g, y, x: g * apply("exp", x), _THROUGH_ORIGIN, definition=_expm1),
+    _ufunc("floor_divide", "float", _floor_divide, facts=Fact.JUMPS),
+    _ufunc(
         "remainder",
-        2,
-        np.remainder,
         "float",
         lambda a, b: a - _floor_divide(a, b) * b,
         lambda g, y, a, b: [g, -(g * _floor_divide(a, b))],
         Fact.JUMPS,
     ),
-    Function(
-        "square",
-        1,
-        np.square,
-        "same",
-        lambda x: x * x,
-        lambda g, y, x: [g * 2 * x],
-        Fact.NONNEGATIVE,
-    ),
-    Function(
-        "abs",
-        1,
-        np.abs,
-        definition=lambda x: apply("maximum", x, -x),
-        gradient=lambda g, y, x: [g * _sign(x)],
-        facts=Fact.EXACT | Fact.NONNEGATIVE,
-    ),
-    Function("sign", 1, np.sign, definition=_sign, facts=_STEP),
-    Function(
-        "isinf",
-        1,
-        _truth(np.isinf),
-        "bool",
-        lambda x: apply("equal", apply("maximum", x, -x), INFINITY),
-    ),
-    Function("greater", 2, _truth(np.greater), "bool", lambda x, y: apply("less", y, x)),
-    Function(
-        "greater_equal", 2, _truth(np.greater_equal), "bool", lambda x, y: apply("less_equal", y, x)
-    ),
-    Function("logical_not", 1, _truth(np.logical_not), "bool", lambda x: apply("equal", x, NOUGHT)),
-    Function(
-        "logical_and", 2, _truth(np.logical_and), "bool", lambda x, y: _nonzero(x) * _nonzero(y)
-    ),
-    Function(
-        "logical_or",
-        2,
-        _truth(np.logical_or),
-        "bool",
-        lambda x, y: apply("maximum", _nonzero(x), _nonzero(y)),
-    ),
+    _ufunc("square", "same", lambda x: x * x, lambda g, y, x: [g * 2 * x], Fact.NONNEGATIVE),
+    _ufunc("abs", "same", _abs, lambda g, y, x: [g * _sign(x)], Fact.EXACT | Fact.NONNEGATIVE),
+    _ufunc("sign", "same", _sign, facts=_STEP),
+    _ufunc("isinf", "bool", lambda x: apply("equal", _abs(x), INFINITY)),
+    _ufunc("greater", "bool", lambda x, y: apply("less", y, x)),
+    _ufunc("greater_equal", "bool", lambda x, y: apply("less_equal", y, x)),
+    _ufunc("logical_not", "bool", lambda x: apply("equal", x, NOUGHT)),
+    _ufunc("logical_and", "bool", lambda x, y: _nonzero(x) * _nonzero(y)),
+    _ufunc("logical_or", "bool", lambda x, y: apply("maximum", _nonzero(x), _nonzero(y))),
 ]
 # What is left of an integer that overflows its dtype, for comparing two programs.
 WRAPPINGS = {dtype: _wrapping(dtype) for dtype in STORAGE_DTYPES if dtype.record.kind == "int"}

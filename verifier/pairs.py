@@ -19,11 +19,10 @@ from tilewright.verifier.float_rules import broken_by_program
 from tilewright.verifier.gate import Failed, Gate, Passed, in_turn
 from tilewright.verifier.hard_inputs import long_trials, trials
 from tilewright.verifier.lookups import ProofElements
-from tilewright.verifier.models import modelled_inputs
 from tilewright.verifier.refinement import require_refinement
 from tilewright.verifier.shrinking import at_real_length, shrink
 from tilewright.verifier.solver import Proof, Solver
-from tilewright.verifier.suspects import CandidateInputs
+from tilewright.verifier.suspects import CandidateInputs, modelled_inputs
 from tilewright.verifier.verdicts import Proved, Refuted, Unknown, Unproved, Verdict
 from tilewright.verifier.wrapping import with_wraparound
 

@@ -1,12 +1,16 @@
-"""Removes guards and quotients from terms, by cutting ranges into pieces and proofs into cases."""
+"""Removes guards and quotients from terms, by cutting ranges into pieces and proofs into cases.
+
+Of quotients, it trusts only that each number has one quotient and one remainder."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
 from tilewright.program.index import ZERO, Index, Quotient
+from tilewright.program.operators import At
 from tilewright.program.terms import (
     NOUGHT,
     ONE,
@@ -26,9 +30,12 @@ from tilewright.program.terms import (
 )
 from tilewright.verifier import smt
 from tilewright.verifier.context import Context
+from tilewright.verifier.polynomials import sum_of
 from tilewright.verifier.regrouping import bottom_up
 
 Terms = tuple[Term, ...]
+_MOST_PHASES = 16
+_LONGEST_SUM = 4
 
 
 def cases(terms: Terms, context: Context) -> Iterator[tuple[Terms, Context]]:
@@ -143,16 +150,14 @@ def _in_digits(term: Fold, taken: frozenset[str]) -> Term | None:
     length = term.stop - term.start
     if length.parts or term.variable in term.free or isinstance(term.body, Link):
         return None
-    atoms = (atom for t in subterms(term.body) for index in t.indices for atom, _ in index.parts)
-    for atom in atoms:
-        if isinstance(atom, Quotient):
-            base = atom.divisor // math.gcd(atom.dividend.factor(term.variable), atom.divisor)
-            if 1 < base < length.constant and length.constant % base == 0:
-                high = unused("k", taken | {term.variable})
-                whole = term.start + Index.of(high) * base + Index.of(term.variable)
-                body = substitute(term.body, {term.variable: whole})
-                inner = Fold(term.function, term.variable, ZERO, Index.of(base), body)
-                return Fold(term.function, high, ZERO, length // base, inner)
+    for atom in _quotients(term.body):
+        base = atom.divisor // math.gcd(atom.dividend.factor(term.variable), atom.divisor)
+        if 1 < base < length.constant and length.constant % base == 0:
+            high = unused("k", taken | {term.variable})
+            whole = term.start + Index.of(high) * base + Index.of(term.variable)
+            body = substitute(term.body, {term.variable: whole})
+            inner = Fold(term.function, term.variable, ZERO, Index.of(base), body)
+            return Fold(term.function, high, ZERO, length // base, inner)
     return None
 
 
@@ -196,3 +201,54 @@ def _turning_points(term: Fold) -> Iterator[Index]:
         rest = guard - Index.of(term.variable) * step
         if step and term.variable not in rest.free and rest.free <= term.free:
             yield -(rest // step) if step > 0 else rest // -step + 1
+
+
+def phases(at: At, *terms: Term) -> Iterator[At]:
+    """`n * i + r` for each remainder `r`, in place of each coordinate `i` that the terms divide by
+    `n`. Every position is one of these, for some `i`. Nothing if they divide none, or by much."""
+    periods = [max(_divisors(i, *terms), default=1) for i in at]
+    if 1 < math.prod(periods) <= _MOST_PHASES:
+        for remainders in itertools.product(*map(range, periods)):
+            yield tuple(i * n + r for i, n, r in zip(at, periods, remainders, strict=True))
+
+
+def unrolled(term: Term) -> Term:
+    """The term with each sum of a few terms written out."""
+
+    @cache
+    def visit(term: Term) -> Term:
+        if isinstance(term, Fold) and term.function == "add":
+            count = term.stop - term.start
+            if not count.parts and 0 < count.constant <= _LONGEST_SUM:
+                values = ({term.variable: term.start + n} for n in range(count.constant))
+                return sum_of([visit(substitute(term.body, value)) for value in values])
+        return term.rebuilt(tuple(map(visit, term.children)), term.indices)
+
+    return visit(term)
+
+
+def by_digits(term: Term) -> Term:
+    """The term with a sum over each digit, in place of each sum whose variable it divides."""
+
+    @cache
+    def visit(term: Term) -> Term:
+        if isinstance(term, Fold) and term.function == "add" and term.start == ZERO:
+            count = 0 if term.stop.parts else term.stop.constant
+            divisors = _divisors(Index.of(term.variable), term.body)
+            if base := max((n for n in divisors if 1 < n < count and count % n == 0), default=0):
+                low = unused("k", term.body.free | {term.variable})
+                whole = {term.variable: Index.of(term.variable) * base + Index.of(low)}
+                inner = Fold("add", low, ZERO, Index.of(base), substitute(term.body, whole))
+                return Fold("add", term.variable, ZERO, Index.of(count // base), visit(inner))
+        return term.rebuilt(tuple(map(visit, term.children)), term.indices)
+
+    return visit(term)
+
+
+def _quotients(*terms: Term) -> Iterator[Quotient]:
+    atoms = (atom for term in subterms(*terms) for index in term.indices for atom, _ in index.parts)
+    return (atom for atom in atoms if isinstance(atom, Quotient))
+
+
+def _divisors(dividend: Index, *terms: Term) -> set[int]:
+    return {atom.divisor for atom in _quotients(*terms) if atom.dividend == dividend}

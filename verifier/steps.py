@@ -14,7 +14,7 @@ from tilewright.verifier import smt
 from tilewright.verifier.context import Context
 from tilewright.verifier.equality import require_equal
 from tilewright.verifier.lookups import ProofElements
-from tilewright.verifier.phases import by_digits, phases, unrolled
+from tilewright.verifier.ranges import by_digits, phases, unrolled
 from tilewright.verifier.refinement import require_defined, require_refinement
 from tilewright.verifier.solver import Proof, Solver
 from tilewright.verifier.verdicts import Unproved, Verdict

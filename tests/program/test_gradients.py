@@ -9,7 +9,7 @@ from random_programs import random_program
 from tilewright.program import arrange
 from tilewright.program.arithmetic import elementwise, exact_value
 from tilewright.program.dtypes import DType
-from tilewright.program.functions import FUNCTIONS
+from tilewright.program.functions import FUNCTIONS, MARKED_AS
 from tilewright.program.gradients import gradients, with_gradients
 from tilewright.program.graph import Graph, Node, input_node
 from tilewright.program.interpreter import interpret
@@ -56,7 +56,7 @@ def check(graph, seed=0, low=-2.0):
 
 @pytest.mark.parametrize(
     "name",
-    [n for n in FUNCTIONS if not n.startswith(("to_", "wrap_", "in_f32", "in_f16", "in_bf16"))],
+    [n for n in FUNCTIONS if not n.startswith(("to_", "wrap_", *MARKED_AS))],
 )
 def test_every_function_matches_finite_differences(name):
     inputs = tuple(input_node(n, DType.F32, (3, 4)) for n in range(FUNCTIONS[name].arity))
