@@ -7,7 +7,7 @@ import statistics
 
 from suite import EXAMPLES, examples
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.files import read_file
 from tilewright.synthesis.ablation import Ablation
 from tilewright.synthesis.policy import Policy

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from published_kernels import blocked_matmul, selective_scan, tiled_matmul, vector_sum
 
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.kernel import Kernel
-from tilewright.hardware.rules import violations
-from tilewright.hardware.target_file import load_target
-from tilewright.hardware.timing import FULL_DETAIL, profile
+from tilewright.hardware.profile import FULL_DETAIL
+from tilewright.hardware.timing import profile
 from tilewright.program.dtypes import DType
 
 MEAN_ERROR, WORST_ERROR = 0.12, 0.30
@@ -28,7 +28,7 @@ class Timing(NamedTuple):
 
     def simulated_us(self, detail: float = FULL_DETAIL) -> float:
         target = load_target(self.chip)
-        if broken := list(violations(self.kernel, target)):
+        if broken := list(backend_of(target).faults(self.kernel)):
             raise ValueError(f"{self.description}: {broken[0]}")
         return profile(self.kernel.body, target, detail).time_us
 

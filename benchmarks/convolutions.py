@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 from tilewright.program.graph import Graph
 from tilewright.program.reader import read_source
 from tilewright.synthesis.ablation import Ablation
@@ -57,7 +57,7 @@ def main() -> None:
     options = _arguments()
     target = load_target(options.target, options.threads)
     policy, weights = Policy(budget=options.budget), () if options.no_const else (1, 2)
-    dtype = options.dtype or ("f32" if target.processor else "bf16")
+    dtype = options.dtype or ("f32" if target.threads else "bf16")
     print(f"| Layer | {' | '.join(NAMES)} | Chosen | Its workspace (KiB) | Search (s) |")
     print(f"|---|{'--:|' * len(NAMES)}---|--:|--:|")
     for layer in dict.fromkeys(resnet_50()):

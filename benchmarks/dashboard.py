@@ -13,12 +13,12 @@ from pathlib import Path
 
 from sqlalchemy import insert, select
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.profile import perfetto_trace
 from tilewright.hardware.timing import profile
-from tilewright.hardware.trace import perfetto_trace
 from tilewright.program.files import read_file
 from tilewright.server.job import TRACE, Job, run_job
-from tilewright.server.outcomes import success_of
+from tilewright.server.outcomes import job_order, success_of
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs, tables
 from tilewright.server.store.database import Database
@@ -61,8 +61,8 @@ def long_kernel(database: Database, instructions: int) -> tuple[str, str, int]:
         rows = 128 * math.ceil(rows / 128 * instructions / count)
     whole, success = profile(answer.winner.kernel.body, target, math.inf), success_of(answer)
     files = {**success.files, TRACE: perfetto_trace(whole, target).encode()}
-    usual = runs.record(database, job.to_order(), success)
-    full = runs.record(database, job.to_order(), replace(success, files=files))
+    usual = runs.record(database, job_order(job), success)
+    full = runs.record(database, job_order(job), replace(success, files=files))
     return usual.id, full.id, whole.instructions
 
 

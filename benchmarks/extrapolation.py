@@ -8,9 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.kernel import Body
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 from tilewright.hardware.timing import profile
 from tilewright.program.reader import read_source
 from tilewright.synthesis.policy import Policy

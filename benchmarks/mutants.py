@@ -13,12 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement, Sweep
 from tilewright.hardware.meaning import FALSE, TRUE
-from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 from tilewright.program.graph import Graph
 from tilewright.program.index import Index, options_of
 from tilewright.program.interpreter import interpret
@@ -78,7 +77,7 @@ def _changes(old: Statement, buffers: tuple[Buffer, ...], target: Target) -> Ite
         yield from (("loop trip", (replace(old, trips=old.trips + n),)) for n in (-1, 1))
         for kind, body in _changed(old.body, buffers, target):
             yield kind, (replace(old, body=body),)
-        if target.processor and not old.parallel:
+        if target.threads and not old.parallel:
             yield "parallel", (replace(old, parallel=True),)
     elif isinstance(old, Sweep):
         yield from ((kind, (sweep,)) for kind, sweep in _sweeps(old, buffers))
@@ -184,7 +183,7 @@ class Judge:
         return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
 
     def outcome(self, mutant: Kernel) -> str:
-        if any(violations(mutant, self.target)):
+        if any(backend_of(self.target).faults(mutant)):
             return "break a rule"
         try:
             error = self._error(mutant)
@@ -211,7 +210,7 @@ def tally(
 
 
 def _subject(name: str, target: Target, solver: Solver) -> tuple[Kernel, Graph]:
-    if target.processor:  # a search at these sizes would leave most loops out
+    if target.threads:  # a search at these sizes would leave most loops out
         source = FORMS[name].source if name in FORMS else (EXAMPLES / f"{name}.py").read_text()
         graph = read_source(source, dims=SIZES.get(name, {})).graph
         return random_assembly(graph, target, random.Random(name)).kernel, graph

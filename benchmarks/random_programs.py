@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.reader import read_source
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from published_kernels import STATES, blocked_matmul, selective_scan, vector_sum
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.kernel import Kernel
-from tilewright.hardware.target_file import load_target
 from tilewright.hardware.timing import profile
 from tilewright.program.dtypes import DType
 from tilewright.program.reader import read_source

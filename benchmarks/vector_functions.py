@@ -14,10 +14,10 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.native.compiler import compiled
 from tilewright.hardware.native.prelude import prelude
-from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 
 FUNCTIONS = ("exp", "log", "tanh", "erf", "sin", "cos")
 TIMED_FLOATS, TIMED_PASSES, TIMED_RUNS = 2048, 50, 200  # within the first cache
@@ -69,8 +69,7 @@ def nanoseconds(run: Callable[[], object]) -> float:
     return best / TIMED_FLOATS / TIMED_PASSES
 
 
-def holds(name: str, target: Target, stride: int) -> bool:
-    assert target.processor
+def holds(name: str, target: CpuTarget, stride: int) -> bool:
     body = HARNESS.replace("NAME", name)
     library, where = ctypes.CDLL(compiled(prelude(body) + body, target)), ctypes.c_float()
     library.worst.restype = ctypes.c_double
@@ -78,10 +77,10 @@ def holds(name: str, target: Target, stride: int) -> bool:
     x, y = np.random.default_rng(0).uniform(0.01, 4, (2, TIMED_FLOATS)).astype(np.float32)
     arguments = x.ctypes, y.ctypes, TIMED_FLOATS, TIMED_PASSES
     ours, theirs = (nanoseconds(partial(f, *arguments)) for f in (library.ours, library.library))
-    stated = target.processor.functions[name].ulps
+    stated = target.functions[name].ulps
     print(
         f"{name:5} {ulps:5.2f} ulps (stated: {stated:g}) at {where.value:<15.9g} measured "
-        f"{ours * target.processor.lanes:6.2f} ns a vector, {theirs / ours:4.1f} times libm's speed"
+        f"{ours * target.lanes:6.2f} ns a vector, {theirs / ours:4.1f} times libm's speed"
     )
     return bool(ulps <= stated)
 

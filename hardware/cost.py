@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget, Port
 from tilewright.hardware.formula import Facts
+from tilewright.hardware.ir.instruction import CONSTANT, INDEX
+from tilewright.hardware.ir.memory import Memory
 from tilewright.hardware.kernel import Access, Call, Operand
-from tilewright.hardware.target import CONSTANT, INDEX, Memory, Port, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
 
@@ -24,7 +26,7 @@ def tile_facts(memory: Memory, dtype: DType, pattern: Sequence[tuple[int, int]])
     return Facts(memory.name, dtype, dtype.bytes, run, innermost * dtype.bytes)
 
 
-def call_facts(call: Call, target: Target, sizes: Mapping[str, int]) -> dict[str, Facts]:
+def call_facts(call: Call, target: AcceleratorTarget, sizes: Mapping[str, int]) -> dict[str, Facts]:
     """`sizes` has the extent of each tile variable."""
     slots = target.instructions[call.instruction].slots
 
@@ -39,7 +41,7 @@ def call_facts(call: Call, target: Target, sizes: Mapping[str, int]) -> dict[str
     return {name: facts(name, operand) for name, operand in call.operands.items()}
 
 
-def duration(call: Call, target: Target, counters: Mapping[str, int]) -> float:
+def duration(call: Call, target: AcceleratorTarget, counters: Mapping[str, int]) -> float:
     """Nanoseconds on its engine, at these values of the loop counters."""
     sizes = {name: n.evaluate(counters) for name, n in call.variables(*call.extents).items()}
     totals = {axis: math.prod(sizes[v] for v in call.variables(axis)) for axis in call.extents}
@@ -47,18 +49,18 @@ def duration(call: Call, target: Target, counters: Mapping[str, int]) -> float:
     return instruction.duration(call.options, call_facts(call, target, sizes), totals)
 
 
-def ports(call: Call, target: Target) -> list[str]:
+def ports(call: Call, target: AcceleratorTarget) -> list[str]:
     """The shared memory ports that it holds for as long as its engine."""
     return [f"{port.name} port" for port in _ports(call, target) if not port.per_bank]
 
 
-def banks(call: Call, target: Target) -> set[str]:
+def banks(call: Call, target: AcceleratorTarget) -> set[str]:
     """The buffers whose banks it holds for as long as its engine."""
     memories = {port.memory for port in _ports(call, target) if port.per_bank}
     return {a.buffer.name for a in call.accesses.values() if a.buffer.memory in memories}
 
 
-def _ports(call: Call, target: Target) -> list[Port]:
+def _ports(call: Call, target: AcceleratorTarget) -> list[Port]:
     engine = target.instructions[call.instruction].engine.name
     memories = {access.buffer.memory for access in call.accesses.values()}
     return [port for port in target.ports if engine in port.engines and port.memory in memories]

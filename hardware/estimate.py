@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.cost import duration, ports
 from tilewright.hardware.kernel import Body, Buffer, Call, Loop, Sweep
 from tilewright.hardware.liveness import footprint, peak_bytes
-from tilewright.hardware.target import Target
 
 _SAMPLES = 4  # stretches into which a loop is cut if its trips differ
 
@@ -41,7 +41,7 @@ class _Span:
             self.busy[resource] += busy * times
 
 
-def estimate(body: Body, target: Target) -> Estimate:
+def estimate(body: Body, target: AcceleratorTarget) -> Estimate:
     peaks = peak_bytes(body, target)
     overflow = max((peak / target.memories[m].bytes - 1 for m, peak in peaks.items()), default=0)
     spare = max(target.work_memory.bytes - peaks[target.work_memory.name], 0)
@@ -53,7 +53,7 @@ def estimate(body: Body, target: Target) -> Estimate:
 
 @dataclass
 class _Estimator:
-    target: Target
+    target: AcceleratorTarget
     spare: int
     known: dict[object, _Span] = field(default_factory=dict)
 

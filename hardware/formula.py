@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from tilewright.hardware.target_file import bad_target
 from tilewright.program.errors import InputError, Place
 
 
@@ -26,11 +27,6 @@ _SYNTAX = (
     *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.IfExp),
     *(ast.UnaryOp, ast.USub, ast.Not, ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.cmpop),
 )
-
-
-def bad_target(cause: str, place: Place) -> InputError:
-    remedy = "Correct the target file; docs/targets.md describes its keys."
-    return InputError("bad_target", cause, remedy, place)
 
 
 class Formula:

@@ -3,7 +3,7 @@ has the parts that its instruction declares. The target's rules and the proof pr
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Sweep, statements
 from tilewright.hardware.sweep_rules import sweep_faults
@@ -12,7 +12,7 @@ from tilewright.program.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.terms import Apply, Number, Symbol, Term, subterms
 
 
-def malformations(kernel: Kernel, target: Target) -> Iterator[str]:
+def malformations(kernel: Kernel, target: Target, functions: Collection[str]) -> Iterator[str]:
     body = (*kernel.arguments, *kernel.results, *kernel.body)
     buffers = {s.name for s in statements(body) if isinstance(s, Buffer)}
     counters = {s.counter for s in statements(body) if isinstance(s, Loop)}
@@ -20,19 +20,29 @@ def malformations(kernel: Kernel, target: Target) -> Iterator[str]:
         f"{name!r} is no name" for name in sorted(buffers | counters) if not name.isidentifier()
     )
     yield from (f"{name} names a buffer and a counter" for name in sorted(buffers & counters))
-    yield from _body(body, target, frozenset())
+    yield from _body(body, target, functions, frozenset())
+    for buffer in (*kernel.arguments, *kernel.results):
+        if buffer.memory != target.main_memory.name:
+            yield f"{buffer.name} must be in {target.main_memory.name}"
+    for statement in statements(kernel.body):
+        if isinstance(statement, Buffer) and statement.dtype not in target.dtypes:
+            yield f"{target.name} cannot store {statement.dtype}"
 
 
-def _body(body: Body, target: Target, counters: frozenset[str]) -> Iterator[str]:
+def _body(
+    body: Body, target: Target, functions: Collection[str], counters: frozenset[str]
+) -> Iterator[str]:
     for statement in body:
         if isinstance(statement, Loop):
             if statement.counter in counters or not statement.trips.free <= counters:
                 yield f"the loop over {statement.counter} hides a counter or uses an unknown one"
-            yield from _body(statement.body, target, counters | {statement.counter})
+            yield from _body(statement.body, target, functions, counters | {statement.counter})
         elif isinstance(statement, Buffer):
             yield from _buffer(statement, target)
         elif isinstance(statement, Sweep):
-            yield from (f"a sweep {fault}" for fault in sweep_faults(statement, target, counters))
+            yield from (
+                f"a sweep {fault}" for fault in sweep_faults(statement, functions, counters)
+            )
         elif statement.instruction not in target.instructions:
             yield f"{target.name} has no instruction {statement.instruction}"
         else:

@@ -91,23 +91,28 @@ class Call:
         return frozenset().union(*(n.free for group in self.extents.values() for n in group))
 
 
+@dataclass(frozen=True)
+class Hints:
+    """How a back end is to run a sweep. They change no meaning, and no proof reads them."""
+
+    lanes: str | None = None  # the variable, perhaps a fold's, that lies across a vector
+    tile: Mapping[str, int] = field(default_factory=dict)  # values in registers at once
+    streams: bool = False  # whether the result goes past the caches
+    ahead: tuple[Access, ...] = ()  # fetched into the cache meanwhile; they may lie outside
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """A processor's instruction: one vector loop that stores `value` for all values of `extents`.
+    """Stores `value` for all values of `extents`: any term over a tile.
 
     The value reads `sources` by name, and has at most one run of directly nested folds. An extent
-    may use loop counters and the variables before it. The other fields change no meaning: `lanes`
-    is the variable, perhaps a fold's, that lies across a vector, and `tile` says how many values
-    of each variable are in registers at once."""
+    may use loop counters and the variables before it."""
 
     extents: Mapping[str, Index]
     result: Access
     value: Term
     sources: tuple[Buffer, ...]
-    lanes: str | None = None
-    tile: Mapping[str, int] = field(default_factory=dict)
-    streams: bool = False  # whether the result goes past the caches
-    ahead: tuple[Access, ...] = ()  # fetched into the cache meanwhile; they may lie outside
+    hints: Hints = field(default_factory=Hints)
 
     @cached_property
     def reads(self) -> dict[Read, Access]:

@@ -9,6 +9,7 @@ from tilewright.hardware.kernel import (
     Access,
     Buffer,
     Call,
+    Hints,
     Kernel,
     Loop,
     Operand,
@@ -100,23 +101,21 @@ def _dump_sweep(sweep: Sweep) -> dict[str, Any]:
         "result": _dump_operand(sweep.result),
         "value": _dump_term(sweep.value),
         "sources": [buffer.name for buffer in sweep.sources],
-        "lanes": sweep.lanes,
-        "tile": dict(sweep.tile),
-        "streams": sweep.streams,
-        "ahead": [_dump_operand(access) for access in sweep.ahead],
+        "lanes": sweep.hints.lanes,
+        "tile": dict(sweep.hints.tile),
+        "streams": sweep.hints.streams,
+        "ahead": [_dump_operand(access) for access in sweep.hints.ahead],
     }
 
 
 def _load_sweep(data: dict[str, Any], buffers: dict[str, Buffer]) -> Sweep:
+    ahead = tuple(_load_access(access, buffers) for access in data["ahead"])
     return Sweep(
         {name: _load_index(extent) for name, extent in data["sweep"]},
         _load_access(data["result"], buffers),
         _load_term(data["value"]),
         tuple(buffers[name] for name in data["sources"]),
-        data["lanes"],
-        data["tile"],
-        data["streams"],
-        tuple(_load_access(access, buffers) for access in data["ahead"]),
+        Hints(data["lanes"], data["tile"], data["streams"], ahead),
     )
 
 

@@ -1,6 +1,4 @@
-"""Prints a kernel as Python, through its target's templates. It decides nothing but names.
-
-The kernels of a measured target go to the C printer instead."""
+"""Prints a kernel as Python, through its target's templates. It decides nothing but names."""
 
 from __future__ import annotations
 
@@ -8,10 +6,9 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, statements
 from tilewright.hardware.meaning import FALSE
-from tilewright.hardware.native import printer as native
-from tilewright.hardware.target import Target
 from tilewright.program.graph import Program
 from tilewright.program.index import ZERO, Index, least
 from tilewright.program.numeric import constant_value
@@ -22,14 +19,8 @@ _BUILTINS = ("range", "min", "float")
 _FIELD, _OPTIONAL = re.compile(r"\{([\w.]+)\}"), re.compile(r"<([^<>]*)>")
 
 
-def print_kernel(kernel: Kernel, target: Target, program: Program) -> str:
-    return print_kernels([(kernel, program)], target)
-
-
-def print_kernels(functions: Sequence[tuple[Kernel, Program]], target: Target) -> str:
+def print_kernels(functions: Sequence[tuple[Kernel, Program]], target: AcceleratorTarget) -> str:
     """One module, with a function for each kernel in its program's names."""
-    if target.processor:
-        return native.print_kernels(functions, target)
     users = {name for _, program in functions for name in (program.name, *program.arguments)}
     needed = (*target.syntax.modules, *_BUILTINS)
     taken = users | set(needed)
@@ -53,7 +44,7 @@ class _Printer:
     def __init__(
         self,
         kernel: Kernel,
-        target: Target,
+        target: AcceleratorTarget,
         program: Program,
         aliases: Mapping[str, str],
         taken: set[str],
@@ -110,7 +101,7 @@ class _Printer:
 
     def _allocation(self, buffer: Buffer) -> str:
         syntax, memory = self.target.syntax, self.target.memories[buffer.memory]
-        dtype, where = self._ours(syntax.dtypes[buffer.dtype]), self._ours(memory.print)
+        dtype, where = self._ours(self.target.dtypes[buffer.dtype]), self._ours(memory.print)
         return self._fill(
             syntax.allocate, {"shape": str(buffer.shape), "dtype": dtype, "memory": where}
         )

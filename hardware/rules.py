@@ -5,33 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.cost import call_facts
-from tilewright.hardware.grammar import malformations
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls
+from tilewright.hardware.ir.instruction import accumulation_flag
+from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls, sweeps
 from tilewright.hardware.liveness import peak_bytes
-from tilewright.hardware.target import Instruction, Target
 from tilewright.program.index import ZERO, Index, options_of
-from tilewright.program.terms import Case, Term, subterms
+from tilewright.program.terms import Term
 
 
-def violations(kernel: Kernel, target: Target) -> Iterator[str]:
-    """Each broken rule, in words. That indices stay inside buffers is for the verifier to prove."""
-    if malformed := list(malformations(kernel, target)):
-        yield from malformed
-        return
-    for buffer in (*kernel.arguments, *kernel.results):
-        if buffer.memory != target.main_memory.name:
-            yield f"{buffer.name} must be in {target.main_memory.name}"
+def violations(kernel: Kernel, target: AcceleratorTarget) -> Iterator[str]:
+    if any(sweeps(kernel.body)):
+        yield f"a sweep cannot run on {target.name}"
     yield from body_violations(kernel.body, target, {})
-    if target.processor:  # whose caches hold blocks of any size and shape
-        return
     yield from _mixed_accumulators(kernel.body, target)
     for name, peak in peak_bytes(kernel.body, target).items():
         if peak > target.memories[name].bytes:
             yield f"{peak} bytes of each {name} partition are live at once"
 
 
-def body_violations(body: Body, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
+def body_violations(
+    body: Body, target: AcceleratorTarget, trips: Mapping[str, int]
+) -> Iterator[str]:
     for statement in body:
         if isinstance(statement, Loop):
             most = statement.trips.bounds(trips)[1]
@@ -42,19 +37,15 @@ def body_violations(body: Body, target: Target, trips: Mapping[str, int]) -> Ite
             yield from (f"{statement.instruction}: {v}" for v in _call(statement, target, trips))
 
 
-def _buffer(buffer: Buffer, target: Target) -> Iterator[str]:
+def _buffer(buffer: Buffer, target: AcceleratorTarget) -> Iterator[str]:
     memory = target.memories[buffer.memory]
-    if buffer.dtype not in target.syntax.dtypes:
-        yield f"{target.name} cannot store {buffer.dtype}"
-    if target.processor:
-        return
     if memory.on_chip and (len(buffer.shape) < 2 or buffer.shape[0] > memory.partitions):
         yield f"no buffer in {memory.name} has the shape {buffer.shape}"
     if memory.bank and buffer.row * buffer.dtype.bytes > memory.bank:
         yield f"{buffer.name} is larger than a bank of {memory.name}"
 
 
-def _call(call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
+def _call(call: Call, target: AcceleratorTarget, trips: Mapping[str, int]) -> Iterator[str]:
     instruction = target.instructions[call.instruction]
     if not instruction.available:
         yield f"{target.name} lacks it"
@@ -95,7 +86,9 @@ def _indices(operand: Access | Index) -> tuple[Index, ...]:
     return operand.index if isinstance(operand, Access) else (operand,)
 
 
-def _tile(name: str, call: Call, target: Target, sizes: Mapping[str, int]) -> Iterator[str]:
+def _tile(
+    name: str, call: Call, target: AcceleratorTarget, sizes: Mapping[str, int]
+) -> Iterator[str]:
     access, limits = call.accesses[name], target.operand_limits
     partition_axis, *free_axes = target.instructions[call.instruction].slots[name].axes
     lanes, free = call.variables(partition_axis), call.variables(*free_axes)
@@ -110,7 +103,9 @@ def _tile(name: str, call: Call, target: Target, sizes: Mapping[str, int]) -> It
         yield f"{name} has too long a stride"
 
 
-def _start(name: str, call: Call, target: Target, trips: Mapping[str, int]) -> Iterator[str]:
+def _start(
+    name: str, call: Call, target: AcceleratorTarget, trips: Mapping[str, int]
+) -> Iterator[str]:
     access, instruction = call.accesses[name], target.instructions[call.instruction]
     buffer = access.buffer
     unit = instruction.alignment(name, target.memories[buffer.memory], buffer.dtype)
@@ -129,19 +124,7 @@ def _is_multiple(index: Index, unit: int) -> bool:
     return index.constant % unit == 0 and all(divides(*part) for part in loose)
 
 
-def accumulation_flag(instruction: Instruction, options: Mapping[str, str]) -> str | None:
-    """The flag, if there is one, that makes the instruction build on its result's old value."""
-    result = instruction.meaning(options, instruction.slots).results[instruction.result]
-    for term in subterms(result):
-        if (
-            isinstance(term, Case)
-            and instruction.result in term.then.tensors - term.otherwise.tensors
-        ):
-            return term.guards[0].variable
-    return None
-
-
-def _mixed_accumulators(body: Body, target: Target) -> Iterator[str]:
+def _mixed_accumulators(body: Body, target: AcceleratorTarget) -> Iterator[str]:
     """An instruction may accumulate only onto what the same instruction wrote."""
     writers: dict[str, set[str]] = {}
     accumulated = []

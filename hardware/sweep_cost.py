@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kernel import Sweep
-from tilewright.hardware.target import Processor
 from tilewright.program.dtypes import DType
 from tilewright.program.terms import Apply, Case, Read, Term
 
@@ -33,10 +33,10 @@ def tile_cycles(multiply_adds: float, loads: float, chained: float = 1) -> float
 
 
 @lru_cache(maxsize=4096)
-def arithmetic_cycles(term: Term, processor: Processor) -> float:
+def arithmetic_cycles(term: Term, target: CpuTarget) -> float:
     """For one vector, as if it had no folds."""
     parts = (part for part in _parts(term, None) if isinstance(part, Apply))
-    return sum(processor.functions[part.function].cycles for part in parts)
+    return sum(target.functions[part.function].cycles for part in parts)
 
 
 def _parts(root: Term, without: Term | None) -> Iterator[Term]:
@@ -49,8 +49,8 @@ def _parts(root: Term, without: Term | None) -> Iterator[Term]:
 
 
 class SweepCost:
-    def __init__(self, sweep: Sweep, processor: Processor) -> None:
-        self.sweep, self.processor, self.width = sweep, processor, processor.lanes
+    def __init__(self, sweep: Sweep, target: CpuTarget) -> None:
+        self.sweep, self.target, self.width = sweep, target, target.lanes
         folds = sweep.folds
         self.scans = bool(folds) and not folds[0].stop.free.isdisjoint(sweep.extents)
         reduces = bool(folds) and not self.scans
@@ -58,24 +58,26 @@ class SweepCost:
         self.outside = self._costs(sweep.value, folds[0] if reduces else None)
         self.inside = self._costs(folds[-1].body, None) if reduces else []
         self.multiplies = reduces and getattr(folds[-1].body, "function", "") == "multiply"
-        self.tile = {sweep.lanes or "": self.width, **sweep.tile}
+        self.tile = {sweep.hints.lanes or "": self.width, **sweep.hints.tile}
 
     def _costs(self, root: Term, without: Term | None) -> list[tuple[frozenset[str], float, float]]:
         """For each part: its variables, and its cycles of arithmetic and of loading."""
         found, sweep = [], self.sweep
-        lanes = sweep.lanes or ""
+        lanes = sweep.hints.lanes or ""
         if self.scans and lanes == [*sweep.extents][-1]:
             lanes = sweep.folds[0].variable
         for part in _parts(root, without):
             if isinstance(part, Read):
                 access = sweep.reads[part]
-                turns = any(access.address.factor(v) == 1 and n > 1 for v, n in sweep.tile.items())
+                turns = any(
+                    access.address.factor(v) == 1 and n > 1 for v, n in sweep.hints.tile.items()
+                )
                 loading = load_cycles(access.address.factor(lanes), self.width, turns)
                 found.append(
                     (part.free, _WIDENING * (access.buffer.dtype is not DType.F32), loading)
                 )
             elif isinstance(part, Apply):
-                found.append((part.free, self.processor.functions[part.function].cycles, 0))
+                found.append((part.free, self.target.functions[part.function].cycles, 0))
             elif isinstance(part, Case):
                 found.append((part.free, 1, 0))
         return found
@@ -90,7 +92,7 @@ class SweepCost:
 
     def _tiles(self, name: str, size: float) -> list[tuple[str, int, float]]:
         """The vectors along it in a full tile and in a tail, with how many such tiles there are."""
-        step, unit = self.tile.get(name, 1), self.width if name == self.sweep.lanes else 1
+        step, unit = self.tile.get(name, 1), self.width if name == self.sweep.hints.lanes else 1
         if step == 1:
             return [(name, 1, size)]
         full, tail = divmod(round(size), step)
@@ -99,16 +101,20 @@ class SweepCost:
 
     def _tile(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
         sweep, count = self.sweep, math.prod(vectors.values())
-        stride = sweep.result.address.factor(str(sweep.lanes)) if sweep.lanes in vectors else 1
+        stride = (
+            sweep.result.address.factor(str(sweep.hints.lanes))
+            if sweep.hints.lanes in vectors
+            else 1
+        )
         storing = store_cycles(stride, self.width) + (sweep.result.buffer.dtype is not DType.F32)
         arithmetic, loading = _summed(self.outside, vectors)
         cycles = max(arithmetic, loading + count * storing) + _STEP * 2
         if self.scans:
-            return cycles + (2 * LATENCY if sweep.lanes == [*sweep.extents][-1] else LATENCY)
+            return cycles + (2 * LATENCY if sweep.hints.lanes == [*sweep.extents][-1] else LATENCY)
         return cycles + self._fold(vectors, sizes) if self.folded else cycles
 
     def _fold(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
-        steps, lanes, ending = math.prod(sizes[v] for v in self.folded), self.sweep.lanes, 0
+        steps, lanes, ending = math.prod(sizes[v] for v in self.folded), self.sweep.hints.lanes, 0
         if lanes in self.folded:
             along = math.ceil(sizes[lanes] / self.width)
             side_by_side = min(self.tile[lanes] // self.width, along)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kernel import Access, Body, Loop, Sweep
 from tilewright.hardware.sweep_cost import SweepCost
-from tilewright.hardware.target import Processor
 
 _CYCLES_PER_US = 3200
 _BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
@@ -73,15 +73,15 @@ class _Site:
     reaches: dict[Access, list[_Reach]] = field(default_factory=dict)  # from each level inwards
 
 
-def estimate_us(body: Body, processor: Processor) -> float:
+def estimate_us(body: Body, target: CpuTarget) -> float:
     total = 0.0
-    everything = [[_site(*found, processor) for found in _sweeps((s,), ())] for s in body]
+    everything = [[_site(*found, target) for found in _sweeps((s,), ())] for s in body]
     for statement, sites in zip(body, everything, strict=True):
-        cycles = _cycles(sites, processor)
+        cycles = _cycles(sites, target)
         if isinstance(statement, Loop) and statement.parallel:
             levels = max(sites, key=lambda site: site.cycles).levels
             trips = math.prod(count for _, count in levels[: len([*_shared(statement)])])
-            share = _longest_turn(trips, processor.threads) / trips
+            share = _longest_turn(trips, target.threads) / trips
             # A core that other load slows holds up the end by about one trip.
             cycles = (cycles + trips * _TRIP_CYCLES) * (share + 0.08 / trips)
             total += _FORK_US
@@ -109,8 +109,8 @@ def _sweeps(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Sweep, tuple[
             yield statement, loops
 
 
-def _site(sweep: Sweep, loops: tuple[Loop, ...], processor: Processor) -> _Site:
-    site = _Site(sweep, loops, cost := SweepCost(sweep, processor))
+def _site(sweep: Sweep, loops: tuple[Loop, ...], target: CpuTarget) -> _Site:
+    site = _Site(sweep, loops, cost := SweepCost(sweep, target))
     counts, middle = dict[str, int](), dict[str, int]()
     for loop in loops:
         counts[loop.counter] = loop.trips.evaluate(middle)
@@ -167,7 +167,7 @@ def _reaches(
     return found[::-1]
 
 
-def _cycles(sites: Sequence[_Site], processor: Processor) -> float:
+def _cycles(sites: Sequence[_Site], target: CpuTarget) -> float:
     taken: dict[object, dict[str, float]] = {}
     for site in sites:
         for depth in range(len(site.levels) + 1):
@@ -176,7 +176,7 @@ def _cycles(sites: Sequence[_Site], processor: Processor) -> float:
                 name = access.buffer.name
                 buffers[name] = max(buffers.get(name, 0), reaches[depth].taken)
     needs = {trip: sum(buffers.values()) for trip, buffers in taken.items()}
-    levels = zip(processor.caches, _USABLE, strict=True)
+    levels = zip(target.caches, _USABLE, strict=True)
     rooms = [{size * share: set[object]() for share in shares} for size, shares in levels]
     total = 0.0
     for site in sites:
@@ -209,7 +209,7 @@ def _traffic(
         key = _trip(site, depth or 0), access.buffer.name
         if depth is None or key not in seen:
             seen.add(key)
-            written = access == site.sweep.result and not site.sweep.streams
+            written = access == site.sweep.result and not site.sweep.hints.streams
             if level < 2 or reaches[0].moved >= room / 4:
                 yield access, reaches[outer].moved * (1 + 0.7 * written) * repeats
 

@@ -1,12 +1,11 @@
-"""The forms that a sweep may have. The C printer and the proof presume them."""
+"""The forms that a sweep may have. The printers and the proof presume them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tilewright.hardware.kernel import Sweep
-from tilewright.hardware.target import Processor, Target
 from tilewright.program.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.index import ZERO, Index
 from tilewright.program.operators import REDUCTIONS
@@ -16,26 +15,22 @@ from tilewright.program.terms import (
     Apply,
     Case,
     Link,
-    Read,
     Symbol,
     Term,
     subterms,
 )
 
-_LARGEST_TILE = 1024  # elements along one variable
 
-
-def sweep_faults(sweep: Sweep, target: Target, counters: frozenset[str]) -> Iterator[str]:
-    if not target.processor:
-        yield f"cannot run on {target.name}"
-    elif sorted(buffer.name for buffer in sweep.sources) != sorted(sweep.value.tensors):
+def sweep_faults(
+    sweep: Sweep, functions: Collection[str], counters: frozenset[str]
+) -> Iterator[str]:
+    if sorted(buffer.name for buffer in sweep.sources) != sorted(sweep.value.tensors):
         yield "must list the buffers that it reads"
     else:
         yield from _variables(sweep, counters)
         yield from _folds(sweep, counters)
-        yield from _hints(sweep, target.processor)
         for term in subterms(sweep.value):
-            yield from _term(term, sweep, target.processor)
+            yield from _term(term, sweep, functions)
 
 
 def _variables(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
@@ -45,12 +40,11 @@ def _variables(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
     known = set(counters)
     for name, extent in sweep.extents.items():
         if not extent.free <= known:
-            yield f"has an extent of {name} that uses an unknown or a tiled variable"
-        if name != sweep.lanes and sweep.tile.get(name, 1) == 1:
-            known.add(name)
+            yield f"has an extent of {name} that uses an unknown variable"
+        known.add(name)
     if not sweep.value.free | sweep.result.address.free <= counters.union(sweep.extents):
         yield "uses an unknown variable"
-    accesses = [sweep.result, *sweep.reads.values(), *sweep.ahead]
+    accesses = [sweep.result, *sweep.reads.values(), *sweep.hints.ahead]
     if any(len(access.index) != len(access.shape) for access in accesses):
         yield "needs one index for each axis of a buffer"
     indices = [index for term in subterms(sweep.value) for index in term.indices]
@@ -75,35 +69,20 @@ def _folds(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
                 and not sweep.extents[last[0]].parts
                 and last[0] not in fold.body.free
                 and (not link or link.initial is NOUGHT)
-                and sweep.lanes != fold.variable
                 and sweep.result.buffer not in sweep.sources
             )
             if not scans:
                 yield "has a fold that is neither a reduction nor a scan of its last variable"
 
 
-def _hints(sweep: Sweep, processor: Processor) -> Iterator[str]:
-    variables = [*sweep.extents, *(fold.variable for fold in sweep.folds)]
-    if sweep.lanes not in (None, *sweep.extents, *variables[-1:]):
-        yield f"cannot have {sweep.lanes} across its lanes"
-    for name, size in sweep.tile.items():
-        unit = processor.lanes if name == sweep.lanes else 1
-        if name not in variables or size not in range(unit, _LARGEST_TILE + 1, unit):
-            yield f"cannot have a tile of {size} along {name}"
-
-
-def _term(term: Term, sweep: Sweep, processor: Processor) -> Iterator[str]:
+def _term(term: Term, sweep: Sweep, functions: Collection[str]) -> Iterator[str]:
     match term:
         case Apply(function, arguments):
-            if function not in processor.functions or FUNCTIONS[function].arity != len(arguments):
+            if function not in functions or FUNCTIONS[function].arity != len(arguments):
                 yield f"cannot compute {function}"
         case Symbol(name) if name not in SYMBOLS:
             yield f"has the unknown constant {name}"
         case Link() if all(fold.body is not term for fold in sweep.folds):
             yield "has a link outside a scan"
-        case Case(guards, then, otherwise):
-            pads = isinstance(then, Read) and otherwise.is_constant
-            if not pads and any(sweep.lanes in guard.free for guard in guards):
-                yield "has a guard along its lanes that is not padding"
-            if not set(subterms(then, otherwise)).isdisjoint(sweep.folds):
-                yield "has a fold under a guard"
+        case Case(_, then, otherwise) if not set(subterms(then, otherwise)).isdisjoint(sweep.folds):
+            yield "has a fold under a guard"

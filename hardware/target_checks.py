@@ -7,12 +7,14 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.formula import Facts
+from tilewright.hardware.ir.instruction import CONSTANT, INDEX, Instruction, Slot
 from tilewright.hardware.meaning import Choice, Ranges, Recurrence, read_choice, size_of
-from tilewright.hardware.target import CONSTANT, INDEX, Instruction, Slot, Target
-from tilewright.hardware.target_tables import MemoryTable, TargetFile, naming
+from tilewright.hardware.target_file import naming
+from tilewright.hardware.target_tables import ChipFile, MemoryTable
 from tilewright.program.dtypes import DType
 from tilewright.program.terms import Position, Read, subterms
 
@@ -20,7 +22,7 @@ _FIELD, _OPTIONAL = re.compile(r"\{([^{}]*)\}"), re.compile(r"<[^<>]*>")
 _LONG_AXIS = 512  # the size at which a formula is tried, on an axis without a limit
 
 
-def check_tables(file: TargetFile) -> None:
+def check_tables(file: ChipFile) -> None:
     """All but the instructions."""
     on_chip = [name for name, memory in file.memories.items() if memory.partitions]
     with naming("memories"):
@@ -48,7 +50,7 @@ def check_tables(file: TargetFile) -> None:
     _check_template("print.allocate", file.print.allocate, ("shape", "dtype", "memory"))
 
 
-def check_target(target: Target) -> None:
+def check_target(target: AcceleratorTarget) -> None:
     for name, instruction in target.instructions.items():
         key = f"instructions.{name}"
         _check_names(key, instruction)
@@ -88,7 +90,7 @@ def _check_memory(name: str, memory: MemoryTable) -> None:
         _require(memory.bank <= memory.bytes, "a bank is larger than its partition")
 
 
-def _check_choices(file: TargetFile) -> None:
+def _check_choices(file: ChipFile) -> None:
     for kind, choices in file.choices.items():
         _require(choices, f"choices.{kind}: the table is empty")
         for name, table in choices.items():
@@ -115,17 +117,9 @@ def _check_names(key: str, instruction: Instruction) -> None:
         _check_ranges(f"{key}.valid.{name}", ranges)
 
 
-def _settings(instruction: Instruction) -> Iterator[dict[str, str]]:
-    """Every choice of every option, with the other options at their first."""
-    first = {option: next(iter(choices)) for option, choices in instruction.options.items()}
-    yield first
-    for option, choices in instruction.options.items():
-        yield from (first | {option: choice} for choice in list(choices)[1:])
-
-
 def _check_meaning(instruction: Instruction) -> None:
     slots, everywhere = instruction.slots, {*instruction.flags, *map(size_of, instruction.axes)}
-    for options in _settings(instruction):
+    for options in instruction.settings():
         results = instruction.meaning(options, slots).results
         _require(instruction.result in results, "it must assign the first operand")
         for name, term in results.items():
@@ -169,11 +163,11 @@ def _check_print(key: str, instruction: Instruction) -> None:
         _require(name not in instruction.defaults, f"{key}: put the optional {{{name}}} in <...>")
 
 
-def _try_formulas(instruction: Instruction, target: Target) -> None:
+def _try_formulas(instruction: Instruction, target: AcceleratorTarget) -> None:
     """On the smallest and the largest tile. A formula that fails says so itself."""
     largest = {axis: instruction.limits.get(axis, _LONG_AXIS) for axis in instruction.axes}
     for sizes in (dict.fromkeys(largest, 1), largest):
-        for options in _settings(instruction):
+        for options in instruction.settings():
             for dtype, side in ((DType.F32, 0), (DType.BF16, -1)):
                 facts = {
                     name: _facts(slot, slot.memories[side], dtype, sizes, target)
@@ -183,7 +177,9 @@ def _try_formulas(instruction: Instruction, target: Target) -> None:
                     instruction.duration(options, facts, sizes)
 
 
-def _facts(slot: Slot, memory: str, dtype: DType, sizes: dict[str, int], target: Target) -> Facts:
+def _facts(
+    slot: Slot, memory: str, dtype: DType, sizes: dict[str, int], target: AcceleratorTarget
+) -> Facts:
     if memory not in target.memories:
         return Facts(memory)
     dtype = dtype if dtype in (slot.dtypes or [dtype]) else slot.dtypes[0]

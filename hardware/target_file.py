@@ -1,188 +1,110 @@
-"""Reads a target from its TOML file."""
+"""What all target files share: where they are, and how one builds on another."""
 
 from __future__ import annotations
 
-import hashlib
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from fractions import Fraction
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from tilewright.hardware.formula import Formula, bad_target
-from tilewright.hardware.meaning import Choice
-from tilewright.hardware.native.host import host_target
-from tilewright.hardware.target import (
-    CONSTANT,
-    INDEX,
-    Engine,
-    Instruction,
-    Memory,
-    OperandLimits,
-    Port,
-    Slot,
-    Syntax,
-    Target,
-)
-from tilewright.hardware.target_checks import check_tables, check_target
-from tilewright.hardware.target_tables import (
-    HOST,
-    INSTALLED,
-    TargetFile,
-    installed_targets,
-    naming,
-    read_tables,
-)
-from tilewright.program.dtypes import DType
+from pydantic import BaseModel
+
 from tilewright.program.errors import InputError, Place
-from tilewright.program.terms import number
 
-__all__ = ["installed_targets", "load_target"]
+INSTALLED = ("trn1", "trn2", "cpu")
+_FOLDER = Path(__file__).parent / "targets"
+Toml = dict[str, Any]
 
-_SLOT = re.compile(r"([\w|]+)\[([\w, ]*)\](?:: *([\w|]+))?")
+
+class Table(BaseModel, extra="forbid", allow_inf_nan=False):
+    """Of a back end's schema for its files."""
 
 
-def load_target(name_or_path: str, threads: int | None = None) -> Target:
-    if name_or_path == HOST:
-        return host_target(threads)
-    target = _simulated(name_or_path)
-    if threads is not None:
-        cause = f"{target.name} is simulated, and has no threads"
-        raise InputError("bad_threads", cause, f"Leave out threads, or choose the target {HOST}.")
-    return target
+@dataclass(frozen=True, eq=False)
+class TargetFile:
+    """With `extends` and `remove` carried out. `tables` has all keys but `backend`."""
+
+    backend: str
+    tables: Toml
+    place: Place
+    installed: bool
+
+
+@cache
+def installed_file(name: str) -> TargetFile:
+    path = _FOLDER / f"{name}.toml"
+    return replace(read_target_file(path), place=Place(path.name), installed=True)
+
+
+def read_target_file(path: Path) -> TargetFile:
+    """A fault is a ValueError with its key."""
+    tables = _extended(path, ())
+    return TargetFile(str(tables.pop("backend", "accelerator")), tables, Place(str(path)), False)
 
 
 def is_target_file(name_or_path: str) -> bool:
     return name_or_path.lower().endswith(".toml")
 
 
-def _simulated(name_or_path: str) -> Target:
-    if name_or_path in installed_targets():
-        return _installed(name_or_path)
-    if is_target_file(name_or_path):
-        return _checked(Path(name_or_path))
-    remedy = f"Use {', '.join(installed_targets())}, or the path of a .toml target file."
-    raise InputError("unknown_target", f"unknown target {name_or_path!r}", remedy)
+def bad_target(cause: str, place: Place) -> InputError:
+    remedy = "Correct the target file; docs/targets.md describes its keys."
+    return InputError("bad_target", cause, remedy, place)
 
 
-@cache
-def _installed(name: str) -> Target:
-    """The tests check these files, so that a run need not."""
-    path = INSTALLED / f"{name}.toml"
-    return _Builder(read_tables(path), Place(path.name)).target()
-
-
-def _checked(path: Path) -> Target:
-    place = Place(str(path))
+@contextmanager
+def naming(key: str) -> Iterator[None]:
+    """Name the key in any error that reading its value raises."""
     try:
-        file = read_tables(path)
-        check_tables(file)
-        target = _Builder(file, place).target()
-        check_target(target)
-    except OSError as error:
-        cause = f"cannot read the target file: {error.strerror}"
-        raise InputError("unknown_target", cause, "Check the path.", place) from None
-    except InputError:
-        raise
-    except ValueError as error:
-        raise bad_target(str(error), place) from None
-    return target
+        yield
+    except KeyError as error:
+        raise ValueError(f"{key}: {error} is not defined") from None
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"{key}: {error}") from None
 
 
-@dataclass(frozen=True)
-class _Builder:
-    file: TargetFile
-    place: Place
-
-    def target(self) -> Target:
-        file = self.file
-        engines = {name: self._engine(name) for name in file.engines}
-        return Target(
-            name=file.name,
-            description=file.description,
-            digest=hashlib.sha256(file.model_dump_json().encode()).hexdigest(),
-            launch_us=file.launch_us,
-            memories={name: Memory(name, **dict(table)) for name, table in file.memories.items()},
-            engines=engines,
-            ports=tuple(Port(name, **dict(table)) for name, table in file.ports.items()),
-            instructions={name: self._instruction(name, engines) for name in file.instructions},
-            operand_limits=OperandLimits(**dict(file.operand_limits)),
-            peak_bytes_per_ns=file.peak.bytes_per_ns,
-            peak_multiply_adds_per_ns=file.peak.multiply_adds_per_ns,
-            syntax=Syntax(**dict(file.print), dtypes=file.dtypes),
-        )
-
-    def _formula(self, key: str, text: str, names: Collection[str]) -> Formula:
-        with naming(key):
-            return Formula(text, names, self.file.constants, key, self.place)
-
-    def _engine(self, name: str) -> Engine:
-        table = self.file.engines[name]
-        cycles = self._formula(f"engines.{name}.cycles", table.cycles, ("cycles", "stride"))
-        return Engine(name, cycles=cycles, **table.model_dump(exclude={"cycles"}))
-
-    def _slots(self, key: str, operands: Mapping[str, str]) -> dict[str, Slot]:
-        slots = {}
-        for operand, text in operands.items():
-            with naming(f"{key}.operands.{operand}"):
-                slots[operand] = _slot(text, self.file)
-        return slots
-
-    def _instruction(self, name: str, engines: Mapping[str, Engine]) -> Instruction:
-        file, table, key = self.file, self.file.instructions[name], f"instructions.{name}"
-        with naming(f"{key}.engine"):
-            engine = engines[table.engine]
-        with naming(f"{key}.options"):
-            options = {
-                option: {n: Choice(n, **dict(choice)) for n, choice in file.choices[kind].items()}
-                for option, kind in table.options.items()
-            }
-        slots = self._slots(key, table.operands)
-        lanes, names = _partition_limits(slots, file), [*slots, *options]
-        axes = dict.fromkeys(axis for slot in slots.values() for axis in slot.axes)
-        return Instruction(
-            name=name,
-            engine=engine,
-            slots=slots,
-            options=options,
-            flags=table.flags,
-            defaults={slot: number(Fraction(repr(n))) for slot, n in table.defaults.items()},
-            limits=table.limits | {a: min(n, table.limits.get(a, n)) for a, n in lanes.items()},
-            partition_axes=frozenset(lanes),
-            single=frozenset(table.single),
-            requires=tuple(self._formula(f"{key}.requires", r, names) for r in table.requires),
-            valid=table.valid,
-            lines=table.meaning,
-            cycles=self._formula(f"{key}.cycles", table.cycles, [*names, *axes]),
-            print=table.print,
-            align=table.align,
-            selectable=table.selectable and table.available,
-            available=table.available,
-        )
+def _extended(path: Path, children: tuple[Path, ...]) -> Toml:
+    if path.resolve() in children:
+        raise ValueError(f"{path.name} extends itself")
+    own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    base: Toml = {}
+    if "extends" in own:
+        with naming("extends"):
+            base = _extended(_parent(own.pop("extends"), path), (*children, path.resolve()))
+        for key in ("version", "name", "description"):  # each file states its own
+            base.pop(key, None)
+    with naming("remove"):
+        _remove(base, own.pop("remove", []))
+    return merged(base, own)
 
 
-def _slot(text: str, file: TargetFile) -> Slot:
-    found = _SLOT.fullmatch(text.strip())
-    if not found:
-        raise ValueError(f"{text!r} is not of the form 'memory[axes]' or 'memory[axes]: dtype'")
-    memories, axes = tuple(found[1].split("|")), tuple(re.findall(r"\w+", found[2]))
-    if unknown := set(memories) - {*file.memories, CONSTANT, INDEX}:
-        raise KeyError(min(unknown))
-    if not axes and memories != (CONSTANT,):
-        raise ValueError("only a constant can be without axes")
-    if len(set(axes)) < len(axes):
-        raise ValueError("an axis is named twice")
-    dtypes = tuple(map(DType, found[3].split("|"))) if found[3] else ()
-    if DType.F64 in dtypes:
-        raise ValueError("only the host has f64")
-    return Slot(memories, axes, dtypes)
+def _parent(name: object, child: Path) -> Path:
+    if name in INSTALLED:
+        return _FOLDER / f"{name}.toml"
+    if isinstance(name, str) and (child.parent / name).is_file():
+        return child.parent / name
+    raise ValueError(f"{name!r} is no file, and none of {', '.join(INSTALLED)}")
 
 
-def _partition_limits(slots: Mapping[str, Slot], file: TargetFile) -> dict[str, int]:
-    limits: dict[str, int] = {}
-    for slot in slots.values():
-        for memory in slot.memories:
-            if memory in file.memories and (partitions := file.memories[memory].partitions):
-                limits[slot.axes[0]] = min(partitions, limits.get(slot.axes[0], partitions))
-    return limits
+def _remove(tables: Toml, keys: object) -> None:
+    if not isinstance(keys, list):
+        raise ValueError('give a list of keys, such as ["ports.sbuf"]')
+    for key in keys:
+        *outer, last = str(key).split(".")
+        table: Any = tables
+        for name in outer:
+            table = table.get(name) if isinstance(table, dict) else None
+        if not isinstance(table, dict) or table.pop(last, None) is None:
+            raise ValueError(f"'{key}' is not inherited")
+
+
+def merged(base: Toml, own: Toml) -> Toml:
+    """Tables are merged key by key. Any other value replaces the inherited one. A chip has each
+    instruction that its own file describes, unless that says otherwise."""
+    both = {key: value for key, value in base.items() if (key, value) != ("available", False)}
+    for key, value in own.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        both[key] = merged(base[key], value) if nested else value
+    return both

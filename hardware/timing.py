@@ -5,47 +5,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.cost import banks, duration, ports
 from tilewright.hardware.kernel import Access, Body, Buffer, Call, Loop, Step
 from tilewright.hardware.liveness import footprint, lifetimes
+from tilewright.hardware.profile import FULL_DETAIL, Event, Profile
 from tilewright.hardware.resources import Calendar, History, Pool, book_together
-from tilewright.hardware.target import Target
 from tilewright.program.index import Index
 
-FULL_DETAIL = 30_000
 _LEAST_TRIPS = 6  # two to fill the pipeline, three to measure it, and the tail
 _SHORT_LOOP = 256  # instructions; such a loop is over before it reaches a steady state
 
 
-class Event(NamedTuple):
-    engine: str
-    instruction: str
-    start_us: float
-    length_us: float
-    call: Call | None  # none if it was measured
-
-
-@dataclass(frozen=True)
-class Profile:
-    """Simulated or measured times. `events` leaves out the trips that were extrapolated."""
-
-    time_us: float
-    busy_us: dict[str, float]
-    instructions: int
-    events: tuple[Event, ...]
-
-
-def profile(body: Body, target: Target, detail: float = FULL_DETAIL) -> Profile:
+def profile(body: Body, target: AcceleratorTarget, detail: float = FULL_DETAIL) -> Profile:
     """Simulate about `detail` instructions at most, one by one. The buffers must fit."""
     clock = _Clock(target)
     clock.run(body, {}, detail)
     return _read(clock, target)
 
 
-def profile_steps(steps: Iterable[Step], target: Target) -> Profile:
+def profile_steps(steps: Iterable[Step], target: AcceleratorTarget) -> Profile:
     """Simulate every step of a recorded kernel. The buffers must fit."""
     clock = _Clock(target)
     for step in steps:
@@ -53,7 +34,7 @@ def profile_steps(steps: Iterable[Step], target: Target) -> Profile:
     return _read(clock, target)
 
 
-def _read(clock: _Clock, target: Target) -> Profile:
+def _read(clock: _Clock, target: AcceleratorTarget) -> Profile:
     busy = {engine: clock.busy[engine] / 1e3 for engine in target.engines}
     time = target.launch_us + (clock.end + clock.skipped) / 1e3
     return Profile(time, busy, round(clock.instructions), tuple(clock.events))
@@ -89,7 +70,7 @@ class _Shaped(NamedTuple):
 
 
 class _Clock:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: AcceleratorTarget) -> None:
         self.target = target
         self.calendars: defaultdict[str, Calendar] = defaultdict(Calendar)
         self.pools = {name: Pool(memory.bytes) for name, memory in target.memories.items()}

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.operators import At, Operand, Operator, TensorType
 from tilewright.program.terms import Term
@@ -38,7 +40,9 @@ class Host(Operator):
     def evaluate(self, *operands: Array) -> Array:
         from tilewright.program.onnx.reference import evaluate  # loads onnx
 
-        return evaluate(self, operands)
+        about = self.op_type, self.opset, self.attributes, self.slots, self.results
+        value = evaluate(*about, operands)[sum(self.results[: self.result])]
+        return np.asarray(value).reshape(self.type.shape)
 
     def to_json(self) -> dict[str, Any]:
         written = {"dtype": self.type.dtype.value, "shape": list(self.type.shape)}

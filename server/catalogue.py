@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pydantic import TypeAdapter
+
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.target_file import INSTALLED
 
 
 @dataclass(frozen=True)
@@ -49,22 +52,12 @@ class Catalogue:
 
 
 def catalogue() -> Catalogue:
-    return Catalogue([_entry(load_target(name)) for name in installed_targets()])
+    entries = [_entry(load_target(name)) for name in INSTALLED]
+    return TypeAdapter(Catalogue).validate_python({"targets": entries})
 
 
-def _entry(target: Target) -> TargetEntry:
-    cpu = target.processor
-    return TargetEntry(
-        target.name,
-        target.description,
-        target.timing,
-        target.digest,
-        {name: EngineEntry(engine.ghz) for name, engine in target.engines.items()},
-        {
-            name: MemoryEntry(m.on_chip, m.partitions, m.bytes)
-            for name, m in target.memories.items()
-            if not cpu
-        },
-        list(cpu.functions if cpu else target.available),
-        ProcessorEntry(cpu.model, cpu.isa, cpu.lanes, cpu.threads, [*cpu.caches]) if cpu else None,
+def _entry(target: Target) -> dict[str, object]:
+    shared = {name: getattr(target, name) for name in ("name", "description", "timing", "digest")}
+    return (
+        shared | {"engines": {}, "memories": {}, "processor": None} | backend_of(target).listing()
     )

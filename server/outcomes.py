@@ -1,4 +1,4 @@
-"""A job's answer as the store keeps it for a run."""
+"""A job and its answer, as the store keeps them for a run."""
 
 from __future__ import annotations
 
@@ -7,13 +7,30 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.server.job import REPORT, Answer
-from tilewright.server.store.runs import Success
-from tilewright.server.store.winners import question_of
+from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.limits import Limits
+from tilewright.server.job import REPORT, Answer, Job
+from tilewright.server.store.runs import MODEL, PROGRAM, Order, Success
+from tilewright.synthesis.driver.cache import question_of
+from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.winner import Winner
 
 WINNER = ".winner.json"  # the kernel as IR, with which a client can run it
+
+
+def job_order(job: Job) -> Order:
+    graph = json.dumps(dump_program(job.program)).encode()
+    policy = job.policy.to_json() | {"budget": job.policy.program_budget}
+    kind = MODEL if job.needs_plan else PROGRAM
+    return Order(job.question.key, job.program.name, job.target.name, policy, graph, kind)
+
+
+def ordered_job(order: Order, limits: Limits) -> Job:
+    program = load_program(json.loads(order.program), file="<graph>", limits=limits)
+    policy = Policy.of(order.policy)
+    return Job(program, load_target(order.target, policy.threads), policy)
 
 
 def success_of(answer: Answer) -> Success:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.kernel import Kernel
-from tilewright.hardware.printer import print_kernels
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, Program, input_node, walk
 from tilewright.program.text import format_graph
-from tilewright.synthesis.winner import Step, Winner
+from tilewright.synthesis.step import Move
+from tilewright.synthesis.winner import Winner
 
 PREPARE = "prepare"
 _LONGEST_STEP = 100  # characters; a longer expression gets letters for the step's operands
@@ -78,7 +79,7 @@ class Presentation:
         functions = [(kernel, self.main)]
         if self.winner.preparation and self.preparer:
             functions.append((self.winner.preparation.winner.kernel, self.preparer))
-        return print_kernels(functions, self.target)
+        return backend_of(self.target).emit(functions)
 
     def _steps(self) -> Iterator[dict[str, Any]]:
         preparation, making = self.winner.preparation, self.winner.making
@@ -113,7 +114,7 @@ def _numbered(name: str) -> Iterator[str]:
     yield from (f"{name}{number}" for number in range(2, 2**62))
 
 
-def _texts(step: Step, program: Program) -> dict[str, str]:
+def _texts(step: Move, program: Program) -> dict[str, str]:
     sides, inputs, names = (step.before, step.after), program.graph.inputs, program.arguments
     texts = [format_graph(Graph(inputs, (side,)), names) for side in sides]
     if any("\n" in text or len(text) > _LONGEST_STEP for text in texts):

@@ -12,6 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from tilewright.program.data_folder import usual_folder
 from tilewright.program.errors import InputError
 from tilewright.program.limits import Limits
+from tilewright.synthesis.driver.children import ChildLimits
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _USUAL = Limits()
@@ -78,6 +79,14 @@ class Settings(BaseSettings):
         return Limits(
             **{limit.name: getattr(self, f"max_{limit.name}") for limit in fields(Limits)}
         )
+
+    @property
+    def child_limits(self) -> ChildLimits:
+        return ChildLimits(self.search_niceness, self.max_memory_bytes, self.max_overrun_seconds)
+
+    def without_secrets(self) -> Settings:
+        """For a child process, which needs only the database."""
+        return self.model_copy(update={"token": None, "broker_url": None})
 
 
 def read_settings() -> Settings:

@@ -14,14 +14,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
-from tilewright.hardware.native.provenance import machine_entry
-from tilewright.hardware.target import Processor, Target
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError, Place
 from tilewright.program.limits import Limits
 from tilewright.server.store import blobs, listing, winners
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.store.listing import CacheEntry
+from tilewright.synthesis.driver.cache import StoreError, question_of
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 from tilewright.synthesis.winner import INHERITED, Winner
 
@@ -101,11 +101,10 @@ def _arrival(
             return Arrival(number, title, "refused", reason)
         claimed = Winner.from_json(json.dumps(record["winner"]), limits)
         claimed = claimed if version == OPTIMIZER_VERSION else _inherited(claimed)
-        if processor := target.processor:
-            if misfit := _misfit(claimed.report["machine"], processor):
-                return Arrival(number, title, "refused", _printable(misfit))
-            target = load_target(target.name, claimed.report["machine"]["threads"])
-        if claimed.source and _is_present(database, claimed, target):
+        if misfit := backend_of(target).misfit(claimed.report):
+            return Arrival(number, title, "refused", _printable(misfit))
+        target = backend_of(target).adopt(claimed.report)
+        if _is_present(database, claimed, target):
             return Arrival(number, title, "present")
     except StoreError:
         raise
@@ -113,11 +112,11 @@ def _arrival(
         cause = error.cause if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         return Arrival(number, title, "refused", f"the record is damaged: {_printable(cause)}")
     database.require_room()
-    where = machine_entry(target)
+    backend_of(target).provenance()  # a missing compiler is no fault of the record
     proved = recheck(claimed.source, claimed, target)
     if isinstance(proved, Rejected):
         return Arrival(number, title, "refused", _printable(proved.reason))
-    winners.keep(database, replace(proved, report=proved.report | where), target, title)
+    winners.keep(database, proved, target, title)
     return Arrival(number, title, "imported")
 
 
@@ -128,19 +127,9 @@ def _inherited(winner: Winner) -> Winner:
     return replace(winner, report=winner.report | {"search": search}, preparation=before)
 
 
-def _misfit(machine: Mapping[str, Any], here: Processor) -> str | None:
-    """Another model of processor will do, since the kernel is timed again. But one tuned for other
-    vectors or more cores would stand in for a search that finds a much better one."""
-    if machine["isa"] != here.isa:
-        return f"it was tuned for {machine['isa']}, and this machine uses {here.isa}"
-    if machine["threads"] > here.threads:
-        return f"it was tuned for {machine['threads']} threads, and this machine has {here.threads}"
-    return None
-
-
 def _is_present(database: Database, claimed: Winner, target: Target) -> bool:
     """Saves proving what `keep` would not store."""
-    entry = listing.cache_entry(database, winners.question_of(claimed, target).key)
+    entry = listing.cache_entry(database, question_of(claimed, target).key)
     if entry is None or winners.loaded(database, entry.winner) is None:
         return False
     cut_at = winners.cut_at_of(claimed)

@@ -5,18 +5,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from tilewright.program.dtypes import DType
 from tilewright.program.terms import IDENTITIES, NOUGHT, ONE, Apply, Fold, Term, apply, subterms
 from tilewright.synthesis.blocks import Placed, stand_in
+from tilewright.synthesis.lowering import Lowering
 from tilewright.synthesis.nest import ADDENDS_IN_PART, MOST_ADDENDS, Scope
 from tilewright.synthesis.patterns import is_literal
 from tilewright.synthesis.ways import Value
 from tilewright.verifier.regrouping import FINITE_IDENTITIES
-
-if TYPE_CHECKING:
-    from tilewright.synthesis.lowering import Lowering
 
 
 def accumulate(lowering: Lowering, value: Value, scope: Scope) -> None:

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.contest import Ranking
 from tilewright.synthesis.fusion import Design, fits_workspace
 from tilewright.synthesis.outlines import outline, outlines
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.staging import staged
 from tilewright.synthesis.winner import Making, Winner
 
 
-def adapt(contest: Contest, variants: Sequence[Variant], precedent: Winner) -> bool:
+def adapt(ranking: Ranking, variants: Sequence[Variant], precedent: Winner) -> bool:
     """Whether the precedent's choices gave a proved kernel."""
+    ranking.context.begin("adapting the nearest shape", share=1.0)
     wanted = outline(precedent.variant)
     variant = next((v for v in variants if outline(v.graph) == wanted), None)
     if variant is None or precedent.making is None:
-        contest.workshop.drop("the rewrites of the nearest shape do not apply")
+        ranking.context.stats.drop("the rewrites of the nearest shape do not apply")
         return False
-    with contest.workshop.attempt():
-        _enter(contest, variant, precedent, precedent.making)
-    return bool(contest.ranking)
+    with ranking.context.attempt():
+        _enter(ranking, variant, precedent, precedent.making)
+    return bool(ranking.candidates)
 
 
-def _enter(contest: Contest, variant: Variant, precedent: Winner, making: Making) -> None:
-    workshop, old = contest.workshop, outlines(precedent.variant)
+def _enter(ranking: Ranking, variant: Variant, precedent: Winner, making: Making) -> None:
+    context, scheduler, old = ranking.context, ranking.scheduler, outlines(precedent.variant)
     kept = {old[node] for node in making.cuts}
     cuts = [node for node, digest in outlines(variant.graph).items() if digest in kept]
-    staging = staged(variant.graph, cuts, workshop.target, making.merged)
-    workshop.counts["designs"] += 1
-    if fits_workspace(staging, workshop) and contest.is_safe(variant):
+    staging = scheduler.partitioner(variant.graph, cuts, making.merged)
+    context.stats.counts["designs"] += 1
+    if fits_workspace(staging, context) and ranking.is_safe(variant):
         design = Design(variant, staging, making.merged, precedent.report["time_us"])
-        contest.enter(design, contest.adapted(design, making.recipes))
+        adapted = partial(scheduler.adapt, recipes=making.recipes)
+        ranking.enter(design, scheduler.schedules(design, adapted))

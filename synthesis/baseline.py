@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from tilewright.program.graph import Graph
 from tilewright.synthesis.candidates import Candidate
-from tilewright.synthesis.contest import Contest
+from tilewright.synthesis.contest import Ranking, Schedules
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion import Design, fits_workspace, unfused
 from tilewright.synthesis.rewrites import Variant
 
@@ -21,40 +23,54 @@ class Baseline:
     candidate: Candidate | None = None  # if it was proved and ranked too
 
 
-def baseline_of(contest: Contest, tune: bool, enter: bool) -> Baseline:
+def baseline_for(ranking: Ranking, whole: Graph, tune: bool, share: float = 0.7) -> Baseline:
+    """That of the `whole` source. It competes, unless the ranking is for only a part of that."""
+    ranking.context.begin("tuning the baseline" if tune else "timing the baseline", share)
+    competes = whole is ranking.source
+    return baseline_of(ranking if competes else Ranking(whole, ranking.context), tune, competes)
+
+
+def baseline_of(ranking: Ranking, tune: bool, enter: bool) -> Baseline:
     """With `enter`, the baseline competes too. If there is no time or no way to lower it, it
     has no time."""
-    workshop = contest.workshop
-    with workshop.attempt():
-        with workshop.until(share=1.0):
-            design = unfused(Variant(contest.source), workshop)
-        enter = enter and fits_workspace(design.staging, workshop)
-        if tune and not workshop.expired():
-            with workshop.attempt():
-                return _tuned(design, contest, enter)
-        return _untuned(design, contest, enter)
+    context = ranking.context
+    with context.attempt():
+        with context.budget.until(share=1.0):
+            design = unfused(Variant(ranking.source), ranking.scheduler)
+        enter = enter and fits_workspace(design.staging, context)
+        if tune and not context.budget.expired():
+            with context.attempt():
+                return _tuned(design, ranking, enter)
+        return _untuned(design, ranking, enter)
     return Baseline()
 
 
-def _untuned(design: Design, contest: Contest, enter: bool) -> Baseline:
+def _untuned(design: Design, ranking: Ranking, enter: bool) -> Baseline:
     """While it is only timed it may use any function, which can only make it faster."""
-    workshop = contest.workshop
-    schedules = contest.first_schedules(design)
-    found = contest.known(design, schedules)
-    time_us = found.profile.time_us if found else contest.time_us(design, schedules, exact=False)
-    if enter and time_us < (workshop.best_us or 0):
-        found = contest.enter_quickly(design)
+    context = ranking.context
+    schedules = [ranking.scheduler.initial(stage) for stage, _ in design.staging.stages]
+    found = ranking.known(design, schedules)
+    time_us = found.profile.time_us if found else _time_us(ranking, design, schedules, exact=False)
+    if enter and time_us < (context.stats.best_us or 0):
+        found = ranking.enter_quickly(design)
     return Baseline(found.profile.time_us if found else time_us, "none", design, found)
 
 
-def _tuned(design: Design, contest: Contest, enter: bool) -> Baseline:
-    workshop, found = contest.workshop, None
-    before = workshop.cuts
-    schedules = contest.tuned_schedules(design, 1)[0]
-    tuning: Tuning = "full" if workshop.cuts == before else "cut short"
-    if enter and (tuning == "full" or design.score < (workshop.best_us or 0)):
-        with workshop.attempt():
-            found = contest.enter(design, schedules, stands=True)
+def _tuned(design: Design, ranking: Ranking, enter: bool) -> Baseline:
+    context, found = ranking.context, None
+    before = context.budget.cuts
+    schedules = ranking.scheduler.tune(design, 1)[0]
+    tuning: Tuning = "full" if context.budget.cuts == before else "cut short"
+    if enter and (tuning == "full" or design.score < (context.stats.best_us or 0)):
+        with context.attempt():
+            found = ranking.enter(design, schedules, stands=True)
     if found:
         return Baseline(found.profile.time_us, tuning, design, found)
-    return Baseline(contest.time_us(design, schedules, exact=tuning == "full"), tuning, design)
+    return Baseline(_time_us(ranking, design, schedules, exact=tuning == "full"), tuning, design)
+
+
+def _time_us(ranking: Ranking, design: Design, schedules: Schedules, exact: bool) -> float:
+    kernel = ranking.scheduler.assemble(design.staging, schedules).kernel
+    if not (timed := ranking.scheduler.profile(kernel, exact)):
+        raise Infeasible("it could not be measured")
+    return timed.time_us

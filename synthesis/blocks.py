@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.kernel import Access, Buffer
-from tilewright.hardware.target import Target
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import Apply, Case, Fold, Read, Term
-from tilewright.synthesis.nest import Namer, Span
+from tilewright.synthesis.nest import Namer
 from tilewright.synthesis.placements import EVERY_LANE
+from tilewright.synthesis.spans import Span
 from tilewright.synthesis.ways import Value
 
 
@@ -45,7 +46,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Allocator:
-    target: Target
+    target: AcceleratorTarget
     widths: Mapping[str, int]
     tensors: Mapping[str, Buffer]
     namer: Namer

@@ -1,159 +1,136 @@
-"""Kernels compete: each is proved, then timed, and gated if it takes the lead."""
+"""The kernels of one program: each is proved, then profiled, and gated if it may be the best."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
-from tilewright.hardware.timing import Profile
+from tilewright.hardware.kernel import calls, sweeps
 from tilewright.program.graph import Graph
-from tilewright.synthesis.candidates import Assembly, Candidate, Schedules, proved, recipes_of
+from tilewright.synthesis.candidates import Assembly, Candidate
+from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.fusion import Design, may_win
-from tilewright.synthesis.rehearsal import Rehearser
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.winner import Recipe
-from tilewright.synthesis.workshop import Workshop
+from tilewright.synthesis.schedulers.base import scheduler_for
 from tilewright.verifier.gate import Failed, Passed
+from tilewright.verifier.kernels import validate
+from tilewright.verifier.steps import prove_rewrite
+from tilewright.verifier.verdicts import Proved, Unknown
 
 _SCHEDULES_PROFILED = 4  # of each design
 _WITHIN_REACH = 1.1  # times the best: a design's other schedules are tried only from there
+_PROOF_COST = 0.003  # what a reproducible search charges for each instruction, in seconds
+
+Schedules = Sequence[Any]  # the scheduler's, one for each stage
 
 
-class Contest(ABC):
-    """How stages are scheduled and kernels are timed depends on the kind of target."""
+class Ranking:
+    """Without `heeds_ranges`, a function's valid range is only a precondition."""
 
-    def __init__(self, source: Graph, workshop: Workshop) -> None:
-        self.source, self.workshop = source, workshop
-        self.rehearser = Rehearser(source, workshop)
+    def __init__(self, source: Graph, context: Context, heeds_ranges: bool = True) -> None:
+        self.source, self.context, self.heeds_ranges = source, context, heeds_ranges
+        self.scheduler = scheduler_for(source, context)
         self.gated: dict[Candidate, Passed] = {}
         self._entered: dict[object, Candidate | None] = {}
 
-    @abstractmethod
-    def first_schedules(self, design: Design) -> Schedules:
-        """The estimate's first choices, which may be unfit to run."""
-
-    def quick_schedules(self, design: Design) -> Schedules:
-        return self.first_schedules(design)
-
-    @abstractmethod
-    def tuned_schedules(self, design: Design, count: int) -> Sequence[Schedules]:
-        """The best few for the whole design."""
-
-    @abstractmethod
-    def followed(self, design: Design, recipes: Sequence[Recipe]) -> Schedules:
-        """The schedules that these recipes were written from."""
-
-    @abstractmethod
-    def adapted(self, design: Design, recipes: Sequence[Recipe]) -> Schedules:
-        """The choices that were made for the same design at other sizes."""
-
-    @abstractmethod
-    def time_us(self, design: Design, schedules: Schedules, exact: bool) -> float:
-        """Of a kernel that does not compete."""
-
-    @abstractmethod
-    def _timed(self, assembly: Assembly, exact: bool) -> Profile | None:
-        """None if it was dropped."""
-
-    @abstractmethod
-    def _fault(self, candidate: Candidate) -> str | None:
-        """Puts it through the gate."""
-
-    def _recorded(self, candidate: Candidate, outcome: Passed | Failed) -> str | None:
-        if isinstance(outcome, Failed):
-            return f"a kernel failed the float gate {outcome.reason}"
-        self.gated[candidate] = outcome
-        return None
-
-    def _cannot_win(self, design: Design, schedules: Schedules) -> bool:
-        return False
-
-    def _leads(self, candidate: Candidate) -> bool:
-        best = self.workshop.best_us
-        return best is None or candidate.profile.time_us < best
-
-    def shortlist(self, designs: Sequence[Design]) -> list[Design] | None:
-        """The designs to tune, if the contest knows better than their scores."""
-        return None
-
-    def close(self) -> None:  # noqa: B027
-        """No more will enter."""
-
-    def retime(self, keep_faster: bool) -> None:  # noqa: B027
-        """Time the leader again, if times can change, for comparing it with another contest's."""
-
     @property
-    def ranking(self) -> list[Candidate]:
+    def candidates(self) -> list[Candidate]:
         """Fastest first."""
-        return sorted(filter(None, self._entered.values()), key=self.rank)
-
-    def rank(self, candidate: Candidate) -> float:
-        return candidate.profile.time_us
+        return sorted(filter(None, self._entered.values()), key=self.scheduler.rank)
 
     def is_safe(self, variant: Variant) -> bool:
-        with self.workshop.attempt():
-            outcome = self.rehearser.variant(variant)
+        with self.context.attempt():
+            outcome = self.scheduler.float_check.variant(variant)
             if not isinstance(outcome, Failed):
                 return True
-            self.workshop.drop(f"a variant failed the float gate {outcome.reason}")
+            self.context.stats.drop(f"a variant failed the float gate {outcome.reason}")
         return False
 
     def enter_quickly(self, design: Design, stands: bool = False) -> Candidate | None:
-        with self.workshop.attempt():
-            return self.enter(design, self.quick_schedules(design), stands)
+        with self.context.attempt():
+            schedules = self.scheduler.schedules(design, self.scheduler.initial)
+            return self.enter(design, schedules, stands)
         return None
 
     def enter_tuned(self, design: Design) -> None:
-        workshop = self.workshop
-        with workshop.attempt():
-            workshop.checkpoint()
-            if not may_win(design.staging, workshop):
+        context = self.context
+        with context.attempt():
+            context.budget.checkpoint()
+            if not may_win(design.staging, self.scheduler):
                 return
-            workshop.counts["tuned"] += 1
-            for schedules in self.tuned_schedules(design, _SCHEDULES_PROFILED):
+            context.stats.counts["tuned"] += 1
+            for schedules in self.scheduler.tune(design, _SCHEDULES_PROFILED):
                 found = None
-                with workshop.attempt():
+                with context.attempt():
                     found = self.enter(design, schedules)
-                reach = _WITHIN_REACH * (workshop.best_us or 0)
-                if found and (found.profile.time_us > reach or workshop.expired()):
+                reach = _WITHIN_REACH * (context.stats.best_us or 0)
+                if found and (found.profile.time_us > reach or context.budget.expired()):
                     break
 
     def enter(self, design: Design, schedules: Schedules, stands: bool = False) -> Candidate | None:
         """One that `stands` is ranked even if its bound shows that it cannot win."""
-        key = _identity(design, schedules)
-        if key not in self._entered or (stands and not self.ranking):
+        key = self._identity(design, schedules)
+        if key not in self._entered or (stands and not self.candidates):
             self._entered[key] = None
             self._entered[key] = self._judged(design, schedules, stands)
         return self._entered[key]
 
     def known(self, design: Design, schedules: Schedules) -> Candidate | None:
-        return self._entered.get(_identity(design, schedules))
+        return self._entered.get(self._identity(design, schedules))
+
+    def _identity(self, design: Design, schedules: Schedules) -> object:
+        """Equal schedules may be found twice, as different objects."""
+        choices = (
+            (r.outlines[0], r.choices[0], *r.blocks.values(), r.order, r.online, r.narrow)
+            for r in map(self.scheduler.record, schedules)
+        )
+        return design.variant.graph, *choices
 
     def _judged(self, design: Design, schedules: Schedules, stands: bool) -> Candidate | None:
-        workshop, began = self.workshop, self.workshop.spent
-        workshop.require(workshop.reserve)
-        workshop.counts["kernels"] += 1
-        if not stands and self._cannot_win(design, schedules):
-            workshop.drop("its lower bound is above the best time")
+        scheduler, budget, stats = self.scheduler, self.context.budget, self.context.stats
+        began, best = budget.spent, stats.best_us
+        budget.require(budget.reserve)
+        stats.counts["kernels"] += 1
+        assembly = scheduler.assemble(design.staging, schedules)
+        if best and not stands and scheduler.lower_bound_us(assembly.kernel) >= best:
+            stats.drop("its lower bound is above the best time")
             return None
-        proof = proved(design, schedules, workshop)
-        if not (timed := proof and self._timed(proof.assembly, exact=stands)) or not proof:
+        if not (proofs := _proved(design, assembly, self.context)):
             return None
-        workshop.counts["profiled"] += 1
-        found = Candidate(design, tuple(schedules), *proof, timed)
-        if self._leads(found):
-            if fault := self._fault(found):
-                workshop.drop(fault)
+        if not (timed := scheduler.compare(assembly.kernel, self.candidates, exact=stands)):
+            return None
+        stats.counts["profiled"] += 1
+        found = Candidate(design, tuple(schedules), assembly, (*proofs[:-1],), proofs[-1], timed)
+        if best is None or timed.time_us < best or scheduler.times_drift:
+            if fault := self._float_fault(found):
+                stats.drop(fault)
                 return None
-            workshop.reserve = workshop.spent - began
-            workshop.improve(self.rank(found))
+            budget.reserve = budget.spent - began
+            self.context.improve(scheduler.rank(found))
         return found
 
+    def _float_fault(self, found: Candidate) -> str | None:
+        outcome = self.scheduler.check_floats(found.design, found.schedules)
+        if isinstance(outcome, Failed):
+            return f"a kernel failed the float gate {outcome.reason}"
+        if self.heeds_ranges and self.scheduler.leaves_a_range(found.design, found.schedules):
+            return "a kernel took a function outside its valid range"
+        self.gated[found] = outcome
+        return None
 
-def _identity(design: Design, schedules: Schedules) -> object:
-    """Equal schedules may be found twice, as different objects."""
-    choices = (
-        (r.outlines[0], r.choices[0], *r.blocks.values(), r.order, r.online, r.narrow)
-        for r in recipes_of(schedules)
-    )
-    return design.variant.graph, *choices
+
+def _proved(design: Design, assembly: Assembly, context: Context) -> list[Proved] | None:
+    """Of each rewrite, whatever was remembered about it, and then of the kernel."""
+    target, solver, variant = context.target, context.solver, design.variant
+    body = assembly.kernel.body
+    context.budget.charged += _PROOF_COST * len([*calls(body), *sweeps(body)])
+    with context.proving():
+        verdicts = [prove_rewrite(m.before, m.after, m.leaves, solver) for m in variant.derivation]
+        verdicts.append(validate(assembly.kernel, variant.graph, target, solver, assembly.holds))
+    proofs = [verdict for verdict in verdicts if isinstance(verdict, Proved)]
+    if unknown := next((verdict for verdict in verdicts if isinstance(verdict, Unknown)), None):
+        context.budget.require()
+        context.stats.drop(f"it was not proved: {unknown.reason}")
+        return None
+    context.stats.counts["proved"] += 1
+    return proofs

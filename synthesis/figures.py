@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
-from tilewright.hardware.kernel import Body, Buffer, Call, Loop, Sweep
-from tilewright.hardware.liveness import peak_bytes
-from tilewright.hardware.native.peaks import Peaks
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.kernel import Body
+from tilewright.hardware.peaks import Peaks
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Constant, Input, Map, Reduce, Scan
 from tilewright.synthesis.candidates import Candidate
 from tilewright.synthesis.floor import traffic_bytes
 from tilewright.synthesis.fusion import workspace_bytes
-from tilewright.synthesis.schedule import Schedule
+from tilewright.synthesis.schedulers.base import AnyScheduler
 from tilewright.synthesis.staging import Staging
-from tilewright.synthesis.sweeps.schedule import SweepSchedule
 
 Json = dict[str, Any]
-_SAMPLED_TRIPS = 32  # of a longer loop whose trips differ
 _FOLDS = {"add": "sum", "maximum": "max", "minimum": "min"}
 
 
@@ -71,51 +67,36 @@ def _stages_of_nodes(staging: Staging) -> dict[Node, list[int]]:
     return found
 
 
-def candidate_figures(candidate: Candidate, target: Target) -> Json:
-    timed, body = candidate.profile, candidate.assembly.kernel.body
+def candidate_figures(candidate: Candidate, scheduler: AnyScheduler) -> Json:
+    timed = candidate.profile
+    used = backend_of(scheduler.target).occupancy(candidate.assembly.kernel.body)
     return {
         "time_us": timed.time_us,
         "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
         "engines": {
             n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
         },
-        "memory": dict(peak_bytes(body, target)) if not target.processor else {},
+        "memory": {name: peak for name, peak in used.items() if peak},
         "workspace_bytes": workspace_bytes(candidate.design.staging),
         "instructions": timed.instructions,
         "rewrites": candidate.derivation,
-        "stages": [_stage(schedule) for schedule in candidate.schedules],
-    }
-
-
-def _stage(schedule: Schedule | SweepSchedule) -> Json:
-    if isinstance(schedule, SweepSchedule):
-        return {
-            "axes": dict(schedule.stage.axes),
-            "blocks": dict(schedule.stage.axes) | dict(schedule.blocks),
-            "order": list(schedule.order),
-            "instructions": sorted(map(str, schedule.microkernels)),
-        }
-    return {
-        "axes": dict(schedule.selector.stage.extents),
-        "blocks": dict(schedule.blocks),
-        "order": list(schedule.order),
-        "instructions": sorted({str(way.form) for way in schedule.plan.values()}),
+        "stages": list(map(scheduler.describe, candidate.schedules)),
     }
 
 
 def on_chip_figure(body: Body, target: Target) -> Json:
-    peaks = peak_bytes(body, target)
+    peaks = backend_of(target).occupancy(body)
     return {
         name: {"peak_bytes": peaks[name], "capacity_bytes": m.bytes, "partitions": m.partitions}
         for name, m in target.memories.items()
-        if m.on_chip and not target.processor
+        if name in peaks
     }
 
 
 def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
     graph, rates = candidate.design.variant.graph, target.peak_multiply_adds_per_ns
-    moved = _bytes_moved(candidate.assembly.kernel.body, target)
-    if target.processor:  # each tensor once, since what the caches keep is not known
+    moved = backend_of(target).bytes_moved(candidate.assembly.kernel.body)
+    if moved is None:  # each tensor once, since what the caches keep is not known
         moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.design.staging)
     bandwidth = peaks.bandwidth(traffic_bytes(graph)) if peaks else target.peak_bytes_per_ns
     rates = dict.fromkeys(rates, peaks.multiply_adds) if peaks else rates
@@ -128,44 +109,3 @@ def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
         "peak_flops_per_us": {str(dtype): 2e3 * rate for dtype, rate in rates.items()},
         "peak_bytes_per_us": 1e3 * bandwidth,
     }
-
-
-def _bytes_moved(body: Body, target: Target) -> float:
-    """To and from main memory."""
-
-    def of_body(inside: Body, counters: Mapping[str, int]) -> float:
-        return sum(
-            of_statement(s, tuple((n, counters[n]) for n in sorted(s.shaping) if n in counters))
-            for s in inside
-            if not isinstance(s, Buffer)
-        )
-
-    @cache
-    def of_statement(statement: Call | Sweep | Loop, known: tuple[tuple[str, int], ...]) -> float:
-        counters = dict(known)
-        if isinstance(statement, Call):
-            return _bytes_of_call(statement, counters, target)
-        if isinstance(statement, Sweep):
-            return 0
-        if (last := statement.trips.evaluate(counters) - 1) < 0:
-            return 0
-        *earlier, final = (
-            of_body(statement.body, counters | {statement.counter: trip})
-            for trip in [*range(0, last, -(-last // _SAMPLED_TRIPS) or 1), last]
-        )
-        return final + last * sum(earlier) / max(len(earlier), 1)
-
-    return of_body(body, {})
-
-
-def _bytes_of_call(call: Call, counters: Mapping[str, int], target: Target) -> int:
-    total = 0
-    for name, access in call.accesses.items():
-        if not target.memories[access.buffer.memory].on_chip:
-            moved = access.buffer.dtype.bytes
-            for n in call.variables(
-                *target.instructions[call.instruction].slots[name].axes
-            ).values():
-                moved *= n.evaluate(counters)
-            total += moved
-    return total

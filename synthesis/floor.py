@@ -8,31 +8,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
-from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.operators import Cast, Iota, Map, Reduce, Scan, View
+from tilewright.program.operators import Cast, Iota, View
 from tilewright.program.terms import Apply, Fold, subterms
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.masks import share_kept
-from tilewright.synthesis.stages import Infeasible, Stage
-from tilewright.synthesis.staging import staged
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.staging import Partitioner
 
 
-def floor_us(variants: Sequence[Graph], target: Target) -> float:
+def floor_us(variants: Sequence[Graph], partitioner: Partitioner) -> float:
     """A launch, plus the slower of moving each tensor once and the fewest matrix operations."""
+    target = partitioner.target
     traffic = min(traffic_ns(graph, target) for graph in variants)
-    return target.launch_us + max(least_product_ns(variants, target), traffic) / 1e3
+    return target.launch_us + max(least_product_ns(variants, partitioner), traffic) / 1e3
 
 
-def least_product_ns(variants: Sequence[Graph], target: Target) -> float:
-    return min(_product_ns(graph, target) * _unmasked(graph, target) for graph in variants)
-
-
-def rough_work(graph: Graph, target: Target) -> float:
-    """Nanoseconds, if each lane worked on one element a nanosecond and nothing overlapped."""
-    elementwise = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
-    elements = sum(node.operands[0].type.size for node in elementwise)
-    return _product_ns(graph, target) + elements / target.work_memory.partitions
+def least_product_ns(variants: Sequence[Graph], partitioner: Partitioner) -> float:
+    return min(_product_ns(g, partitioner.target) * _unmasked(g, partitioner) for g in variants)
 
 
 def _product_ns(graph: Graph, target: Target) -> float:
@@ -46,12 +41,12 @@ def _product_ns(graph: Graph, target: Target) -> float:
 
 
 @lru_cache(maxsize=64)
-def _unmasked(graph: Graph, target: Target) -> float:
+def _unmasked(graph: Graph, partitioner: Partitioner) -> float:
     """The share of its multiply-adds that no mask of positions makes needless."""
     every, hidden = sum(node.multiply_adds for node in graph.nodes), 0.0
     if every and any(isinstance(node.operator, Iota) for node in graph.nodes):
         with suppress(Infeasible):
-            hidden = sum(_hidden(stage) for stage, _ in staged(graph, (), target).stages)
+            hidden = sum(_hidden(stage) for stage, _ in partitioner(graph, ()).stages)
     return max(1 - hidden / max(every, 1), 0)
 
 
@@ -77,7 +72,7 @@ def _source(node: Node) -> Node:
 
 
 def traffic_ns(graph: Graph, target: Target) -> float:
-    return moving_ns(traffic_bytes(graph), target)
+    return backend_of(target).moving_ns(traffic_bytes(graph))
 
 
 def traffic_bytes(graph: Graph) -> int:
@@ -89,10 +84,3 @@ def traffic_bytes(graph: Graph) -> int:
     read = sum(min(touched[node], node.type.size) * node.dtype.bytes for node in graph.inputs)
     written = sum(node.type.size * node.dtype.bytes for node in graph.outputs)
     return read + written
-
-
-def moving_ns(count: int, target: Target) -> float:
-    """A processor may find these bytes in its caches, and then loads two vectors a cycle."""
-    if target.processor and count <= 2 * target.processor.caches[-1]:
-        return count / DType.F32.bytes / target.peak_multiply_adds_per_ns[DType.F32]
-    return count / target.peak_bytes_per_ns

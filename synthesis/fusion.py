@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
-from tilewright.hardware.target import Target
+from tilewright.hardware.backend import backend_of
 from tilewright.program.graph import Node
 from tilewright.program.operators import Contract, Pad
+from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.cuts import (
     MOST_FUSED,
     bounded,
@@ -17,10 +19,10 @@ from tilewright.synthesis.cuts import (
     repeating,
     shared_products,
 )
-from tilewright.synthesis.floor import floor_us, moving_ns, traffic_ns
+from tilewright.synthesis.floor import floor_us, traffic_ns
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.staging import Staging, staged
-from tilewright.synthesis.workshop import Workshop
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.staging import Partitioner, Staging
 
 _SHORTER_STAGES = 12, 5  # tried too, for where a long stage does not fit or cannot be proved
 _WORTH_GAINING = 0.985  # a design must be able to bring the best time below this share
@@ -40,32 +42,43 @@ def workspace_bytes(staging: Staging) -> int:
     return sum(math.prod(buffer.shape) * buffer.dtype.bytes for buffer in staging.scratch)
 
 
-def least_us(staging: Staging, target: Target) -> float:
+class Scorer(Protocol):
+    """The part of a scheduler that fusion goes by."""
+
+    context: Context
+    partitioner: Partitioner
+
+    def score(self, stage: Stage) -> float: ...
+
+
+def least_us(staging: Staging, partitioner: Partitioner) -> float:
     """The graph's floor, or else its traffic with each scratch buffer written and read once."""
-    scratch_ns = 2 * moving_ns(workspace_bytes(staging), target)
+    target = partitioner.target
+    scratch_ns = 2 * backend_of(target).moving_ns(workspace_bytes(staging))
     moving_us = target.launch_us + (traffic_ns(staging.graph, target) + scratch_ns) / 1e3
-    return max(floor_us([staging.graph], target), moving_us)
+    return max(floor_us([staging.graph], partitioner), moving_us)
 
 
-def unfused(variant: Variant, workshop: Workshop) -> Design:
+def unfused(variant: Variant, scorer: Scorer) -> Design:
     """One stage for each operator. Raises `Infeasible` if the target cannot compute one."""
     cuts = bounded(variant.graph, cuttable(variant.graph))
-    return scored(variant, staged(variant.graph, cuts, workshop.target, False), False, workshop)
+    return scored(variant, scorer.partitioner(variant.graph, cuts, False), False, scorer)
 
 
-def scored(variant: Variant, staging: Staging, merged: bool, workshop: Workshop) -> Design:
+def scored(variant: Variant, staging: Staging, merged: bool, scorer: Scorer) -> Design:
     score = 0.0
     for stage, _ in staging.stages:
-        workshop.checkpoint()
-        score += workshop.score(stage)
+        scorer.context.budget.checkpoint()
+        score += scorer.score(stage)
     return Design(variant, staging, merged, score)
 
 
 class Cutter:
     """Tries sets of cuts of one variant, each once."""
 
-    def __init__(self, variant: Variant, workshop: Workshop) -> None:
-        self.variant, self.graph, self.workshop = variant, variant.graph, workshop
+    def __init__(self, variant: Variant, scorer: Scorer) -> None:
+        self.variant, self.graph = variant, variant.graph
+        self.scorer, self.context = scorer, scorer.context
         self.users = users = cuttable(variant.graph)
         self.factors = frozenset(
             n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
@@ -94,7 +107,7 @@ class Cutter:
     def refine(self) -> None:
         best = self.explore()
         for node in (node for node in self.graph.nodes if node in self.joints):
-            if not self.workshop.expired():
+            if not self.context.budget.expired():
                 best = min(best, bounded(self.graph, best ^ {node}), key=self._score)
 
     def _seeds(self) -> Iterator[frozenset[Node]]:
@@ -110,43 +123,43 @@ class Cutter:
         yield from (bounded(self.graph, c | periodic) for c in (self.factors, self.joints))
         yield bounded(self.graph, ())
         yield from (bounded(self.graph, (), most) for most in _SHORTER_STAGES)
-        if self.workshop.policy.workspace_limit is not None:
+        if self.context.policy.workspace_limit is not None:
             yield frozenset()
 
     def _score(self, cuts: frozenset[Node]) -> float:
-        if not self.workshop.ablation.fusion:
+        if not self.context.ablation.fusion:
             cuts = frozenset(self.users)
         if cuts not in self._tried:
             self._tried[cuts] = None
-            with self.workshop.attempt():
+            with self.context.attempt():
                 self._tried[cuts] = self._design(cuts)
         design = self._tried[cuts]
         return design.score if design else math.inf
 
     def _design(self, cuts: frozenset[Node]) -> Design | None:
-        workshop, merged = self.workshop, self.workshop.ablation.fusion
-        workshop.checkpoint()
-        workshop.counts["designs"] += 1
-        staging = staged(self.graph, cuts, workshop.target, merged)
-        if not fits_workspace(staging, workshop):
+        context, merged = self.context, self.context.ablation.fusion
+        context.budget.checkpoint()
+        context.stats.counts["designs"] += 1
+        staging = self.scorer.partitioner(self.graph, cuts, merged)
+        if not fits_workspace(staging, context):
             self.least_workspace = min(self.least_workspace, workspace_bytes(staging))
             return None
-        if not may_win(staging, workshop):
+        if not may_win(staging, self.scorer):
             return None
-        return scored(self.variant, staging, merged, workshop)
+        return scored(self.variant, staging, merged, self.scorer)
 
 
-def fits_workspace(staging: Staging, workshop: Workshop) -> bool:
-    limit = workshop.policy.workspace_limit
+def fits_workspace(staging: Staging, context: Context) -> bool:
+    limit = context.policy.workspace_limit
     if limit is not None and workspace_bytes(staging) > limit:
-        workshop.drop("it needs more workspace than the limit")
+        context.stats.drop("it needs more workspace than the limit")
         return False
     return True
 
 
-def may_win(staging: Staging, workshop: Workshop) -> bool:
-    best = workshop.best_us
-    if best is not None and least_us(staging, workshop.target) > best * _WORTH_GAINING:
-        workshop.drop("the floor of its design is too near the best time, or above it")
+def may_win(staging: Staging, scorer: Scorer) -> bool:
+    stats = scorer.context.stats
+    if stats.best_us and least_us(staging, scorer.partitioner) > stats.best_us * _WORTH_GAINING:
+        stats.drop("the floor of its design is too near the best time, or above it")
         return False
     return True

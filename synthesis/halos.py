@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tilewright.program.index import ZERO, Index, least, total
 from tilewright.program.terms import Case, Read, Term, case
-from tilewright.synthesis.nest import Span, tightest
 from tilewright.synthesis.patterns import is_literal
+from tilewright.synthesis.spans import Span, tightest
 
 _WIDEST_SHIFT = 32  # reads that lie further apart are loaded each on its own
 _WIDEST_STRIDE = 8

@@ -8,7 +8,7 @@ from tilewright.program.functions import HELD
 from tilewright.program.graph import Graph, Node
 from tilewright.program.holding import in_float32, overflows_early
 from tilewright.program.operators import Map
-from tilewright.synthesis.moves import Move
+from tilewright.synthesis.step import Move
 from tilewright.verifier.float_rules import new_values
 
 

@@ -26,10 +26,11 @@ from tilewright.program.operators import (
 )
 from tilewright.program.terms import Case, Fold, Read, Term, subterms
 from tilewright.synthesis.axes import Store
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.halos import HaloAxis, halos_of, padded_halo
 from tilewright.synthesis.masks import with_plain_masks
 from tilewright.synthesis.pieces import Piece, Splitter
-from tilewright.synthesis.stages import Infeasible, Stage
+from tilewright.synthesis.stages import Stage
 from tilewright.verifier.precision import Precision
 
 _MOST_TERMS = 600

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tilewright.program.index import Index
 from tilewright.synthesis.axes import Store
-from tilewright.synthesis.nest import Scope, Span, loops
-
-if TYPE_CHECKING:
-    from tilewright.synthesis.lowering import Lowering
+from tilewright.synthesis.lowering import Lowering
+from tilewright.synthesis.nest import Scope, loops
+from tilewright.synthesis.spans import Span
 
 _MEMBER = "member"  # the axis that counts the stores
 

@@ -1,28 +1,28 @@
-"""Lowers a stage to kernel IR. Each value is computed a block at a time, in the outermost loop
-that fixes its block; a value in a banked memory is computed tile by tile where it is used."""
+"""The state of one stage's lowering. Each value is computed a block at a time, in the outermost
+loop that fixes its block; a value in a banked memory is computed tile by tile where it is used."""
 
 from __future__ import annotations
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from tilewright.hardware.kernel import Body, Buffer, Call
-from tilewright.hardware.target import CONSTANT
+from tilewright.hardware.ir.instruction import CONSTANT
+from tilewright.hardware.kernel import Buffer, Call
 from tilewright.program.index import ZERO, Index, options_of
 from tilewright.program.terms import Case, Fold, Read, Term
-from tilewright.synthesis.accumulation import accumulate
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.blocks import Allocator, Placed, stand_in
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.halos import unpadded
-from tilewright.synthesis.interleaving import store_together
 from tilewright.synthesis.masks import edge, guard_of, unmasked
-from tilewright.synthesis.nest import Namer, Scope, Span, loops, trips_over
-from tilewright.synthesis.scans import scan_on
+from tilewright.synthesis.nest import Namer, Scope, loops, trips_over
+from tilewright.synthesis.repertoire import Match
 from tilewright.synthesis.schedule import Schedule
 from tilewright.synthesis.selection import leavers
-from tilewright.synthesis.stages import Infeasible
+from tilewright.synthesis.spans import Span
 from tilewright.synthesis.tiles import Tile, fit
 from tilewright.synthesis.ways import Goal, Value, Way
 
@@ -32,23 +32,7 @@ _Given = Mapping[Term, Placed | Value]
 _WORTH_PEELING = 4  # widths of a lane
 
 
-@dataclass(frozen=True)
-class Lowered:
-    body: Body
-    origins: Mapping[Call, tuple[Goal, Way]]
-
-
-def lower(schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
-    """`buffers` has the buffer in main memory for each of the stage's tensors."""
-    lowering = Lowering(schedule, buffers, namer)
-    top = Scope(lowering.whole)
-    with lowering.block_loops(top, schedule.order) as scope:
-        for stores in schedule.selector.stage.interleaved:
-            store_together(lowering, stores, scope)
-    return Lowered(tuple(top.body), lowering.origins)
-
-
-class Lowering:
+class Lowering(ABC):
     def __init__(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> None:
         self.schedule, self.plan, self.ways = schedule, schedule.plan, schedule.selector.ways
         self.target, self.buffers, self.namer = self.ways.target, buffers, namer
@@ -58,8 +42,16 @@ class Lowering:
         self.unborn: set[str] = set()  # buffers that are allocated just before their first write
         self.placed: dict[tuple[Scope, Value], Placed] = {}
         self.moving: dict[Value | None, Scope] = {}  # running extremes, with their loops' bodies
-        self.origins: dict[Call, tuple[Goal, Way]] = {}
+        self.origins: dict[Call, tuple[Term, Match]] = {}
         self.leavers = leavers(self.plan)
+
+    @abstractmethod
+    def accumulate(self, value: Value, scope: Scope) -> None:
+        """Place a reduction over several blocks."""
+
+    @abstractmethod
+    def scan_on(self, value: Value, scope: Scope, result: Placed) -> Placed:
+        """Compute one block of a longer scan."""
 
     def is_blocked(self, axis: str) -> bool:
         return self.schedule.blocks[axis] < self.whole[axis].most
@@ -133,7 +125,7 @@ class Lowering:
             self.block(reduction, home)  # which leaves this value behind
         if (home, value) not in self.placed:
             if self._spans_blocks(value):
-                accumulate(self, value, home)
+                self.accumulate(value, home)
             else:
                 self.placed[home, value] = self._patched(value, home) or self.compute(value, home)
         return self.placed[home, value]
@@ -141,7 +133,7 @@ class Lowering:
     def compute(self, value: Value, scope: Scope, result: Placed | None = None) -> Placed:
         way, result = self.plan[value], result or self.new(value, scope)
         if way.operation.scanned and self.is_blocked(way.operation.scanned):
-            return scan_on(self, value, scope, result)
+            return self.scan_on(value, scope, result)
         inside = {}
         if isinstance(value.term, Case) and not way.needs:  # fill the padding, and load the rest
             self.assign(result, value.term.otherwise, scope, {})
@@ -241,7 +233,7 @@ class Lowering:
                         scope.body.append(block.buffer)
                 call = tile.call(goal, inner.spans, blocks, self.buffers, inner.trips_since(outer))
                 inner.body.append(call)
-                self.origins[call] = goal, way
+                self.origins[call] = goal.term, way.match
         if tile.parted and whole and isinstance(goal.term, Fold):
             part = stand_in("part", results[main])
             self.assign(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
 
-from tilewright.hardware.target import Target
 from tilewright.program.index import ZERO, Index, least, options_of
 from tilewright.program.terms import (
     IDENTITIES,
@@ -20,17 +19,14 @@ from tilewright.program.terms import (
     apply,
     subterms,
 )
-from tilewright.synthesis.nest import Span, tightest
-from tilewright.synthesis.operations import Operation
-from tilewright.synthesis.patterns import variable
-from tilewright.synthesis.repertoire import repertoire_of
+from tilewright.synthesis.spans import Span, tightest
 from tilewright.verifier.masks import guarded, vanished
 from tilewright.verifier.regrouping import bottom_up
 
 _GRID = 2**20
 
 
-def _selection(place: Term, then: Term, otherwise: Term) -> Term:
+def selection(place: Term, then: Term, otherwise: Term) -> Term:
     return apply("where", apply("less_equal", NOUGHT, place), then, otherwise)
 
 
@@ -43,7 +39,7 @@ def with_plain_masks(term: Term) -> Term:
             return term
         selected = term.then
         for guard in term.guards:
-            selected = _selection(Position(guard), selected, term.otherwise)
+            selected = selection(Position(guard), selected, term.otherwise)
         return selected
 
     kinds = set(map(type, subterms(term)))
@@ -59,17 +55,6 @@ def guard_of(term: Term) -> Index | None:
         case Apply("where", (Apply("less_equal", (zero, Position(guard))), _, _)) if zero is NOUGHT:
             return guard
     return None
-
-
-def selections(term: Term, target: Target) -> Iterator[Operation]:
-    """The instructions that compare the position and select in one."""
-    if guard := guard_of(term):
-        operands = Position(guard), *term.children[1:]
-        for match in repertoire_of(target).matches(None, _selection(*map(variable, range(3)))):
-            bound = match.binding.items()
-            yield Operation(
-                match, {n: operands[b] if isinstance(b, int) else b for n, b in bound}, term
-            )
 
 
 def supports(roots: Sequence[Term], loops: Sequence[str]) -> dict[str, list[Index]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tilewright.hardware.target import Target
@@ -34,22 +33,8 @@ from tilewright.synthesis.labelled import (
 from tilewright.synthesis.lookalikes import look_equal
 from tilewright.synthesis.siblings import joined_products, views_of
 from tilewright.synthesis.spellings import respelled
+from tilewright.synthesis.step import Move
 from tilewright.synthesis.sums import distributed, factored
-
-
-@dataclass(frozen=True)
-class Move:
-    description: str
-    before: Node
-    after: Node
-    leaves: tuple[Node, ...]  # the two are equal whatever these hold
-    detour: bool = False  # whether it is worth taking even if it saves no work
-
-    def applied(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        """For `Graph.rebuilt`. It leaves alone the many nodes that do not change."""
-        if node is self.before:
-            return self.after
-        return node if operands == node.operands else Node(node.operator, operands)
 
 
 def moves(node: Node, target: Target) -> Iterator[Move]:

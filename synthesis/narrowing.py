@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.arithmetic import exact_value
 from tilewright.program.dtypes import DType
-from tilewright.program.functions import DIVISIONS
+from tilewright.program.functions import DIVISIONS, Fact, having
 from tilewright.program.graph import Graph, Node
 from tilewright.program.integers import (
     IN_FLOAT32,
@@ -33,7 +34,7 @@ _INT64 = "has no int64 arithmetic, and an integer here can leave the range of i3
 _SUM = "has no int32 sums, and this one can pass 2^24, above which float32 is not exact"
 _ROUNDS = "would do this in float32, and an integer here can pass 2^24, above which it is not exact"
 
-_NEED_EVERY_DIGIT = frozenset(["floor", "rint", "sin", "cos"]) | MODULAR
+_NEED_EVERY_DIGIT = MODULAR | having(Fact.PERIODIC) | {"floor", "rint"}
 _KEEP_SIZES = frozenset(["negative", "abs", "maximum", "minimum", "where"])
 
 
@@ -47,11 +48,13 @@ def narrowings(graph: Graph, target: Target) -> dict[Node, str]:
 
 class _Digits:
     def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
+        self.graph, self.arithmetic = graph, backend_of(target).arithmetic
         self.constants = constant_nodes(graph.nodes)
         self.ranges = integer_ranges(graph.nodes, wrapping=True)
-        self.machine = machine_integers(graph.nodes) if target.processor else set()
-        self.doubles = computed_in_float64(graph) if self.machine else set()
+        self.machine = machine_integers(graph.nodes) if self.arithmetic.integers else set()
+        self.doubles = (
+            computed_in_float64(graph) if self.machine and self.arithmetic.doubles else set()
+        )
         # Large integers, and the floats with no dtype that are made from them, which NumPy holds
         # in float64. Each has the size below which no integer was rounded for it.
         self.intact: dict[Node, float] = {}
@@ -103,7 +106,7 @@ class _Digits:
             return None
         if node in self.ranges:
             if terms_summed(node) and self._is_large(node):
-                return _ROUNDS if self.target.processor else _SUM
+                return _ROUNDS if self.arithmetic.integers else _SUM
             if not RANGES[node.dtype].holds(self.ranges[node]):
                 return f"does not wrap {node.dtype} around, and this step can overflow"
         return _ROUNDS if large and self._needs_lost_digits(node, large) else None

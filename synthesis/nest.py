@@ -2,46 +2,62 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tilewright.hardware.kernel import Loop, Statement
-from tilewright.program.index import ZERO, Index, least, options_of
+from tilewright.program.index import ZERO, Index, options_of
+from tilewright.synthesis.spans import Span, Spans, tightest
 
 MOST_ADDENDS = 1024  # that are added one by one onto a float32 sum
 ADDENDS_IN_PART = 256  # of a sum that has more
 
 
-class Span(NamedTuple):
-    """A stretch of an axis. `size` is less than `most` in a tail."""
-
-    start: Index
-    size: Index
-    most: int
-
-    @staticmethod
-    def whole(extent: int) -> Span:
-        return Span(ZERO, Index.of(extent), extent)
-
-
 @dataclass(eq=False)
 class Scope:
-    """The body of one loop. `block` is its axis, if it is a loop over blocks and not over tiles."""
+    """The body of one loop, or of several that are perfectly nested. `block` is its axis, if it is
+    a loop over blocks and not over tiles."""
 
-    spans: Mapping[str, Span]
+    spans: Spans
     parent: Scope | None = None
     block: str | None = None
-    counter: Index = ZERO
+    loops: Mapping[str, Index] = field(default_factory=dict)  # trip counts, by counter
     body: list[Statement] = field(default_factory=list)
+
+    def cut(self, spans: Spans, steps: Mapping[str, int], namer: Namer) -> Scope:
+        """The body of new loops in this one, which cut these axes of the spans into steps."""
+        inner, loops = dict(spans), {}
+        for axis, step in steps.items():
+            counter = namer(axis)
+            loops[counter], inner[axis] = divided(spans[axis], step, counter, namer)
+        return Scope(inner, self, loops=loops)
+
+    def close(self, parallel: bool = False) -> None:
+        """Its loops join their parent only now, so whatever was hoisted meanwhile comes first."""
+        assert self.parent
+        body = tuple(self.body)
+        for counter, trips in reversed([*self.loops.items()]):
+            body = (Loop(counter, trips, body, parallel),)
+        self.parent.body += body
+
+    @property
+    def counter(self) -> Index:
+        return sum(map(Index.of, self.loops), ZERO)
 
     def home(self, axes: Collection[str]) -> Scope:
         """The outermost scope in which blocks of these axes are the same as here."""
         scope = self
         while scope.parent and scope.block not in axes:
+            scope = scope.parent
+        return scope
+
+    def home_of(self, spans: Spans) -> Scope:
+        """The outermost scope in which these spans are the same as here."""
+        names = frozenset().union(*(s.start.free | s.size.free for s in spans.values()))
+        scope = self
+        while scope.parent and names.isdisjoint(scope.loops):
             scope = scope.parent
         return scope
 
@@ -72,31 +88,33 @@ class Namer:
 def loops(
     scope: Scope,
     steps: Mapping[str, int],
-    spans: Mapping[str, Span],
+    spans: Spans,
     namer: Namer,
-    derived: Callable[[Mapping[str, Span]], Mapping[str, Span]] | None = None,
+    derived: Callable[[Spans], Spans] | None = None,
     always: Callable[[str], bool] | None = None,
 ) -> Iterator[Scope]:
     """Nested loops that cut each axis's span into steps. An axis that fits in one step gets none,
     unless `always` says so. Loops over blocks have `derived`, which gives the spans that follow
-    from the others.
-
-    A loop joins its parent's body when it closes, so whatever is hoisted meanwhile comes first."""
-    opened = []
-    current = dict(scope.spans) | dict(spans)
+    from the others."""
+    opened, current = [], {**scope.spans, **spans}
     for axis, step in steps.items():
         if current[axis].most > step or (always and always(axis)):
-            counter = namer(axis)
-            trips, span = divided(current[axis], step, counter, namer)
-            current = current | {axis: span}
-            current |= derived(current) if derived else {}
-            scope = Scope(current, scope, axis if derived else None, Index.of(counter))
-            opened.append((counter, trips, scope))
-    inner = scope if opened or current == scope.spans else Scope(current, scope, body=scope.body)
-    yield inner
-    for counter, trips, closed in reversed(opened):
-        assert closed.parent is not None
-        closed.parent.body.append(Loop(counter, trips, tuple(closed.body)))
+            opened.append(scope := scope.cut(current, {axis: step}, namer))
+            current = {**scope.spans, **derived(scope.spans)} if derived else dict(scope.spans)
+            scope.spans, scope.block = current, axis if derived else None
+    yield scope if opened or current == scope.spans else Scope(current, scope, body=scope.body)
+    for scope in reversed(opened):
+        scope.close()
+
+
+@contextmanager
+def cut(
+    scope: Scope, spans: Spans, steps: Mapping[str, int], namer: Namer, parallel: bool = False
+) -> Iterator[tuple[Scope, Spans]]:
+    """Loops with one body, and the spans inside."""
+    inner = scope.cut(spans, steps, namer)
+    yield inner if steps else scope, inner.spans
+    inner.close(parallel)
 
 
 def trips_over(span: Span, step: int, namer: Namer) -> Index:
@@ -109,12 +127,3 @@ def divided(span: Span, step: int, counter: str, namer: Namer) -> tuple[Index, S
     done = Index.of(counter) * step
     tails = [size - done for size in sizes if size.split(step)[1] != ZERO]
     return trips, Span(span.start + done, tightest([Index.of(step), *tails], namer.trips), step)
-
-
-def tightest(options: list[Index], trips: Mapping[str, int]) -> Index:
-    """The minimum, without options that can never be below another."""
-    kept = list(dict.fromkeys(options))
-    for one, other in itertools.permutations(list(kept), 2):
-        if one in kept and other in kept and (one - other).bounds(trips)[0] >= 0:
-            kept.remove(one)
-    return least(*kept)

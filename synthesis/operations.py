@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tilewright.hardware.target import Instruction, Target
+from tilewright.hardware.ir.instruction import Instruction
+from tilewright.hardware.target import Target
 from tilewright.program.index import Index
-from tilewright.program.terms import Fold, Term, substitute
-from tilewright.synthesis.patterns import patterns
+from tilewright.program.terms import Fold, Position, Term, substitute
+from tilewright.synthesis.masks import guard_of, selection
+from tilewright.synthesis.patterns import patterns, variable
 from tilewright.synthesis.repertoire import Form, Kind, Match, repertoire_of
 
 LONGEST_WHOLE_SCAN = 2**13  # a longer one may be cut into blocks, with a carry
@@ -70,3 +72,14 @@ def _matched(
         for match in repertoire_of(target).matches(kind, shape):
             binding = match.binding.items()
             yield match, {n: operands[b] if isinstance(b, int) else b for n, b in binding}, body
+
+
+def selections(term: Term, target: Target) -> Iterator[Operation]:
+    """The instructions that compare the position and select in one."""
+    if guard := guard_of(term):
+        operands = Position(guard), *term.children[1:]
+        for match in repertoire_of(target).matches(None, selection(*map(variable, range(3)))):
+            bound = match.binding.items()
+            yield Operation(
+                match, {n: operands[b] if isinstance(b, int) else b for n, b in bound}, term
+            )

@@ -1,14 +1,18 @@
-"""What a caller gives a search, and what it hears while the search runs. Loads no solver."""
+"""How to search: the one model behind the Python API, the HTTP schema, the flags and the form.
+
+Pydantic reads the dataclass and its fields' metadata. It is loaded only to check a policy."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from numbers import Integral, Real
-from typing import Any, Literal, NoReturn, Protocol, get_args
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from tilewright.program.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 # Part of every cache key: raise it when a search could find another winner than before.
 OPTIMIZER_VERSION = "4"
@@ -16,33 +20,73 @@ PROGRAM_BUDGET, MODEL_BUDGET = 60.0, 600.0  # seconds
 MOST_THREADS = 256
 
 Strategy = Literal["profile", "heuristic", "cached"]
+_IN_WORDS = {"workspace_limit": "workspace limit", "threads": "number of threads"}
+
+
+def _option(default: object, description: str, wanted: str, **rules: object) -> Any:
+    about = {"description": description, "wanted": wanted, "strict": True}
+    return field(default=default, metadata=about | rules)
 
 
 @dataclass(frozen=True)
 class Policy:
-    """How to search. Building one checks it, and raises `InputError`."""
+    """How to search."""
 
-    strategy: Strategy = "profile"
-    budget: float | None = None  # seconds; None for the default of a program or a model
-    reproducible: bool = False
-    workspace_limit: int | None = None  # bytes of scratch in main memory
-    const: tuple[str, ...] = ()  # the arguments that are weights
-    reuse_shapes: bool = False
-    threads: int | None = None  # of a measured target; None for all of the machine's cores
+    __pydantic_config__: ClassVar[dict[str, object]] = {"extra": "forbid"}
+
+    strategy: Strategy = _option(  # noqa: RUF009
+        "profile",
+        "profile searches; heuristic takes the estimate's first choice; cached takes the cached "
+        "winner, or else the heuristic's, and writes nothing.",
+        f"one of: {', '.join(get_args(Strategy))}",
+        strict=None,
+    )
+    budget: float | None = _option(
+        None,
+        "Return the best kernel found in this many seconds: by default 60, and 600 for a model.",
+        "a positive number of seconds",
+        gt=0,
+        allow_inf_nan=False,
+    )
+    reproducible: bool = _option(
+        False, "Give the same kernel each time: no clock decides.", "True or False"
+    )
+    workspace_limit: int | None = _option(
+        None, "The most bytes of scratch outside the chip.", "a whole number, 0 or more", ge=0
+    )
+    const: tuple[str, ...] = _option(
+        (), "Arguments that are weights, to be prepared once.", 'names, as in ["w"]', strict=False
+    )
+    reuse_shapes: bool = _option(
+        False, "Adapt the winner of the nearest cached shape.", "True or False"
+    )
+    threads: int | None = _option(
+        None,
+        "For the cpu target: by default, one for each core.",
+        f"a whole number from 1 to {MOST_THREADS}",
+        ge=1,
+        le=MOST_THREADS,
+    )
 
     def __post_init__(self) -> None:
-        if self.strategy not in get_args(Strategy):
-            _refuse("strategy", self.strategy, f"Choose one of: {', '.join(get_args(Strategy))}.")
-        for name in ("reproducible", "reuse_shapes"):
-            if not isinstance(getattr(self, name), bool):
-                _refuse(name, getattr(self, name), "Give True or False.")
-        if self.budget is not None:
-            object.__setattr__(self, "budget", checked_budget(self.budget))
-        if self.workspace_limit is not None:
-            object.__setattr__(self, "workspace_limit", _checked_bytes(self.workspace_limit))
-        if self.threads is not None:
-            object.__setattr__(self, "threads", _checked_threads(self.threads))
-        object.__setattr__(self, "const", _checked_names(self.const))
+        object.__setattr__(self, "const", tuple(sorted(set(self.const))))
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> Policy:
+        """From a user's or a stored record's values. Raises `InputError`."""
+        from pydantic import ValidationError
+
+        plain = {name: _plain(value, name == "const") for name, value in given.items()}
+        try:
+            return _adapter().validate_python(plain)
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+        wanted = {own.name: own.metadata["wanted"] for own in fields(Policy)}
+        if name not in wanted:
+            remedy = f"Choose from: {', '.join(wanted)}."
+            raise InputError("bad_argument", f"a policy has no {name[:100]!r}", remedy)
+        cause = f"the {_IN_WORDS.get(name, name)} cannot be {repr(given[name])[:100]}"
+        raise InputError("bad_argument", cause, f"Give {wanted[name]}.")
 
     @property
     def program_budget(self) -> float:
@@ -53,65 +97,18 @@ class Policy:
         return MODEL_BUDGET if self.budget is None else self.budget
 
     def to_json(self) -> dict[str, Any]:
-        """Without `threads` unless they are set, so that older services and readers take it."""
-        fields = asdict(self) | {"const": list(self.const)}
-        return {name: v for name, v in fields.items() if name != "threads" or v is not None}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Policy:
-        return Policy(**data)
+        return vars(self) | {"const": list(self.const)}
 
 
-def checked_budget(budget: object) -> float:
-    if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
-        _refuse("budget", budget, "Give a positive number of seconds.")
-    return float(budget)
+def _plain(value: Any, is_names: bool) -> object:
+    """NumPy's numbers as Python's, and one name as a list of them."""
+    if isinstance(value, str):
+        return [value] if is_names else value
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
-def _checked_bytes(limit: object) -> int:
-    if isinstance(limit, bool) or not isinstance(limit, Integral) or int(limit) < 0:
-        _refuse("workspace limit", limit, "Give a whole number of bytes, 0 or more.")
-    return int(limit)
+@cache
+def _adapter() -> TypeAdapter[Policy]:
+    from pydantic import TypeAdapter
 
-
-def _checked_threads(count: object) -> int:
-    if (
-        isinstance(count, bool)
-        or not isinstance(count, Integral)
-        or not 0 < int(count) <= MOST_THREADS
-    ):
-        _refuse("number of threads", count, f"Give a whole number from 1 to {MOST_THREADS}.")
-    return int(count)
-
-
-def _checked_names(given: object) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if not all(isinstance(name, str) for name in names):
-        _refuse("`const`", given, 'Give the names of arguments, as in ["w"].')
-    return tuple(sorted(set(map(str, names))))
-
-
-def _refuse(what: str, value: object, remedy: str) -> NoReturn:
-    raise InputError("bad_argument", f"the {what} cannot be {repr(value)[:100]}", remedy)
-
-
-class Memo(Protocol):
-    """Remembers verdicts on rewrite steps from one search to the next."""
-
-    def recall(self, key: str) -> str | None: ...
-
-    def remember(self, key: str, verdict: str) -> None: ...
-
-
-@dataclass(frozen=True)
-class Progress:
-    stage: str
-    seconds: float
-    enumerated: int
-    proved: int
-    profiled: int
-    best_us: float | None
-
-
-class NoProvedKernel(Exception):
-    """The program was understood, but no candidate for it could be proved."""
+    return TypeAdapter(Policy)

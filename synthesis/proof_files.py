@@ -11,8 +11,8 @@ from tilewright.hardware.kernel import Call, calls
 from tilewright.hardware.meaning import Ranges
 from tilewright.synthesis.candidates import Candidate
 from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.step import Move
 from tilewright.synthesis.tools import Tools
-from tilewright.synthesis.winner import Step
 from tilewright.verifier.kernels import KernelQuery
 from tilewright.verifier.verdicts import Proved
 
@@ -68,7 +68,7 @@ def _parts(best: Candidate, tools: Tools) -> Iterator[_Part]:
         yield _Part("rewrite", *rewrite, step)
     for match in best.matches:
         if isinstance(verdict := tools.verdicts[match], Proved):
-            uses = [call for call, (_, way) in best.assembly.origins.items() if way.match is match]
+            uses = [call for call, (_, own) in best.assembly.origins.items() if own is match]
             yield _Part("instruction", str(match.form), verdict, None, uses, _valid_ranges([match]))
     subject = "the kernel equals the rewritten program"
     yield _Part("kernel", subject, best.validation, preconditions=preconditions(best))
@@ -79,7 +79,7 @@ def of_candidate(best: Candidate, tools: Tools) -> Filed:
     return _filed(_parts(best, tools), places)
 
 
-def of_steps(layer: str, steps: Sequence[Step], proofs: Sequence[Proved]) -> Filed:
+def of_steps(layer: str, steps: Sequence[Move], proofs: Sequence[Proved]) -> Filed:
     pairs = enumerate(zip(steps, proofs, strict=True), start=1)
     return _filed((_Part(layer, step.description, proof, n) for n, (step, proof) in pairs), {})
 

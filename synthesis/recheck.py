@@ -13,22 +13,18 @@ from tilewright.program.graph import Graph
 from tilewright.synthesis.algorithms.proposals import is_tiled
 from tilewright.synthesis.algorithms.standings import with_algorithms
 from tilewright.synthesis.baseline import baseline_of
-from tilewright.synthesis.candidates import assemble
-from tilewright.synthesis.contest import Contest
-from tilewright.synthesis.contests import contest_for
+from tilewright.synthesis.contest import Ranking
+from tilewright.synthesis.context.context import Context, opened
 from tilewright.synthesis.fusion import Design, fits_workspace
-from tilewright.synthesis.legalizing import legalized
-from tilewright.synthesis.moves import Move
 from tilewright.synthesis.policy import PROGRAM_BUDGET
 from tilewright.synthesis.preparing import Division
 from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.staging import staged
+from tilewright.synthesis.schedulers.base import legalize
+from tilewright.synthesis.step import Move
 from tilewright.synthesis.strategies import variants_of
-from tilewright.synthesis.support import require_supported
 from tilewright.synthesis.weights import Split, composes
-from tilewright.synthesis.winner import INHERITED, Making, Preparation, Step, Winner
-from tilewright.synthesis.workshop import Workshop, opened
+from tilewright.synthesis.winner import INHERITED, Making, Preparation, Winner
 from tilewright.verifier.float_rules import broken_by_step
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.steps import prove_rewrite
@@ -44,14 +40,12 @@ class _Fault(Exception):
     pass
 
 
-def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Rejected:
+def recheck(source: Graph, winner: Winner, target: Target) -> Winner | Rejected:
     """The same kernel with fresh proofs and figures, and without the candidates that it beat.
     Of the old report only how its search went is kept, which no proof can show."""
-    if source is None:
-        return Rejected("the record is of version 1, which does not hold its program")
     try:
-        with opened(target, replace(winner.policy, budget=PROGRAM_BUDGET)) as workshop:
-            fresh = with_algorithms(_rechecked(source, winner, workshop), source)
+        with opened(target, replace(winner.policy, budget=PROGRAM_BUDGET)) as context:
+            fresh = with_algorithms(_rechecked(source, winner, context), source)
             if winner.report["search"].get("busy"):
                 fresh.report["search"]["busy"] = True
             return replace(fresh, policy=winner.policy)
@@ -63,42 +57,39 @@ def recheck(source: Graph | None, winner: Winner, target: Target) -> Winner | Re
         return Rejected(f"the record is damaged: {type(error).__name__}: {str(error)[:200]}")
 
 
-def _rechecked(source: Graph, winner: Winner, workshop: Workshop) -> Winner:
-    require_supported(source, workshop.target)
-    exact, readings = legalized(source, workshop.target)
-    workshop.begin("checking a stored winner", share=1.0)
+def _rechecked(source: Graph, winner: Winner, context: Context) -> Winner:
+    exact, readings = legalize(source, context.target)
+    context.begin("checking a stored winner", share=1.0)
     if (preparation := winner.preparation) is None:
-        return winner_of(source, _findings(exact, exact, winner, workshop), workshop, readings)
-    division = _division(exact, preparation, workshop)
+        return winner_of(source, _findings(exact, exact, winner, context), readings)
+    division = _division(exact, preparation, context)
     preparing, rest = division.parts
-    aside = workshop.aside(replace(workshop.policy, strategy="heuristic"))
-    preparer = winner_of(
-        preparing, _findings(preparing, preparing, preparation.winner, aside), aside
-    )
-    main = winner_of(source, _findings(rest, exact, winner, workshop), workshop, readings)
+    found = _findings(preparing, preparing, preparation.winner, context.aside())
+    preparer = winner_of(preparing, found)
+    main = winner_of(source, _findings(rest, exact, winner, context), readings)
     return prepared(main, preparation.weights, division, preparer)
 
 
-def _division(source: Graph, preparation: Preparation, workshop: Workshop) -> Division:
-    graph, proofs = _rewritten(source, preparation.steps, workshop)
+def _division(source: Graph, preparation: Preparation, context: Context) -> Division:
+    graph, proofs = _rewritten(source, preparation.steps, context)
     weights, preparing = preparation.weights, preparation.winner.source
     if not weights or list(weights) != [n for n in range(len(source.inputs)) if n in weights]:
         raise _Fault("its weights are not arguments of the program")
-    if not preparing or not composes(Split(preparing, preparation.rest), graph, weights):
+    if not composes(Split(preparing, preparation.rest), graph, weights):
         raise _Fault("`prepare` and the kernel together are not the program")
-    if not contest_for(source, workshop).is_safe(Variant(graph, _moves(preparation.steps))):
-        raise _Fault(_last_reason(workshop))
+    if not Ranking(source, context).is_safe(Variant(graph, preparation.steps)):
+        raise _Fault(_last_reason(context))
     return Division(Split(preparing, preparation.rest), preparation.steps, proofs)
 
 
 def _rewritten(
-    graph: Graph, steps: Sequence[Step], workshop: Workshop
+    graph: Graph, steps: Sequence[Move], context: Context
 ) -> tuple[Graph, tuple[Proved, ...]]:
     proofs = []
     for number, step in enumerate(steps, start=1):
         if step.before not in graph.nodes:
             raise _Fault(f"step {number} rewrites what is no part of the program")
-        verdict = prove_rewrite(step.before, step.after, step.leaves, workshop.solver)
+        verdict = prove_rewrite(step.before, step.after, step.leaves, context.solver)
         if not isinstance(verdict, Proved):
             raise _Fault(f"step {number} is not proved: {verdict.reason}")
         rule = broken_by_step(step.before, step.after, step.leaves)
@@ -109,42 +100,41 @@ def _rewritten(
     return graph, tuple(proofs)
 
 
-def _findings(graph: Graph, whole: Graph, winner: Winner, workshop: Workshop) -> Findings:
+def _findings(graph: Graph, whole: Graph, winner: Winner, context: Context) -> Findings:
     if (making := winner.making) is None:
         raise _Fault("the record does not say how its kernel was made")
-    if _rewritten(graph, making.steps, workshop)[0] != winner.variant:
+    if _rewritten(graph, making.steps, context)[0] != winner.variant:
         raise _Fault("its steps do not lead from the program to the one that its kernel computes")
-    target = workshop.target
-    verdict = validate(winner.kernel, winner.variant, target, workshop.solver, making.holds)
+    target = context.target
+    verdict = validate(winner.kernel, winner.variant, target, context.solver, making.holds)
     if not isinstance(verdict, Proved):
         raise _Fault(f"its kernel is not proved: {verdict.reason}")
-    contest = contest_for(graph, workshop, heeds_ranges=False)  # they become preconditions
-    _enter(contest, winner, making)
-    others = [variant.graph for variant in variants_of(graph, workshop, None)]
-    tuned = workshop.policy.strategy == "profile" and not workshop.policy.reuse_shapes
-    baseline = baseline_of(contest_for(whole, workshop), tuned, enter=False)
+    ranking = Ranking(graph, context, heeds_ranges=False)  # they become preconditions
+    _enter(ranking, winner, making)
+    others = [variant.graph for variant in variants_of(graph, context)]
+    tuned = context.policy.strategy == "profile" and not context.policy.reuse_shapes
+    baseline = baseline_of(Ranking(whole, context), tuned, enter=False)
     claimed = winner.report["search"]["stop"]
     stop: Stop = claimed if claimed in get_args(Stop) else "budget"
-    return Findings(contest, baseline, [*others, winner.variant], stop)
+    return Findings(ranking, baseline, [*others, winner.variant], stop)
 
 
-def _enter(contest: Contest, winner: Winner, making: Making) -> None:
+def _enter(ranking: Ranking, winner: Winner, making: Making) -> None:
     """The gate runs a schedule at small sizes, so the kernel must be what that gives. Of an
     inherited winner the schedule is kept, and the kernel that it gives today is proved in turn."""
-    workshop = contest.workshop
-    staging = staged(winner.variant, making.cuts, workshop.target, making.merged)
-    design = Design(Variant(winner.variant, _moves(making.steps)), staging, making.merged, math.inf)
-    schedules = contest.followed(design, making.recipes)
-    is_same = dump_kernel(assemble(staging, schedules).kernel) == dump_kernel(winner.kernel)
+    context, scheduler = ranking.context, ranking.scheduler
+    staging = scheduler.partitioner(winner.variant, making.cuts, making.merged)
+    design = Design(Variant(winner.variant, making.steps), staging, making.merged, math.inf)
+    pairs = zip(staging.stages, making.recipes, strict=True)
+    schedules = [scheduler.replay(recipe, stage, recipe.blocks) for (stage, _), recipe in pairs]
+    is_same = dump_kernel(scheduler.assemble(staging, schedules).kernel) == dump_kernel(
+        winner.kernel
+    )
     if not is_same and winner.report["search"]["stop"] != INHERITED:
         raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
-    if not (fits_workspace(staging, workshop) and contest.enter(design, schedules)):
-        raise _Fault(_last_reason(workshop))
+    if not (fits_workspace(staging, context) and ranking.enter(design, schedules)):
+        raise _Fault(_last_reason(context))
 
 
-def _moves(steps: Sequence[Step]) -> tuple[Move, ...]:
-    return tuple(Move(step.description, step.before, step.after, step.leaves) for step in steps)
-
-
-def _last_reason(workshop: Workshop) -> str:
-    return list(workshop.dropped)[-1]
+def _last_reason(context: Context) -> str:
+    return list(context.stats.dropped)[-1]

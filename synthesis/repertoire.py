@@ -10,9 +10,9 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
+from tilewright.hardware.ir.instruction import Instruction, accumulation_flag
 from tilewright.hardware.meaning import FALSE, TRUE, Restriction
-from tilewright.hardware.rules import accumulation_flag
-from tilewright.hardware.target import Instruction, Target
+from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.index import Index
 from tilewright.program.numeric import sample

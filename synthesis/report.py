@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tilewright.hardware.trace import perfetto_trace
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.profile import perfetto_trace
 from tilewright.program.graph import Graph
 from tilewright.synthesis import figures, proof_files
 from tilewright.synthesis.algorithms.proposals import is_tiled
 from tilewright.synthesis.baseline import Baseline
-from tilewright.synthesis.candidates import Candidate, recipes_of
-from tilewright.synthesis.contest import Contest
-from tilewright.synthesis.preparing import Division, steps_of
+from tilewright.synthesis.candidates import Candidate
+from tilewright.synthesis.contest import Ranking
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.preparing import Division
 from tilewright.synthesis.proof_files import Filed
 from tilewright.synthesis.reported_floor import floor_entries, peaks_for
-from tilewright.synthesis.winner import Making, Preparation, Step, Winner
-from tilewright.synthesis.workshop import Workshop
+from tilewright.synthesis.step import Move
+from tilewright.synthesis.winner import Making, Preparation, Winner
 from tilewright.verifier.verdicts import Proved
 
 Json = dict[str, Any]
@@ -30,34 +32,33 @@ _OF_PREPARER = "time_us", "floor_us", "workspace_bytes", "rewrites", "float_gate
 
 @dataclass(frozen=True)
 class Findings:
-    contest: Contest
+    ranking: Ranking
     baseline: Baseline
     variants: Sequence[Graph]  # the floor is the least of theirs
     stop: Stop
     precedent: Winner | None = None  # that was adapted
 
 
-def winner_of(
-    source: Graph, findings: Findings, workshop: Workshop, readings: Sequence[str] = ()
-) -> Winner:
+def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -> Winner:
     """`readings` are those of the source's literals as exact constants."""
-    ranking, baseline, target = _kept(findings), findings.baseline, workshop.machine
-    best, gated = ranking[0], findings.contest.gated
+    context, scheduler = findings.ranking.context, findings.ranking.scheduler
+    ranked, baseline, target = _kept(findings), findings.baseline, context.machine
+    best, gated = ranked[0], findings.ranking.gated
     kernel, variant, staging = best.assembly.kernel, best.design.variant, best.design.staging
-    filed, steps = proof_files.of_candidate(best, workshop.tools), steps_of(variant)
+    filed, steps = proof_files.of_candidate(best, context.session), variant.derivation
     before = baseline.design.staging if baseline.design else None
-    suffix = "c" if target.processor else "py"
-    peaks = peaks_for(findings.variants, target, best.profile.time_us)
+    backend, partitioner = backend_of(target), scheduler.partitioning(target)
+    peaks = peaks_for(findings.variants, partitioner, best.profile.time_us)
     report = {
         "verdict": "proved",
         "target": target.name,
         "timing": target.timing,
-        **figures.candidate_figures(best, target),
+        **figures.candidate_figures(best, scheduler),
         "baseline_us": baseline.candidate.profile.time_us
         if baseline.candidate
         else baseline.time_us,
         "baseline": {"tuning": baseline.tuning, "stages": len(before.stages) if before else None},
-        **floor_entries(findings.variants, target, peaks),
+        **floor_entries(findings.variants, partitioner, peaks),
         "on_chip": figures.on_chip_figure(kernel.body, target),
         "roofline": figures.roofline(best, target, peaks),
         "derivation": _derivation(steps, best.rewrites, filed, "rewrite"),
@@ -80,17 +81,18 @@ def winner_of(
         "candidates": [
             {
                 "rank": rank,
-                "file": f"candidates/{rank}.{suffix}",
-                **figures.candidate_figures(c, target),
+                "file": f"candidates/{rank}{backend.source_suffix}",
+                **figures.candidate_figures(c, scheduler),
             }
             | {"baseline": c is baseline.candidate, "gated": c in gated}
-            for rank, c in enumerate(ranking, start=1)
+            for rank, c in enumerate(ranked, start=1)
         ],
-        "search": _search(findings, workshop, len(ranking)),
+        "search": _search(findings, context, len(ranked)),
+        **backend.provenance(),
     }
     cuts = tuple(node for node in variant.graph.nodes if node in staging.cuts)
-    recipes = recipes_of(best.schedules)
-    policy = replace(workshop.policy, budget=workshop.budget, const=())
+    recipes = tuple(map(scheduler.record, best.schedules))
+    policy = replace(context.policy, budget=context.budget.seconds, const=())
     return Winner(
         kernel,
         variant.graph,
@@ -100,7 +102,7 @@ def winner_of(
         source,
         replace(policy, reuse_shapes=findings.precedent is not None),
         Making(steps, cuts, best.design.merged, recipes, best.assembly.holds),
-        tuple(candidate.assembly.kernel for candidate in ranking[1:]),
+        tuple(candidate.assembly.kernel for candidate in ranked[1:]),
     )
 
 
@@ -139,12 +141,12 @@ def prepared(
 
 
 def _kept(findings: Findings) -> list[Candidate]:
-    ranking = enumerate(findings.contest.ranking)
-    return [c for rank, c in ranking if rank < _MOST_RANKED or c is findings.baseline.candidate]
+    ranked = enumerate(findings.ranking.candidates)
+    return [c for rank, c in ranked if rank < _MOST_RANKED or c is findings.baseline.candidate]
 
 
 def _derivation(
-    steps: Sequence[Step], proofs: Sequence[Proved], filed: Filed, layer: str
+    steps: Sequence[Move], proofs: Sequence[Proved], filed: Filed, layer: str
 ) -> list[Json]:
     """The texts of each step are added later, in the caller's names."""
     entries = [entry for entry in filed.entries if entry["layer"] == layer]
@@ -158,30 +160,32 @@ def _derivation(
     ]
 
 
-def _search(findings: Findings, workshop: Workshop, ranked: int) -> Json:
-    seconds, counts, precedent = workshop.seconds, workshop.counts, findings.precedent
-    ends = [*(began for _, began in workshop.activities[1:]), seconds]
+def _search(findings: Findings, context: Context, ranked: int) -> Json:
+    seconds, counts, precedent = context.budget.elapsed, context.stats.counts, findings.precedent
+    ends = [*(began for _, began in context.stats.phases[1:]), seconds]
     funnel = {name: counts[name] for name in _FUNNEL} | {"ranked": ranked}
-    busy = 2 * sum(workshop.loads) > len(workshop.loads)
+    busy = 2 * sum(context.stats.loads) > len(context.stats.loads)
     measuring = {"measured": counts["measured"], "busy": busy}
     return {
         "seconds": round(seconds, 3),
         "stop": findings.stop,
         **{name: counts[name] for name in ("enumerated", "proved", "profiled", "variants")},
-        **(measuring if workshop.target.processor else {}),
+        **(measuring if context.target.timing == "measured" else {}),
         "funnel": [{"stage": name, "count": count} for name, count in funnel.items()],
-        "dropped": dict(workshop.dropped.most_common()),
-        "bugs": list(workshop.bugs),
-        "history": [{"seconds": round(when, 3), "time_us": us} for when, us in workshop.history],
+        "dropped": dict(context.stats.dropped.most_common()),
+        "bugs": list(context.stats.bugs),
+        "history": [
+            {"seconds": round(when, 3), "time_us": us} for when, us in context.stats.history
+        ],
         "phases": [
             {"name": name, "start": round(began, 3), "seconds": round(end - began, 3)}
-            for (name, began), end in zip(workshop.activities, ends, strict=False)
+            for (name, began), end in zip(context.stats.phases, ends, strict=False)
         ],
         "adapted_from": _adapted_from(precedent) if precedent else None,
     }
 
 
 def _adapted_from(precedent: Winner) -> Json:
-    inputs = (precedent.source or precedent.variant).inputs
+    inputs = precedent.source.inputs
     types = [{"dtype": str(node.dtype), "shape": list(node.shape)} for node in inputs]
     return {"inputs": types, "time_us": precedent.report["time_us"]}

@@ -1,41 +1,45 @@
-"""The floor that a report gives. On a processor it comes from measured peaks, and not from the
-nominal ones that guide the search."""
+"""The floor that a report gives. Where times are measured it comes from measured peaks, and not
+from the nominal ones that guide the search."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.hardware.native.peaks import Peaks, peaks_of
-from tilewright.hardware.target import Target
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.peaks import Peaks
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph
 from tilewright.synthesis.floor import floor_us, least_product_ns, traffic_bytes
+from tilewright.synthesis.staging import Partitioner
 
 # A processor's clock drifts by about a tenth, and kernels come within a few percent of a peak.
 _MARGIN = 0.9
 
 
-def peaks_for(variants: Sequence[Graph], target: Target, time_us: float) -> Peaks | None:
+def peaks_for(variants: Sequence[Graph], partitioner: Partitioner, time_us: float) -> Peaks | None:
     """A kernel that beats its floor shows that the peaks were measured at a slow moment."""
-    peaks = peaks_of(target) if target.processor else None
-    if peaks and time_us < _floor_us(variants, target, peaks):
-        return peaks_of(target, again=True)
+    backend = backend_of(partitioner.target)
+    if (peaks := backend.measured_peaks()) and time_us < _floor_us(variants, partitioner, peaks):
+        return backend.measured_peaks(again=True)
     return peaks
 
 
-def floor_entries(variants: Sequence[Graph], target: Target, peaks: Peaks | None) -> dict[str, Any]:
-    nominal = floor_us(variants, target)
-    if not target.processor:
+def floor_entries(
+    variants: Sequence[Graph], partitioner: Partitioner, peaks: Peaks | None
+) -> dict[str, Any]:
+    nominal = floor_us(variants, partitioner)
+    if partitioner.target.timing != "measured":
         return {"floor_us": nominal}
     return {
-        "floor_us": _floor_us(variants, target, peaks) if peaks else nominal,
+        "floor_us": _floor_us(variants, partitioner, peaks) if peaks else nominal,
         "floor": {"basis": "measured peaks" if peaks else "assumed peaks", "nominal_us": nominal},
     }
 
 
-def _floor_us(variants: Sequence[Graph], target: Target, peaks: Peaks) -> float:
+def _floor_us(variants: Sequence[Graph], partitioner: Partitioner, peaks: Peaks) -> float:
     """It has no launch, since a kernel is timed from inside."""
-    multiply_adds = least_product_ns(variants, target) * target.peak_multiply_adds_per_ns[DType.F32]
+    rate = partitioner.target.peak_multiply_adds_per_ns[DType.F32]
+    multiply_adds = least_product_ns(variants, partitioner) * rate
     moved = min(map(traffic_bytes, variants))
     return _MARGIN * max(multiply_adds / peaks.multiply_adds, moved / peaks.bandwidth(moved)) / 1e3

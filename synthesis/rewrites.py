@@ -12,11 +12,13 @@ from functools import cache, partial, reduce
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Map
+from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.effort import effort, multiply_adds, product_ns
 from tilewright.synthesis.holding import holding_moves
-from tilewright.synthesis.moves import Move, moves, regroupings, repetitions
-from tilewright.synthesis.policy import OPTIMIZER_VERSION, Memo
+from tilewright.synthesis.moves import moves, regroupings, repetitions
+from tilewright.synthesis.policy import OPTIMIZER_VERSION
 from tilewright.synthesis.siblings import base, sibling_pairs
+from tilewright.synthesis.step import Move
 from tilewright.verifier.float_rules import Rule, broken_by_step
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.steps import prove_rewrite

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Fold
 from tilewright.synthesis.blocks import Placed, stand_in
+from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.lowering import Lowering
 from tilewright.synthesis.nest import Scope
-from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.ways import Value
-
-if TYPE_CHECKING:
-    from tilewright.synthesis.lowering import Lowering
 
 
 def scan_on(lowering: Lowering, value: Value, scope: Scope, result: Placed) -> Placed:

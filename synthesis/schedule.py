@@ -10,6 +10,7 @@ from tilewright.synthesis.nest import MOST_ADDENDS
 from tilewright.synthesis.operations import LONGEST_WHOLE_SCAN
 from tilewright.synthesis.placements import EVERY_LANE
 from tilewright.synthesis.selection import Plan, Selector
+from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.ways import Goal, Value
 
 _LONGEST_REDUCTION = 2**15  # elements that one instruction reduces, unless it has its own limit
@@ -24,6 +25,10 @@ class Schedule:
     blocks: Mapping[str, int]
     order: tuple[str, ...]
     online: bool = True  # whether a sum may follow a running extreme
+
+    @property
+    def stage(self) -> Stage:
+        return self.selector.stage
 
     @property
     def key(self) -> object:

@@ -6,16 +6,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.estimate import Estimate, estimate
-from tilewright.hardware.kernel import Body, Buffer, Loop
+from tilewright.hardware.kernel import Body, Loop
 from tilewright.hardware.rules import body_violations
-from tilewright.hardware.target import Target
 from tilewright.hardware.timing import profile
 from tilewright.program.index import Index
-from tilewright.synthesis.lowering import lower
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.nest import Namer
 from tilewright.synthesis.schedule import Schedule
-from tilewright.synthesis.stages import Infeasible, Stage
+from tilewright.synthesis.schedulers.accelerator.lower import lower
+from tilewright.synthesis.stages import Stage
 
 NEAR = 1.05  # schedules within this of each other are left for the simulator to rank
 _UNFIT = 1e30  # scores from here on belong to schedules that cannot run
@@ -37,10 +38,9 @@ class Tuned:
 class Estimator:
     """`tick` hears of each new candidate, and answers whether there is time for more."""
 
-    def __init__(self, stage: Stage, target: Target, tick: Callable[[], bool]) -> None:
+    def __init__(self, stage: Stage, target: AcceleratorTarget, tick: Callable[[], bool]) -> None:
         self.stage, self.target, self.tick = stage, target, tick
-        memory = target.main_memory.name
-        self.buffers = {name: Buffer(name, memory, *type_) for name, type_ in stage.tensors}
+        self.buffers = stage.buffers(target)
         self.tried: dict[object, Tuned] = {}
         self.in_time = True
 

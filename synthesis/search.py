@@ -1,23 +1,29 @@
-"""The search: a first proved kernel, then rewrites, fusion and tuning while the budget lasts."""
+"""The pipeline: legalize, rewrite, partition, schedule, prove, profile and rank.
+
+A `Ranking` does the last three to every kernel that is entered into it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
-from tilewright.hardware.native.compiler import find_compiler
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 from tilewright.synthesis.ablation import Ablation
 from tilewright.synthesis.adapting import adapt
 from tilewright.synthesis.algorithms.rivalry import Rivalry
 from tilewright.synthesis.algorithms.standings import with_algorithms
-from tilewright.synthesis.baseline import Baseline, baseline_of
-from tilewright.synthesis.contests import contest_for
-from tilewright.synthesis.legalizing import legalized
-from tilewright.synthesis.policy import Memo, Policy
+from tilewright.synthesis.baseline import Baseline, baseline_for
+from tilewright.synthesis.contest import Ranking
+from tilewright.synthesis.context.context import Context, opened
+from tilewright.synthesis.context.memo import Memo
+from tilewright.synthesis.context.statistics import Listener
+from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.preparing import Division, best_division
 from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
+from tilewright.synthesis.rewrites import Variant
+from tilewright.synthesis.schedulers.base import Phase, legalize
 from tilewright.synthesis.strategies import (
     by_estimate,
     first_kernel,
@@ -25,9 +31,7 @@ from tilewright.synthesis.strategies import (
     tune,
     variants_of,
 )
-from tilewright.synthesis.support import require_supported
 from tilewright.synthesis.winner import Winner
-from tilewright.synthesis.workshop import Listener, Workshop, opened
 
 
 def search(
@@ -43,87 +47,74 @@ def search(
 ) -> Winner:
     """`weights` are the positions of the policy's `const` arguments. A `precedent` is the winner
     of the same program at other sizes, which is adapted if it can be."""
-    require_supported(graph, target)
-    if target.processor:
-        find_compiler()
-    exact, readings = legalized(graph, target)
-    with opened(target, policy, progress, ablation) as workshop:
-        division = preparer = None
-        if weights:
-            workshop.begin("preparing the weights", share=0.3)
-            division = best_division(exact, weights, workshop, memo)
-            preparer = _preparer(division, workshop, memo)
-        rivalry = Rivalry(exact, workshop, weights, division)
-        rest = division.parts.rest if division else exact
-        findings = _find(rest, exact, workshop, memo, precedent, rivalry)
+    source, readings = legalize(graph, target)
+    backend_of(target).provenance()  # so that a missing compiler is not blamed on a candidate
+    with opened(target, policy, progress, ablation, memo) as context:
+        division = best_division(source, weights, context) if weights else None
+        preparer = _preparer(division, context) if division else None
+        ranking = Ranking(division.parts.rest if division else source, context)
+        rivalry = Rivalry(source, context, weights, division)
+        findings = _find(ranking, rivalry, precedent)
         if (other := rivalry.won and rivalry.won.division) and other is not division:
-            division, preparer = other, _preparer(other, workshop, memo)
-        winner = winner_of(graph, findings, workshop, readings)
+            division, preparer = other, _preparer(other, context)
+        winner = winner_of(graph, findings, readings)
         if division and preparer:
             winner = prepared(winner, weights, division, preparer)
-        return with_algorithms(winner, exact, rivalry)
+        return with_algorithms(winner, source, rivalry)
 
 
-def _preparer(division: Division, workshop: Workshop, memo: Memo | None) -> Winner:
-    """It runs once, so it is neither tuned nor compared with a baseline."""
-    graph = division.parts.preparing
-    aside = workshop.aside(replace(workshop.policy, strategy="heuristic"))
-    aside.begin("choosing by the estimate", share=1.0)
-    by_estimate(contest := contest_for(graph, aside), variants := variants_of(graph, aside, memo))
-    graphs = [variant.graph for variant in variants]
-    return winner_of(graph, Findings(contest, Baseline(), graphs, "heuristic"), aside)
+def _find(ranking: Ranking, rivalry: Rivalry, precedent: Winner | None) -> Findings:
+    context, whole = ranking.context, rivalry.source
+    thorough, first = context.policy.strategy == "profile", None
+    if thorough and not precedent:
+        context.begin("proving a first kernel", share=1.0)
+        first = first_kernel(ranking)
+
+    context.begin("rewriting", share=0.35)
+    variants = variants_of(ranking.source, context)
+    ranked = partial(_ranked, ranking, rivalry, variants)
+
+    if precedent and adapt(ranking, [*variants, *rivalry.variants], precedent):
+        return ranked(baseline_for(ranking, whole, tune=False), "adapted", precedent)
+    if not thorough:
+        by_estimate(ranking, variants)
+        rivalry.challenge(ranking, share=1.0)
+        return ranked(baseline_for(ranking, whole, tune=False), "heuristic")
+
+    for phase, share in ranking.scheduler.phases.items():
+        match phase:
+            case Phase.PARTITION:
+                context.begin("fusing", share)
+                designs = promising_designs(ranking, variants, first or first_kernel(ranking))
+            case Phase.BASELINE:
+                baseline = baseline_for(ranking, whole, tune=True, share=rivalry.share(share))
+            case Phase.TUNE:
+                context.begin("tuning", rivalry.share(share))
+                tune(ranking, designs)
+            case Phase.ALGORITHMS:
+                rivalry.challenge(ranking, share)
+    return ranked(baseline, "exhausted")
 
 
-def _find(
-    graph: Graph,
-    whole: Graph,
-    workshop: Workshop,
-    memo: Memo | None,
-    precedent: Winner | None,
+def _ranked(
+    ranking: Ranking,
     rivalry: Rivalry,
+    variants: Sequence[Variant],
+    baseline: Baseline,
+    stop: Stop,
+    adapted: Winner | None = None,
 ) -> Findings:
-    """The baseline is that of the `whole` source, of which `graph` may be only a part."""
-    contest, searching = contest_for(graph, workshop), workshop.policy.strategy == "profile"
-    own = None
-    if searching and not precedent:
-        workshop.begin("proving a first kernel", share=1.0)
-        own = first_kernel(contest)
-    workshop.begin("rewriting", share=0.35)
-    variants = variants_of(graph, workshop, memo)
+    context, won = ranking.context, rivalry.settle(ranking)
+    best = won.candidates[0]
+    context.stats.conclude(best.profile.time_us)
+    graphs = [variant.graph for variant in variants if won is ranking]
+    stop = "budget" if context.budget.cuts or context.solver.overruns else stop
+    return Findings(won, baseline, [*graphs, best.design.variant.graph], stop, adapted)
 
-    def baseline(tuned: bool, share: float = 0.7) -> Baseline:
-        workshop.begin("tuning the baseline" if tuned else "timing the baseline", share)
-        competes = whole is graph
-        return baseline_of(contest if competes else contest_for(whole, workshop), tuned, competes)
 
-    def findings(stop: Stop, compared: Baseline) -> Findings:
-        won = rivalry.settle(contest)
-        workshop.conclude(won.ranking[0].profile.time_us)
-        graphs = [variant.graph for variant in variants if won is contest]
-        graphs.append(won.ranking[0].design.variant.graph)
-        cut_short = workshop.cuts or workshop.solver.overruns
-        return Findings(won, compared, graphs, "budget" if cut_short else stop, adapted)
-
-    adapted = None
-    if precedent:
-        workshop.begin("adapting the nearest shape", share=1.0)
-        if adapt(contest, [*variants, *rivalry.variants], adapted := precedent):
-            return findings("adapted", baseline(tuned=False))
-        adapted = None
-    if not searching:
-        workshop.begin("choosing by the estimate", share=1.0)
-        by_estimate(contest, variants)
-        rivalry.challenge(contest, share=1.0)
-        return findings("heuristic", baseline(tuned=False))
-    workshop.begin("fusing", share=0.3 if workshop.target.processor else 0.55)
-    designs = promising_designs(contest, variants, own or first_kernel(contest))
-    if workshop.target.processor:  # the baseline takes over what is measured on its stages
-        workshop.begin("tuning", share=rivalry.share(0.7))
-        tune(contest, designs)
-        rivalry.challenge(contest, share=0.72)
-        return findings("exhausted", baseline(tuned=True, share=0.8))
-    compared = baseline(tuned=True, share=rivalry.share(0.7))
-    workshop.begin("tuning", share=rivalry.share(0.95))
-    tune(contest, designs)
-    rivalry.challenge(contest, share=0.95)
-    return findings("exhausted", compared)
+def _preparer(division: Division, context: Context) -> Winner:
+    """The kernel that prepares the weights runs once, so it is neither tuned nor compared."""
+    ranking = Ranking(graph := division.parts.preparing, context.aside())
+    ranking.context.begin("rewriting", share=1.0)
+    by_estimate(ranking, variants := variants_of(graph, ranking.context))
+    return winner_of(graph, Findings(ranking, Baseline(), [v.graph for v in variants], "heuristic"))

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tilewright.hardware.target import Target
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO
 from tilewright.program.terms import Apply, Fold, Term, subterms
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.stages import Infeasible, Stage
+from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.ways import Goal, Value, Way, Ways
 
 Plan = Mapping[Goal, Way]
@@ -37,8 +38,8 @@ def indexless(term: Term) -> Term:
     return term.rebuilt(children, (ZERO,) * len(term.indices))
 
 
-def bans_for(goal: Goal, way: Way) -> set[Ban]:
-    return {(indexless(goal.term), restriction.name) for restriction in way.form.restrictions}
+def bans_for(term: Term, match: Match) -> set[Ban]:
+    return {(indexless(term), restriction.name) for restriction in match.form.restrictions}
 
 
 def leavers(plan: Plan) -> dict[tuple[Term, str | None], Value]:
@@ -74,7 +75,7 @@ class Selector:
         self._readers = Counter(halo.region for halo in self.stage.halos.values())
 
     def is_banned(self, goal: Goal, way: Way) -> bool:
-        return bool(self.bans) and not self.bans.isdisjoint(bans_for(goal, way))
+        return bool(self.bans) and not self.bans.isdisjoint(bans_for(goal.term, way.match))
 
     def faults(self, plan: Plan) -> int:
         """Banned functions, delicate sums that are computed in two ways, and inputs that cannot be
@@ -192,7 +193,7 @@ class Selector:
         return term.function if isinstance(term, Apply | Fold) else "this layout"
 
 
-def _rough_ns(stage: Stage, target: Target) -> float:
+def _rough_ns(stage: Stage, target: AcceleratorTarget) -> float:
     """Generously: moving each tensor, and each operation with all lanes full, one after another."""
 
     def size(term: Term) -> int:

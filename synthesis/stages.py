@@ -6,6 +6,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from tilewright.hardware.kernel import Buffer
+from tilewright.hardware.target import Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, flatten
 from tilewright.program.operators import (
@@ -16,13 +18,9 @@ from tilewright.program.terms import Apply, Fold, Term, subterms
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.halos import Halo, HaloAxis
 from tilewright.synthesis.masks import supports
-from tilewright.synthesis.nest import Span
+from tilewright.synthesis.spans import Span
 
 _EXTREMES = "maximum", "minimum"
-
-
-class Infeasible(Exception):
-    """A candidate cannot be built. The search goes on with others."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +81,10 @@ class Stage:
             else:
                 groups.append((store,))
         return groups
+
+    def buffers(self, target: Target) -> dict[str, Buffer]:
+        """For lowering it alone."""
+        return {name: Buffer(name, target.main_memory.name, *t) for name, t in self.tensors}
 
     def address(self, tensor: str, at: At) -> Index:
         shape = self.types[tensor].shape

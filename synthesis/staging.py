@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import ClassVar
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.kernel import Buffer
 from tilewright.hardware.target import Target
 from tilewright.program.dimensions import Dimensions
@@ -16,9 +18,9 @@ from tilewright.program.jumps import is_sum, jumps_of, moves_values, under_extre
 from tilewright.program.operators import Reduce
 from tilewright.program.terms import Term
 from tilewright.synthesis.axes import Axes, Store
-from tilewright.synthesis.containment import transposes_freely
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.inlining import Inliner, Obstacle
-from tilewright.synthesis.stages import Infeasible, Stage
+from tilewright.synthesis.stages import Stage
 
 
 @dataclass
@@ -34,27 +36,37 @@ class Staging:
     splits: list[str | None] = field(default_factory=list)  # the axis split in each nest, if any
 
 
-def staged(
-    graph: Graph,
-    cuts: Collection[Node],
-    target: Target,
-    merge: bool = True,
-    like: Staging | None = None,
-) -> Staging:
-    """Keep these nodes in main memory, and any more that views force there. With `merge`,
-    independent results of one shape share a stage. `like` is the same graph at other sizes, whose
-    axes to split."""
-    dimensions = Dimensions(graph.nodes)
-    # A sum that is computed twice may be added in two orders, and then not equal its own maximum.
-    tied = filter(is_sum, under_extremes(jumps_of(graph).steps))
-    kept = frozenset([*cuts, *tied]) - set(graph.inputs) - wide_nodes(graph.nodes)
-    while True:
-        builder = _Builder(graph, kept, dimensions, target, like)
-        if not (more := builder.build(merge)):
-            return builder.staging
-        if more <= kept | set(graph.inputs):
-            raise Infeasible("a view cannot be lowered")
-        kept |= more - set(graph.inputs)
+@dataclass(frozen=True)
+class Partitioner:
+    """A back end's subclass gives its stages the form that its scheduler needs."""
+
+    target: Target
+    splits_padding: ClassVar[bool] = True  # into pieces without guards, wherever it can
+
+    def __call__(
+        self, graph: Graph, cuts: Collection[Node], merge: bool = True, like: Staging | None = None
+    ) -> Staging:
+        """Keep these nodes in main memory, and any more that views force there. With `merge`,
+        independent results of one shape share a stage. `like` is the same graph at other sizes,
+        whose axes to split."""
+        dimensions = Dimensions(graph.nodes)
+        # A sum that is computed twice may be added in two orders, and then not equal its maximum.
+        tied = filter(is_sum, under_extremes(jumps_of(graph).steps))
+        kept = frozenset([*cuts, *tied]) - set(graph.inputs) - wide_nodes(graph.nodes)
+        while True:
+            builder = _Builder(graph, kept, dimensions, self, like)
+            if not (more := builder.build(merge)):
+                return builder.staging
+            if more <= kept | set(graph.inputs):
+                raise Infeasible("a view cannot be lowered")
+            kept |= more - set(graph.inputs)
+
+    def arranged(self, axes: Axes) -> Axes:
+        return axes
+
+    def axis_to_split(self, axes: Axes) -> str | None:
+        """So that a loop nest fills the partitions of the work memory."""
+        return None
 
 
 class _Builder:
@@ -63,13 +75,14 @@ class _Builder:
         graph: Graph,
         cuts: frozenset[Node],
         dimensions: Dimensions,
-        target: Target,
+        partitioner: Partitioner,
         like: Staging | None,
     ) -> None:
+        self.partitioner, target = partitioner, partitioner.target
         memory, self.partitions = target.main_memory.name, target.work_memory.partitions
         self.splits = iter(like.splits) if like else None
-        self.target, self.has_partitions = target, not target.processor
-        self.integers = machine_integers(graph.nodes) if target.processor else set()
+        self.has_integers = backend_of(target).arithmetic.integers
+        self.integers = machine_integers(graph.nodes) if self.has_integers else set()
         self.in_float32 = in_float32(graph)
         self.graph, self.dimensions, self.memory = graph, dimensions, memory
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
@@ -106,9 +119,8 @@ class _Builder:
         return buffer
 
     def _add(self, group: list[Node]) -> None:
-        on_processor = not self.has_partitions
-        nest = Inliner(self.held, self.dimensions, self.graph.storage, group, on_processor)
-        pieces = {node: nest.pieces(node, eager=on_processor) for node in group}
+        nest = Inliner(self.held, self.dimensions, self.graph.storage, group, self.has_integers)
+        pieces = {node: nest.pieces(node, self.partitioner.splits_padding) for node in group}
         stores: dict[tuple[str, ...], list[Store]] = {}
         for node in group:
             for buffer in self._destinations(node, [piece.term for piece in pieces[node]], nest):
@@ -126,11 +138,8 @@ class _Builder:
                 self.staging.stages += [nest.stage(p.loops, p.stores, False) for p in parts]
 
     def _regrouped(self, axes: Axes) -> list[Axes]:
-        axes = axes.merged()
-        if not self.has_partitions:
-            return [axes]
-        axes = replace(axes, transposes=transposes_freely(self.target))
-        axis = next(self.splits, None) if self.splits else axes.axis_to_split(self.partitions)
+        axes = self.partitioner.arranged(axes.merged())
+        axis = next(self.splits, None) if self.splits else self.partitioner.axis_to_split(axes)
         self.staging.splits.append(axis)
         return axes.split(axis, self.partitions) if axis in axes.names else [axes]
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain
 
-from tilewright.hardware.target import Instruction, Target
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.target import Target
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.functions import FUNCTIONS, IN_ONE_STEP, MARKED_AS
 from tilewright.program.graph import Graph, Node, walk
 from tilewright.program.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
-from tilewright.program.terms import Apply, Term, subterms
 from tilewright.synthesis.narrowing import narrowings
 
 # Functions that a chip may well lack, with the step that each needs.
@@ -31,8 +30,8 @@ def unsupported(target: Target, cause: str, remedy: str) -> InputError:
 
 
 def require_supported(graph: Graph, target: Target) -> None:
-    for _, error in _unstorable(graph, target):
-        raise error
+    if lacking := first_lacking(graph, target):
+        raise lacking[1]
     for cause in host_causes(graph, target).values():
         raise unsupported(target, cause, "Optimize it as a plan, with that step on the host.")
 
@@ -44,8 +43,8 @@ def first_lacking(graph: Graph, target: Target) -> tuple[Node, InputError] | Non
 
 def _unstorable(graph: Graph, target: Target) -> Iterator[tuple[Node, InputError]]:
     for node in (*graph.inputs, *graph.outputs):
-        if node.dtype not in target.syntax.dtypes:
-            remedy = f"Use one of {', '.join(target.syntax.dtypes)}."
+        if node.dtype not in target.dtypes:
+            remedy = f"Use one of {', '.join(target.dtypes)}."
             yield node, unsupported(target, f"cannot store {node.type}", remedy)
 
 
@@ -53,7 +52,7 @@ def _uncomputable(graph: Graph, target: Target) -> Iterator[tuple[Node, InputErr
     """Only an instruction computes a real function that is not defined by others."""
     for node in graph.nodes:
         name = node.operator.function if isinstance(node.operator, Map) else ""
-        if name in _ELEMENTARY and not (_computes(target, name) or _is_constant(node)):
+        if name in _ELEMENTARY and not (name in backend_of(target).functions or _is_constant(node)):
             yield node, unsupported(target, f"has no instruction for {name}", WRITE_OTHERWISE)
 
 
@@ -73,11 +72,11 @@ def _lacking(node: Node, target: Target) -> str | None:
         case Gather() | ScatterAdd():
             return "cannot index one tensor with another"
         case Cast() if _truncates(node.operands[0].dtype, node.dtype) and not (
-            target.processor and node.dtype in target.syntax.dtypes
+            backend_of(target).arithmetic.integers and node.dtype in target.dtypes
         ):
             return f"cannot cast {node.operands[0].dtype} to {node.dtype} as NumPy does"
         case Map(name) if name in _RARE and not (
-            _computes(target, _RARE[name]) or _is_constant(node)
+            _RARE[name] in backend_of(target).functions or _is_constant(node)
         ):
             return f"has no instruction for {name}"
     return None
@@ -85,25 +84,6 @@ def _lacking(node: Node, target: Target) -> str | None:
 
 def _is_constant(node: Node) -> bool:
     return not any(isinstance(under.operator, Input | Iota) for under in walk([node]))
-
-
-@lru_cache(maxsize=16)
-def _computes(target: Target, function: str) -> bool:
-    if target.processor:
-        return function in target.processor.functions
-    return any(
-        isinstance(term, Apply) and term.function == function
-        for instruction in target.selectable
-        for term in subterms(*_results(instruction))
-    )
-
-
-def _results(instruction: Instruction) -> Iterator[Term]:
-    """What it computes with each choice of each option."""
-    first = {option: next(iter(choices)) for option, choices in instruction.options.items()}
-    others = (first | {o: c} for o, choices in instruction.options.items() for c in choices)
-    for options in (first, *others):
-        yield from instruction.meaning(options, instruction.slots).results.values()
 
 
 def _truncates(source: DType, result: DType) -> bool:

@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.kernel import Access, Buffer, Call, Operand, tile_variable
-from tilewright.hardware.target import Target
 from tilewright.program.index import ZERO, Index, least, options_of
 from tilewright.program.operators import At
 from tilewright.program.terms import Position, Read, Term
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.blocks import Placed
-from tilewright.synthesis.nest import Span
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.placements import EVERY_LANE
-from tilewright.synthesis.stages import Infeasible
+from tilewright.synthesis.spans import Span
 from tilewright.synthesis.ways import Goal, Way
 
 _Member = tuple[str, int]  # an axis of the stage, and the distance between its elements
@@ -92,7 +92,7 @@ def fit(
     way: Way,
     spans: Mapping[str, Span],
     widths: Mapping[str, int],
-    target: Target,
+    target: AcceleratorTarget,
     bank_room: int | None,
     units: Mapping[str, int],
 ) -> Tile:

@@ -7,14 +7,14 @@ import atexit
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.hardware.target import Target
+from tilewright.synthesis.context.budget import Budget
 from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.scoring import Tuned
 from tilewright.verifier.solver import Solver
 from tilewright.verifier.verdicts import Proved, Verdict
 
@@ -26,17 +26,14 @@ _MOST_STAGES = 96
 class Tools:
     solver: Solver
     verdicts: dict[Match, Verdict] = field(default_factory=dict)
-    firsts: OrderedDict[object, Tuned] = field(default_factory=OrderedDict)
+    firsts: OrderedDict[object, Any] = field(default_factory=OrderedDict)
     searches: int = 0
-    interrupt: Callable[[], None] | None = None  # the running search's; it raises when time is up
+    budget: Budget | None = None  # of the search that is running
 
-    def interruptible(self, function: Any) -> Any:
-        def checked(*arguments: object) -> object:
-            if self.interrupt:
-                self.interrupt()
-            return function(*arguments)
-
-        return checked
+    def interrupt(self) -> None:
+        """For what outlives a search, and works for the next."""
+        if self.budget:
+            self.budget.require()
 
     def is_proved(self, match: Match) -> bool:
         if match not in self.verdicts:
@@ -45,7 +42,7 @@ class Tools:
 
     def tidy(self) -> None:
         """Forget old stages, and failed proofs, which may only have run out of time."""
-        self.searches, self.interrupt = self.searches + 1, None
+        self.searches, self.budget = self.searches + 1, None
         self.verdicts = {m: v for m, v in self.verdicts.items() if isinstance(v, Proved)}
         while len(self.firsts) > _MOST_STAGES:
             self.firsts.popitem(last=False)

@@ -17,9 +17,7 @@ class _Unlike(Exception):
 
 def transplanted(schedule: Schedule, selector: Selector) -> Schedule | None:
     """None if one of its instructions depends on what differs."""
-    stores = dict[Goal, Goal](
-        zip(schedule.selector.stage.stores, selector.stage.stores, strict=True)
-    )
+    stores = dict[Goal, Goal](zip(schedule.stage.stores, selector.stage.stores, strict=True))
     terms: dict[Term, Term] = {}
 
     def term(old: Term) -> Term:

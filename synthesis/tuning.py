@@ -9,10 +9,10 @@ from functools import cache
 
 from tilewright.program.dtypes import DType
 from tilewright.synthesis.balancing import alternatives, balanced, loads
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.schedule import Schedule, block_sizes, lane_widths, scheduled
 from tilewright.synthesis.scoring import NEAR, Estimator, Simulator, Tuned
 from tilewright.synthesis.selection import Plan, Selector
-from tilewright.synthesis.stages import Infeasible
 from tilewright.synthesis.ways import Goal, Way
 
 _GAIN = 0.997  # a step must bring the score below this share

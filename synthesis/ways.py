@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.cost import tile_facts
 from tilewright.hardware.formula import Facts
-from tilewright.hardware.target import CONSTANT, INDEX, Slot, Target
+from tilewright.hardware.ir.instruction import CONSTANT, INDEX, Slot
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import MARKED_AS
 from tilewright.program.holding import overflows_early
@@ -22,8 +23,7 @@ from tilewright.program.numeric import constant_value
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term, subterms
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.containment import Containment, transposes_freely
-from tilewright.synthesis.masks import selections
-from tilewright.synthesis.operations import operations
+from tilewright.synthesis.operations import operations, selections
 from tilewright.synthesis.patterns import is_literal
 from tilewright.synthesis.placements import EVERY_LANE, Placement, Wanted, placements, tile_count
 from tilewright.synthesis.repertoire import Form, Match
@@ -73,6 +73,21 @@ class Way(Placement):
         return None
 
 
+Sift = Callable[[list[Way]], list[Way]]
+
+
+def unfused_ways(ways: list[Way]) -> list[Way]:
+    """Those that do one operation, or else the fewest."""
+    fewest = max(1, min(map(_operations, ways), default=1))
+    return [way for way in ways if _operations(way) <= fewest]
+
+
+def _operations(way: Way) -> int:
+    """The products and sums of a matrix instruction count as one."""
+    applied = sum(isinstance(t, Apply) and bool(t.tensors) for t in subterms(way.match.shape))
+    return applied + bool(way.form.kind and not way.form.accumulates)
+
+
 class _Draft(NamedTuple):
     """A placement, with all that is the same whatever the result's dtype."""
 
@@ -86,11 +101,20 @@ class _Draft(NamedTuple):
 
 
 class Ways:
-    def __init__(self, stage: Stage, target: Target, narrow: bool) -> None:
-        """With `narrow`, tiles between instructions are kept in the program's storage dtype."""
+    def __init__(
+        self,
+        stage: Stage,
+        target: AcceleratorTarget,
+        narrow: bool,
+        sift: Sift,
+        interrupt: Callable[[], None],
+    ) -> None:
+        """With `narrow`, tiles between instructions are kept in the program's storage dtype.
+        `interrupt` raises once the time is up."""
         self.stage, self.target, self.narrow = stage, target, narrow
         self.precision = Precision(stage.storage, {name: t.dtype for name, t in stage.tensors})
-        self.of, self.layout = cache(self._of), cache(self._layout)
+        self._sifted, self._interrupt = cache(lambda *goal: sift(self._of(*goal))), interrupt
+        self.layout = cache(self._layout)
         self._drafts, self._dtypes = cache(self._draft_all), cache(self._dtypes_for)
         self._containment = Containment(stage, target, self.precision)
         self._rank = _outermost_first(stage)
@@ -128,8 +152,12 @@ class Ways:
     def in_order(self, axes: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(axes, key=lambda axis: (self._rank[axis], axis)))
 
-    def _of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Way]:
+    def of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Way]:
         """`axes` are those of the result, if it is to have more than its term."""
+        self._interrupt()
+        return self._sifted(goal, axes)
+
+    def _of(self, goal: Goal, axes: tuple[str, ...] | None) -> list[Way]:
         term, address = goal.term, None
         if isinstance(goal, Store):
             address = self._stored_at(goal)
@@ -343,7 +371,7 @@ class Ways:
             options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
             value = DType.F32.round(np.asarray(constant_value(term)))
             options = [d for d in options if d and (d is DType.F32 or d.round(value) == value)]
-        stored = (d for d in dict.fromkeys(options) if d and d in self.target.syntax.dtypes)
+        stored = (d for d in dict.fromkeys(options) if d and d in self.target.dtypes)
         return [dtype for dtype in stored if self.precision.keeps(term, dtype)]
 
 

@@ -10,8 +10,9 @@ from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node, input_node, walk
 from tilewright.program.holding import in_float32
 from tilewright.program.integers import wide_nodes
+from tilewright.program.interpreter import widens
 from tilewright.program.operators import Cast, Contract, Reshape, View
-from tilewright.synthesis.winner import Step
+from tilewright.synthesis.step import Move
 
 _BATCH, _SUMMED, _OWN = range(3)  # what an axis of a factor is, in the order of storage
 
@@ -48,7 +49,7 @@ def composes(parts: Split, graph: Graph, weights: Sequence[int]) -> bool:
         for node in (node for node in part.nodes if node not in known):
             operands = tuple(known[operand] for operand in node.operands)
             number = numbers.setdefault((node.operator, operands), len(numbers))
-            known[node] = operands[0] if _widens(node) else number
+            known[node] = operands[0] if widens(node) else number
         return [known[node] for node in part.outputs]
 
     own = {node: -1 - position for position, node in enumerate(graph.inputs)}
@@ -58,7 +59,7 @@ def composes(parts: Split, graph: Graph, weights: Sequence[int]) -> bool:
 
 def relaid(
     graph: Graph, weights: Sequence[int], widths: Sequence[int] = ()
-) -> tuple[Graph, list[Step], list[Node]]:
+) -> tuple[Graph, list[Move], list[Node]]:
     """The graph with each prepared factor of a product stored with its summed axes outermost,
     after those of the batch; the steps to it; and the nodes to keep. Where one of `widths` divides
     a factor's last axis, it is stored in panels of the first that does."""
@@ -72,7 +73,7 @@ def relaid(
             kept.append(stored)
             operands = tuple(back if operand is factor else operand for operand in product.operands)
             after, leaves = Node(product.operator, operands), tuple(dict.fromkeys(product.operands))
-            steps.append(Step("store a weight as its product reads it", product, after, leaves))
+            steps.append(Move("store a weight as its product reads it", product, after, leaves))
             graph = graph.replaced(product, after)
     return graph, steps, kept
 
@@ -140,17 +141,13 @@ def _frontier(
 def _stored_as(node: Node, storage: DType, held: Collection[Node]) -> DType | None:
     """None for what is better made where it is used, or cannot be stored."""
     enlarges = isinstance(node.operator, View) and node.type.size > node.operands[0].type.size
-    if enlarges or _widens(node) or not node.dtype.is_stored or node.dtype is DType.I64:
+    if enlarges or widens(node) or not node.dtype.is_stored or node.dtype is DType.I64:
         return None
     origin = node
-    while isinstance(origin.operator, View | Reshape) or _widens(origin):
+    while isinstance(origin.operator, View | Reshape) or widens(origin):
         origin = origin.operands[0]
     exact = not origin.operands or isinstance(origin.operator, Cast) or not node.dtype.is_float
     return node.dtype if exact else DType.F32 if origin in held else storage
-
-
-def _widens(node: Node) -> bool:
-    return isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
 
 
 def _split_at(graph: Graph, weights: Sequence[int], frontier: Mapping[Node, DType]) -> Split:

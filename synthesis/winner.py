@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from tilewright.hardware.kernel import Kernel
@@ -15,42 +15,21 @@ from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.limits import Limits
 from tilewright.program.operators import Cast
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.step import Move
+from tilewright.synthesis.trace import Recipe
 
 VERSION = 2
 INHERITED = "inherited"  # the `stop` of a winner that another version of the optimizer chose
-_NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the program was admitted when it was read
+NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the program was admitted when it was read
 
 Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Step:
-    """One rewrite: `after` equals `before` for any values of the leaves."""
-
-    description: str
-    before: Node
-    after: Node
-    leaves: tuple[Node, ...]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The choices of one stage's schedule, as `recipes.py` writes and follows them."""
-
-    outlines: tuple[str, ...]
-    choices: tuple[tuple[str, ...], ...]
-    narrow: bool
-    blocks: Mapping[str, int]
-    whole: tuple[str, ...]  # the axes that are one block
-    order: tuple[str, ...]
-    online: bool
 
 
 @dataclass(frozen=True)
 class Making:
     """How a kernel came from its program: all that is needed to adapt it, or prove it again."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Move, ...]
     cuts: tuple[Node, ...]
     merged: bool
     recipes: tuple[Recipe, ...]
@@ -63,22 +42,20 @@ class Preparation:
     results of `winner`, which takes the weights."""
 
     weights: tuple[int, ...]  # positions among the source's arguments
-    steps: tuple[Step, ...]
+    steps: tuple[Move, ...]
     rest: Graph
     winner: Winner
 
 
 @dataclass(frozen=True, eq=False)
 class Winner:
-    """A record of version 1 has only the first five fields."""
-
     kernel: Kernel
     variant: Graph  # what the kernel computes: the source, or the rest of it, after its rewrites
     report: Json
     proofs: dict[str, str]  # by file name
     trace: str
-    source: Graph | None = None
-    policy: Policy = field(default_factory=Policy)  # without names in `const`
+    source: Graph
+    policy: Policy  # without names in `const`
     making: Making | None = None
     rivals: tuple[Kernel, ...] = ()  # the ranked candidates after the first
     preparation: Preparation | None = None
@@ -91,7 +68,7 @@ class Winner:
         return json.dumps(_dump(self))
 
     @staticmethod
-    def from_json(text: str, limits: Limits = _NO_LIMITS) -> Winner:
+    def from_json(text: str, limits: Limits = NO_LIMITS) -> Winner:
         return _load(json.loads(text), limits)
 
 
@@ -103,7 +80,7 @@ def _dump(winner: Winner) -> Json:
         "report": winner.report,
         "proofs": winner.proofs,
         "trace": winner.trace,
-        "source": winner.source and _dump_graph(winner.source),
+        "source": _dump_graph(winner.source),
         "policy": winner.policy.to_json(),
         "rivals": [dump_kernel(kernel) for kernel in winner.rivals],
     }
@@ -117,7 +94,7 @@ def _dump(winner: Winner) -> Json:
             "scratch": list(making.holds),
             "holds": _dump_nodes(making.holds.values(), inputs),
         }
-    if (preparation := winner.preparation) and winner.source:
+    if preparation := winner.preparation:
         data["preparation"] = {
             "weights": preparation.weights,
             "steps": [_dump_step(step, winner.source.inputs) for step in preparation.steps],
@@ -128,19 +105,19 @@ def _dump(winner: Winner) -> Json:
 
 
 def _load(data: Json, limits: Limits) -> Winner:
-    if data["version"] not in (1, VERSION):
+    if data["version"] != VERSION:
         raise ValueError(f"cannot read a winner of format version {data['version']}")
-    source, making, preparation = (data.get(name) for name in ("source", "making", "preparation"))
+    making, preparation = data.get("making"), data.get("preparation")
     return Winner(
         load_kernel(data["kernel"]),
         _load_graph(data["variant"], limits),
         data["report"],
         data["proofs"],
         data["trace"],
-        _load_graph(source, limits) if source else None,
-        Policy.from_json(data.get("policy", {})),
+        _load_graph(data["source"], limits),
+        Policy.of(data["policy"]),
         _load_making(making, limits) if making else None,
-        tuple(map(load_kernel, data.get("rivals", ()))),
+        tuple(map(load_kernel, data["rivals"])),
         _load_preparation(preparation, limits) if preparation else None,
     )
 
@@ -169,14 +146,14 @@ def _load_preparation(data: Json, limits: Limits) -> Preparation:
     return Preparation(tuple(data["weights"]), steps, rest, winner)
 
 
-def _dump_step(step: Step, inputs: tuple[Node, ...]) -> Json:
+def _dump_step(step: Move, inputs: tuple[Node, ...]) -> Json:
     nodes = _dump_nodes([step.before, step.after, *step.leaves], inputs)
     return {"description": step.description, "nodes": nodes}
 
 
-def _load_step(data: Json, limits: Limits) -> Step:
+def _load_step(data: Json, limits: Limits) -> Move:
     before, after, *leaves = _load_nodes(data["nodes"], limits)
-    return Step(str(data["description"]), before, after, tuple(leaves))
+    return Move(str(data["description"]), before, after, tuple(leaves))
 
 
 def _dump_nodes(nodes: Iterable[Node], inputs: tuple[Node, ...]) -> Json | None:

@@ -55,7 +55,7 @@ def scaled_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trn1():
-    from tilewright.hardware.target_file import load_target
+    from tilewright.hardware.backend import load_target
 
     return load_target("trn1")
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pipeline import scheduler_of
+
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.target import Target
 from tilewright.program.reader import read_source
-from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.schedule import scheduled
-from tilewright.synthesis.staging import staged
-from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.solver import Solver
 
 
@@ -29,16 +28,14 @@ class Forced(NamedTuple):
         return f"import numpy as np\n{windows}\ndef f({self.arguments}):\n{body}"
 
     def kernel(self, target: Target, solver: Solver) -> Kernel:
-        staging, workshop = (
-            staged(read_source(self.source).graph, (), target),
-            Workshop(target, solver, budget=1e9),
-        )
+        scheduler = scheduler_of(graph := read_source(self.source).graph, target, solver)
+        staging = scheduler.partitioner(graph, ())
         schedules = []
         for stage, _ in staging.stages:
-            quick = workshop.first(stage).schedule
+            quick = scheduler.initial(stage)
             blocks = {axis: self.blocks.get(extent, extent) for axis, extent in stage.axes}
             schedules.append(scheduled(quick.selector, quick.plan, blocks, stage.loops))
-        return assemble(staging, schedules).kernel
+        return scheduler.assemble(staging, schedules).kernel
 
 
 _QKV = 'q: "f32[{0}, 24]", k: "f32[{1}, 24]", v: "f32[{1}, 40]"'

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+from pipeline import scheduler_of
 
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Access, Buffer, Call, Kernel, Loop
@@ -12,10 +13,8 @@ from tilewright.program.dtypes import DType
 from tilewright.program.index import Index, least
 from tilewright.program.reader import read_source
 from tilewright.program.terms import IDENTITIES, number
-from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.fusion import Cutter
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.workshop import Workshop
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 P, F, K, M, N = (Index.of(f"{axis}.0") for axis in "pfkmn")
@@ -40,12 +39,11 @@ def example(name, **dims):
 
 def quickly_lowered(graph, target, solver):
     """The whole graph fused and tiled, without a search."""
-    workshop = Workshop(target, solver, budget=1e9)
-    cutter = Cutter(Variant(graph), workshop)
+    cutter = Cutter(Variant(graph), scheduler := scheduler_of(graph, target, solver))
     cutter.start()
     (design,) = cutter.designs
-    schedules = [workshop.tuner(stage).first().schedule for stage, _ in design.staging.stages]
-    return assemble(design.staging, schedules)
+    schedules = [scheduler.initial(stage) for stage, _ in design.staging.stages]
+    return scheduler.assemble(design.staging, schedules)
 
 
 def random_inputs(graph, seed=0):

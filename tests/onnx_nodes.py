@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx_plans import oracle
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.interpreter import interpret
 from tilewright.program.onnx.entry import read_model_bytes
 from tilewright.synthesis.plans.anatomy import Anatomy

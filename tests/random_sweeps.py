@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.hardware.kernel import Access, Buffer, Kernel, Loop, Sweep
+from tilewright.hardware.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index, least, total
 from tilewright.program.terms import (
@@ -60,7 +60,9 @@ class Maker:
             for buffer in self.arguments[: pick.choice([0, 0, 1])]
         )
         body = (
-            Sweep(extents, result, value, sources, self.lanes, tile, pick.random() < 0.3, ahead),
+            Sweep(
+                extents, result, value, sources, Hints(self.lanes, tile, pick.random() < 0.3, ahead)
+            ),
         )
         parallel = pick.random() < 0.5
         for counter, trips in reversed(loops.items()):
@@ -185,7 +187,11 @@ def random_kernel(seed, width):
     kernel = Maker(seed, width).kernel()
     (out,) = kernel.results
     fill = Sweep(
-        {"n": Index.of(math.prod(out.shape))}, Access(out, (Index.of("n"),)), number(1), (), "n"
+        {"n": Index.of(math.prod(out.shape))},
+        Access(out, (Index.of("n"),)),
+        number(1),
+        (),
+        Hints("n"),
     )
     return Kernel(kernel.arguments, kernel.results, (fill, *kernel.body))
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tilewright.synthesis.candidates import assemble
+from pipeline import partitioner_of, scheduler_of
+
 from tilewright.synthesis.cuts import bounded
-from tilewright.synthesis.staging import staged
 from tilewright.synthesis.sweeps.anatomy import anatomy_of
 from tilewright.synthesis.sweeps.microkernels import microkernels
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
@@ -30,6 +30,6 @@ def random_schedule(stage, processor, rng):
 
 
 def random_assembly(graph, target, rng):
-    staging = staged(graph, bounded(graph, ()), target)
-    schedules = [random_schedule(stage, target.processor, rng) for stage, _ in staging.stages]
-    return assemble(staging, schedules)
+    staging = partitioner_of(target)(graph, bounded(graph, ()))
+    schedules = [random_schedule(stage, target, rng) for stage, _ in staging.stages]
+    return scheduler_of(graph, target).assemble(staging, schedules)

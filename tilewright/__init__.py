@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tilewright.api.result import Result
     from tilewright.api.verifier import Verification, verify
     from tilewright.program.errors import InputError
-    from tilewright.synthesis.policy import NoProvedKernel
+    from tilewright.synthesis.errors import NoProvedKernel
     from tilewright.verifier.verdicts import SolverDied
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
 _HOMES = {
     "Client": "tilewright.api.client",
     "InputError": "tilewright.program.errors",
-    "NoProvedKernel": "tilewright.synthesis.policy",
+    "NoProvedKernel": "tilewright.synthesis.errors",
     "Result": "tilewright.api.result",
     "ServiceError": "tilewright.api.client_http",
     "SolverDied": "tilewright.verifier.verdicts",

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.kernel import (
     Access,
     Body,
@@ -19,7 +20,6 @@ from tilewright.hardware.kernel import (
     calls,
     statements,
 )
-from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
 from tilewright.program.elements import Elements
 from tilewright.program.graph import Graph, Node
@@ -60,14 +60,14 @@ def validate(
     believed: it only lets the proof go one stage at a time."""
 
     def argument(proof: Proof) -> None:
-        for violation in violations(kernel, target):
+        for violation in backend_of(target).faults(kernel):
             raise Unproved(violation)
         for buffers, nodes in ((kernel.arguments, graph.inputs), (kernel.results, graph.outputs)):
             if [(buffer.dtype, buffer.shape) for buffer in buffers] != [n.type for n in nodes]:
                 raise Unproved("the kernel's arguments or results are not the program's")
         if any(node not in graph.nodes for node in (holds or {}).values()):
             raise Unproved("a scratch buffer is meant to hold what is no part of the program")
-        if target.processor:
+        if backend_of(target).arithmetic.integers:
             require_exact_integers(kernel, graph, proof)
         _Validator(kernel, graph, target, Context(proof), holds or {}).run()
 
@@ -101,8 +101,8 @@ class _Validator:
         # If any write to a buffer is by flat position, all are taken to be.
         self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
         self.nodes: dict[str, Node] = {}
-        on_processor = bool(target.processor)
-        self.precision = Precision(graph.storage, self.sealed, on_processor, not on_processor)
+        own = backend_of(target).arithmetic
+        self.precision = Precision(graph.storage, self.sealed, own.integers, own.rounds_by_storing)
 
     def run(self) -> None:
         self._body((*self.kernel.arguments, *self.kernel.results, *self.kernel.body), {}, self.top)

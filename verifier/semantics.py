@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tilewright.hardware.ir.instruction import Instruction
 from tilewright.hardware.kernel import Access, Call, tile_variable
-from tilewright.hardware.target import Instruction
 from tilewright.program.index import ZERO, Index
 from tilewright.program.operators import At
 from tilewright.program.terms import Case, Fold, Read, Term, case, fold, position

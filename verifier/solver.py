@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-import queue
 import re
 import signal
 import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Self
+from typing import Self
 
+from tilewright.hardware.processes import Child, Overdue, cause_of_end
 from tilewright.verifier.verdicts import Proved, Query, SolverDied, Unknown, Unproved, Verdict
 
 # One request a line: the commands, a tab, and the terms whose values are wanted from a model.
@@ -61,6 +59,10 @@ def _checks(assertions: str, patience: float | None, steps: int | None) -> list[
     return [f"(check-sat-using (or-else {' '.join(tries)} skip))"]
 
 
+def _started() -> Child:
+    return Child(["-P", "-c", _SERVER], stderr=subprocess.DEVNULL)
+
+
 class Solver:
     """For one thread. Any answer but `unsat` proves nothing, and a death is no answer.
 
@@ -72,20 +74,7 @@ class Solver:
         self.timeout, self.steps = max(timeout, _HANG) if steps else timeout, steps
         self._deadline, self.overruns = math.inf, 0
         self._answers: dict[str, bool] = {}
-        self._start()
-
-    def _start(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _SERVER],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
-        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        threading.Thread(
-            target=_relay, args=(self._process.stdout, self._lines), daemon=True
-        ).start()
+        self._child = _started()
 
     @contextlib.contextmanager
     def limited(self, seconds: float) -> Iterator[None]:
@@ -131,8 +120,8 @@ class Solver:
             if (line := self._exchange(request)) is not None and not line.startswith(_DYING):
                 return line
             status = self._restart(has_died=True)
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        cause = f"Z3 {how}, {_TRIES} times in a row{(line or '').removeprefix(_DYING)[:300]}"
+        said = (line or "").removeprefix(_DYING)[:300]
+        cause = f"Z3 {cause_of_end(status)}, {_TRIES} times in a row{said}"
         if -status not in _FROM_OUTSIDE and self._exchange(_TRIVIAL) == "unsat":
             raise SolverCrashed(cause)
         remedy = "Check the machine's memory, and that `python -c 'import z3'` works."
@@ -141,30 +130,24 @@ class Solver:
     def _exchange(self, request: str) -> str | None:
         """None if the process has ended."""
         left = self._deadline - time.monotonic()
-        with contextlib.suppress(OSError):  # the end of its output will tell
-            print(request, file=self._process.stdin, flush=True)
         try:
-            return self._lines.get(timeout=max(0, min(self.timeout, left)))
-        except queue.Empty:
+            return self._child.ask(request, min(self.timeout, left))
+        except Overdue:
             self.overruns += self.timeout < left
             self._restart()
             raise Unproved("the solver overran its time") from None
 
     def _restart(self, has_died: bool = False) -> int:
         """Gives the exit status of the old process."""
-        old = self._process
+        old = self._child.process
         with contextlib.suppress(subprocess.TimeoutExpired):
             old.wait(self.timeout if has_died else 0)
         self.close()
-        self._start()
+        self._child = _started()
         return old.returncode
 
     def close(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(OSError):
-            if self._process.stdin:
-                self._process.stdin.close()
-        self._process.wait()
+        self._child.close()
 
     def __enter__(self) -> Self:
         return self
@@ -182,13 +165,6 @@ class Solver:
         except RecursionError:
             return Unknown("the terms are nested too deeply")
         return Proved(tuple(proof.queries.values()), tuple(proof.preconditions))
-
-
-def _relay(output: IO[str], lines: queue.SimpleQueue[str | None]) -> None:
-    with output:
-        for line in output:
-            lines.put(line.strip())
-    lines.put(None)
 
 
 class Proof:

@@ -15,13 +15,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from tilewright.hardware.cpu.target import FLAGS, CpuTarget
 from tilewright.hardware.native.machine import this_machine
 from tilewright.hardware.native.objects import has_room, is_intact, object_folder, seal, trim
-from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 
-# Without contraction, the only fused multiply-adds are those that the code asks for.
-FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-shared")
 _SECONDS = 300
 _DIAGNOSTIC_CHARACTERS = 2000
 _INSTALL = (
@@ -47,13 +45,12 @@ def find_compiler() -> Compiler:
     return _found(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
 
 
-def flags(target: Target) -> tuple[str, ...]:
-    assert target.processor, "only a measured target is compiled"
-    return (*FLAGS, *target.processor.flags, *(["-fopenmp"] if find_compiler().openmp else []))
+def flags(target: CpuTarget) -> tuple[str, ...]:
+    return (*FLAGS, *target.flags, *(["-fopenmp"] if find_compiler().openmp else []))
 
 
 def compiled(
-    source: str, target: Target, *, extra_flags: Sequence[str] = (), folder: Path | None = None
+    source: str, target: CpuTarget, *, extra_flags: Sequence[str] = (), folder: Path | None = None
 ) -> Path:
     """The shared object, from the cache if it is there. A `folder` of the caller's own, such as a
     temporary one for a search's candidates, takes the place of the cache."""
@@ -65,7 +62,7 @@ def compiled(
 
 def compile_many(
     sources: Sequence[str],
-    target: Target,
+    target: CpuTarget,
     *,
     extra_flags: Sequence[str] = (),
     folder: Path | None = None,

@@ -7,24 +7,19 @@ import json
 import os
 from functools import cache
 
+from tilewright.hardware.cpu.target import CpuFile, CpuTarget
+from tilewright.hardware.ir.memory import Memory
 from tilewright.hardware.native.compiler import Compiler, find_compiler
 from tilewright.hardware.native.machine import Machine, this_machine
-from tilewright.hardware.target import (
-    Memory,
-    OperandLimits,
-    Processor,
-    Syntax,
-    Target,
-    VectorFunction,
-)
-from tilewright.hardware.target_tables import HostFile, read_host_tables
+from tilewright.hardware.target_file import installed_file
+from tilewright.hardware.units import counted
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 
 MOST_THREADS = 256  # unless the machine has more; each has its own blocks in the workspace
 
 
-def host_target(threads: int | None = None, isa: str | None = None) -> Target:
+def host_target(threads: int | None = None, isa: str | None = None) -> CpuTarget:
     """It can be described without a compiler. Compiling then says what is missing."""
     machine = this_machine()
     most = max(MOST_THREADS, machine.threads)
@@ -43,12 +38,12 @@ def host_target(threads: int | None = None, isa: str | None = None) -> Target:
 
 def runnable_isas(machine: Machine) -> list[str]:
     """The best first."""
-    isas = read_host_tables().isas
+    isas = _tables().isas
     return [name for name, isa in isas.items() if machine.features.issuperset(isa.features)]
 
 
 def _isa(machine: Machine, wanted: str | None) -> str:
-    isas, runnable = read_host_tables().isas, runnable_isas(machine)
+    isas, runnable = _tables().isas, runnable_isas(machine)
     if not wanted or wanted in runnable:
         return wanted or runnable[0]
     cause = f"unknown instruction set {wanted!r}"
@@ -60,49 +55,42 @@ def _isa(machine: Machine, wanted: str | None) -> str:
 
 
 @cache
-def target_of(machine: Machine, compiler: Compiler | None, isa: str, threads: int) -> Target:
-    file = read_host_tables()
-    processor, peak = _processor(file, machine, isa, threads), file.peak
-    rate = threads * processor.lanes * peak.ghz * peak.multiply_adds_per_cycle
-    identity = compiler.identity if compiler else None
+def _tables() -> CpuFile:
+    return CpuFile.model_validate(installed_file("cpu").tables)
+
+
+@cache
+def target_of(machine: Machine, compiler: Compiler | None, isa: str, threads: int) -> CpuTarget:
+    file, identity = _tables(), compiler.identity if compiler else None
+    table, peak = file.isas[isa], file.peak
+    rate = threads * table.lanes * peak.ghz * peak.multiply_adds_per_cycle
     facts = [file.model_dump_json(), machine.model, machine.caches, isa, threads, identity]
-    return Target(
+    return CpuTarget(
+        backend="cpu",
         name=file.name,
-        description=f"{file.description}. {_summary(processor, compiler)}",
+        description=f"{file.description}. {machine.model}, {isa}, {_tools(compiler, threads)}",
         digest=hashlib.sha256(json.dumps(facts).encode()).hexdigest(),
+        timing="measured",
         launch_us=file.launch_us,
         memories={
             "main": Memory("main", ""),
-            "cache": Memory("cache", "", processor.lanes, machine.caches[1]),
+            "cache": Memory("cache", "", table.lanes, machine.caches[1]),
         },
-        engines={},
-        ports=(),
-        instructions={},
-        operand_limits=OperandLimits(0, 0, 0),
+        dtypes=file.dtypes,
         peak_bytes_per_ns=threads * peak.bytes_per_ns,
         peak_multiply_adds_per_ns={DType.F32: rate},
-        syntax=Syntax((), (), "", "", file.dtypes),
-        processor=processor,
-    )
-
-
-def _processor(file: HostFile, machine: Machine, isa: str, threads: int) -> Processor:
-    table = file.isas[isa]
-    return Processor(
+        threads=threads,
         model=machine.model,
         isa=isa,
         lanes=table.lanes,
         registers=table.registers_on.get(machine.architecture, table.registers),
         flags=table.flags,
-        threads=threads,
         caches=machine.caches,
-        functions={name: VectorFunction(**dict(entry)) for name, entry in file.functions.items()},
+        functions=file.functions,
     )
 
 
-def _summary(processor: Processor, compiler: Compiler | None) -> str:
-    threads = f"{processor.threads} thread{'s' * (processor.threads > 1)}"
-    if compiler and not compiler.openmp:
-        threads += " (the compiler lacks OpenMP)"
+def _tools(compiler: Compiler | None, threads: int) -> str:
+    lack = " (the compiler lacks OpenMP)" if compiler and not compiler.openmp else ""
     identity = compiler.identity if compiler else "no working C compiler"
-    return f"{processor.model}, {processor.isa}, {threads}, {identity}"
+    return f"{counted(threads, 'thread')}{lack}, {identity}"

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.executable import Invocation, Launcher
 from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.native.allocation import address
 from tilewright.hardware.native.compiler import CompileError, compile_many
 from tilewright.hardware.native.openmp import runtime
-from tilewright.hardware.native.printer import print_library
-from tilewright.hardware.target import Target
+from tilewright.hardware.native.printer import print_library, workspace_bytes
+from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
 
 # One call runs many kernels, so that the GIL is not taken back between them.
@@ -24,16 +27,42 @@ void tw_launch(void *const *table, void *workspace, int threads) {
         ((tw_kernel *)table[0])(table + 2, workspace, threads, 0);
 }
 """
-Launcher = Callable[[int, int, int], None]  # takes a table, a workspace and a thread count
 
 
-def load(kernels: Sequence[Kernel], target: Target) -> tuple[Launcher, list[int]]:
-    """The launcher, and the address of each kernel. They stay loaded for good."""
-    sources = [_LAUNCHER, *(print_library([kernel], target) for kernel in kernels)]
-    first, *libraries = map(_library, compile_many(sources, target))
-    launcher = first.tw_launch
-    launcher.argtypes, launcher.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int], None
-    return launcher, [ctypes.cast(one.tw_kernel_0, ctypes.c_void_p).value or 0 for one in libraries]
+class Native:
+    """Compiled kernels, which stay loaded for good."""
+
+    def __init__(self, kernels: Mapping[str, Kernel], target: CpuTarget) -> None:
+        self._kernels, self._target = kernels, target
+        sources = [_LAUNCHER, *(print_library([kernel], target) for kernel in kernels.values())]
+        first, *libraries = map(_library, compile_many(sources, target))
+        self._launch = first.tw_launch
+        self._launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
+        self._launch.restype = None
+        starts = (ctypes.cast(one.tw_kernel_0, ctypes.c_void_p).value or 0 for one in libraries)
+        self._functions = dict(zip(kernels, starts, strict=True))
+
+    def workspace_bytes(self, kernel: str) -> int:
+        return workspace_bytes(self._kernels[kernel], self._target)
+
+    def launcher(self, invocations: Sequence[Invocation], workspace: Array) -> Launcher:
+        entries: list[int] = []
+        blanks: list[tuple[int, int]] = []  # an entry, and which of a call's arrays fills it
+        for name, tensors in invocations:
+            entries += self._functions[name], len(tensors)
+            for tensor in tensors:
+                if isinstance(tensor, int):
+                    blanks.append((len(entries), tensor))
+                entries.append(0 if isinstance(tensor, int) else address(tensor))
+        table, scratch = (ctypes.c_void_p * (len(entries) + 1))(*entries), address(workspace)
+        start, threads = ctypes.addressof(table), self._target.threads
+
+        def launch(held: Sequence[Array]) -> None:
+            for entry, position in blanks:
+                table[entry] = address(held[position])
+            self._launch(start, scratch, runtime.usable_threads(threads))
+
+        return launch
 
 
 @cache

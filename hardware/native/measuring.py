@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import math
-import os
-import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.native import load
-from tilewright.hardware.native.compiler import compile_many
-from tilewright.hardware.native.objects import object_folder
-from tilewright.hardware.native.printer import print_library, workspace_bytes
 from tilewright.hardware.native.reference import Reference
-from tilewright.hardware.native.sandbox import Failure, Killed, Overdue, Sandbox
+from tilewright.hardware.native.sandbox import Failure, Killed, Late, Sandbox
 from tilewright.hardware.native.turns import turn_to_time
-from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph
 
 PATIENCE = 2.0  # seconds past the fastest kernel's time, after which a run is stopped
@@ -45,6 +40,21 @@ class Timed:
 @dataclass(frozen=True)
 class Skipped:
     reason: str
+
+
+class Built(NamedTuple):
+    """A shared object that exports the kernel as `runner.py` calls it."""
+
+    library: Path
+    workspace: int
+
+
+class Builder(Protocol):
+    threads: int
+    variables: Mapping[str, str]  # for the environment in which its kernels run
+
+    def build(self, kernels: Sequence[Kernel]) -> list[Built | Skipped]:
+        """Kernels that print alike get one library."""
 
 
 @dataclass(eq=False)
@@ -86,24 +96,17 @@ class Bench:
 
     Now and then it adds to `loads` whether other work was taking the cores."""
 
-    def __init__(self, graph: Graph, target: Target, loads: list[bool] | None = None) -> None:
-        self.graph, self.target, self.loads = graph, target, [] if loads is None else loads
+    def __init__(self, graph: Graph, builder: Builder, loads: list[bool]) -> None:
+        self.graph, self.builder, self.loads = graph, builder, loads
         self._looked = -math.inf
         self._entrants: dict[Kernel, _Entrant] = {}
-        self._by_source: dict[str, _Entrant] = {}
+        self._by_build: dict[Built | Skipped, _Entrant] = {}
         self._held = ExitStack()
-
-    def __enter__(self) -> Bench:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._held.close()
-        for name in ("_reference", "_sandbox", "_folder"):
+        for name in ("_reference", "_sandbox"):
             vars(self).pop(name, None)
-        self._entrants, self._by_source = {}, {}
 
     def race(self, kernels: Sequence[Kernel], seconds: float) -> list[Timed | Skipped]:
         """Times come from this race alone, unless `seconds` is too short for one more run of each.
@@ -123,31 +126,20 @@ class Bench:
 
     @cached_property
     def _sandbox(self) -> Sandbox:
-        assert self.target.processor
         results = [output.type for output in self.graph.outputs]
-        sandbox = Sandbox(self._reference.inputs, results, self.target.processor.threads)
+        sandbox = Sandbox(
+            self._reference.inputs, results, self.builder.threads, self.builder.variables
+        )
         self._held.callback(sandbox.close)
         return sandbox
 
-    @cached_property
-    def _folder(self) -> Path:
-        refuses = os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0)
-        parent = object_folder() if refuses else None
-        folder = tempfile.TemporaryDirectory(prefix="tilewright-", dir=parent)
-        return Path(self._held.enter_context(folder))
-
     def _enter(self, kernels: Sequence[Kernel]) -> None:
-        """Kernels that print alike are one entrant."""
-        sources = {kernel: print_library([kernel], self.target, marks=True) for kernel in kernels}
-        new = {source: k for k, source in sources.items() if source not in self._by_source}
-        libraries = compile_many(list(new), self.target, folder=self._folder) if new else []
-        for (source, kernel), library in zip(new.items(), libraries, strict=True):
-            if isinstance(library, Path):
-                entrant = _Entrant(library, len(kernel.body), workspace_bytes(kernel, self.target))
+        for kernel, built in zip(kernels, self.builder.build(kernels), strict=True):
+            if isinstance(built, Built):
+                entrant = _Entrant(built.library, len(kernel.body), built.workspace)
             else:
-                entrant = _Entrant(Path(), 0, 0, Skipped(f"it did not compile: {library}"))
-            self._by_source[source] = entrant
-        self._entrants |= {kernel: self._by_source[source] for kernel, source in sources.items()}
+                entrant = _Entrant(Path(), 0, 0, built)
+            self._entrants[kernel] = self._by_build.setdefault(built, entrant)
 
     def _check(self, entrant: _Entrant, again: bool = True) -> None:
         fastest = self._fastest()
@@ -163,7 +155,7 @@ class Bench:
         except Failure as failure:
             if again and isinstance(failure, Killed):
                 return self._check(entrant, again=False)
-            late = isinstance(failure, Overdue) and math.isfinite(fastest)
+            late = isinstance(failure, Late) and math.isfinite(fastest)
             reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
             entrant.outcome = Skipped(reason)
 
@@ -212,11 +204,10 @@ class Bench:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        assert self.target.processor
         with turn_to_time():
             yield
             if time.monotonic() > self._looked + _LOOK_SECONDS:
-                self.loads.append(load.is_busy(self.target.processor.threads))
+                self.loads.append(load.is_busy(self.builder.threads))
                 self._looked = time.monotonic()
 
 

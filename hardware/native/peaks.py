@@ -8,17 +8,19 @@ import json
 import os
 import uuid
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.native import load
 from tilewright.hardware.native.compiler import CompileError, compiled
 from tilewright.hardware.native.objects import object_folder
+from tilewright.hardware.native.openmp import waiting_variables
 from tilewright.hardware.native.sandbox import Failure, Sandbox
 from tilewright.hardware.native.turns import turn_to_time
-from tilewright.hardware.target import Target
+from tilewright.hardware.peaks import Peaks
 from tilewright.program.data_folder import make_file
 from tilewright.program.dtypes import DType
 from tilewright.program.operators import TensorType
@@ -30,29 +32,7 @@ _QUIET = 0.95  # the quantile of samples: other load only slows one, but the ver
 _SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Peaks:
-    """Of all threads together, for each nanosecond."""
-
-    multiply_adds: float
-    sizes: tuple[int, ...]  # of working sets, in bytes, ascending
-    bandwidths: tuple[float, ...]  # bytes read and written, for each of those
-    busy: bool
-
-    def bandwidth(self, working_set: int) -> float:
-        """That of a set at most half as large, since one that just overflows a cache still finds
-        much of itself there."""
-        smaller = sum(2 * size <= working_set for size in self.sizes)
-        return max(self.bandwidths[max(smaller - 1, 0) :])
-
-    def raised_to(self, other: Peaks) -> Peaks:
-        """What the machine has done once, it can do."""
-        rate = max(self.multiply_adds, other.multiply_adds)
-        bandwidths = tuple(map(max, self.bandwidths, other.bandwidths))
-        return Peaks(rate, self.sizes, bandwidths, self.busy and other.busy)
-
-
-def peaks_of(target: Target, again: bool = False) -> Peaks | None:
+def peaks_of(target: CpuTarget, again: bool = False) -> Peaks | None:
     """Those of a busy machine serve until it is quiet. None if they cannot be measured."""
     path = object_folder() / f"peaks-{target.digest[:40]}.json"
     known = _kept(path, _sizes(_threads(target)))
@@ -66,9 +46,8 @@ def peaks_of(target: Target, again: bool = False) -> Peaks | None:
     return found
 
 
-def _threads(target: Target) -> int:
-    assert target.processor
-    return min(target.processor.threads, os.cpu_count() or 1)
+def _threads(target: CpuTarget) -> int:
+    return min(target.threads, os.cpu_count() or 1)
 
 
 def _sizes(threads: int) -> tuple[int, ...]:
@@ -76,14 +55,14 @@ def _sizes(threads: int) -> tuple[int, ...]:
     return tuple(size for size in ladder if size <= _LARGEST)
 
 
-def _measured(target: Target) -> Peaks:
+def _measured(target: CpuTarget) -> Peaks:
     threads = _threads(target)
     sizes = _sizes(threads)
     share = sizes[-1] // threads + 16 * _STAGGER
     source = _source(target, [size // threads for size in sizes], share)
     library = compiled(source, target, extra_flags=["-ffp-contract=fast"])
     samples = TensorType(DType.F32, (threads, 1 + _PATTERNS * len(sizes), _SAMPLES))
-    with closing(Sandbox([], [samples], threads)) as sandbox:
+    with closing(Sandbox([], [samples], threads, waiting_variables())) as sandbox:
         sandbox.load(library, threads * share)
         with turn_to_time():
             busy = load.is_busy(threads)
@@ -95,11 +74,10 @@ def _measured(target: Target) -> Peaks:
     return Peaks(float(rate), sizes, tuple(bandwidths.tolist()), busy)
 
 
-def _source(target: Target, sizes: list[int], share: int) -> str:
-    assert target.processor
+def _source(target: CpuTarget, sizes: list[int], share: int) -> str:
     names = {
-        "LANES": target.processor.lanes,
-        "REGISTERS": target.processor.registers,
+        "LANES": target.lanes,
+        "REGISTERS": target.registers,
         "SAMPLES": _SAMPLES,
         "PATTERNS": _PATTERNS,
         "STAGGER": _STAGGER,

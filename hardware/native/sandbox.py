@@ -6,20 +6,17 @@ import itertools
 import json
 import mmap
 import os
-import selectors
 import signal
 import subprocess
-import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from tilewright.hardware.native import runner
-from tilewright.hardware.native.openmp import waiting_variables
+from tilewright.hardware.processes import Child, Overdue
 from tilewright.program.dtypes import Array
 from tilewright.program.operators import TensorType
 
@@ -30,7 +27,7 @@ class Failure(Exception):
     """A kernel did not come to its end. The message says why."""
 
 
-class Overdue(Failure):
+class Late(Failure):
     pass
 
 
@@ -39,7 +36,13 @@ class Killed(Failure):
 
 
 class Sandbox:
-    def __init__(self, inputs: Sequence[Array], results: Sequence[TensorType], threads: int):
+    def __init__(
+        self,
+        inputs: Sequence[Array],
+        results: Sequence[TensorType],
+        threads: int,
+        variables: Mapping[str, str],
+    ):
         sizes = [a.nbytes for a in inputs] + [r.size * r.dtype.bytes for r in results]
         *starts, end = itertools.accumulate((-(-size // 64) * 64 for size in sizes), initial=0)
         self._file = _shared_file()
@@ -53,18 +56,17 @@ class Sandbox:
         ]
         places = list(zip(starts, sizes, strict=True))
         self._start = "start", self._file.fileno(), places, len(inputs), threads
-        self._child: subprocess.Popen[bytes] | None = None
+        self._environment = {**os.environ, **variables}
+        self._child: Child | None = None
         self._loaded: set[Path] = set()
 
     def load(self, library: Path, workspace: int) -> None:
         """Make a kernel ready to run, with its results and workspace full of NaN."""
         if self._child is None:
-            self._child = subprocess.Popen(
-                [sys.executable, "-I", "-S", runner.__file__, str(os.getpid())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+            self._child = Child(
+                ["-I", "-S", runner.__file__, str(os.getpid())],
                 stderr=subprocess.DEVNULL,
-                env=os.environ | waiting_variables(),
+                env=self._environment,
                 pass_fds=[self._file.fileno()],
             )
             self._ask(self._start)
@@ -92,8 +94,7 @@ class Sandbox:
         child, self._child = self._child, None
         self._loaded.clear()
         if child:
-            with suppress(BrokenPipeError), child:
-                child.kill()
+            child.close()
 
     def _ask(self, request: tuple[object, ...], seconds: float = _CHORE_SECONDS) -> Any:
         try:
@@ -103,17 +104,13 @@ class Sandbox:
             raise
 
     def _exchange(self, request: tuple[object, ...], seconds: float) -> Any:
-        child = self._child
-        assert child and child.stdin and child.stdout
-        with suppress(BrokenPipeError):  # its exit status will tell
-            child.stdin.write(json.dumps(request).encode() + b"\n")
-            child.stdin.flush()
-        with selectors.DefaultSelector() as selector:
-            selector.register(child.stdout, selectors.EVENT_READ)
-            if not selector.select(seconds):
-                raise Overdue(f"it was stopped after {seconds:.1f} s")
-        if not (line := child.stdout.readline()):
-            status = child.wait()
+        assert self._child
+        try:
+            line = self._child.ask(json.dumps(request), seconds)
+        except Overdue:
+            raise Late(f"it was stopped after {seconds:.1f} s") from None
+        if line is None:
+            status = self._child.process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             kind = Killed if -status in (signal.SIGKILL, signal.SIGTERM) else Failure
             raise kind(f"it crashed: {cause}")

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.cost import call_facts
+from tilewright.hardware.ir.instruction import Instruction
 from tilewright.hardware.kernel import Access, Call, Operand, tile_variable
 from tilewright.hardware.nki.strides import Pattern, common_counts, merged, regrouped
 from tilewright.hardware.nki.tiles import Tile
-from tilewright.hardware.target import Instruction, Target
 from tilewright.program.index import Index, total
 from tilewright.program.terms import Term
 
@@ -39,7 +40,7 @@ def laid_out(
     blank: Call,
     operands: Mapping[str, Tile | Term | Affine],
     parts: Mapping[str, Any],
-    target: Target,
+    target: AcceleratorTarget,
 ) -> Call:
     instruction = target.instructions[blank.instruction]
     walk = _Walk(instruction)
@@ -140,7 +141,7 @@ class _Walk:
         return total(Index.of(tile_variable(axis, at)) * g[0][0] for at, g in enumerate(groups))
 
 
-def _check_view(name: str, tile: Tile, instruction: Instruction, target: Target) -> None:
+def _check_view(name: str, tile: Tile, instruction: Instruction, target: AcceleratorTarget) -> None:
     kind, limits, lanes = tile.storage.kind, target.operand_limits, tile.shape[0]
     if lanes > 1 and tile.strides[0] != kind.buffer.row:
         raise Misfit(f"{name} must take its partitions in order, not strided or broadcast")
@@ -160,7 +161,9 @@ def _check_view(name: str, tile: Tile, instruction: Instruction, target: Target)
         raise Misfit(f"{name} must lie in one bank of {bank} elements")
 
 
-def _check_call(call: Call, instruction: Instruction, walk: _Walk, target: Target) -> None:
+def _check_call(
+    call: Call, instruction: Instruction, walk: _Walk, target: AcceleratorTarget
+) -> None:
     for axis, (size, name) in walk.sizes.items():
         if size > instruction.limits.get(axis, size):
             raise Misfit(f"{name} has an axis of {size}, above {instruction.limits[axis]}")

@@ -9,13 +9,14 @@ from fractions import Fraction
 from numbers import Real
 from typing import Any
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.ir.instruction import CONSTANT, Instruction
 from tilewright.hardware.kernel import Call
 from tilewright.hardware.meaning import FALSE, TRUE
 from tilewright.hardware.nki.layout import Affine, Misfit, laid_out
 from tilewright.hardware.nki.names import broken, spelled, unsupported
 from tilewright.hardware.nki.signatures import Signature
 from tilewright.hardware.nki.tiles import Tile
-from tilewright.hardware.target import CONSTANT, Instruction, Target
 from tilewright.program.errors import InputError
 from tilewright.program.index import Index
 from tilewright.program.spelling import listing
@@ -38,7 +39,10 @@ class _Mismatch(Exception):
 
 
 def match_call(
-    function: str, arguments: Mapping[str, Any], candidates: Sequence[Signature], target: Target
+    function: str,
+    arguments: Mapping[str, Any],
+    candidates: Sequence[Signature],
+    target: AcceleratorTarget,
 ) -> tuple[Call, Mapping[str, str]]:
     """The call, and the field of its template that each keyword gives. Arguments that are None
     or False count as left out."""
@@ -58,7 +62,7 @@ class _Matcher:
     function: str
     given: Mapping[str, Any]
     signature: Signature
-    target: Target
+    target: AcceleratorTarget
     bound: _Binding = field(default_factory=_Binding)
 
     @property

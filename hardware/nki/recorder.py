@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from operator import index as integer
 from typing import Any, NamedTuple
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.kernel import Buffer, Call
 from tilewright.hardware.liveness import footprint
 from tilewright.hardware.nki.matching import match_call
 from tilewright.hardware.nki.names import DTYPES, broken, dtype_name
 from tilewright.hardware.nki.signatures import loose_keywords, signatures
-from tilewright.hardware.nki.tiles import Kind, Site, Storage, Tile
-from tilewright.hardware.target import Target
+from tilewright.hardware.nki.tiles import Assign, Kind, Site, Storage, Tile
 from tilewright.program.errors import InputError
 from tilewright.program.index import strides_of
 
@@ -46,8 +46,8 @@ class Issued(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: AcceleratorTarget, assign: Assign) -> None:
+        self.target, self._assign = target, assign
         self.issued: list[Issued] = []
         self.needless: set[int] = set()  # copies to leave out, unless their result is used
         self.kept: dict[object, Tile] = {}  # tiles that the stand-in made for its own use
@@ -62,7 +62,7 @@ class Recorder:
             sizes = tuple(map(integer, shape))
             self._kinds[key] = self._kind(sizes, dtype, region), sizes, strides_of(sizes)
         kind, sizes, strides = self._kinds[key]
-        return Tile(Storage(kind, _site()), 0, sizes, strides)
+        return Tile(Storage(kind, _site(), self._assign), 0, sizes, strides)
 
     def _kind(self, shape: tuple[int, ...], dtype: Any, region: str) -> Kind:
         target, name = self.target, dtype_name(dtype)
@@ -137,7 +137,9 @@ class Recorder:
         return function in self._signatures
 
 
-def _check_start(function: str, keyword: str, tile: Tile, unit: int, target: Target) -> None:
+def _check_start(
+    function: str, keyword: str, tile: Tile, unit: int, target: AcceleratorTarget
+) -> None:
     buffer = tile.storage.kind.buffer
     if (start := tile.offset % buffer.row) % unit:
         at, multiple = start * buffer.dtype.bytes, unit * buffer.dtype.bytes

@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.execution import Execution, execute
 from tilewright.hardware.kernel import Buffer, Call, Kernel, Step
 from tilewright.hardware.nki.layout import counter
 from tilewright.hardware.nki.matching import constant
 from tilewright.hardware.nki.recorder import Form, Issued, Recorder
 from tilewright.hardware.nki.tiles import Kind, Site, Storage, Tile
-from tilewright.hardware.target import Target
-from tilewright.hardware.timing import Profile, profile_steps
+from tilewright.hardware.profile import Profile
+from tilewright.hardware.timing import profile_steps
 from tilewright.program.dtypes import Array
 from tilewright.program.index import Index
 
@@ -33,7 +34,7 @@ class Recording:
     results: tuple[Tile, ...]
 
     @property
-    def target(self) -> Target:
+    def target(self) -> AcceleratorTarget:
         return self.recorder.target
 
     @cached_property

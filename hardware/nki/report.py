@@ -8,13 +8,12 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.nki.recorder import Form
 from tilewright.hardware.nki.recording import Recording
 from tilewright.hardware.nki.source import place_of
 from tilewright.hardware.nki.tiles import Site
-from tilewright.hardware.target import Target
-from tilewright.hardware.timing import Profile
-from tilewright.hardware.trace import perfetto_trace
+from tilewright.hardware.profile import Profile, perfetto_trace
 from tilewright.program.errors import InputError
 
 MOST_EVENTS = 200_000  # in a trace
@@ -68,7 +67,7 @@ def trace_of(recording: Recording, profile: Profile) -> str:
     return perfetto_trace(replace(profile, events=named), recording.target)
 
 
-def _traffic(form: Form, target: Target) -> Counter[str]:
+def _traffic(form: Form, target: AcceleratorTarget) -> Counter[str]:
     """The bytes that one execution reads from main memory, and writes to it."""
     call, instruction = form.call, target.instructions[form.call.instruction]
     traffic = Counter[str]()
@@ -109,7 +108,9 @@ def _statement(site: Site) -> str:
     return text.strip().replace("( ", "(")
 
 
-def _bottleneck(lines: list[dict[str, Any]], target: Target, time: float) -> dict[str, Any] | None:
+def _bottleneck(
+    lines: list[dict[str, Any]], target: AcceleratorTarget, time: float
+) -> dict[str, Any] | None:
     """The engine whose work, or whose rate of issue, takes longest, and its heaviest line."""
     limits = []
     for name, engine in target.engines.items():

@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilewright.hardware.target import Instruction, Target
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.ir.instruction import Instruction
 
 _FIELD = re.compile(r"\{([\w.]+)\}")
 
@@ -19,7 +20,7 @@ class Signature:
     fixed: Mapping[str, str]  # by keyword: the text that it must have
 
 
-def signatures(target: Target) -> dict[str, list[Signature]]:
+def signatures(target: AcceleratorTarget) -> dict[str, list[Signature]]:
     """By function, such as `nisa.dma_copy`, in the order of the target file."""
     found: dict[str, list[Signature]] = {}
     for instruction in target.available.values():

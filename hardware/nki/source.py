@@ -13,13 +13,13 @@ from contextlib import contextmanager, redirect_stdout
 from types import ModuleType
 from typing import Any
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.nki import arithmetic, isa, language
 from tilewright.hardware.nki.names import broken, unsupported
 from tilewright.hardware.nki.recorder import ACTIVE, Recorder, active
 from tilewright.hardware.nki.recording import Recording
 from tilewright.hardware.nki.strides import merged
 from tilewright.hardware.nki.tiles import Site, Tile
-from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError, Place
 from tilewright.program.files import read_bytes
 from tilewright.program.limits import DEFAULT_LIMITS
@@ -77,7 +77,7 @@ def _public(module: ModuleType) -> dict[str, object]:
 def opened(file: str) -> Iterator[dict[str, Any]]:
     """The file's globals. Until the end, `nki` is the stand-in, the file's neighbours can be
     imported, and what it prints goes to stderr."""
-    text = decode(read_bytes(file), file, DEFAULT_LIMITS)
+    text = decode(read_bytes(file), file, DEFAULT_LIMITS, python=True)
     module, folder = ModuleType(_MODULE), os.path.dirname(os.path.abspath(file))
     module.__file__ = file
     before, path, quiet = dict(sys.modules), list(sys.path), sys.dont_write_bytecode
@@ -123,12 +123,20 @@ def choose(scope: Mapping[str, Any], name: str | None, file: str) -> Callable[..
     raise InputError("no_function", "no function is under @nki.jit", remedy, Place(file))
 
 
-def record(function: Callable[..., Any], inputs: Mapping[str, object], target: Target) -> Recording:
+def _assign(tile: Tile, value: Tile | float) -> None:
+    if not isinstance(value, Tile):
+        isa.memset(tile, value)
+    elif tile.on_chip and value.on_chip:
+        isa.tensor_copy(tile, value)
+    else:
+        isa.dma_copy(tile, value)
+
+
+def record(
+    function: Callable[..., Any], inputs: Mapping[str, object], target: AcceleratorTarget
+) -> Recording:
     """An input is a tensor's type, or a Python value that the kernel gets as it is."""
-    if target.processor:
-        cause = f"NKI kernels are profiled on a simulated chip, and {target.name} is not one"
-        raise InputError("bad_target", cause, "Choose trn1, trn2 or a target file.")
-    recorder, code = Recorder(target), function.__code__
+    recorder, code = Recorder(target, _assign), function.__code__
     token = ACTIVE.set(recorder)
     try:
         with _located(code.co_filename, code.co_firstlineno):

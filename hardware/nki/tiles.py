@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import index as integer
 from typing import Any, NamedTuple
 
+from tilewright.hardware.ir.memory import Memory
 from tilewright.hardware.kernel import Buffer
 from tilewright.hardware.nki.names import broken, dtype_name, unsupported
 from tilewright.hardware.nki.strides import Pattern, reach, regrouped
-from tilewright.hardware.target import Memory
 
 _PARTITIONS = "Keep the first axis of a tile as it is: it lies across the partitions."
 
@@ -46,10 +46,14 @@ class Box(NamedTuple):
         return across and self.left <= other.right and other.left <= self.right
 
 
+Assign = Callable[["Tile", "Tile | float"], None]  # what `tile[...] = value` does
+
+
 @dataclass(eq=False, slots=True)
 class Storage:
     kind: Kind
     site: Site
+    assign: Assign
     last: int = -1  # the last instruction that uses it
     sums: frozenset[Box] = field(default=frozenset())  # where a matmul may accumulate
 
@@ -123,14 +127,7 @@ class Tile:
         return Tile(self.storage, offset, tuple(shape), tuple(strides))
 
     def __setitem__(self, key: Any, value: Tile | float) -> None:
-        from tilewright.hardware.nki import isa  # which is written in terms of tiles
-
-        if not isinstance(value, Tile):
-            isa.memset(self[key], value)
-        elif self.on_chip and value.on_chip:
-            isa.tensor_copy(self[key], value)
-        else:
-            isa.dma_copy(self[key], value)
+        self.storage.assign(self[key], value)
 
     def _viewed(self, pattern: Pattern, offset: int | None = None) -> Tile:
         shape, strides = tuple(n for _, n in pattern), tuple(stride for stride, _ in pattern)

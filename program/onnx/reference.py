@@ -12,9 +12,12 @@ from google.protobuf import json_format  # type: ignore[import-untyped]
 
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
-from tilewright.program.host import Host
 from tilewright.program.onnx import quantizing
 from tilewright.program.onnx.values import is_float
+
+# The fields of an attribute that are read. A saved plan comes from outside, and a tensor attribute
+# could name a file.
+_PLAIN = {"name", "type", "docString", "f", "i", "s", "floats", "ints", "strings"}
 
 
 def written_attributes(attributes: Sequence[onnx.AttributeProto]) -> str:
@@ -73,26 +76,22 @@ def _convolved(like: onnx.NodeProto, opset: int, operands: Sequence[Array]) -> A
     return _by_evaluator(node, opset, feeds)[0]
 
 
-def evaluate(host: Host, operands: Sequence[Array]) -> Array:
-    inputs = [f"x{n}" if dtype else "" for n, dtype in enumerate(host.slots)]
-    outputs = [f"y{n}" if wanted else "" for n, wanted in enumerate(host.results)]
-    node = onnx.helper.make_node(host.op_type, inputs, outputs)
-    for fields in json.loads(host.attributes):
-        # A saved plan comes from outside, and a tensor attribute could name a file.
-        if fields.keys() - {
-            "name",
-            "type",
-            "docString",
-            "f",
-            "i",
-            "s",
-            "floats",
-            "ints",
-            "strings",
-        }:
-            cause = f"{host.op_type} has an attribute that is neither numbers nor text"
+def evaluate(
+    op_type: str,
+    opset: int,
+    attributes: str,
+    slots: Sequence[str],
+    results: Sequence[bool],
+    operands: Sequence[Array],
+) -> list[Array]:
+    """The outputs that are asked for. The arguments are those of a `Host`."""
+    inputs = [f"x{n}" if dtype else "" for n, dtype in enumerate(slots)]
+    outputs = [f"y{n}" if wanted else "" for n, wanted in enumerate(results)]
+    node = onnx.helper.make_node(op_type, inputs, outputs)
+    for fields in json.loads(attributes):
+        if fields.keys() - _PLAIN:
+            cause = f"{op_type} has an attribute that is neither numbers nor text"
             raise InputError("host_failed", cause, "Make the plan again.")
         json_format.ParseDict(fields, node.attribute.add())
-    arrays = map(np.array, operands, filter(None, host.slots))
-    values = run(node, host.opset, dict(zip(filter(None, inputs), arrays, strict=True)))
-    return np.asarray(values[sum(host.results[: host.result])]).reshape(host.type.shape)
+    arrays = map(np.array, operands, filter(None, slots))
+    return run(node, opset, dict(zip(filter(None, inputs), arrays, strict=True)))

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import partial
 
+from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.model import Model
@@ -15,8 +16,9 @@ from tilewright.server.batches.table import Row
 from tilewright.server.job import Answer, Job
 from tilewright.server.models.job import ModelAnswer, run_as_plan, run_model_job
 from tilewright.server.models.searchers import Refused, Searchers
-from tilewright.server.store.database import StoreError
-from tilewright.synthesis.policy import Policy, Progress
+from tilewright.synthesis.context.statistics import Progress
+from tilewright.synthesis.driver.cache import StoreError
+from tilewright.synthesis.policy import Policy
 from tilewright.verifier.verdicts import SolverDied
 
 log = logging.getLogger("tilewright.batch")
@@ -29,7 +31,7 @@ class Entry:
     name: str
     read: Callable[[], Model | Program]
     keep: Callable[[Mapping[str, bytes]], None] | None = None  # is given the answer's files
-    check: Callable[[], None] = lambda: None  # refuses before the search what `keep` would after it
+    check: Callable[[Target], None] = lambda _: None  # refuses early what `keep` would in the end
 
 
 def run_batch(
@@ -54,7 +56,7 @@ def _row(
     entry: Entry, policy: Policy, searchers: Searchers, progress: Callable[[Progress], None]
 ) -> Row:
     try:
-        entry.check()
+        entry.check(searchers.target)
         subject = entry.read()
         if isinstance(subject, Model):
             outcome: Answer | ModelAnswer | Refused

@@ -8,22 +8,22 @@ from functools import cache
 
 from fastapi import Request, Response
 
-from tilewright.hardware.native.provenance import target_here
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Program
 from tilewright.server.dashboard.list_pages import PAGE_LENGTH, Words
 from tilewright.server.dashboard.rendering import HEADERS, page, page_router
 from tilewright.server.dashboard.units import timing_of
-from tilewright.server.job import KERNEL_FILES
+from tilewright.server.job import kernel_file
 from tilewright.server.presenting import Presentation
 from tilewright.server.store import blobs, listing, winners
-from tilewright.server.store.errors import DAMAGED, StoreError
 from tilewright.server.store.listing import CacheEntry
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import DIGEST
 from tilewright.server.web.service import Service, Serving
+from tilewright.synthesis.driver.cache import DAMAGED, StoreError
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 from tilewright.synthesis.winner import Winner
 
@@ -83,8 +83,8 @@ def _kernel(service: Service, entry: CacheEntry) -> tuple[str, str]:
     try:
         winner = Winner.from_json(stored)
         target = _target(entry.target, winner)
-        program = _named(winner.source or winner.variant, entry.title or "")
-        return KERNEL_FILES[target.timing], Presentation(winner, program, target).source
+        program = _named(winner.source, entry.title or "")
+        return kernel_file(target), Presentation(winner, program, target).source
     except (InputError, LookupError):  # its target is not installed, or has other instructions now
         return _AS_DATA, json.dumps(json.loads(stored)["kernel"], indent=1)
 
@@ -100,10 +100,9 @@ def _stored(service: Service, entry: CacheEntry) -> str:
 
 
 def _target(name: str, winner: Winner) -> Target:
-    if name not in installed_targets():  # `load_target` would take it for a path
+    if name not in INSTALLED:  # `load_target` would take it for a path
         raise LookupError(name)
-    target = load_target(name)
-    return target_here(winner.report["machine"]) if target.processor else target
+    return backend_of(load_target(name)).adopt(winner.report)
 
 
 def _named(graph: Graph, title: str) -> Program:

@@ -15,7 +15,7 @@ from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
 from tilewright.server.dashboard.examples import examples
 from tilewright.server.dashboard.fields import names, number, pairs, words
-from tilewright.server.web.schemas import PolicyBody, RunRequest
+from tilewright.server.web.schemas import RunRequest
 from tilewright.synthesis.policy import Policy
 
 
@@ -124,12 +124,12 @@ class Draft:
             "inputs": pairs(self.inputs, "Argument types", "x=bf16[512, 2048], y=f32[512]"),
             "grad": names(self.grad, "Gradients"),
             "target": self.target,
-            "policy": PolicyBody(**self._policy().to_json()),
+            "policy": self._policy(),
             "cache": not self.no_cache,
         }
 
     def _policy(self) -> Policy:
-        return Policy.from_json(
+        return Policy.of(
             {
                 "strategy": self.strategy,
                 "budget": number(float, self.budget, "the budget", "60"),

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.backend import backend_of, load_target
+from tilewright.hardware.target_file import INSTALLED
 from tilewright.server.dashboard.rendering import page, page_router
 from tilewright.server.store import listing
 from tilewright.server.store.listing import RunFilter
@@ -36,11 +37,11 @@ def show_runs(
         counts=listing.count_runs(service.database),
         which=which,
         cursor=cursor,
-        targets=installed_targets(),
+        targets=INSTALLED,
         address=str(request.base_url).rstrip("/"),
     )
 
 
 @router.get("/targets")
 def show_targets(request: Request) -> Response:
-    return page(request, "targets", targets=[load_target(name) for name in installed_targets()])
+    return page(request, "targets", backends=[backend_of(load_target(name)) for name in INSTALLED])

@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import FormData
 
-from tilewright.hardware.target_file import installed_targets
+from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError
 from tilewright.program.reader.locating import place_of
 from tilewright.program.text_files import decode
@@ -76,7 +76,7 @@ async def take_form(request: Request, service: Serving) -> Response:
 
 
 def _shown(request: Request, form: Form) -> Response:
-    choices = {"targets": installed_targets(), "strategies": get_args(Strategy)}
+    choices = {"targets": INSTALLED, "strategies": get_args(Strategy)}
     status = form.refusal.status if form.refusal else 200
     values = {**vars(form), **choices, "examples": examples(), "nonce": secrets.token_hex(16)}
     return page(request, "new", status, **values)

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from tilewright.hardware.timing import FULL_DETAIL
+from tilewright.hardware.profile import FULL_DETAIL
 from tilewright.server.dashboard import charts, listings
 from tilewright.server.dashboard.drawing import draw
 from tilewright.server.dashboard.lanes import lanes_of
 from tilewright.server.dashboard.rendering import HEADERS, page, page_router
 from tilewright.server.dashboard.rerun import can_run_again
 from tilewright.server.dashboard.units import timing_of
-from tilewright.server.job import KERNEL_FILES, PROOFS, TRACE
+from tilewright.server.job import PROOFS, TRACE
 from tilewright.server.store import blobs
 from tilewright.server.store.runs import Run
 from tilewright.server.web.problems import Problem
@@ -106,7 +106,7 @@ def get_lanes(id: str, name: str, service: Serving) -> Response:
 @router.get("/runs/{id}/kernel")
 def show_kernel(id: str, request: Request, service: Serving) -> Response:
     run, _ = _having(service, id, "kernel")
-    name = KERNEL_FILES[timing_of(run.target)]
+    name = _kernel_name(run) or ""
     return _view(request, run, "file", tab="kernel", name=name, text=_shown(service, run, name))
 
 
@@ -162,7 +162,7 @@ def _tabs(run: Run) -> list[str]:
         "derivation": "derivation" in report,
         "search": "history" in report["search"],
         "timeline": TRACE in run.artifacts,
-        "kernel": KERNEL_FILES[timing_of(run.target)] in run.artifacts,
+        "kernel": bool(_kernel_name(run)),
         "files": True,
     }
     return [tab for tab, is_there in has.items() if is_there]
@@ -197,3 +197,7 @@ def _shown(service: Service, run: Run, name: str) -> str | None:
     with service.database.reading() as connection:
         size = blobs.size(connection, _address(run, name)) or 0
     return _text(service, run, name) if name.endswith(_TEXTS) and size <= _MOST_SHOWN else None
+
+
+def _kernel_name(run: Run) -> str | None:
+    return next((name for name in run.artifacts if name.startswith("kernel.")), None)

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.target_file import INSTALLED
 
 UNKNOWN = "\N{EN DASH}"
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -90,4 +91,4 @@ def ago(when: float) -> str:
 
 def timing_of(target: str) -> str:
     """How a time was obtained, where no report says."""
-    return load_target(target).timing if target in installed_targets() else "simulated"
+    return load_target(target).timing if target in INSTALLED else "simulated"

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.hardware.native.host import host_target
-from tilewright.hardware.native.load import is_busy
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.native.turns import turn_to_time
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
-from tilewright.server.workers.process import assigned, memory_cap
+from tilewright.synthesis.driver.children import memory_cap, reply, requests
 from tilewright.synthesis.plans.execution import Runner
 from tilewright.synthesis.plans.host_steps import HostStep, host_step
 from tilewright.synthesis.plans.plan import OnHost, Plan
@@ -62,10 +60,9 @@ def timed_call(plan: Plan, target: Target) -> Json:
 
 
 def _median_call(stopwatch: _Stopwatch, arrays: Sequence[Array], target: Target) -> Json:
-    assert target.processor
     calls: list[tuple[float, float]] = []
     with turn_to_time():
-        busy, began = is_busy(target.processor.threads), time.monotonic()
+        busy, began = backend_of(target).is_busy(), time.monotonic()
         while not any(len(calls) >= n and time.monotonic() - began >= s for n, s in _ENOUGH):
             calls.append(stopwatch.call(arrays))
     whole, host = sorted(calls)[(len(calls) - 1) // 2]
@@ -78,16 +75,16 @@ def _saved_in(folder: Path) -> Plan:
 
 
 def main() -> None:
-    assignment, settings = assigned()
-    target = host_target(assignment["threads"], assignment["isa"])
+    folder, load_target, memory_bytes = next(requests())
+    target = load_target()
     try:
-        with memory_cap(settings.max_memory_bytes):
-            reply = timed_call(_saved_in(Path(assignment["folder"])), target)
+        with memory_cap(memory_bytes):
+            answer = timed_call(_saved_in(folder), target)
     except MemoryError:
-        reply = {"mishap": "it needs more memory than TILEWRIGHT_MAX_MEMORY_BYTES"}
+        answer = {"mishap": "it needs more memory than TILEWRIGHT_MAX_MEMORY_BYTES"}
     except InputError as error:
-        reply = {"mishap": error.cause}
-    print(json.dumps(reply), flush=True)
+        answer = {"mishap": error.cause}
+    reply(answer)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
-from tilewright.hardware.native import load
-from tilewright.server.job import caching
+from tilewright.hardware.backend import backend_of
 from tilewright.server.models.campaign import Campaign
 from tilewright.server.models.searchers import Searchers
-from tilewright.server.store.memo import SqlMemo
-from tilewright.server.workers.process import Crashed, Stopped, ask_child
+from tilewright.synthesis.context.memo import Memo
+from tilewright.synthesis.driver.cache import caching
+from tilewright.synthesis.driver.children import Crashed, Stopped, ask_child
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import dump_plan, structure_digest
 
@@ -40,7 +40,7 @@ class _Mishap(Exception):
 def call_of(plan: Plan, campaign: Campaign) -> Json:
     """The report's `call`."""
     searchers, policy = campaign.searchers, campaign.policy
-    memo = SqlMemo(searchers.database) if searchers.database else None
+    memo = searchers.memo()
     key = f"call {searchers.target.digest} {structure_digest(plan)}"
     if memo and (earlier := _recalled(memo, key, searchers)):
         return earlier
@@ -56,13 +56,12 @@ def call_of(plan: Plan, campaign: Campaign) -> Json:
     return call
 
 
-def _recalled(memo: SqlMemo, key: str, searchers: Searchers) -> Json | None:
+def _recalled(memo: Memo, key: str, searchers: Searchers) -> Json | None:
     """A time from a busy machine does not answer for a quiet one."""
-    assert searchers.target.processor
     if quiet := _parsed(memo.recall(key)):
         return quiet
     busy = _parsed(memo.recall(f"busy {key}"))
-    return busy if busy and load.is_busy(searchers.target.processor.threads) else None
+    return busy if busy and backend_of(searchers.target).is_busy() else None
 
 
 def _parsed(text: str | None) -> Json | None:
@@ -74,22 +73,21 @@ def _parsed(text: str | None) -> Json | None:
 
 
 def _in_child(plan: Plan, searchers: Searchers, spare_seconds: float) -> Json:
-    settings, processor = searchers.settings, searchers.target.processor
-    assert processor
+    limits = searchers.limits
     # Inside a run's deadline, with a second to compile each kernel if the budget has that left.
-    seconds = settings.max_overrun_seconds / 2 + min(max(int(spare_seconds), 0), len(plan.kernels))
+    seconds = limits.overrun_seconds / 2 + min(max(int(spare_seconds), 0), len(plan.kernels))
     try:
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
             for name, content in dump_plan(plan, {}).items():
                 Path(folder, name).write_bytes(content)
-            assignment = {"folder": folder, "threads": processor.threads, "isa": processor.isa}
-            reply = ask_child(_CALLER, assignment, settings, seconds, lambda: searchers.closed)
+            request = Path(folder), searchers.target_loader, limits.memory_bytes
+            answer = ask_child(_CALLER, request, limits.niceness, seconds, lambda: searchers.closed)
     except Stopped as stop:
         raise _Mishap(f"{stop} (see TILEWRIGHT_MAX_OVERRUN_SECONDS)") from None
     except Crashed:
         raise _Mishap("its process crashed") from None
     except OSError as error:
         raise _Mishap(f"its process could not be set up: {error.strerror}") from None
-    if "mishap" in reply:
-        raise _Mishap(reply["mishap"])
-    return reply
+    if "mishap" in answer:
+        raise _Mishap(answer["mishap"])
+    return answer

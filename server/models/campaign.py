@@ -14,14 +14,14 @@ from pydantic import PositiveFloat, TypeAdapter, ValidationError
 
 from tilewright.program.graph import Program
 from tilewright.program.model import Model
-from tilewright.server.job import Answer, Observer, caching
+from tilewright.server.job import Answer
 from tilewright.server.models.searchers import LOST, Outcome, Refused, Searchers
-from tilewright.server.store import winners
-from tilewright.server.store.memo import SqlMemo
+from tilewright.synthesis.context.statistics import Listener, Progress
+from tilewright.synthesis.driver.cache import caching, question_of
 from tilewright.synthesis.plans.anatomy import Anatomy
 from tilewright.synthesis.plans.assembly import kernel_names
 from tilewright.synthesis.plans.regions import Region, cut, in_order, without_kernel
-from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy, Progress
+from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
 
 # At the usual budget, a kernel is searched if reaching its floor would save this share of the
 # model's time. A larger budget lowers the bar in proportion.
@@ -57,7 +57,7 @@ class Campaign:
         anatomy: Anatomy,
         policy: Policy,
         searchers: Searchers,
-        progress: Observer | None,
+        progress: Listener | None,
     ) -> None:
         self.anatomy, self.policy, self.searchers = anatomy, policy, searchers
         self.regions, self._model = cut(anatomy), model
@@ -65,7 +65,7 @@ class Campaign:
         self.kernels: dict[str, Answer] = {}  # by a region's key
         self.answers: list[Answer] = []  # every one that was asked for
         self.split: list[tuple[Region, str]] = []
-        self.record = Record()
+        self.record, self.is_measured = Record(), searchers.target.timing == "measured"
         self.cached, self.search_seconds = True, 0.0
         self._progress, self._started, self._lost = progress, time.monotonic(), False
         self._running: dict[Future[Outcome], Region] = {}
@@ -83,7 +83,7 @@ class Campaign:
         return sum(n * float(self.kernels[key].report["time_us"]) for key, n in self.counts.items())
 
     def run(self) -> None:
-        memo = SqlMemo(self.searchers.database) if self.searchers.database else None
+        memo = self.searchers.memo()
         policy = replace(self.policy, budget=self.policy.model_budget)  # as a service spells it
         about = sorted(self.counts.items()), self.searchers.target.digest, policy.to_json()
         key = f"model {json.dumps(about)}"
@@ -112,14 +112,14 @@ class Campaign:
 
     def _name_entries(self) -> None:
         """A cache entry takes its kernel's name from the first model that uses it."""
-        if (database := self.searchers.database) is None or self.policy.strategy == "cached":
+        if (cache := self.searchers.cache) is None or self.policy.strategy == "cached":
             return
-        if titles := winners.titled(database, self._entries, f"{_UNNAMED}("):
+        if titles := cache.titles(self._entries, f"{_UNNAMED}("):
             names = kernel_names(in_order(self.regions, self.anatomy), self._model)
             named = {key: names.get(self._entries[key], _UNNAMED) for key in titles}
             titles = {key: t.replace(_UNNAMED, named[key], 1) for key, t in titles.items()}
             with caching():
-                winners.retitle(database, titles)
+                cache.retitle(titles)
 
     def _first_kernels(self) -> None:
         """A region that gets none is split, and its parts are tried in turn."""
@@ -191,7 +191,7 @@ class Campaign:
         floors = {
             key: count * _nominal_floor_us(reports[key]) for key, count in self.counts.items()
         }
-        if self.policy.reproducible and self.searchers.target.processor:  # no clock may decide
+        if self.policy.reproducible and self.is_measured:  # no clock may decide
             gaps, total = floors, sum(floors.values())
         else:
             gaps = {
@@ -224,14 +224,11 @@ class Campaign:
                 self._lost |= outcome.code == LOST
                 continue
             self.answers.append(outcome)
-            entry = winners.question_of(outcome.winner, self.searchers.target)
+            entry = question_of(outcome.winner, self.searchers.target)
             self._entries[entry.key] = region.key
             best = self.kernels.setdefault(region.key, outcome)
             # Times measured minutes apart say less than the search's own race did.
-            if (
-                self.searchers.target.processor
-                or outcome.report["time_us"] <= best.report["time_us"]
-            ):
+            if self.is_measured or outcome.report["time_us"] <= best.report["time_us"]:
                 self.kernels[region.key] = outcome
         return ended
 

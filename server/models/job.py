@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tilewright.hardware.native.compiler import find_compiler
-from tilewright.hardware.printer import print_kernels
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.exactness import exact_model
 from tilewright.program.graph import Program
 from tilewright.program.model import Model, as_model
-from tilewright.server.job import PROOFS, REPORT, Job, Observer
+from tilewright.server.job import PROOFS, REPORT, Job
 from tilewright.server.models.calls import call_of
 from tilewright.server.models.campaign import Campaign
-from tilewright.server.models.report import kernel_file, model_report, with_call
+from tilewright.server.models.report import file_of_kernel, model_report, with_call
 from tilewright.server.models.searchers import Searchers
+from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.plans.anatomy import Anatomy
 from tilewright.synthesis.plans.assembly import assemble, kernel_names, preparer_name
 from tilewright.synthesis.plans.plan import Launch, Plan
@@ -47,7 +47,9 @@ class ModelAnswer:
     def files(self) -> dict[str, bytes]:
         """Asking for them prepares the weights."""
         texts = {REPORT: json.dumps(self.report, indent=2) + "\n"}
-        texts |= {kernel_file(name, self.target): source for name, source in self.sources.items()}
+        texts |= {
+            file_of_kernel(name, self.target): source for name, source in self.sources.items()
+        }
         for name, winner in self.winners.items():
             texts[f"{TRACES}/{name}.json"] = winner.trace
             texts |= {f"{PROOFS}/{name}/{file}": text for file, text in winner.proofs.items()}
@@ -66,22 +68,21 @@ class ModelAnswer:
                 preparer_name(launch.kernel), names, preparation.winner.variant, True
             )
             functions.append((preparation.winner.kernel, preparer))
-        return print_kernels(functions, self.target)
+        return backend_of(self.target).emit(functions)
 
 
 def run_model_job(
     model: Model,
     policy: Policy,
     searchers: Searchers,
-    progress: Observer | None = None,
+    progress: Listener | None = None,
     time_call: bool = True,
 ) -> ModelAnswer:
     """`searchers` has the target and the cache. Models that share it share their kernels.
 
-    Without `time_call`, a plan for a processor has only the times of its kernels."""
+    Without `time_call`, a measured plan has only the times of its kernels."""
     check_policy(policy)
-    if searchers.target.processor:
-        find_compiler()  # or else every region would be refused, and left to NumPy
+    backend_of(searchers.target).provenance()  # without a compiler, all would be left to NumPy
     model = exact_model(model)
     anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
     campaign = Campaign(model, anatomy, policy, searchers, progress)
@@ -92,12 +93,12 @@ def run_model_job(
     winners = {key: campaign.kernels[key].winner for key in names}
     plan = assemble(model, anatomy, campaign.regions, winners)
     report = model_report(model, plan, campaign, names)
-    if time_call and searchers.target.processor:
+    if time_call and searchers.target.timing == "measured":
         report = with_call(report, call_of(plan, campaign))
     return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
 
 
-def run_as_plan(job: Job, searchers: Searchers, progress: Observer | None = None) -> ModelAnswer:
+def run_as_plan(job: Job, searchers: Searchers, progress: Listener | None = None) -> ModelAnswer:
     """For a program that `needs_plan`. It keeps a program's budget."""
     policy = replace(job.policy, budget=job.policy.program_budget)
     return run_model_job(as_model(job.program), policy, searchers, progress)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
 from typing import Any
 
-from tilewright.hardware.native.provenance import machine_entry
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Node
@@ -14,7 +13,7 @@ from tilewright.program.host import Host
 from tilewright.program.model import Model
 from tilewright.program.operators import Contract, Map, Reduce, Scan, TensorType
 from tilewright.server.headline import NO_KERNEL, Headline
-from tilewright.server.job import KERNEL_FILES, REPORT_VERSION
+from tilewright.server.job import REPORT_VERSION
 from tilewright.server.models.campaign import Campaign
 from tilewright.synthesis.plans.assembly import origin
 from tilewright.synthesis.plans.buffers import allocate
@@ -40,7 +39,7 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
         "verdict": "proved" if kernels else NO_KERNEL,
         "target": target.name,
         "timing": target.timing,
-        **machine_entry(target),
+        **backend_of(target).provenance(),
         **{figure: _total(kernels, figure) for figure in ("time_us", "baseline_us", "floor_us")},
         "kernels_us": _total(kernels, "time_us"),
         **_floor_entry(campaign),
@@ -63,7 +62,7 @@ def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[st
 def _troubles(campaign: Campaign) -> Json:
     bugs = {bug for answer in campaign.answers for bug in answer.report["search"].get("bugs", ())}
     busy = any(answer.report["search"].get("busy") for answer in campaign.kernels.values())
-    return {"bugs": sorted(bugs)} | ({"busy": busy} if campaign.searchers.target.processor else {})
+    return {"bugs": sorted(bugs)} | ({"busy": busy} if campaign.is_measured else {})
 
 
 def with_call(report: Json, call: Json) -> Json:
@@ -92,8 +91,8 @@ def _floor_entry(campaign: Campaign) -> Json:
     return {"floor": {"basis": basis}} if basis else {}
 
 
-def kernel_file(name: str, target: Target) -> str:
-    return f"{KERNELS}/{name}{PurePath(KERNEL_FILES[target.timing]).suffix}"
+def file_of_kernel(name: str, target: Target) -> str:
+    return f"{KERNELS}/{name}{backend_of(target).source_suffix}"
 
 
 def _kernels(campaign: Campaign, names: Mapping[str, str]) -> list[Json]:
@@ -102,7 +101,7 @@ def _kernels(campaign: Campaign, names: Mapping[str, str]) -> list[Json]:
         report, kernel = campaign.kernels[key].report, campaign.kernels[key].winner.kernel
         entry = {
             "name": name,
-            "file": kernel_file(name, campaign.searchers.target),
+            "file": file_of_kernel(name, campaign.searchers.target),
             "count": counts[key],
         }
         line = Headline.of(report)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import json
+import math
 import os
-import subprocess
 import threading
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.processes import Child, Overdue
+from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.json_graph import dump_program
 from tilewright.server.job import Answer, Job, cached_answer, run_job
-from tilewright.server.settings import Settings
-from tilewright.server.store.database import Database, StoreError
-from tilewright.server.workers.process import child_process, kill_group, lacked_memory
-from tilewright.synthesis.policy import NoProvedKernel, Policy
+from tilewright.synthesis.driver.cache import Cache, SavedMemo, StoreError
+from tilewright.synthesis.driver.children import ChildLimits, child_process, lacked_memory, packed
+from tilewright.synthesis.errors import NoProvedKernel
+from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.winner import Winner
 from tilewright.verifier.verdicts import SolverDied
 
@@ -40,10 +42,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def attempt(job: Job, database: Database | None) -> Outcome:
+def attempt(job: Job, cache: Cache | None) -> Outcome:
     """One region's failure, even by a bug, must not cost the model its plan."""
     try:
-        return run_job(job, database)
+        return run_job(job, cache)
     except (StoreError, SolverDied):
         raise
     except InputError as error:
@@ -60,28 +62,25 @@ class Searchers:
     """Any number of threads may share it, and a search that several ask for is done once.
 
     `target` is a name or a path. With no `processes`, each search runs in the thread that asks.
-    Without a database, nothing learned before is read, and nothing is kept."""
+    Without a cache, nothing learned before is read, and nothing is kept."""
 
     def __init__(
         self,
         target: str,
-        database: Database | None,
-        settings: Settings,
+        cache: Cache | None,
+        limits: ChildLimits,
         processes: int = 0,
         threads: int | None = None,
     ) -> None:
-        self.target, self.database = load_target(target, threads), database
-        if processor := self.target.processor:
+        self.target, self.cache, self.limits = load_target(target, threads), cache, limits
+        if threads := self.target.threads:
             # A search that proves or compiles must not take a core from a kernel being timed.
-            processes = min(processes, max(cores() // processor.threads, 1))
-            threads = processor.threads
-        self.width = max(processes, 1)
-        self._assignment = {"target": target, "threads": threads, "cache": database is not None}
-        self.settings = settings
+            processes = min(processes, max(cores() // threads, 1))
+        self.target_loader, self.width = partial(load_target, target, threads), max(processes, 1)
         self._threads = ThreadPoolExecutor(processes) if processes else None
         self._lock, self.closed = threading.Lock(), False
         self._asked: dict[tuple[Program, Policy], Future[Outcome]] = {}
-        self._children: dict[int, tuple[subprocess.Popen[bytes], ExitStack]] = {}  # by thread
+        self._children: dict[int, tuple[Child, ExitStack]] = {}  # by thread
 
     def __enter__(self) -> Self:
         return self
@@ -90,16 +89,19 @@ class Searchers:
         with self._lock:
             self.closed = True
             for child, _stack in self._children.values():
-                kill_group(child.pid)
+                child.kill()
         if self._threads:
             self._threads.shutdown()  # those that wait fail at once; cancelling wakes nobody
         for _child, stack in self._children.values():
             stack.close()
 
+    def memo(self) -> SavedMemo | None:
+        return self.cache.memo() if self.cache else None
+
     def ask(self, program: Program, policy: Policy) -> Future[Outcome]:
         job, key = Job(program, self.target, policy), (program, policy)
         future = Future[Outcome]()
-        if self.database and (answer := cached_answer(job, self.database)):
+        if self.cache and (answer := cached_answer(job, self.cache)):
             future.set_result(answer)
             return future
         with self._lock:
@@ -110,7 +112,7 @@ class Searchers:
             self._asked[key] = future
         if not self._threads:
             self._here(job, future)
-        if self.database and policy.strategy != "cached":
+        if self.cache and policy.strategy != "cached":
             future.add_done_callback(lambda done: self._leave_to_the_cache(key, done))
         return future
 
@@ -120,54 +122,42 @@ class Searchers:
 
     def _here(self, job: Job, future: Future[Outcome]) -> None:
         try:
-            future.set_result(attempt(job, self.database))
+            future.set_result(attempt(job, self.cache))
         except BaseException as error:
             future.set_exception(error)
             raise
 
     def _in_child(self, job: Job, again: bool = True) -> Outcome:
-        child, policy, started = self._child(), job.policy, time.monotonic()
-        limit = policy.program_budget + self.settings.max_overrun_seconds
-        alarm = threading.Timer(min(limit, threading.TIMEOUT_MAX), kill_group, [child.pid])
-        if not policy.reproducible:
-            alarm.start()
-        line = _exchange(child, {"program": dump_program(job.program), "policy": policy.to_json()})
-        alarm.cancel()
-        late = not policy.reproducible and time.monotonic() - started >= limit
-        if line.endswith(b"\n") and not late:
-            return _outcome(line)
+        child, policy, late = self._child(), job.policy, False
+        limit = policy.program_budget + self.limits.overrun_seconds
+        try:
+            request = packed((dump_program(job.program), policy))
+            if line := child.ask(request, math.inf if policy.reproducible else limit):
+                return _outcome(line, self.target)
+        except Overdue:
+            late = True
         with self._lock:
             self._children.pop(threading.get_ident())[1].close()
         if late:
             return Refused("timed_out", f"the search did not end in {limit:g} s")
         if again and not self.closed:
             return self._in_child(job, again=False)
-        return Refused(LOST, f"the search's process ended with status {child.returncode}")
+        return Refused(LOST, f"the search's process ended with status {child.process.returncode}")
 
-    def _child(self) -> subprocess.Popen[bytes]:
+    def _child(self) -> Child:
         with self._lock:
             if self.closed:
                 raise RuntimeError("the searchers are closed")
             if threading.get_ident() not in self._children:
                 stack, module = ExitStack(), "tilewright.server.models.searcher"
-                child = stack.enter_context(child_process(module, self._assignment, self.settings))
+                child = stack.enter_context(child_process(module, self.limits.niceness))
+                opener = self.cache.opener if self.cache else None
+                child.send(packed((self.target_loader, opener, self.limits.memory_bytes)))
                 self._children[threading.get_ident()] = child, stack
             return self._children[threading.get_ident()][0]
 
 
-def _exchange(child: subprocess.Popen[bytes], request: object) -> bytes:
-    """The line that the child answers with, or what it had written when it ended."""
-    assert child.stdin and child.stdout
-    rest, chunks = memoryview(json.dumps(request).encode() + b"\n"), [b""]
-    with suppress(BrokenPipeError):
-        while rest:
-            rest = rest[child.stdin.write(rest) :]
-    while not chunks[-1].endswith(b"\n") and (chunk := child.stdout.read(1 << 20)):
-        chunks.append(chunk)
-    return b"".join(chunks)
-
-
-def _outcome(line: bytes) -> Outcome:
+def _outcome(line: str, target: Target) -> Outcome:
     reply = json.loads(line)
     if "outage" in reply:
         raise StoreError(*reply["outage"])
@@ -176,4 +166,4 @@ def _outcome(line: bytes) -> Outcome:
     if "refused" in reply:
         return Refused(*reply["refused"])
     winner, source = Winner.from_json(reply["winner"]), reply["source"]
-    return Answer(winner, reply["report"], lambda: source, candidates=reply["candidates"])
+    return Answer(winner, target, reply["report"], lambda: source, candidates=reply["candidates"])

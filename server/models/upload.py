@@ -17,9 +17,10 @@ from tilewright.program.gradients import model_with_gradients
 from tilewright.program.limits import Limits
 from tilewright.program.onnx.external import Content, require_model_size
 from tilewright.server.store import blobs, runs, uploads
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
 from tilewright.server.store.runs import Order
+from tilewright.synthesis.driver.cache import StoreError
 from tilewright.synthesis.policy import Policy
 
 if TYPE_CHECKING:

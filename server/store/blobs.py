@@ -19,9 +19,9 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from tilewright.server.store.database import Database, upsert
 from tilewright.server.store.disk import NO_ROOM
-from tilewright.server.store.errors import DAMAGED, FULL, StoreError
 from tilewright.server.store.holds import Hold
 from tilewright.server.store.tables import PARTIAL, blobs, chunks
+from tilewright.synthesis.driver.cache import DAMAGED, FULL, StoreError
 
 CHUNK_BYTES = 1 << 20
 _BATCH = 500  # digests in one query, well under any database's limit on parameters

@@ -30,9 +30,9 @@ from tilewright.program.data_folder import DATABASE
 from tilewright.server import passwords
 from tilewright.server.settings import Settings
 from tilewright.server.store.engines import PATIENCE_SECONDS, engine_for
-from tilewright.server.store.errors import DAMAGED, FULL
-from tilewright.server.store.errors import StoreError as StoreError  # what its methods raise
 from tilewright.server.store.tables import REVISION, metadata
+from tilewright.synthesis.driver.cache import DAMAGED, FULL
+from tilewright.synthesis.driver.cache import StoreError as StoreError  # what its methods raise
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql
@@ -68,6 +68,7 @@ class Database:
     """A migrated database. Any number of threads and processes may share it."""
 
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self._engine, self._disk = engine_for(settings)
         self._url, self.most_bytes = settings.database_url or "", settings.max_store_bytes
         self._is_sqlite = self._engine.dialect.name == "sqlite"

@@ -16,7 +16,7 @@ from tilewright.program import data_folder
 from tilewright.server.passwords import ESCAPING
 from tilewright.server.settings import Settings
 from tilewright.server.store.disk import NO_ROOM, Disk
-from tilewright.server.store.errors import StoreError
+from tilewright.synthesis.driver.cache import StoreError
 
 PATIENCE_SECONDS = 30  # for another process's write
 # A server that has gone must give an error within seconds, not after TCP's quarter of an hour.

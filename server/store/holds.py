@@ -14,8 +14,8 @@ from hashlib import sha256
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, exists, func, or_, select
 
 from tilewright.server.store.database import Database, upsert
-from tilewright.server.store.errors import StoreError
 from tilewright.server.store.tables import PARTIAL, blobs, holds, runs, winners
+from tilewright.synthesis.driver.cache import StoreError
 
 UPLOADER = "uploader"  # holds a file from its upload until a run names it
 _SECONDS = 3600  # after which whoever was storing something has died

@@ -6,8 +6,8 @@ from sqlalchemy import select
 
 from tilewright.server.store.blobs import digest
 from tilewright.server.store.database import Database, upsert
-from tilewright.server.store.errors import DAMAGED, StoreError
 from tilewright.server.store.tables import verdicts
+from tilewright.synthesis.driver.cache import DAMAGED, StoreError
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 
 

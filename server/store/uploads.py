@@ -11,9 +11,9 @@ from sqlalchemy import and_, update
 
 from tilewright.server.store import blobs, deletion, holds, tables
 from tilewright.server.store.database import Database
-from tilewright.server.store.errors import StoreError
 from tilewright.server.store.holds import UPLOADER, Hold
 from tilewright.server.store.tables import PARTIAL
+from tilewright.synthesis.driver.cache import StoreError
 
 _blobs = tables.blobs
 

@@ -2,72 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from sqlalchemy import delete, select, update
 
-from tilewright.hardware.native import load
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph
 from tilewright.server.store import blobs
-from tilewright.server.store.database import Database, StoreError, upsert
-from tilewright.server.store.errors import DAMAGED
+from tilewright.server.store.database import Database, upsert
 from tilewright.server.store.tables import winners
 from tilewright.synthesis import outlines
-from tilewright.synthesis.policy import OPTIMIZER_VERSION, Policy, Strategy
+from tilewright.synthesis.driver.cache import DAMAGED, Question, StoreError, question_of
+from tilewright.synthesis.policy import OPTIMIZER_VERSION
 from tilewright.synthesis.winner import INHERITED, Winner
 
 _FIGURES = {"timing", "time_us", "candidates", "search"}  # of a report, which every hit reads
-
-
-@dataclass(frozen=True)
-class Question:
-    """What is asked of the cache. `weights` are the positions of the policy's `const` names."""
-
-    graph: Graph
-    target: Target
-    policy: Policy
-    weights: tuple[int, ...] = ()
-
-    @cached_property
-    def key(self) -> str:
-        """The budget is left out, so one entry answers for every budget that it covers. But a
-        reproducible search must give what its own budget gives."""
-        policy = self.policy
-        budget = policy.program_budget if policy.reproducible else None
-        return self._digest(self.graph.key, policy.reuse_shapes and budget is None, budget)
-
-    @cached_property
-    def shape_key(self) -> str:
-        return self._digest(outlines.outline(self.graph))
-
-    def _digest(self, *own: object) -> str:
-        policy = self.policy
-        choices = policy.strategy, policy.reproducible, policy.workspace_limit, self.weights
-        parts = [*own, self.target.digest, choices, OPTIMIZER_VERSION]
-        return blobs.digest(json.dumps(parts).encode())
-
-    def answered_by(self) -> Iterator[Question]:
-        """The questions whose winners will do for this one, the best first."""
-        strategies: list[Strategy] = [self.policy.strategy]
-        if self.policy.strategy == "cached":
-            strategies = ["profile", "heuristic"]
-        for strategy in strategies:
-            for adapted in sorted({False, self.policy.reuse_shapes}):
-                policy = replace(self.policy, strategy=strategy, reuse_shapes=adapted)
-                yield replace(self, policy=policy)
-
-
-def question_of(winner: Winner, target: Target) -> Question:
-    if winner.source is None:
-        raise ValueError("a winner of format version 1 does not hold its program")
-    return Question(winner.source, target, winner.policy, winner.weights)
 
 
 def find(database: Database, question: Question) -> Winner | None:
@@ -76,8 +29,7 @@ def find(database: Database, question: Question) -> Winner | None:
     takes any, and does not count its hit."""
     key, winner = next(_answers(database, question), ("", None))
     if winner and question.policy.strategy != "cached":
-        processor = question.target.processor
-        if processor and was_busy(winner) and not load.is_busy(processor.threads):
+        if was_busy(winner) and not backend_of(question.target).is_busy():
             return None
         _count_hit(database, key)
     return winner
@@ -126,7 +78,6 @@ def was_busy(winner: Winner) -> bool:
 
 
 def nearest(database: Database, question: Question) -> Winner | None:
-    """The winner of a search for the same program at the most similar other sizes."""
     sizes = outlines.sizes(question.graph)
     for shape_key in dict.fromkeys(other.shape_key for other in question.answered_by()):
         query = select(winners.c.sizes, winners.c.winner).where(winners.c.shape_key == shape_key)
@@ -167,22 +118,6 @@ def keep(database: Database, winner: Winner, target: Target, title: str | None =
         )
 
 
-def titled(database: Database, keys: Collection[str], start: str) -> dict[str, str]:
-    """The titles of those winners that have one with this start, by key."""
-    query = select(winners.c.key, winners.c.title).where(winners.c.key.in_(keys))
-    with database.reading() as connection:
-        rows = connection.execute(query.where(winners.c.title.startswith(start, autoescape=True)))
-        return {row.key: row.title for row in rows}
-
-
-def retitle(database: Database, titles: Mapping[str, str]) -> None:
-    with database.writing() as connection:
-        for key in sorted(titles):
-            connection.execute(
-                update(winners).where(winners.c.key == key).values(title=titles[key])
-            )
-
-
 def _busy_winner(database: Database, key: str) -> str | None:
     """The blob of this key's winner, if it was measured on a busy machine."""
     with database.reading() as connection:
@@ -206,7 +141,7 @@ def _load(database: Database, address: str) -> Winner:
     content = blobs.get(database, address)
     try:
         winner = Winner.from_json(content.decode())
-        if winner.source and winner.report.keys() >= _FIGURES and winner.report["search"]["stop"]:
+        if winner.report.keys() >= _FIGURES and winner.report["search"]["stop"]:
             return winner
     except MemoryError:
         raise

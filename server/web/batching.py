@@ -11,7 +11,7 @@ from tilewright.program.work import UNITS_A_SECOND, metered
 from tilewright.server.settings import Settings
 from tilewright.server.store import batches, holds, runs
 from tilewright.server.store.batches import NewEntry
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
 from tilewright.server.store.runs import Failure, Given, Order, Ticket
 from tilewright.server.web import origins
@@ -24,6 +24,7 @@ from tilewright.server.web.submission import (
     order_of,
     request_digest,
 )
+from tilewright.synthesis.driver.cache import StoreError
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilewright.server import logs
 from tilewright.server.store import listing
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
+from tilewright.synthesis.driver.cache import StoreError
 
 log = logging.getLogger("tilewright.http")
 _BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 300)

@@ -14,9 +14,9 @@ from starlette.exceptions import HTTPException
 
 from tilewright.program.errors import InputError, Place
 from tilewright.server.store.deletion import InUse
-from tilewright.server.store.errors import DAMAGED, FULL, PAST_LIMIT, StoreError
 from tilewright.server.store.turns import QueueFull
 from tilewright.server.web.schemas import ProblemBody
+from tilewright.synthesis.driver.cache import DAMAGED, FULL, PAST_LIMIT, StoreError
 
 log = logging.getLogger("tilewright.service")
 MEDIA_TYPE = "application/problem+json"

@@ -13,15 +13,19 @@ from tilewright.server.job import REPORT_VERSION
 from tilewright.server.store.batches import LONGEST_NAME, Batch
 from tilewright.server.store.runs import Failure, Run, Status
 from tilewright.server.verification import DEFAULT_BUDGET
-from tilewright.synthesis.policy import MOST_THREADS, Strategy
+from tilewright.synthesis.policy import Policy
 
 _MOST_ENTRIES = 10_000
-_LISTS = ("dims", "inputs", "const", "grad", "external_data", "runs")
+_LISTS = ("dims", "inputs", "grad", "external_data", "runs")
 _MODEL_FIELDS = ("filename", "external_data", "spare_dims")
 _TEXT = r"^[^\x00]+$"  # PostgreSQL stores no NUL
 DIGEST = r"^[0-9a-f]{64}$"
 Digest = Annotated[str, Field(pattern=DIGEST, description="The SHA-256 of a blob.")]
 Name = Annotated[str, Field(pattern=_TEXT, max_length=LONGEST_NAME)]
+
+
+def _parts_of(policy: object) -> list[object]:
+    return [policy, policy.get("const")] if isinstance(policy, dict) else []
 
 
 class _Request(BaseModel):
@@ -32,34 +36,10 @@ class _Request(BaseModel):
     def _is_small(cls, given: object) -> object:
         """Listing a fault for each of a million entries would take seconds and gigabytes."""
         if isinstance(given, dict):
-            for part in (given, *(given.get(name) for name in _LISTS)):
+            for part in (given, *map(given.get, _LISTS), *_parts_of(given.get("policy"))):
                 if isinstance(part, dict | list) and len(part) > _MOST_ENTRIES:
                     raise ValueError(f"a part is past the limit of {_MOST_ENTRIES:,} entries")
         return given
-
-
-class PolicyBody(_Request):
-    strategy: Strategy = "profile"
-    budget: float | None = Field(
-        default=None,
-        gt=0,
-        allow_inf_nan=False,
-        description="Seconds (60; 600 for a model) after which the best so far is returned.",
-    )
-    reproducible: bool = Field(default=False, description="The same kernel on every request.")
-    workspace_limit: int | None = Field(
-        default=None, ge=0, description="Most bytes of scratch memory outside the chip."
-    )
-    const: list[str] = Field(default=[], description="The arguments that are weights.")
-    reuse_shapes: bool = Field(
-        default=False, description="Adapt the winner of the nearest cached shape."
-    )
-    threads: int | None = Field(
-        default=None,
-        ge=1,
-        le=MOST_THREADS,
-        description="For `cpu`; all of the worker's cores if not given.",
-    )
 
 
 class Side(_Request):
@@ -102,7 +82,7 @@ class RunRequest(Side):
     )
     origin: Origin | None = Field(default=None, description="What `graph` was read from.")
     target: str = Field(default="trn1", description="A name from `/v1/targets`.")
-    policy: PolicyBody = PolicyBody()
+    policy: Policy = Policy()
     cache: bool = Field(default=True, description="Use, and add to, what was learned before.")
 
     def _subjects(self) -> dict[str, object]:

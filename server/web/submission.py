@@ -12,8 +12,9 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError
 from tilewright.program.gradients import with_gradients
 from tilewright.program.graph import Program
@@ -24,9 +25,10 @@ from tilewright.program.reader import read_source
 from tilewright.server.job import Job, cached_answer
 from tilewright.server.models.job import check_policy
 from tilewright.server.models.upload import UploadedModel
-from tilewright.server.outcomes import success_of, using
+from tilewright.server.outcomes import job_order, success_of, using
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, holds, listing, runs
+from tilewright.server.store.cache import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
 from tilewright.server.store.runs import Order, Run, Success, Ticket, TicketUsed
@@ -138,12 +140,12 @@ def job_of(request: RunRequest, settings: Settings) -> Job:
 
 
 def order_of(job: Job, request: RunRequest) -> Order:
-    order = replace(job.to_order(), given=origins.of_program(request, job.program))
+    order = replace(job_order(job), given=origins.of_program(request, job.program))
     return _with_cache(order, request.cache)
 
 
 def cached_success(job: Job, request: RunRequest, database: Database) -> Success | None:
-    answer = cached_answer(job, database) if request.cache else None
+    answer = cached_answer(job, SqlCache(database)) if request.cache else None
     if answer is None:
         return None
     return using(success_of(answer), {job.program.name: answer.winner}, job.target)
@@ -171,7 +173,7 @@ def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, 
         MODEL_BUDGET if request.model else PROGRAM_BUDGET,
     )
     budget = allowed_budget(request.policy.budget, usual, settings)
-    policy = Policy.from_json(vars(request.policy) | {"budget": budget})
+    policy = replace(request.policy, budget=budget)
     if request.model:
         check_policy(policy)
     return target, policy
@@ -179,8 +181,8 @@ def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, 
 
 def installed_target(name: str, threads: int | None = None) -> Target:
     """`load_target` also takes a path, which a caller over HTTP must never reach."""
-    if name not in installed_targets():
-        remedy = f"Choose one of: {', '.join(installed_targets())}."
+    if name not in INSTALLED:
+        remedy = f"Choose one of: {', '.join(INSTALLED)}."
         raise InputError("unknown_target", f"no target named {name[:100]!r} is installed", remedy)
     return load_target(name, threads)
 

@@ -12,9 +12,10 @@ from dataclasses import replace
 from fastapi.concurrency import run_in_threadpool
 
 from tilewright.server.store import runs
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Run, State, Status
 from tilewright.server.web.schemas import RunReply
+from tilewright.synthesis.driver.cache import StoreError
 
 _POLL_SECONDS = 0.1
 _KEEP_ALIVE_SECONDS = 15  # proxies close a stream that is silent for long

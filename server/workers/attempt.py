@@ -7,16 +7,17 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from enum import Enum, auto
 
+from tilewright.hardware.processes import cause_of_end
 from tilewright.server import logs
 from tilewright.server.settings import Settings
 from tilewright.server.store import leases, runs
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.store.leases import Lease
 from tilewright.server.store.runs import Failure, Run
-from tilewright.server.workers.process import child_process
+from tilewright.synthesis.driver.cache import StoreError
+from tilewright.synthesis.driver.children import child_process, packed
 from tilewright.synthesis.policy import MODEL_BUDGET
 
 log = logging.getLogger("tilewright.worker")
@@ -46,8 +47,11 @@ def attempt(
         return
     logs.event(log, "attempt started", run=run.id, function=run.function, attempt=run.attempts)
     started, allowed = time.monotonic(), _allowed_seconds(run, settings)
-    with child_process(_CHILD, {"lease": asdict(lease)}, settings, subprocess.DEVNULL) as child:
-        why = _watch(child, database, lease, settings, started + allowed, must_stop, renewed)
+    with child_process(_CHILD, settings.search_niceness, subprocess.DEVNULL) as child:
+        child.send(packed((lease, settings.without_secrets())))
+        why = _watch(
+            child.process, database, lease, settings, started + allowed, must_stop, renewed
+        )
     # If the child ended the run, the lease is void and these change nothing.
     if why is _Why.STOPPED:
         leases.release(database, lease)
@@ -57,7 +61,7 @@ def attempt(
         late = Failure("deadline_exceeded", detail)
         leases.end(database, lease, late, shared=late)
     else:
-        leases.retry(database, lease, _crash(child.returncode), settings.max_attempts)
+        leases.retry(database, lease, _crash(child.process.returncode), settings.max_attempts)
     if after := runs.get(database, run.id):
         facts = {"status": after.status, "error": after.error and after.error.code}
         seconds = round(time.monotonic() - started, 3)
@@ -106,5 +110,5 @@ def _crash(status: int) -> Failure:
         return Failure("store_full", "the database's disk was full, on the last attempt too")
     if status == STORE_UNAVAILABLE:
         return Failure("store_unavailable", "the database failed, on the last attempt too")
-    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return Failure("worker_crashed", f"the search process {how}, on the last attempt too")
+    detail = f"the search process {cause_of_end(status)}, on the last attempt too"
+    return Failure("worker_crashed", detail)

@@ -1,6 +1,4 @@
-"""The process that does one attempt at one run, and writes its outcome to the database.
-
-It reads its assignment as one line of JSON on stdin, and lives only while stdin stays open."""
+"""The process that does one attempt at one run, and writes its outcome to the database."""
 
 from __future__ import annotations
 
@@ -15,17 +13,20 @@ from typing import TypeVar
 
 from tilewright.program.errors import InputError
 from tilewright.server import logs
-from tilewright.server.job import Job, Observer, run_job
-from tilewright.server.outcomes import as_cached, success_of, using
+from tilewright.server.job import run_job
+from tilewright.server.outcomes import as_cached, ordered_job, success_of, using
 from tilewright.server.settings import Settings
 from tilewright.server.store import holds, leases, runs
-from tilewright.server.store.database import Database, StoreError
-from tilewright.server.store.errors import DAMAGED, FULL
+from tilewright.server.store.cache import SqlCache
+from tilewright.server.store.database import Database
 from tilewright.server.store.leases import Lease
 from tilewright.server.store.runs import Failure, Order, Success
 from tilewright.server.workers.attempt import SOLVER_DIED, STORE_FULL, STORE_UNAVAILABLE
-from tilewright.server.workers.process import assigned, memory_cap
-from tilewright.synthesis.policy import NoProvedKernel, Policy, Progress
+from tilewright.synthesis.context.statistics import Listener, Progress
+from tilewright.synthesis.driver.cache import DAMAGED, FULL, Cache, StoreError
+from tilewright.synthesis.driver.children import memory_cap, requests
+from tilewright.synthesis.errors import NoProvedKernel
+from tilewright.synthesis.policy import Policy
 from tilewright.verifier.verdicts import SolverDied
 
 log = logging.getLogger("tilewright.worker")
@@ -34,15 +35,15 @@ _PROGRESS_SECONDS = 0.25  # between writes within one stage
 
 
 def _optimize(
-    order: Order, database: Database, cache: Database | None, settings: Settings, progress: Observer
+    order: Order, database: Database, cache: Cache | None, settings: Settings, progress: Listener
 ) -> Success:
-    job = Job.from_order(order, settings.limits)
+    job = ordered_job(order, settings.limits)
     answer = run_job(job, cache, progress)
     return using(success_of(answer), {order.function: answer.winner} if cache else {}, job.target)
 
 
 def _plan(
-    order: Order, database: Database, cache: Database | None, settings: Settings, progress: Observer
+    order: Order, database: Database, cache: Cache | None, settings: Settings, progress: Listener
 ) -> Success:
     # A program's run would start later for these.
     from tilewright.program.model import as_model
@@ -52,14 +53,14 @@ def _plan(
 
     progress(Progress("reading the model", 0, 0, 0, 0, None))
     if "nodes" in json.loads(order.program):
-        model, sizes = as_model(Job.from_order(order, settings.limits).program), None
+        model, sizes = as_model(ordered_job(order, settings.limits).program), None
     else:
         upload = UploadedModel.from_json(order.program)
         sizes = upload.sizes(database) if upload.spare_dims and upload.dims else None
         model = upload.read(database, settings.limits)
-    inherited = settings.model_copy(update={"search_niceness": 0})  # this process has it already
-    policy, processes = Policy.from_json(order.policy), settings.searches_per_model
-    with Searchers(order.target, cache, inherited, processes, policy.threads) as searchers:
+    limits = settings.child_limits._replace(niceness=0)  # this process has it already
+    policy, processes = Policy.of(order.policy), settings.searches_per_model
+    with Searchers(order.target, cache, limits, processes, policy.threads) as searchers:
         answer = run_model_job(model, policy, searchers, progress)
     success = Success(answer.report, answer.files, sizes=sizes)
     return using(success, answer.winners if cache else {}, answer.target)
@@ -69,8 +70,7 @@ _KINDS = {runs.PROGRAM: _optimize, runs.MODEL: _plan}
 
 
 def main() -> None:
-    assignment, settings = assigned()
-    lease = Lease(**assignment["lease"])
+    lease, settings = next(requests())
     logs.configure(settings)
     try:
         with _patiently(lambda: Database(settings), settings) as database:
@@ -112,7 +112,7 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
         if order.kind not in _KINDS:
             return Failure("unknown_kind", f"this worker cannot do a {order.kind}; upgrade it")
         policy, progress = dict(order.policy), _reporter(database, lease)
-        cache = database if policy.pop("cache", True) else None
+        cache = SqlCache(database) if policy.pop("cache", True) else None
         order = replace(order, policy=policy)
         with memory_cap(settings.max_memory_bytes):
             return _KINDS[order.kind](order, database, cache, settings, progress)
@@ -133,7 +133,7 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
         return Failure("internal_error", detail)
 
 
-def _reporter(database: Database, lease: Lease) -> Observer:
+def _reporter(database: Database, lease: Lease) -> Listener:
     """Progress goes through the database, so that any API process can stream it."""
     stage, written = "", 0.0
 

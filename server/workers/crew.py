@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from tilewright.server import logs
 from tilewright.server.settings import Settings
 from tilewright.server.store import leases, retention
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.workers.attempt import attempt
+from tilewright.synthesis.driver.cache import StoreError
 
 log = logging.getLogger("tilewright.worker")
 _TIDY_SECONDS, _PRUNE_SECONDS = 1, 600

@@ -10,7 +10,7 @@ from tilewright.program.index import ZERO, Index
 from tilewright.program.products import Factor, Labels, contract
 from tilewright.synthesis.algorithms.convolutions import Convolution, Slide, arranged
 from tilewright.synthesis.algorithms.rewriting import Rewriting
-from tilewright.synthesis.moves import Move
+from tilewright.synthesis.step import Move
 
 
 def im2col(conv: Convolution) -> Iterator[Rewriting]:

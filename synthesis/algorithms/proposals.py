@@ -6,12 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from functools import cache
 
-from tilewright.hardware.target import Target
 from tilewright.program.graph import Graph, Node
 from tilewright.program.operators import Cast, Map, Pad
 from tilewright.synthesis.algorithms.columns import im2col, matmul
 from tilewright.synthesis.algorithms.convolutions import Convolution, convolution, convolutions
-from tilewright.synthesis.algorithms.estimates import direct_ns, rewritten_ns
+from tilewright.synthesis.algorithms.estimates import ConvolutionCosts
 from tilewright.synthesis.algorithms.rewriting import Rewriting
 from tilewright.synthesis.algorithms.winograd import winograd
 from tilewright.synthesis.cuts import bounded, cuttable
@@ -54,8 +53,10 @@ def is_tiled(descriptions: Iterable[str]) -> bool:
 class Proposer:
     """`weights` are the positions of the const arguments, whose transforms cost nothing."""
 
-    def __init__(self, variant: Variant, target: Target, weights: Sequence[int] = ()) -> None:
-        self.variant, self.target, graph = variant, target, variant.graph
+    def __init__(
+        self, variant: Variant, costs: ConvolutionCosts, weights: Sequence[int] = ()
+    ) -> None:
+        self.variant, self.costs, graph = variant, costs, variant.graph
         self.convolutions = list(convolutions(graph))
         self._prepared = _prepared(graph, weights) if self.convolutions else set()
         self._estimates = cache(self._estimate_forms)
@@ -67,7 +68,7 @@ class Proposer:
         """A convolution is rewritten if its estimate is then within `reach` times the direct one,
         and not far behind the best. More convolutions make no more proposals."""
         hopes = {
-            (conv.node, name, form): direct_ns(conv, self.target) - estimate
+            (conv.node, name, form): self.costs.direct_ns(conv) - estimate
             for conv in self.convolutions
             for name in ALGORITHMS
             for form, estimate in self._estimates(conv, name).items()
@@ -87,13 +88,13 @@ class Proposer:
 
     def _bar(self, conv: Convolution) -> float:
         others = (ns for name in ALGORITHMS for ns in self._estimates(conv, name).values())
-        return min([direct_ns(conv, self.target), *(_FAR_BEHIND * ns for ns in others)])
+        return min([self.costs.direct_ns(conv), *(_FAR_BEHIND * ns for ns in others)])
 
     def _estimate_forms(self, conv: Convolution, name: str) -> dict[int, float]:
         return {
-            form: rewritten_ns(conv, rewriting, self._prepared, self.target)
+            form: self.costs.rewritten_ns(conv, rewriting, self._prepared)
             for form, rewriting in enumerate(ALGORITHMS[name](conv))
-            if self.target.processor or not rewriting.needs_cache
+            if self.costs.has_caches or not rewriting.needs_cache
         }
 
     def _applied(self, choices: _Choices, saving_ns: float) -> Proposal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tilewright.program.graph import Node
-from tilewright.synthesis.moves import Move
+from tilewright.synthesis.step import Move
 
 
 class Rewriting(NamedTuple):

@@ -10,7 +10,7 @@ from tilewright.synthesis.algorithms.convolutions import convolutions
 from tilewright.synthesis.algorithms.proposals import DIRECT, MATMUL, algorithm_of
 from tilewright.synthesis.algorithms.rivalry import Rivalry
 from tilewright.synthesis.candidates import Candidate
-from tilewright.synthesis.figures import candidate_figures
+from tilewright.synthesis.fusion import workspace_bytes
 from tilewright.synthesis.winner import Winner
 
 
@@ -42,11 +42,10 @@ def with_algorithms(winner: Winner, source: Graph, rivalry: Rivalry | None = Non
 
 def _standings(rivalry: Rivalry) -> list[Standing]:
     def timed(name: str, candidate: Candidate) -> Standing:
-        figures = candidate_figures(candidate, rivalry.workshop.machine)
-        return Standing(name, figures["time_us"], figures["workspace_bytes"])
+        return Standing(name, candidate.profile.time_us, workspace_bytes(candidate.design.staging))
 
-    ranking = rivalry.direct.contest.ranking if rivalry.direct else []
-    direct = [timed(DIRECT, c) for c in ranking if algorithm_of(c.derivation) == DIRECT]
+    ranked = rivalry.direct.ranking.candidates if rivalry.direct else []
+    direct = [timed(DIRECT, c) for c in ranked if algorithm_of(c.derivation) == DIRECT]
     return direct[:1] + [
         timed(name, best[0])
         if (best := rival.best)

@@ -22,7 +22,7 @@ from tilewright.synthesis.algorithms.convolutions import (
     convolution,
 )
 from tilewright.synthesis.algorithms.rewriting import Rewriting
-from tilewright.synthesis.moves import Move
+from tilewright.synthesis.step import Move
 
 Matrix = Sequence[Sequence[Fraction | int]]
 _HALF = Fraction(1, 2)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from enum import Enum, auto
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.arrange import permute
 from tilewright.program.dtypes import DType
 from tilewright.program.graph import Graph, Node
 from tilewright.program.host import Host
+from tilewright.program.interpreter import widens
 from tilewright.program.operators import Cast, Constant, Contract, Map, Pad, Reshape, View
 from tilewright.synthesis.plans.layouts import Order, orders
 from tilewright.synthesis.support import host_causes
@@ -59,13 +61,13 @@ class Anatomy:
 
     def _orders(self) -> dict[Node, Order]:
         """The caller and the host get row-major tensors, and so does a merge of axes, for free."""
-        if not (processor := self.target.processor):
-            return {}
         merged = {behind_aliases(node) for node in self.graph.nodes if _merges_axes(node)}
         hosted = {source for node in self.reasons for source in self.sources[node]}
         made = {node for node in self.having(Role.KERNEL) if not only_moves(node)}
         free = made - merged - hosted - self.results
-        return orders(self.graph.nodes, self.varying, free, processor.lanes)
+        return orders(
+            self.graph.nodes, self.varying, free, backend_of(self.target).shortest_inner_axis
+        )
 
     def _add(self, node: Node) -> None:
         if not self.varying.isdisjoint(node.operands) or _too_large_to_prepare(node):
@@ -101,7 +103,7 @@ class Anatomy:
         return Role.KERNEL
 
     def _leaves_the_host(self, node: Node) -> bool:
-        dtypes = self.target.syntax.dtypes
+        dtypes = self.target.dtypes
         arrives = node.dtype in dtypes and node.operands[0].dtype not in dtypes
         return arrives or self._inherited_cause(node) is not None
 
@@ -115,14 +117,13 @@ class Anatomy:
         if not (node.dtype.is_float or judges or isinstance(node.operator, Contract)):
             return f"{'mask' if node.dtype is DType.BOOL else 'integer'} bookkeeping"
         for dtype in (node.dtype, *(operand.dtype for operand in node.operands)):
-            if dtype.is_stored and dtype not in self.target.syntax.dtypes:
+            if dtype.is_stored and dtype not in self.target.dtypes:
                 return f"{self.target.name} cannot store {dtype}"
         return None
 
 
 def only_moves(node: Node) -> bool:
-    widens = isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
-    return widens or isinstance(node.operator, View | Reshape | Pad)
+    return widens(node) or isinstance(node.operator, View | Reshape | Pad)
 
 
 def is_alias(node: Node) -> bool:

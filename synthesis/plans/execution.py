@@ -1,21 +1,19 @@
-"""Runs a plan, in the buffers that it gives its tensors: natively, or else on the simulator."""
+"""Runs a plan on a caller's arrays, which it checks and converts."""
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.hardware.execution import execute
 from tilewright.hardware.native.allocation import aligned, apart
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
-from tilewright.synthesis.plans.buffers import allocate
 from tilewright.synthesis.plans.host_steps import Hosting, host_step
-from tilewright.synthesis.plans.plan import Alias, Binding, Launch, Plan
+from tilewright.synthesis.plans.native import LoadedPlan
+from tilewright.synthesis.plans.plan import Binding, Plan
 
 _Type = tuple[tuple[int, ...], np.dtype[Any]]
 
@@ -28,17 +26,11 @@ class Outcome(NamedTuple):
 class Runner:
     """Making one compiles the kernels and prepares the weights. Any threads may then share it.
 
-    Results are fresh arrays, in the dtypes that the plan's ports declare. A native plan's steps
-    on the host are made by `hosting`."""
+    Results are fresh arrays, in the dtypes that the plan's ports declare. Steps on the host
+    are made by `hosting`."""
 
     def __init__(self, plan: Plan, target: Target, hosting: Hosting = host_step) -> None:
-        self._run: Callable[[Sequence[Array], Sequence[Array]], list[str] | None]
-        if target.processor:
-            from tilewright.synthesis.plans.native import NativePlan  # it loads the C printer
-
-            self._run = NativePlan(plan, target, hosting)
-        else:
-            self._run = _SimulatedPlan(plan, target)
+        self._run = LoadedPlan(plan, target, hosting)
 
         def types(bindings: Sequence[Binding]) -> list[_Type]:
             return [(plan.tensors[t].shape, plan.tensors[t].dtype.numpy) for _, t in bindings]
@@ -75,7 +67,7 @@ class Runner:
     def _outcome(self, inputs: Sequence[Array], out: Sequence[Array] | None) -> Outcome:
         direct = None if self._converts else out
         results = list(direct) if direct else apart(self._results, inputs)
-        strays = self._run(inputs, results) or []
+        strays = self._run(inputs, results)
         if self._converts:
             final = out or [aligned(*wanted) for wanted in self._declared]
             for target, result in zip(final, results, strict=True):
@@ -118,44 +110,3 @@ def _check_out(out: Sequence[Array], wanted: Sequence[_Type], inputs: Sequence[A
             if np.may_share_memory(array, other):
                 cause = f"`out` for result {number} overlaps an argument or another result"
                 raise InputError("bad_array", cause, "Give each result memory of its own.")
-
-
-class _SimulatedPlan:
-    def __init__(self, plan: Plan, target: Target) -> None:
-        self._plan, self._target, self._buffers = plan, target, allocate(plan)
-        weights: Any = plan.weights  # a chain writes only to its first map
-        self._constants, self._strays = ChainMap[int, Array]({}, weights), set[str]()
-        for launch in plan.setup:
-            for tensor in launch.writes:
-                dtype, shape = plan.tensors[tensor]
-                self._constants[tensor] = np.empty(shape, dtype.numpy)
-            self._strays |= self._launch(launch, self._constants)
-
-    def __call__(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[str]:
-        plan, strays = self._plan, set(self._strays)
-        memory = [np.empty(size, np.uint8) for size in self._buffers.sizes]
-        given = zip(plan.inputs, inputs, strict=True)
-        values = self._constants.new_child({tensor: array for (_, tensor), array in given})
-        for step in plan.steps:
-            if isinstance(step, Alias):
-                shape = plan.tensors[step.writes[0]].shape
-                values[step.writes[0]] = values[step.reads[0]].reshape(shape)
-                continue
-            for tensor in step.writes:
-                dtype, shape = plan.tensors[tensor]
-                values[tensor] = np.ndarray(shape, dtype.numpy, memory[self._buffers.of[tensor]])
-            if isinstance(step, Launch):
-                strays |= self._launch(step, values)
-            else:
-                host_step(step)([values[t] for t in step.reads], [values[t] for t in step.writes])
-        for result, (_, tensor) in zip(results, plan.outputs, strict=True):
-            result[...] = values[tensor]
-        return sorted(strays)
-
-    def _launch(self, launch: Launch, values: ChainMap[int, Array]) -> set[str]:
-        given = [values[tensor] for tensor in launch.reads]
-        execution = execute(self._plan.kernels[launch.kernel], self._target, given)
-        with np.errstate(all="ignore"):
-            for tensor, result in zip(launch.writes, execution.outputs, strict=True):
-                values[tensor][...] = result.reshape(values[tensor].shape)
-        return set(execution.out_of_range)

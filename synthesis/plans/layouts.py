@@ -25,7 +25,7 @@ Order = tuple[int, ...]
 
 
 def orders(
-    nodes: Iterable[Node], varying: Collection[Node], free: Collection[Node], lanes: int
+    nodes: Iterable[Node], varying: Collection[Node], free: Collection[Node], shortest: float
 ) -> dict[Node, Order]:
     """For those of the `free` tensors that are better not row-major. `nodes` are in order."""
     features: dict[Node, int] = {}
@@ -35,7 +35,8 @@ def orders(
     chosen = {
         node: (*(other for other in range(len(node.shape)) if other != axis), axis)
         for node, axis in features.items()
-        if node in free and node.shape[axis] >= lanes and max(node.shape[axis + 1 :], default=1) > 1
+        if node in free and node.shape[axis] >= shortest
+        if max(node.shape[axis + 1 :], default=1) > 1
     }
     # Where the model has that very transposition, it is a tensor with its own place in the plan.
     return {node: order for node, order in chosen.items() if permute(node, order) not in varying}

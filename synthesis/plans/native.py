@@ -1,8 +1,7 @@
-"""Runs a plan on this machine's processor, with all but the caller's arrays laid out beforehand."""
+"""A plan with its kernels loaded, and all but the caller's arrays laid out beforehand."""
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.executable import Launcher
 from tilewright.hardware.native.allocation import ALIGNMENT, address, aligned, skewed
-from tilewright.hardware.native.loading import load
-from tilewright.hardware.native.openmp import runtime
-from tilewright.hardware.native.printer import workspace_bytes
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array
 from tilewright.synthesis.plans.buffers import allocate
@@ -21,7 +19,6 @@ from tilewright.synthesis.plans.host_steps import Hosting
 from tilewright.synthesis.plans.plan import Alias, Launch, OnHost, Plan
 
 _BYTE = np.dtype(np.uint8)
-_Table = ctypes.Array[ctypes.c_void_p]
 _Held = Sequence[Array]  # a call's inputs, then its results
 
 
@@ -30,20 +27,15 @@ class _Frame:
     """The memory of one call at a time."""
 
     memory: list[Array]
-    stages: list[Callable[[_Held], None]]
-    blanks: list[tuple[_Table, int, int]]  # a table, a slot, and whose address it takes
+    stages: list[Launcher]
 
 
-class NativePlan:
+class LoadedPlan:
     """Each concurrent call has a frame of its own, which later calls use again."""
 
     def __init__(self, plan: Plan, target: Target, hosting: Hosting) -> None:
-        assert target.processor
-        self._hosting = hosting
-        self._plan, self._threads, self._buffers = plan, target.processor.threads, allocate(plan)
-        self._launcher, addresses = load(list(plan.kernels.values()), target)
-        self._functions = dict(zip(plan.kernels, addresses, strict=True))
-        self._workspaces = {n: workspace_bytes(k, target) for n, k in plan.kernels.items()}
+        self._plan, self._hosting, self._buffers = plan, hosting, allocate(plan)
+        self._executable, self._strays = backend_of(target).load(plan.kernels), set[str]()
         self._roots: dict[int, int] = {}  # whose memory an alias has
         for alias in (step for step in plan.steps if isinstance(step, Alias)):
             self._roots[alias.writes[0]] = self._root(alias.reads[0])
@@ -51,20 +43,21 @@ class NativePlan:
         self._constants = self._set_up()
         self._frames: list[_Frame] = []
 
-    def __call__(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        """All are dense and of the plan's types, and no result overlaps another array."""
+    def __call__(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[str]:
+        """All are dense and of the plan's types, and no result overlaps another array. Gives the
+        functions that left their valid ranges."""
         try:
             frame = self._frames.pop()
         except IndexError:
             frame = self._frame()
-        held = (*inputs, *results)
+        held, strays = (*inputs, *results), self._strays
         try:
-            for table, slot, position in frame.blanks:
-                table[slot] = address(held[position])
             for stage in frame.stages:
-                stage(held)
+                if more := stage(held):
+                    strays = strays.union(more)
         finally:
             self._frames.append(frame)
+        return sorted(strays)
 
     def _root(self, tensor: int) -> int:
         return self._roots.get(tensor, tensor)
@@ -95,7 +88,7 @@ class NativePlan:
                 for t in launch.writes
             }
             arrays = {tensor: dense(tensor) for tensor in (*launch.reads, *launch.writes)}
-            self._launch(self._table([launch], arrays, []), address(workspace), ())
+            self._strays.update(self._launcher([launch], arrays, workspace)(()) or ())
         launched = {self._root(t) for s in plan.steps if isinstance(s, Launch) for t in s.reads}
         read = {t for step in plan.steps for t in step.reads} | {t for _, t in plan.outputs}
         return {
@@ -111,42 +104,30 @@ class NativePlan:
             dtype, shape = plan.tensors[tensor]
             arrays[tensor] = np.ndarray(shape, dtype.numpy, arena, starts[buffer])
         workspace = self._workspace([step for step in plan.steps if isinstance(step, Launch)])
-        frame = _Frame([arena, workspace], [], [])
+        frame = _Frame([arena, workspace], [])
         steps = (step for step in plan.steps if not isinstance(step, Alias))
         for kind, group in itertools.groupby(steps, type):
             run = list(group)
             if kind is Launch:
-                table = self._table([s for s in run if isinstance(s, Launch)], arrays, frame.blanks)
-                frame.stages.append(partial(self._launch, table, address(workspace)))
+                launches = [step for step in run if isinstance(step, Launch)]
+                frame.stages.append(self._launcher(launches, arrays, workspace))
             frame.stages += [self._on_host(s, arrays) for s in run if isinstance(s, OnHost)]
         for tensor, position in self._copies:
             frame.stages.append(partial(_copy, self._getter(tensor, arrays), position))
         return frame
 
     def _workspace(self, launches: Sequence[Launch]) -> Array:
-        return aligned((max((self._workspaces[s.kernel] for s in launches), default=0),), _BYTE)
+        sizes = (self._executable.workspace_bytes(launch.kernel) for launch in launches)
+        return aligned((max(sizes, default=0),), _BYTE)
 
-    def _table(
-        self,
-        launches: Sequence[Launch],
-        arrays: Mapping[int, Array],
-        blanks: list[tuple[_Table, int, int]],
-    ) -> _Table:
-        size = sum(2 + len(launch.reads) + len(launch.writes) for launch in launches)
-        table, slots = (ctypes.c_void_p * (size + 1))(), itertools.count()
-        for launch in launches:
-            roots = [self._root(tensor) for tensor in (*launch.reads, *launch.writes)]
-            table[next(slots)] = self._functions[launch.kernel]
-            table[next(slots)] = len(roots)
-            for root in roots:
-                if root in self._held:
-                    blanks.append((table, next(slots), self._held[root]))
-                else:
-                    table[next(slots)] = address(arrays[root])
-        return table
+    def _launcher(
+        self, launches: Sequence[Launch], arrays: Mapping[int, Array], workspace: Array
+    ) -> Launcher:
+        def place(tensor: int) -> Array | int:
+            return self._held[root] if (root := self._root(tensor)) in self._held else arrays[root]
 
-    def _launch(self, table: _Table, workspace: int, _: _Held) -> None:
-        self._launcher(ctypes.addressof(table), workspace, runtime.usable_threads(self._threads))
+        invocations = [(s.kernel, [*map(place, (*s.reads, *s.writes))]) for s in launches]
+        return self._executable.launcher(invocations, workspace)
 
     def _on_host(self, step: OnHost, arrays: Mapping[int, Array]) -> Callable[[_Held], None]:
         reads, writes = ([self._getter(t, arrays) for t in s] for s in (step.reads, step.writes))

@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tilewright.hardware.backend import backend_of
 from tilewright.program.arrange import permute
 from tilewright.program.build import coordinates, view
 from tilewright.program.graph import Graph, Node, input_node, walk
@@ -139,7 +140,7 @@ def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) ->
             operands = tuple(operand(node, n) for n in range(len(node.operands)))
             copies[node] = Node(node.operator, operands)
     graph = Graph(tuple(reads.values()), tuple(map(result, writes)))
-    packs = anatomy.target.processor is not None and host_reason is None
+    packs = backend_of(anatomy.target).packs_weights and host_reason is None
     const = (n for n, read in enumerate(reads) if packs and read not in anatomy.varying)
     stored = tuple(map(anatomy.as_stored, writes))
     return Region(members, graph, tuple(reads), stored, host_reason, tuple(const))

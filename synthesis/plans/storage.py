@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
-from tilewright.hardware.rules import violations
 from tilewright.hardware.target import Target
 from tilewright.program.dtypes import Array, DType, compact
 from tilewright.program.errors import InputError
@@ -110,12 +110,14 @@ def load_weights(saved: Saved, content: bytes) -> dict[int, Array]:
     return weights
 
 
-def check_kernels(plan: Plan, target: Target) -> None:
-    """For a plan that was made elsewhere. This checks that it can run here; it is no proof."""
+def fitted(plan: Plan, target: Target, report: Mapping[str, Any], threads: int | None) -> Target:
+    """The target on which a plan that may be from elsewhere runs here. The check is no proof."""
+    target = backend_of(target).adopt(report, threads)
     for name, kernel in plan.kernels.items():
-        if broken := next(violations(kernel, target.as_simulated), None):
+        if broken := next(backend_of(target).obstacles(kernel), None):
             cause = f"the kernel {name} does not fit this {target.name}: {broken}"
             raise InputError("bad_plan", cause, f"Optimize {plan.name} again on this machine.")
+    return target
 
 
 def _damaged(cause: str) -> InputError:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kinds import Kind, Kinds
-from tilewright.hardware.target import Processor
 from tilewright.program.divisors import is_never_denormal
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
@@ -76,8 +76,8 @@ def is_leaf(term: Term) -> bool:
 class Anatomy:
     """With `keeps`, a costly value that several sweeps use is computed once."""
 
-    def __init__(self, stage: Stage, processor: Processor, keeps: bool) -> None:
-        self.stage, self.processor, self.keeps = stage, processor, keeps
+    def __init__(self, stage: Stage, target: CpuTarget, keeps: bool) -> None:
+        self.stage, self.target, self.keeps = stage, target, keeps
         self.kept: set[Term] = set()
         self.fused: dict[object, Fold] = {}  # the one fold that each root's own sweep can take in
         self.chains: list[Chain] = []
@@ -136,7 +136,7 @@ class Anatomy:
         if not isinstance(term, Apply):
             return math.inf if isinstance(term, Fold) else 0
         inner = (self._cycles(child) for child in term.children if child.free == term.free)
-        return self.processor.functions[term.function].cycles + sum(inner)
+        return self.target.functions[term.function].cycles + sum(inner)
 
     @cached_property
     def extents(self) -> dict[str, int]:
@@ -175,8 +175,8 @@ class Anatomy:
 
 
 @lru_cache(maxsize=512)
-def anatomy_of(stage: Stage, processor: Processor, keeps: bool = True) -> Anatomy:
-    return Anatomy(stage, processor, keeps)
+def anatomy_of(stage: Stage, target: CpuTarget, keeps: bool = True) -> Anatomy:
+    return Anatomy(stage, target, keeps)
 
 
 def _parents_first(roots: Iterable[Term]) -> list[Term]:

@@ -1,56 +1,19 @@
-"""The loops over blocks that a lowering writes into, and the buffers that hold blocks."""
+"""The buffers that hold blocks, and the variables that run over them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from tilewright.hardware.kernel import Access, Buffer, Loop, Statement
+from tilewright.hardware.kernel import Access, Buffer
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
-from tilewright.synthesis.nest import Namer, Span, divided
+from tilewright.synthesis.nest import Namer, divided
+from tilewright.synthesis.spans import Span, Spans
 
 CACHE = "cache"
-Spans = Mapping[str, Span]
 _LINE, _CLASHING = 16, 128  # floats: rows that are a multiple of the latter share few cache sets
 _SHORT_ROW = 48  # floats: a longer row starts on a cache line
-
-
-@dataclass(eq=False)
-class Level:
-    """The body of a loop, or of all the loops that the threads share."""
-
-    parent: Level | None = None
-    counters: frozenset[str] = frozenset()
-    body: list[Statement] = field(default_factory=list)
-    blocks: dict[object, Block] = field(default_factory=dict)
-
-    def home(self, spans: Spans) -> Level:
-        """The outermost level at which these spans are the same as here."""
-        names = frozenset().union(*(s.start.free | s.size.free for s in spans.values()))
-        level = self
-        while level.parent and level.counters.isdisjoint(names):
-            level = level.parent
-        return level
-
-
-@contextmanager
-def cut(
-    level: Level, spans: Spans, steps: Mapping[str, int], namer: Namer, parallel: bool = False
-) -> Iterator[tuple[Level, Spans]]:
-    """Loops that cut these axes into steps, and the spans inside. They join the level's body when
-    they close, so whatever is hoisted meanwhile comes first."""
-    inner, loops = dict(spans), {}
-    for axis, step in steps.items():
-        counter = namer(axis)
-        loops[counter], inner[axis] = divided(spans[axis], step, counter, namer)
-    inside = Level(level, frozenset(loops)) if loops else level
-    yield inside, inner
-    body = tuple(inside.body)
-    for counter, trips in reversed(loops.items()):
-        body = (Loop(counter, trips, body, parallel),)
-    level.body += body if loops else ()
 
 
 @dataclass(frozen=True)

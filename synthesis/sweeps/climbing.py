@@ -4,13 +4,14 @@ stage at once, since the stages are timed apart."""
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.candidates import Assembly
 from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.staging import Staging
 from tilewright.synthesis.sweeps.racing import Track
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
+from tilewright.synthesis.sweeps.tuning import SweepTuner
 
 _RIVALS = 7  # of the best so far, in one race
 _MOST_RACES = 6
@@ -21,14 +22,19 @@ _SLIGHT = 0.015  # of the kernel's time: such a stage is left as it is
 
 
 class Climber:
-    def __init__(self, track: Track) -> None:
-        self.track, self.workshop = track, track.workshop
+    def __init__(
+        self,
+        track: Track,
+        tuner: Callable[[Stage], SweepTuner],
+        assemble: Callable[[Staging, Sequence[SweepSchedule]], Assembly],
+    ) -> None:
+        self.track, self.tuner, self.assemble = track, tuner, assemble
         self._best: dict[Stage, SweepSchedule] = {}
         self._tried: dict[Stage, set[str]] = {}
         self._times: dict[Stage, float] = {}
 
     def best(self, stage: Stage) -> SweepSchedule:
-        return self._best.get(stage) or self.workshop.sweep_tuner(stage).first().schedule
+        return self._best.get(stage) or self.tuner(stage).first().schedule
 
     def climb(self, staging: Staging) -> None:
         stages, stale = [stage for stage, _ in staging.stages], 0
@@ -38,7 +44,7 @@ class Climber:
             if stale == 2 or (number and total < _SMALL_US * 10 ** ((number - 1) / 2)):
                 return
             if count < 1:
-                self.workshop.cuts += 1
+                self.track.context.budget.cuts += 1
                 return
             heavy = (s for s in dict.fromkeys(stages) if self._time(s) >= _SLIGHT * total)
             rivals = {stage: self._rivals(stage, count) for stage in heavy}
@@ -47,10 +53,10 @@ class Climber:
             stale = 0 if self._race(staging, rivals) else stale + 1
 
     def _time(self, stage: Stage) -> float:
-        return self._times.get(stage) or self.workshop.score(stage)
+        return self._times.get(stage) or self.tuner(stage).first().score
 
     def _rivals(self, stage: Stage, count: int) -> list[SweepSchedule]:
-        text = self.workshop.sweep_tuner(stage).text
+        text = self.tuner(stage).text
         tried, chosen = self._tried.setdefault(stage, {text(self.best(stage))}), []
         for schedule in self._proposals(stage):
             if (own := text(schedule)) not in tried:
@@ -62,7 +68,7 @@ class Climber:
 
     def _proposals(self, stage: Stage) -> Iterator[SweepSchedule]:
         """Other local optima of the estimate, then each kind of move in turn."""
-        tuner, best = self.workshop.sweep_tuner(stage), self.best(stage)
+        tuner, best = self.tuner(stage), self.best(stage)
         most = _WORTH_TRYING * tuner.estimated(best).score
         yield from (found.schedule for found in tuner.leaders() if found.score < most)
         for rank in itertools.zip_longest(*tuner.neighbours(best)):
@@ -77,7 +83,7 @@ class Climber:
             return [some[rank] if rank < len(some) else some[0] for some in options]
 
         entries = [entry(rank) for rank in range(1 + max(map(len, rivals.values())))]
-        assemblies = [assemble(staging, schedules) for schedules in entries]
+        assemblies = [self.assemble(staging, schedules) for schedules in entries]
         times: dict[Stage, dict[SweepSchedule, float]] = {}
         outcomes = self.track.race([assembly.kernel for assembly in assemblies])
         for schedules, assembly, timed in zip(entries, assemblies, outcomes, strict=True):

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from tilewright.hardware.kernel import Sweep
+from tilewright.hardware.kernel import Hints, Sweep
 from tilewright.hardware.sweep_cost import load_cycles, store_cycles
 from tilewright.program.index import Index, flatten
 from tilewright.program.terms import Fold, Read, Term
 from tilewright.synthesis.axes import Store
+from tilewright.synthesis.spans import Spans
 from tilewright.synthesis.sweeps.anatomy import WORTH_COPYING, Chain
-from tilewright.synthesis.sweeps.blocks import Spans
 from tilewright.synthesis.sweeps.schedule import SweepSchedule
 
 _TYPICAL_CYCLES = 2  # of the arithmetic for one vector
@@ -21,7 +21,7 @@ _TYPICAL_CYCLES = 2  # of the arithmetic for one vector
 class Lanes:
     def __init__(self, schedule: SweepSchedule) -> None:
         self.schedule, self.anatomy = schedule, schedule.anatomy
-        self.width = schedule.processor.lanes
+        self.width = schedule.target.lanes
         self.of, self.layout = cache(self._of), cache(self._layout)
 
     def _of(self, term: Term) -> str | None:
@@ -79,12 +79,15 @@ class Lanes:
 
     def transposing(self, sweep: Sweep, trips: Mapping[str, int]) -> Sweep:
         """The sweep with a square tile, if it reads something across its lanes."""
-        lanes, deciding = sweep.lanes, frozenset().union(*(n.free for n in sweep.extents.values()))
+        lanes, deciding = (
+            sweep.hints.lanes,
+            frozenset().union(*(n.free for n in sweep.extents.values())),
+        )
         sizes = {v: n.bounds(trips)[1] for v, n in sweep.extents.items() if v not in deciding}
         for access in sweep.reads.values() if lanes else ():
             turn = self._turn(access.address, sizes)
             if turn and turn != lanes and abs(access.address.factor(str(lanes))) > 2:
-                return replace(sweep, tile={turn: self.width})
+                return replace(sweep, hints=Hints(lanes, {turn: self.width}))
         return sweep
 
     def folded(self, chain: Chain) -> tuple[str, ...]:

@@ -8,14 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tilewright.hardware.kernel import Access, Body, Buffer, Sweep
+from tilewright.hardware.kernel import Access, Body, Buffer, Hints, Sweep
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import IDENTITIES, Case, Fold, Read, Term, apply, case
 from tilewright.synthesis.axes import Store
 from tilewright.synthesis.masks import unmasked
-from tilewright.synthesis.nest import ADDENDS_IN_PART, MOST_ADDENDS, Namer, Span, trips_over
+from tilewright.synthesis.nest import ADDENDS_IN_PART, MOST_ADDENDS, Namer, Scope, cut, trips_over
+from tilewright.synthesis.spans import Span, Spans
 from tilewright.synthesis.sweeps.anatomy import Chain, is_leaf
-from tilewright.synthesis.sweeps.blocks import CACHE, Block, Frame, Level, Spans, cut, frame
+from tilewright.synthesis.sweeps.blocks import CACHE, Block, Frame, frame
 from tilewright.synthesis.sweeps.hints import hinted
 from tilewright.synthesis.sweeps.lanes import Lanes
 from tilewright.synthesis.sweeps.regions import region_of
@@ -31,16 +32,16 @@ Places = Mapping[str, Index]
 
 def lower_sweeps(schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer) -> Body:
     """`buffers` has the buffer in main memory for each of the stage's tensors."""
-    lowering, top = _Lowering(schedule, buffers, namer), Level()
+    lowering, top = _Lowering(schedule, buffers, namer), Scope({})
     steps = [(axis, schedule.blocks[axis]) for axis in schedule.looped]
     shared, own = steps[: schedule.parallel], steps[schedule.parallel :]
 
-    def nest(level: Level, spans: Spans, steps: Sequence[tuple[str, int]]) -> None:
+    def nest(scope: Scope, spans: Spans, steps: Sequence[tuple[str, int]]) -> None:
         if not steps:
             for store in schedule.stage.stores:
-                lowering.store(store, level, spans)
+                lowering.store(store, scope, spans)
             return
-        with cut(level, spans, dict(steps[:1]), namer) as inside:
+        with cut(scope, spans, dict(steps[:1]), namer) as inside:
             nest(*inside, steps[1:])
 
     with cut(top, lowering.whole, dict(shared), namer, parallel=True) as inside:
@@ -63,9 +64,10 @@ class _Lowering:
     def __init__(self, schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer):
         self.schedule, self.anatomy, self.buffers = schedule, schedule.anatomy, buffers
         self.namer, self.lanes = namer, Lanes(schedule)
+        self.blocks: dict[object, Block] = {}
         self.whole = {axis: Span.whole(extent) for axis, extent in self.anatomy.extents.items()}
 
-    def store(self, store: Store, level: Level, spans: Spans) -> None:
+    def store(self, store: Store, scope: Scope, spans: Spans) -> None:
         def at(places: Places) -> Access:
             index = tuple(digit.substitute(places) for digit in store.at)
             return Access(self.buffers[store.tensor], index)
@@ -74,24 +76,24 @@ class _Lowering:
         address = stage.address(store.tensor, store.at)
         axes = tuple(sorted(stage.loops, key=lambda axis: -abs(address.factor(axis))))
         lanes = self.lanes.of_store(store, spans)
-        self._compute(_Goal(store, store.term, axes, lanes, at), level, spans)
+        self._compute(_Goal(store, store.term, axes, lanes, at), scope, spans)
 
-    def block(self, term: Term, level: Level, spans: Spans) -> Block:
+    def block(self, term: Term, scope: Scope, spans: Spans) -> Block:
         """The term with its own lanes last."""
         own = self._own(term, self.lanes.layout(term), spans)
         if isinstance(term, Fold) and (along := Chain.of(term).scanned):
             own[along] = self.whole[along]
 
-        def make(home: Level) -> Block:
+        def make(home: Scope) -> Block:
             block = Block.allocated(
                 self._name(term), self.anatomy.dtype(term), {Index.of(a): s for a, s in own.items()}
             )
             goal = _Goal(term, term, tuple(own), self.lanes.of(term), block.at)
             return self._filled(block, goal, home, own)
 
-        return self._known((term, "block"), own, level, make)
+        return self._known((term, "block"), own, scope, make)
 
-    def panels(self, term: Term, chain: Chain, level: Level, spans: Spans) -> Block:
+    def panels(self, term: Term, chain: Chain, scope: Scope, spans: Spans) -> Block:
         """A product's factor, in the order in which its microkernel reads it."""
         microkernel = self.schedule.microkernel_of[chain.term]
         lanes, folded = str(microkernel.lanes), self.lanes.folded(chain)
@@ -99,7 +101,7 @@ class _Lowering:
         outer = [axis for axis in axes if axis != lanes and axis not in folded]
         own = self._own(term, (*outer, *folded, lanes), spans)
 
-        def make(home: Level) -> Block:
+        def make(home: Scope) -> Block:
             block = Block.in_panels(
                 self._name(term), self.anatomy.dtype(term), own, width, len(outer)
             )
@@ -107,13 +109,13 @@ class _Lowering:
             goal = _Goal(root, term, axes, lanes, block.at, (lanes, width))
             return self._filled(block, goal, home, own)
 
-        return self._known((term, width), own, level, make)
+        return self._known((term, width), own, scope, make)
 
-    def region(self, term: Term, level: Level, spans: Spans) -> Block:
+    def region(self, term: Term, scope: Scope, spans: Spans) -> Block:
         """A copy in float32 of what a read takes of its tensor, with any padding."""
         own = self._own(term, sorted(term.free), spans)
 
-        def make(home: Level) -> Block:
+        def make(home: Scope) -> Block:
             region = region_of(term, own)
             axes = self.anatomy.in_order(region.term, region.spans)
             block = Block.allocated(
@@ -125,7 +127,7 @@ class _Lowering:
             self._filled(block, goal, home, region.spans)
             return replace(block, digits=tuple(region.digits[axis] for axis in axes))
 
-        return self._known((term, "region"), own, level, make)
+        return self._known((term, "region"), own, scope, make)
 
     def _own(self, term: Term, axes: Sequence[str], spans: Spans) -> dict[str, Span]:
         """A value that no mask touches is computed whole, so that it can be hoisted."""
@@ -149,14 +151,14 @@ class _Lowering:
         return self.namer(stem)
 
     def _known(
-        self, what: object, spans: Spans, level: Level, make: Callable[[Level], Block]
+        self, what: object, spans: Spans, scope: Scope, make: Callable[[Scope], Block]
     ) -> Block:
-        home, key = level.home(spans), (what, *spans.items())
-        if key not in home.blocks:
-            home.blocks[key] = make(home)
-        return home.blocks[key]
+        home, key = scope.home_of(spans), (what, *spans.items())
+        if (home, key) not in self.blocks:
+            self.blocks[home, key] = make(home)
+        return self.blocks[home, key]
 
-    def _filled(self, block: Block, goal: _Goal, home: Level, spans: Spans) -> Block:
+    def _filled(self, block: Block, goal: _Goal, home: Scope, spans: Spans) -> Block:
         home.body.append(block.buffer)
         steps = {} if home.parent else self._shares(goal, spans)
         with cut(home, {**self.whole, **spans}, steps, self.namer, parallel=True) as inside:
@@ -176,22 +178,22 @@ class _Lowering:
         if work < _WORTH_SHARING:
             return {}
         for axis in (axis for axis in goal.axes if not chain or axis != chain.scanned):
-            unit = tile.get(axis, 2 * self.schedule.processor.lanes if axis == goal.lanes else 1)
+            unit = tile.get(axis, 2 * self.schedule.target.lanes if axis == goal.lanes else 1)
             if (count := -(-spans[axis].most // unit)) >= 4:
                 return {axis: -(-count // _SHARES) * unit}
         return {}
 
-    def _compute(self, goal: _Goal, level: Level, spans: Spans) -> None:
+    def _compute(self, goal: _Goal, scope: Scope, spans: Spans) -> None:
         fold = self.anatomy.fold_of(goal.root)
         if fold and self._takes_in(goal, fold, spans):
-            self._fold(goal, Chain.of(fold), level, spans)
+            self._fold(goal, Chain.of(fold), scope, spans)
             return
         variables = frame(goal.axes, spans, self.namer, goal.panels)
-        inliner = _Inliner(self, level, spans, variables.places)
+        inliner = _Inliner(self, scope, spans, variables.places)
         own = goal.root is goal.term and not isinstance(goal.term, Fold)
         value = inliner.opened(goal.term) if own else inliner.of(goal.term)
         sweep = inliner.sweep(variables, goal.at(variables.places), value, goal.lanes)
-        level.body.append(self.lanes.transposing(sweep, self.namer.trips))
+        scope.body.append(self.lanes.transposing(sweep, self.namer.trips))
 
     def _takes_in(self, goal: _Goal, fold: Fold, spans: Spans) -> bool:
         """Whether the goal can be the epilogue of the fold's own sweep."""
@@ -216,17 +218,17 @@ class _Lowering:
         step = depth and max(depth // self.anatomy.size(others), 1)
         return step if step < self.whole[outermost].most else 0
 
-    def _fold(self, goal: _Goal, chain: Chain, level: Level, spans: Spans) -> None:
+    def _fold(self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans) -> None:
         microkernel = self.schedule.microkernel_of[chain.term]
         inner = {**spans, **{axis: self._needed(axis, spans) for axis in chain.axes}}
         if chain.scanned:
-            self._scan(goal, chain, microkernel, level, inner)
+            self._scan(goal, chain, microkernel, scope, inner)
         elif not (step := self._step(chain)):
-            self._reduce(goal, chain, level, inner)
-        elif level.parent and not self._has_many_blocks(chain, step):
-            self._accumulate(goal, chain, step, level, inner)
+            self._reduce(goal, chain, scope, inner)
+        elif scope.parent and not self._has_many_blocks(chain, step):
+            self._accumulate(goal, chain, step, scope, inner)
         else:
-            self._in_parts(goal, chain, step, level, inner)
+            self._in_parts(goal, chain, step, scope, inner)
 
     def _has_many_blocks(self, chain: Chain, depth: int) -> bool:
         """Whether one accumulator for all of them would lose digits."""
@@ -234,53 +236,53 @@ class _Lowering:
         return rounds and self.whole[self.lanes.folded(chain)[0]].most > depth * MOST_ADDENDS
 
     def _scan(
-        self, goal: _Goal, chain: Chain, microkernel: Microkernel, level: Level, spans: Spans
+        self, goal: _Goal, chain: Chain, microkernel: Microkernel, scope: Scope, spans: Spans
     ) -> None:
         along, step = str(chain.scanned), chain.term.variable
         variables = frame(
             [*(axis for axis in goal.axes if axis != along), along], spans, self.namer
         )
-        inliner = _Inliner(self, level, spans, {**variables.places, step: Index.of(step)}, True)
+        inliner = _Inliner(self, scope, spans, {**variables.places, step: Index.of(step)}, True)
         value = Fold(chain.term.function, step, ZERO, Index.of(along) + 1, inliner.of(chain.body))
         result = goal.at(variables.places)
-        level.body.append(inliner.sweep(variables, result, value, *microkernel[:2]))
+        scope.body.append(inliner.sweep(variables, result, value, *microkernel[:2]))
 
     def _accumulate(
-        self, goal: _Goal, chain: Chain, depth: int, level: Level, spans: Spans
+        self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans
     ) -> None:
-        with cut(level, spans, {self.lanes.folded(chain)[0]: depth}, self.namer) as inside:
-            (counter,) = inside[0].counters
+        with cut(scope, spans, {self.lanes.folded(chain)[0]: depth}, self.namer) as inside:
+            (counter,) = inside[0].loops
             self._reduce(goal, chain, *inside, earlier=Index.of(counter))
 
-    def _in_parts(self, goal: _Goal, chain: Chain, depth: int, level: Level, spans: Spans) -> None:
+    def _in_parts(self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans) -> None:
         """The parts are reduced apart, and then in order. Outside all loops, each is one block
         and the threads share them."""
-        axis, shared = self.lanes.folded(chain)[0], not level.parent
+        axis, shared = self.lanes.folded(chain)[0], not scope.parent
         length = depth if shared else depth * ADDENDS_IN_PART
         count = trips_over(spans[axis], length, self.namer)
         shape = (count.constant, *(spans[own].most for own in goal.axes))
-        level.body.append(
+        scope.body.append(
             parts := Buffer(self.namer("parts"), CACHE, self.anatomy.dtype(chain.term), shape)
         )
 
         def part(number: Index, places: Places) -> Access:
             return Access(parts, (number, *(places[own] - spans[own].start for own in goal.axes)))
 
-        with cut(level, spans, {axis: length}, self.namer, parallel=shared) as inside:
-            (counter,) = inside[0].counters
+        with cut(scope, spans, {axis: length}, self.namer, parallel=shared) as inside:
+            (counter,) = inside[0].loops
             own = goal._replace(at=lambda at: part(Index.of(counter), at))
             if shared:
                 self._reduce(own, chain, *inside)
             else:
                 self._accumulate(own, chain, depth, *inside)
         variables = frame(goal.axes, spans, self.namer)
-        inliner = _Inliner(self, level, spans, variables.places)
+        inliner = _Inliner(self, scope, spans, variables.places)
         each = inliner.read(part(Index.of("part"), variables.places))
         value = Fold(chain.term.function, "part", ZERO, count, each)
-        level.body.append(inliner.sweep(variables, goal.at(variables.places), value, goal.lanes))
+        scope.body.append(inliner.sweep(variables, goal.at(variables.places), value, goal.lanes))
 
     def _reduce(
-        self, goal: _Goal, chain: Chain, level: Level, spans: Spans, earlier: Index | None = None
+        self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans, earlier: Index | None = None
     ) -> None:
         """`earlier` is above 0 where earlier blocks have begun the result."""
         microkernel = self.schedule.microkernel_of[chain.term]
@@ -289,12 +291,12 @@ class _Lowering:
         panels = (str(lanes), tile[str(lanes)]) if packed else None
         variables = frame(self.lanes.tile_order(chain, goal.axes), spans, self.namer, panels)
         folded = frame(self.lanes.folded(chain), spans, self.namer)
-        inside = _Inliner(self, level, spans, variables.places | folded.places, True)
+        inside = _Inliner(self, scope, spans, variables.places | folded.places, True)
         for factor in chain.factors:
             if factor in packed:
-                inside.given(factor, self.panels(factor, chain, level, spans))
+                inside.given(factor, self.panels(factor, chain, scope, spans))
             elif factor in self.lanes.copied(chain):
-                inside.given(factor, self.region(factor, level, spans))
+                inside.given(factor, self.region(factor, scope, spans))
         value, unrolled = inside.of(chain.body), 1
         for name, extent in reversed(folded.extents.items()):
             value = Fold(function, name, ZERO, extent, value)
@@ -306,7 +308,7 @@ class _Lowering:
                 and unrolled <= _MOST_UNROLLED
             ):
                 tile[name] = extent.constant
-        outside = _Inliner(self, level, spans, variables.places, sources=inside.sources)
+        outside = _Inliner(self, scope, spans, variables.places, sources=inside.sources)
         result = goal.at(variables.places)
         if earlier is not None:
             old = case([earlier - 1], outside.read(result), IDENTITIES[function])
@@ -314,7 +316,7 @@ class _Lowering:
         outside.done[chain.term] = value
         if goal.term is not chain.term:
             value = outside.opened(goal.term)
-        level.body.append(outside.sweep(variables, result, value, lanes, tuple(tile.items())))
+        scope.body.append(outside.sweep(variables, result, value, lanes, tuple(tile.items())))
 
 
 @dataclass
@@ -322,7 +324,7 @@ class _Inliner:
     """Writes a stage's terms in one sweep's variables, with kept values read from their blocks."""
 
     lowering: _Lowering
-    level: Level
+    scope: Scope
     spans: Spans
     places: Places
     folded: bool = False
@@ -342,9 +344,9 @@ class _Inliner:
         if term in self.done:
             return self.done[term]
         if isinstance(term, Fold) or term in lowering.anatomy.kept:
-            return self.given(term, lowering.block(term, self.level, self.spans))
+            return self.given(term, lowering.block(term, self.scope, self.spans))
         if isinstance(term, Case) and self.folded:
-            return self.given(term, lowering.region(term, self.level, self.spans))
+            return self.given(term, lowering.region(term, self.scope, self.spans))
         return self.done.setdefault(term, self.opened(term))
 
     def opened(self, term: Term) -> Term:
@@ -368,4 +370,4 @@ class _Inliner:
         sweep = Sweep(variables.extents, result, value, sources)
         names = {*variables.extents, *(fold.variable for fold in sweep.folds)}
         kept = {name: size for name, size in tile if name in names and (name != lanes or size > 1)}
-        return replace(sweep, lanes=lanes if lanes in names else None, tile=kept)
+        return replace(sweep, hints=Hints(lanes if lanes in names else None, kept))

@@ -31,7 +31,7 @@ def microkernels(chain: Chain, anatomy: Anatomy) -> list[Microkernel]:
 
 
 def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Microkernel]]:
-    width, reused = anatomy.processor.lanes, _reused(chain)
+    width, reused = anatomy.target.lanes, _reused(chain)
     factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
     uses = anatomy.uses_of(factor, chain) if factor else 0
     in_panels = anatomy.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, anatomy)
@@ -87,12 +87,12 @@ def _loading(term: Term, lanes: str, anatomy: Anatomy) -> float:
         return 0.5 if lanes not in order[:-1] else 1.5
     reads = (part for part in subterms(term) if isinstance(part, Read))
     strides = (anatomy.address(read).factor(lanes) for read in reads)
-    return sum(load_cycles(stride, anatomy.processor.lanes, False) for stride in strides)
+    return sum(load_cycles(stride, anatomy.target.lanes, False) for stride in strides)
 
 
 def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
-    registers, extents, reused = anatomy.processor.registers, anatomy.extents, _reused(chain)
-    most = -(-extents[lanes] // anatomy.processor.lanes)
+    registers, extents, reused = anatomy.target.registers, anatomy.extents, _reused(chain)
+    most = -(-extents[lanes] // anatomy.target.lanes)
     own = [axis for axis in anatomy.in_order(chain.term, chain.term.free) if axis != lanes]
     rows, beside = ([axis for axis in own if axis in side] for side in chain.sides(lanes))
     if chain.scanned:
@@ -142,7 +142,7 @@ def _cycles(
     tile: Tile, lanes: str, chain: Chain, loads: Mapping[Term, float], anatomy: Anatomy
 ) -> float:
     """For each element and step, with the tails."""
-    total, width = 0.0, anatomy.processor.lanes
+    total, width = 0.0, anatomy.target.lanes
     counts = {a: -(-anatomy.extents[a] // (width if a == lanes else 1)) for a in tile}
     kinds = (((a, n, counts[a] // n), (a, counts[a] % n, 1)) for a, n in tile.items())
     for shape in itertools.product(*kinds):

@@ -6,13 +6,16 @@ import json
 import time
 from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
+from tilewright.hardware.cpu.candidates import benchmarking
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kernel import Buffer, Kernel, sweeps
 from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.hardware.native.measuring import Bench, Timed
-from tilewright.hardware.timing import Event, Profile
+from tilewright.hardware.profile import Event, Profile
 from tilewright.program.graph import Graph
-from tilewright.synthesis.workshop import Workshop
+from tilewright.synthesis.context.context import Context
 
 RUNS = 10  # of each kernel in a race, if they fit into its longest time
 THREADS = "threads"
@@ -20,16 +23,17 @@ _SHORTEST, _LONGEST = 0.03, 0.25  # seconds for each kernel
 
 
 class Track:
-    def __init__(self, graph: Graph, workshop: Workshop) -> None:
-        self.graph, self.workshop = graph, workshop
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph, self.context = graph, context
         self.run_seconds = 0.0  # of the fastest kernel
         self.entry_seconds = 0.5  # to compile, check and time one
         self._kernels: dict[str, Kernel] = {}
 
     @cached_property
     def _bench(self) -> Bench:
-        bench = Bench(self.graph, self.workshop.machine, self.workshop.loads)
-        return self.workshop.closing.enter_context(bench)
+        machine = cast(CpuTarget, self.context.machine)
+        bench = benchmarking(self.graph, machine, self.context.stats.loads)
+        return self.context.closing.enter_context(bench)
 
     @property
     def run_share(self) -> float:
@@ -38,9 +42,9 @@ class Track:
 
     def affordable(self, most: int, share: float) -> int:
         """How many kernels can race in this share of the activity's time."""
-        if self.workshop.policy.reproducible:
+        if self.context.policy.reproducible:
             return most
-        count = max(int(share * self.workshop.spare / self.entry_seconds), 0)
+        count = max(int(share * self.context.budget.spare / self.entry_seconds), 0)
         return min(count, most)
 
     def race(self, kernels: Sequence[Kernel], runs: int = RUNS) -> list[Timed | None]:
@@ -53,12 +57,12 @@ class Track:
         times = {kernel: timed for kernel, timed in outcomes.items() if isinstance(timed, Timed)}
         for outcome in outcomes.values():
             if not isinstance(outcome, Timed):
-                self.workshop.drop(f"it was skipped: {outcome.reason}")
+                self.context.stats.drop(f"it was skipped: {outcome.reason}")
         if known and len(self._kernels) > known:  # the first race also computes the reference
             self.entry_seconds = (time.monotonic() - began) / len(distinct)
         self.run_seconds = min((t.time_us / 1e6 for t in times.values()), default=self.run_seconds)
         self.entry_seconds = max(self.entry_seconds, 2 * self.run_seconds)
-        self.workshop.counts["measured"] += len(self._kernels) - known
+        self.context.stats.counts["measured"] += len(self._kernels) - known
         return [times.get(kernel) for kernel in same]
 
 

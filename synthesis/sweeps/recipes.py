@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-from tilewright.hardware.target import Processor
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.synthesis.recipes import outlines_of
 from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.sweeps.schedule import Microkernel, SweepSchedule
-from tilewright.synthesis.winner import Recipe
+from tilewright.synthesis.trace import Recipe
 
 
 def recipe_of_sweeps(schedule: SweepSchedule) -> Recipe:
@@ -26,7 +26,7 @@ def recipe_of_sweeps(schedule: SweepSchedule) -> Recipe:
 
 
 def sweeps_following(
-    recipe: Recipe, stage: Stage, processor: Processor, blocks: Mapping[str, int]
+    recipe: Recipe, stage: Stage, target: CpuTarget, blocks: Mapping[str, int]
 ) -> SweepSchedule:
     """An axis that is not in `blocks` is one block."""
     (parallel, streams, prefetches), *written = map(json.loads, recipe.choices[0])
@@ -34,5 +34,5 @@ def sweeps_following(
     sizes = {axis: min(blocks.get(axis, n), n) for axis, n in stage.axes if axis in stage.loops}
     keeps = not recipe.narrow
     return SweepSchedule(
-        stage, processor, own, sizes, recipe.order, parallel, keeps, streams, prefetches
+        stage, target, own, sizes, recipe.order, parallel, keeps, streams, prefetches
     )

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from tilewright.program.index import Index, total
 from tilewright.program.terms import Case, Read, Term, substitute
-from tilewright.synthesis.nest import Span
-from tilewright.synthesis.sweeps.blocks import Spans
+from tilewright.synthesis.spans import Span, Spans
 
 
 class Region(NamedTuple):

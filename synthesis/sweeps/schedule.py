@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tilewright.hardware.target import Processor
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.program.terms import Term
 from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.sweeps.anatomy import Anatomy, anatomy_of
@@ -35,7 +35,7 @@ class SweepSchedule:
     shared among the threads."""
 
     stage: Stage
-    processor: Processor
+    target: CpuTarget
     microkernels: tuple[Microkernel, ...]
     blocks: Mapping[str, int]
     order: tuple[str, ...]
@@ -46,11 +46,11 @@ class SweepSchedule:
 
     @cached_property
     def anatomy(self) -> Anatomy:
-        return anatomy_of(self.stage, self.processor, self.keeps)
+        return anatomy_of(self.stage, self.target, self.keeps)
 
     @cached_property
     def microkernel_of(self) -> dict[Term, Microkernel]:
-        chains = anatomy_of(self.stage, self.processor).chains
+        chains = anatomy_of(self.stage, self.target).chains
         return {chain.term: own for chain, own in zip(chains, self.microkernels, strict=True)}
 
     @cached_property

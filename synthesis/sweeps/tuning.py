@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kernel import Body, Buffer, Kernel, statements
 from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.hardware.sweep_estimate import estimate_us
-from tilewright.hardware.target import Target
 from tilewright.synthesis.nest import Namer
 from tilewright.synthesis.stages import Stage
 from tilewright.synthesis.sweeps.anatomy import Anatomy, Chain, anatomy_of
@@ -44,12 +44,10 @@ class SweepTuner:
     """`tick` hears of each new candidate, and answers whether there is time for more. A `frugal`
     tuner keeps its blocks within a core's caches."""
 
-    def __init__(self, stage: Stage, target: Target, tick: Callable[[], bool], frugal: bool):
-        assert target.processor
-        self.stage, self.processor, self.tick, self.frugal = stage, target.processor, tick, frugal
-        self.anatomy = anatomy_of(stage, self.processor)
-        memory = target.main_memory.name
-        self.buffers = {name: Buffer(name, memory, *type_) for name, type_ in stage.tensors}
+    def __init__(self, stage: Stage, target: CpuTarget, tick: Callable[[], bool], frugal: bool):
+        self.stage, self.target, self.tick, self.frugal = stage, target, tick, frugal
+        self.anatomy = anatomy_of(stage, self.target)
+        self.buffers = stage.buffers(target)
         self.options = [microkernels(chain, self.anatomy) for chain in self.anatomy.chains]
         self.tried: dict[object, Estimated] = {}
         self.in_time = True
@@ -58,8 +56,8 @@ class SweepTuner:
     def estimated(self, schedule: SweepSchedule) -> Estimated:
         if schedule.key not in self.tried:
             self.in_time, body = self.tick(), lower_sweeps(schedule, self.buffers, Namer())
-            unwanted = self.frugal and _largest_block(body) > self.processor.caches[1]
-            score = estimate_us(body, self.processor) * (_UNWANTED if unwanted else 1)
+            unwanted = self.frugal and _largest_block(body) > self.target.caches[1]
+            score = estimate_us(body, self.target) * (_UNWANTED if unwanted else 1)
             self.tried[schedule.key] = Estimated(schedule, score)
         return self.tried[schedule.key]
 
@@ -112,7 +110,7 @@ class SweepTuner:
                 next((m for m in some if m.lanes == lanes), some[0]) for some in self.options
             )
             whole = {axis: stage.extents[axis] for axis in stage.loops}
-            plain = SweepSchedule(stage, self.processor, chosen, whole, stage.loops)
+            plain = SweepSchedule(stage, self.target, chosen, whole, stage.loops)
             yield plain
             yield self._shared(plain, stage.loops)
             if largest is not None:
@@ -139,7 +137,7 @@ class SweepTuner:
         self, schedule: SweepSchedule, order: tuple[str, ...], each: int = 8
     ) -> SweepSchedule:
         """Cut along the first axes, until a thread has about `each` blocks."""
-        blocks, wanted = dict(schedule.blocks), each * self.processor.threads
+        blocks, wanted = dict(schedule.blocks), each * self.target.threads
         for axis in order:
             extent, sizes = self.stage.extents[axis], self._sizes(schedule, axis)
             blocks[axis] = max((n for n in sizes if n * wanted <= extent), default=sizes[0])
@@ -170,7 +168,7 @@ class SweepTuner:
             for chain, microkernel in zip(self.anatomy.chains, schedule.microkernels, strict=True)
             if axis in chain.term.free
         ]
-        last = 2 * self.processor.lanes if axis == self.stage.loops[-1] else 1
+        last = 2 * self.target.lanes if axis == self.stage.loops[-1] else 1
         return math.lcm(*tiles) if max(tiles, default=1) > 1 else last
 
     def _sizes(self, schedule: SweepSchedule, axis: str) -> list[int]:
@@ -222,7 +220,7 @@ class SweepTuner:
             for parallel in range(1, len(looped) + 1):
                 shared = parallel if parallel < len(looped) else 8
                 yield replace(schedule, order=(*order, *rest), parallel=shared)
-        if self.anatomy.kept != anatomy_of(self.stage, self.processor, False).kept:
+        if self.anatomy.kept != anatomy_of(self.stage, self.target, False).kept:
             yield replace(schedule, keeps=not schedule.keeps)
 
     def _hints(self, schedule: SweepSchedule) -> Iterator[SweepSchedule]:
@@ -238,7 +236,7 @@ def _score(estimated: Estimated) -> float:
 
 
 def _with(schedule: SweepSchedule, number: int, microkernel: Microkernel) -> SweepSchedule:
-    alike = _alike(anatomy_of(schedule.stage, schedule.processor), number)
+    alike = _alike(anatomy_of(schedule.stage, schedule.target), number)
     chosen = (microkernel if n in alike else own for n, own in enumerate(schedule.microkernels))
     return replace(schedule, microkernels=tuple(chosen))
 

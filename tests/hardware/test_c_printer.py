@@ -11,13 +11,12 @@ import numpy as np
 import pytest
 from random_sweeps import random_kernel, run, small_integers
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.execution import execute
-from tilewright.hardware.grammar import malformations
-from tilewright.hardware.kernel import Access, Buffer, Kernel, Loop, Sweep
+from tilewright.hardware.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
 from tilewright.hardware.native.compiler import compiled, find_compiler
 from tilewright.hardware.native.host import host_target
-from tilewright.hardware.native.printer import print_library, workspace_bytes
-from tilewright.hardware.printer import print_kernels
+from tilewright.hardware.native.printer import print_kernels, print_library, workspace_bytes
 from tilewright.program.dtypes import DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Program
@@ -29,10 +28,7 @@ m, n, k, p, q = map(Index.of, "mnkpq")
 
 def target_for(isa=None):
     try:
-        return dataclasses.replace(
-            target := host_target(1, isa),
-            processor=dataclasses.replace(target.processor, threads=3),
-        )
+        return dataclasses.replace(host_target(1, isa), threads=3)
     except InputError:
         pytest.skip(f"this processor has no {isa}")
 
@@ -43,7 +39,7 @@ def buffer(name, *shape):
 
 def sweep(extents, result, index, value, sources, lanes, **hints):
     extents = {name: Index.of(extent) for name, extent in extents.items()}
-    return Sweep(extents, Access(result, index), value, sources, lanes, **hints)
+    return Sweep(extents, Access(result, index), value, sources, Hints(lanes, **hints))
 
 
 def packed_product(rows=45, depth=37, columns=27, width=8):
@@ -90,7 +86,7 @@ def summed_product():
 def call(tmp_path_factory):
     target = target_for()
     kernels = {
-        "product": packed_product(width=target.processor.lanes),
+        "product": packed_product(width=target.lanes),
         "chain": chain(),
         "quotient": quotient(),
         "summed": summed_product(),
@@ -108,12 +104,12 @@ def call(tmp_path_factory):
 @pytest.mark.parametrize(("isa", "count"), [("avx512", 8), ("avx2", 16), ("portable", 8)])
 def test_random_sweeps_give_what_numpy_gives(isa, count, tmp_path):
     target = target_for(isa)
-    drawn = (random_kernel(f"{isa} {seed}", target.processor.lanes) for seed in itertools.count())
+    drawn = (random_kernel(f"{isa} {seed}", target.lanes) for seed in itertools.count())
     short = (k for k in drawn if print_library([k], target).count("const tw_vector v") < 50)
     kernels = list(itertools.islice(short, count))
     library = compiled(print_library(kernels, target), target, extra_flags=["-O1"], folder=tmp_path)
     for number, kernel in enumerate(kernels):
-        assert not list(malformations(kernel, target))
+        assert not list(backend_of(target).faults(kernel))
         arrays = small_integers(kernel)
         (found,) = run(library, number, kernel, arrays, workspace_bytes(kernel, target))
         (wanted,) = execute(kernel, target, arrays).outputs
@@ -191,7 +187,7 @@ def sanitized_program(kernels, target, folder):
     source = f"{print_library(kernels, target)}#include <stdlib.h>\n{main}\n"
     compiler, program = find_compiler(), folder / "sanitized"
     options = ["-fsanitize=address,undefined", "-fno-sanitize=object-size", "-O1"]
-    options += [*target.processor.flags, *["-fopenmp"] * compiler.openmp, "-o", program]
+    options += [*target.flags, *["-fopenmp"] * compiler.openmp, "-o", program]
     command = [*compiler.command, *options, "-x", "c", "-", "-lm"]
     built = subprocess.run(command, input=source, text=True, capture_output=True)
     if re.search(r"cannot (find|open).*(asan|ubsan)", built.stderr):

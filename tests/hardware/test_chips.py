@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from kernels import EXAMPLES, F, P, assert_matches_numpy, at, buffer, call, example, source_of
+from pipeline import faults, printed
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.cost import duration
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Kernel, calls
 from tilewright.hardware.meaning import FALSE, TRUE
-from tilewright.hardware.printer import print_kernel
 from tilewright.hardware.rules import violations
-from tilewright.hardware.target_file import load_target
 from tilewright.hardware.timing import profile
 from tilewright.program.dtypes import DType
 from tilewright.program.reader import read_source
@@ -46,7 +46,7 @@ def test_another_chip_gets_a_proved_kernel_with_numpys_values(chip, source, inst
     assert not list(violations(winner.kernel, target))
     assert_matches_numpy(source, winner.kernel, target)
     assert instruction in {used.instruction for used in calls(winner.kernel.body)}
-    text = print_kernel(winner.kernel, target, program)
+    text = printed(winner.kernel, target, program)
     assert ast.parse(text) and f".{instruction}(" in text
 
 
@@ -56,7 +56,7 @@ def on_tiles(target, middle):
     loads = [call("load", TILE, dst=at(t, P, F), src=at(s, P, F)) for t, s in ((X, a), (Y, b))]
     store = call("store", TILE, dst=at(out, P, F), src=at(Z, P, F))
     kernel = Kernel((a, b), (out,), (X, Y, Z, *loads, middle, store))
-    assert not list(violations(kernel, target))
+    assert not faults(kernel, target)
     return execute(kernel, target, [A, B]).outputs[0]
 
 

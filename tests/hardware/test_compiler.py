@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.native.compiler import CompileError, compile_many, compiled, find_compiler
 from tilewright.hardware.native.objects import object_folder, trim
-from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 
 SEVEN = "int seven(void) { return 7; }"
@@ -58,7 +58,7 @@ def test_without_openmp_there_is_one_thread_and_a_warning(tmp_path, monkeypatch,
     script.chmod(0o700)
     monkeypatch.setenv("CC", str(script))
     cpu = load_target("cpu", 4)
-    assert cpu.processor.threads == 1 and "lacks OpenMP" in cpu.description
+    assert cpu.threads == 1 and "lacks OpenMP" in cpu.description
     assert ctypes.CDLL(compiled(SEVEN, cpu)).seven() == 7
     assert "run on one thread" in caplog.text
 

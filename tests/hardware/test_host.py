@@ -1,14 +1,14 @@
 from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.native import host
 from tilewright.hardware.native.compiler import Compiler
 from tilewright.hardware.native.host import runnable_isas, target_of
 from tilewright.hardware.native.machine import Machine, from_files, from_sysctl, this_machine
-from tilewright.hardware.nki.source import record
-from tilewright.hardware.target_file import installed_targets, load_target
-from tilewright.hardware.target_tables import INSTALLED
+from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -53,7 +53,7 @@ def test_a_system_that_tells_nothing_gets_portable_vectors(tmp_path):
 
 def test_an_arm_mac_has_32_registers_and_no_third_cache():
     said = "machdep.cpu.brand_string: Apple M2\nhw.l1dcachesize: 65536\nhw.l2cachesize: 4194304\n"
-    processor = target_of(from_sysctl("aarch64", said, 8), GCC, "portable", 8).processor
+    processor = target_of(from_sysctl("aarch64", said, 8), GCC, "portable", 8)
     assert (processor.model, processor.registers) == ("Apple M2", 32)
     assert processor.caches == (64 * KIB, 4 * MIB, 4 * MIB)
 
@@ -90,15 +90,15 @@ def test_the_default_is_the_best_instruction_set_on_every_usable_thread(monkeypa
     monkeypatch.delenv("TILEWRIGHT_ISA", raising=False)
     monkeypatch.setattr(host, "find_compiler", lambda: GCC)
     target, machine = load_target("cpu"), this_machine()
-    assert "cpu" in installed_targets() and target.timing == "measured"
-    assert target.processor.isa == runnable_isas(machine)[0]
-    assert target.processor.threads == machine.threads
+    assert "cpu" in INSTALLED and target.timing == "measured"
+    assert target.isa == runnable_isas(machine)[0]
+    assert target.threads == machine.threads
 
 
 def test_an_instruction_set_can_be_chosen_only_if_the_processor_has_it(monkeypatch):
     monkeypatch.setattr(host, "this_machine", lambda: HASWELL)
     monkeypatch.setenv("TILEWRIGHT_ISA", "portable")
-    assert load_target("cpu").processor.lanes == 4
+    assert load_target("cpu").lanes == 4
     for isa, cause in [("avx512", "lacks avx512f"), ("sse9", "unknown instruction set 'sse9'")]:
         monkeypatch.setenv("TILEWRIGHT_ISA", isa)
         with pytest.raises(InputError, match=f"(?s){cause}.*avx2 or portable"):
@@ -116,7 +116,9 @@ def test_a_simulated_target_has_no_threads():
         load_target("trn1", 2)
 
 
-@pytest.mark.parametrize("text", ['extends = "cpu"', (INSTALLED / "cpu.toml").read_text()])
+@pytest.mark.parametrize(
+    "text", ['extends = "cpu"', (files("tilewright.hardware") / "targets/cpu.toml").read_text()]
+)
 def test_a_file_cannot_build_on_cpu(tmp_path, text):
     (tmp_path / "chip.toml").write_text(text)
     with pytest.raises(InputError, match="neither extend nor copy"):
@@ -124,5 +126,5 @@ def test_a_file_cannot_build_on_cpu(tmp_path, text):
 
 
 def test_nki_kernels_are_not_profiled_on_cpu():
-    with pytest.raises(InputError, match="cpu is not one"):
-        record(lambda: None, {}, load_target("cpu"))
+    with pytest.raises(InputError, match="cannot be profiled on cpu"):
+        backend_of(load_target("cpu")).profile_source("kernel.py", None, {}, None)

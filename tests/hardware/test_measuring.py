@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from kernels import graph_of
 
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.cpu import candidates
 from tilewright.hardware.kernel import Access, Buffer, Kernel, Sweep
 from tilewright.hardware.native import measuring, turns
-from tilewright.hardware.native.measuring import Bench, Skipped, Timed, steadied
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.native.measuring import Skipped, Timed, steadied
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.terms import Read
@@ -41,13 +42,13 @@ def own_lock(tmp_path, monkeypatch):
 
 def test_the_race_goes_on_past_every_kind_of_failure(monkeypatch):
     right, broken = product(X, X), {product(X, X): HEAD + text for text in BROKEN.values()}
-    printed = measuring.print_library
+    printed = candidates.print_library
     texts = broken | {(endless := product(X, X)): HEAD + '{ for (;;) __asm__ volatile(""); }'}
     monkeypatch.setattr(
-        measuring, "print_library", lambda ks, *a, **k: texts.get(ks[0]) or printed(ks, *a, **k)
+        candidates, "print_library", lambda ks, *a, **k: texts.get(ks[0]) or printed(ks, *a, **k)
     )
     wrong = [product(X, X, count=36), product(X, SCRATCH)]
-    with Bench(graph_of("x: f32[37]", "x * x"), load_target("cpu")) as bench:
+    with candidates.benchmarking(graph_of("x: f32[37]", "x * x"), load_target("cpu"), []) as bench:
         timed, short, stale, *others = bench.race([right, *wrong, *broken], 0.01)
         monkeypatch.setattr(measuring, "PATIENCE", 0.1)
         late, again, same = bench.race([endless, right, wrong[0]], 0)

@@ -5,10 +5,11 @@ import textwrap
 import numpy as np
 import pytest
 from kernels import example, quickly_lowered, random_inputs, source_of
+from pipeline import printed
 
-from tilewright.api.profiling import profile_kernel, read_input
-from tilewright.hardware.printer import print_kernel
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.handwritten import read_input
+from tilewright.hardware.nki.profiling import profile_kernel, recorded
 from tilewright.hardware.timing import profile
 from tilewright.program.errors import InputError
 from tilewright.program.reader import read_source
@@ -36,11 +37,11 @@ ROW, COLUMN = np.indices(X.shape)
 def profiled(tmp_path):
     """Profiles these statements, which compute `c` from the tiles `a` and `b` of `x` and `y`."""
 
-    def run(statements, target="trn1"):
+    def run(statements, target="trn1", work=profile_kernel):
         path = tmp_path / "kernel.py"
         path.write_text(HEAD + textwrap.indent(statements, "    ") + TAIL)
         inputs = dict.fromkeys("xy", read_input("x", "f32[64, 64]"))
-        return profile_kernel(str(path), None, inputs, load_target(target))
+        return work(str(path), None, inputs, load_target(target), None)
 
     return run
 
@@ -76,7 +77,7 @@ def test_our_printed_kernels_keep_their_values_and_their_time(name, target, solv
     program, scope, path = read_source(PRINTED[name]), {}, tmp_path / "kernel.py"
     chip = load_target(target)
     kernel = quickly_lowered(program.graph, chip, solver).kernel
-    path.write_text(print_kernel(kernel, chip, program))
+    path.write_text(printed(kernel, chip, program))
     found = profile_kernel(str(path), None, {}, chip, program)
 
     exec(PRINTED[name], scope)
@@ -84,7 +85,9 @@ def test_our_printed_kernels_keep_their_values_and_their_time(name, target, solv
     wanted = scope[program.name](*(np.asarray(array, np.float64) for array in inputs))
     wanted = wanted if program.returns_tuple else [wanted]
     tolerance = 0.06 if program.graph.storage.bytes == 2 else 1e-4
-    for result, expected in zip(found.recording.run(inputs).outputs, wanted, strict=True):
+    for result, expected in zip(
+        recorded(str(path), None, {}, chip, program).run(inputs).outputs, wanted, strict=True
+    ):
         typical = np.sqrt(np.mean(np.square(expected[np.isfinite(expected)])))
         np.testing.assert_allclose(result, np.ravel(expected), tolerance, tolerance * typical)
     timed = profile(kernel.body, chip)
@@ -143,7 +146,7 @@ def test_our_printed_kernels_keep_their_values_and_their_time(name, target, solv
 )
 @pytest.mark.parametrize("target", ["trn1", "trn2"])
 def test_instructions_and_views_agree_with_numpy(profiled, statements, expected, target):
-    (result,) = profiled(statements, target).recording.run([X, Y]).outputs
+    (result,) = profiled(statements, target, recorded).run([X, Y]).outputs
     np.testing.assert_allclose(result, expected.ravel(), rtol=1e-3, atol=1e-4)
 
 

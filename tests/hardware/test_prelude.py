@@ -11,16 +11,17 @@ from functools import cache
 import numpy as np
 import pytest
 
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.cpu.target import CpuFile
 from tilewright.hardware.native.compiler import compiled, find_compiler
 from tilewright.hardware.native.host import host_target, runnable_isas
 from tilewright.hardware.native.machine import this_machine
 from tilewright.hardware.native.prelude import prelude
-from tilewright.hardware.target_file import load_target
-from tilewright.hardware.target_tables import read_host_tables
+from tilewright.hardware.target_file import installed_file
 from tilewright.program.dtypes import DType
 from tilewright.program.functions import FUNCTIONS
 
-FILE = read_host_tables()
+FILE = CpuFile.model_validate(installed_file("cpu").tables)
 STRICT = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror")
 STRIDES = dict.fromkeys(FILE.dtypes, (1, 3)) | {DType.F32: (1, 0, -1, 2, -3)}
 # The compiler folds a constant count, and may then take another path than for a variable.

@@ -5,7 +5,7 @@ import pytest
 from kernels import graph_of, quickly_lowered, transposed_product
 
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
-from tilewright.hardware.printer import print_kernel
+from tilewright.hardware.printer import print_kernels
 from tilewright.program.graph import Program
 
 PRODUCT = '''\
@@ -43,7 +43,7 @@ def project(x, w):
 
 
 def printed(kernel, target, name, *arguments):
-    return print_kernel(kernel, target, Program(name, arguments, None))
+    return print_kernels([(kernel, Program(name, arguments, None))], target)
 
 
 def test_loops_stay_loops_and_tails_are_slices(trn1):

@@ -1,10 +1,10 @@
 import pytest
 from kernels import F, K, M, N, P, at, buffer, call, loop, transposed_product, vector_sum
+from pipeline import faults
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.kernel import Kernel
 from tilewright.hardware.meaning import FALSE
-from tilewright.hardware.rules import violations
-from tilewright.hardware.target_file import load_target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import Index
 
@@ -23,7 +23,7 @@ def product(n=512, moving=SBUF):
 
 
 def test_sound_kernels_break_no_rule(trn1):
-    assert not [*violations(transposed_product(), trn1), *violations(vector_sum(3, 100), trn1)]
+    assert not [*faults(transposed_product(), trn1), *faults(vector_sum(3, 100), trn1)]
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,7 @@ def test_sound_kernels_break_no_rule(trn1):
     ],
 )
 def test_a_broken_rule_is_named(trn1, body, complaint):
-    assert any(
-        complaint in violation for violation in violations(Kernel((), (), tuple(body)), trn1)
-    )
+    assert any(complaint in violation for violation in faults(Kernel((), (), tuple(body)), trn1))
 
 
 def transposing(instruction, step):
@@ -90,5 +88,5 @@ def test_a_chip_refuses_transpositions_that_the_simulator_runs(
     target, instruction, step, complaint
 ):
     chip, kernel = load_target(target), transposing(instruction, step)
-    assert list(violations(kernel, chip)) == [f"{instruction}: {complaint}"] * bool(complaint)
-    assert not list(violations(kernel, chip.as_simulated))
+    assert faults(kernel, chip) == [f"{instruction}: {complaint}"] * bool(complaint)
+    assert not faults(kernel, chip.as_simulated)

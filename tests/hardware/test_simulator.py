@@ -19,8 +19,8 @@ from kernels import (
 from tilewright.hardware.estimate import estimate
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.profile import perfetto_trace
 from tilewright.hardware.timing import profile
-from tilewright.hardware.trace import perfetto_trace
 from tilewright.program.dtypes import DType
 
 RANDOM = np.random.default_rng(0)

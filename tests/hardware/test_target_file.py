@@ -3,9 +3,8 @@ from importlib.resources import files
 
 import pytest
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.formula import Facts
-from tilewright.hardware.target_file import load_target
-from tilewright.hardware.target_tables import simulated_targets
 from tilewright.program.errors import InputError
 
 INSTALLED = files("tilewright.hardware") / "targets"
@@ -165,12 +164,12 @@ def test_a_parent_must_exist_and_be_another_file(tmp_path, parent):
         load_target(str(tmp_path / "chip.toml"))
 
 
-@pytest.mark.parametrize("name", simulated_targets())
+@pytest.mark.parametrize("name", ["trn1", "trn2"])
 def test_installed_files_pass_the_checks_of_a_users_file(name):
     assert load_target(str(INSTALLED / f"{name}.toml")).digest == load_target(name).digest
 
 
-@pytest.mark.parametrize("name", simulated_targets())
+@pytest.mark.parametrize("name", ["trn1", "trn2"])
 def test_every_figure_says_where_it_comes_from(name):
     text = (INSTALLED / f"{name}.toml").read_text()
     lines = re.sub(r'(?s)""".*?"""', '""', text).splitlines()

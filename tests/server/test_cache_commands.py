@@ -11,8 +11,9 @@ from tilewright.cli.main import main
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, leases, listing, retention, runs, tables
 from tilewright.server.store.runs import Order, Success
-from tilewright.server.web.schemas import PolicyBody, RunRequest
+from tilewright.server.web.schemas import RunRequest
 from tilewright.server.web.submission import Submitter
+from tilewright.synthesis.policy import Policy
 
 DAY = retention.DAY
 
@@ -113,7 +114,7 @@ def test_pruning_keeps_all_that_a_remaining_run_needs(database, command, monkeyp
 def test_service_forgets_a_hit_whose_winner_has_gone(sqlite, exported, command, scaled_source):
     command("cache", "import", exported)
     submitter = Submitter(sqlite, Settings(), lambda: False)
-    request = RunRequest(source=scaled_source, policy=PolicyBody(strategy="heuristic"))
+    request = RunRequest(source=scaled_source, policy=Policy(strategy="heuristic"))
     assert [submitter.submit(request).how for _ in range(2)] == ["hit", "hit"]
     with sqlite.writing() as connection:
         connection.execute(update(tables.winners).values(optimizer_version="0"))

@@ -12,7 +12,8 @@ from sqlalchemy import func, select
 
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, tables, uploads
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
+from tilewright.synthesis.driver.cache import StoreError
 
 OPEN_ON_CUE = """
 import sys

@@ -12,13 +12,24 @@ from pathlib import Path
 import numpy as np
 import old_stores
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from onnx_plans import normal, oracle
 from sqlalchemy import select
 
 import tilewright
 from tilewright.program.limits import Limits
 from tilewright.server.models.upload import UploadedModel
-from tilewright.server.store import blobs, deletion, leases, listing, retention, runs, tables
+from tilewright.server.store import (
+    blobs,
+    deletion,
+    leases,
+    listing,
+    migrations,
+    retention,
+    runs,
+    tables,
+)
 from tilewright.synthesis.winner import Winner
 
 FIXTURES = Path(__file__).parent / "fixtures/release_0.1.0"
@@ -136,3 +147,9 @@ def test_its_plans_agree_with_onnx_runtime(target, command, tmp_path):
     (result,) = np.load(tmp_path / "out.npz").values()
     expected = oracle(tmp_path / "model/layers.onnx", {"x": x})[0]
     np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_migrations_yield_the_declared_tables(migrated):
+    assert migrations.revisions()[0] == tables.REVISION
+    with migrated.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []

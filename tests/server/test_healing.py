@@ -11,8 +11,8 @@ from onnx_uploads import save_with_data
 from sqlalchemy import delete, text, update
 
 import tilewright
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.native.compiler import compiled
-from tilewright.hardware.target_file import load_target
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, listing, runs, tables, winners
 from tilewright.server.store.database import Database

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.limits import Limits
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job, cached_answer, run_job
+from tilewright.server.outcomes import job_order, ordered_job
 from tilewright.server.store import memo, winners
+from tilewright.server.store.cache import SqlCache
 from tilewright.server.store.memo import SqlMemo
+from tilewright.synthesis.driver import cache
 from tilewright.synthesis.policy import Policy
 
 
@@ -29,10 +32,10 @@ def keep(database, job, winner, stop="exhausted"):
 
 def test_second_job_is_answered_from_the_cache(database, scaled_source):
     stages = []
-    first = run_job(job_of(scaled_source), database, stages.append)
+    first = run_job(job_of(scaled_source), SqlCache(database), stages.append)
     assert stages and not first.report["cached"]
     stages.clear()
-    second = run_job(job_of(scaled_source), database, stages.append)
+    second = run_job(job_of(scaled_source), SqlCache(database), stages.append)
     assert not stages and second.report == first.report | {"cached": True}
     assert second.files | {"report.json": b""} == first.files | {"report.json": b""}
 
@@ -40,7 +43,7 @@ def test_second_job_is_answered_from_the_cache(database, scaled_source):
 def test_hit_carries_the_callers_names(database, scaled_source, winner):
     keep(database, job_of(scaled_source), winner)
     renamed = scaled_source.replace("scaled", "gated").replace("(x", "(logits")
-    answer = cached_answer(job_of(renamed), database)
+    answer = cached_answer(job_of(renamed), SqlCache(database))
     assert "def gated(logits" in answer.source and answer.report["function"] == "gated"
     assert "logits" in answer.report["program"]["after"]
     assert not any(b"scaled" in content for content in answer.files.values())
@@ -48,15 +51,17 @@ def test_hit_carries_the_callers_names(database, scaled_source, winner):
 
 def test_other_constant_size_or_optimizer_misses(database, scaled_source, winner, monkeypatch):
     keep(database, job_of(scaled_source), winner)
-    assert cached_answer(job_of(scaled_source.replace("0.5", "0.25")), database) is None
-    assert cached_answer(job_of(scaled_source, M=9), database) is None
-    monkeypatch.setattr(winners, "OPTIMIZER_VERSION", "the next")
-    assert cached_answer(job_of(scaled_source), database) is None
+    assert cached_answer(job_of(scaled_source.replace("0.5", "0.25")), SqlCache(database)) is None
+    assert cached_answer(job_of(scaled_source, M=9), SqlCache(database)) is None
+    monkeypatch.setattr(cache, "OPTIMIZER_VERSION", "the next")
+    assert cached_answer(job_of(scaled_source), SqlCache(database)) is None
 
 
 def test_search_cut_short_answers_only_for_budgets_as_short(database, scaled_source, winner):
     def answered():
-        return [b for b in (1, 5, 20, 99) if cached_answer(job_of(scaled_source, b), database)]
+        return [
+            b for b in (1, 5, 20, 99) if cached_answer(job_of(scaled_source, b), SqlCache(database))
+        ]
 
     keep(database, job_of(scaled_source, 5), winner, "budget")
     assert answered() == [1, 5]
@@ -70,7 +75,7 @@ def test_search_cut_short_answers_only_for_budgets_as_short(database, scaled_sou
 
 def test_job_survives_the_trip_to_a_worker(scaled_source):
     job = job_of(scaled_source, budget=7.0)
-    arrived = Job.from_order(job.to_order(), Limits())
+    arrived = ordered_job(job_order(job), Limits())
     assert (arrived.program, arrived.policy) == (job.program, job.policy)
 
 

@@ -18,6 +18,7 @@ from tilewright.server.job import Answer
 from tilewright.server.models.job import run_model_job
 from tilewright.server.models.searchers import Refused, Searchers
 from tilewright.server.settings import read_settings
+from tilewright.server.store.cache import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.synthesis.plans.buffers import allocate
 from tilewright.synthesis.plans.execution import run_plan
@@ -31,7 +32,7 @@ class Watched(Searchers):
     """Notes each search that is no cache hit, and refuses the graphs that it is told to."""
 
     def __init__(self, database, refuses=lambda graph: False):
-        super().__init__("trn1", database, read_settings())
+        super().__init__("trn1", database and SqlCache(database), read_settings().child_limits)
         self.refuses, self.searches = refuses, []
 
     def ask(self, program, policy):
@@ -217,13 +218,13 @@ def test_a_rerun_searches_nothing_and_gives_the_same_plan(planned, database, bud
 
 def test_a_process_serves_many_searches_and_a_lost_one_is_replaced(scaled_source):
     program = read_source(scaled_source.encode(), file="scaled.py")
-    with Searchers("trn1", None, read_settings(), processes=1) as searchers:
+    with Searchers("trn1", None, read_settings().child_limits, processes=1) as searchers:
         assert isinstance(searchers.ask(program, QUICK).result(), Answer)
         ((child, _),) = searchers._children.values()
-        os.kill(child.pid, signal.SIGKILL)
+        os.kill(child.process.pid, signal.SIGKILL)
         assert isinstance(searchers.ask(program, Policy("heuristic", 5)).result(), Answer)
         ((child, _),) = searchers._children.values()
-    assert child.poll() is not None
+    assert child.process.poll() is not None
 
 
 def test_a_searcher_dies_with_its_parent(scaled_file):
@@ -234,7 +235,7 @@ from tilewright.program.files import read_file
 from tilewright.synthesis.policy import Policy
 with local_searchers("trn1", False, 1) as searchers:
     searchers.ask(read_file({str(scaled_file)!r}), Policy("heuristic")).result()
-    print(next(iter(searchers._children.values()))[0].pid, flush=True)
+    print(next(iter(searchers._children.values()))[0].process.pid, flush=True)
     os._exit(0)
 """
     # The child inherits stderr, so this returns only once it has gone too.

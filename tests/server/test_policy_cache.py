@@ -9,10 +9,12 @@ from kernels import assert_matches_numpy, example
 from sqlalchemy import select
 
 import tilewright
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job, cached_answer, run_job
+from tilewright.server.outcomes import job_order
 from tilewright.server.store import tables
+from tilewright.server.store.cache import SqlCache
 from tilewright.synthesis.policy import Policy
 
 
@@ -26,8 +28,8 @@ def rows(database):
 
 
 def test_another_dtype_target_or_policy_misses(sqlite, scaled_source):
-    run_job(job := job_of(scaled_source), sqlite)
-    assert cached_answer(job, sqlite)
+    run_job(job := job_of(scaled_source), SqlCache(sqlite))
+    assert cached_answer(job, SqlCache(sqlite))
     edited = replace(job.target, digest="of an edited file")
     others = [
         job_of(scaled_source.replace("f32", "bf16")),
@@ -38,29 +40,32 @@ def test_another_dtype_target_or_policy_misses(sqlite, scaled_source):
         job_of(scaled_source, workspace_limit=0),
         job_of(scaled_source, const=["y"]),
     ]
-    assert not any(cached_answer(other, sqlite) for other in others)
+    assert not any(cached_answer(other, SqlCache(sqlite)) for other in others)
 
 
 def test_a_reproducible_winner_answers_only_for_its_own_budget(sqlite, scaled_source):
-    run_job(job_of(scaled_source, reproducible=True, budget=30), sqlite)
+    run_job(job_of(scaled_source, reproducible=True, budget=30), SqlCache(sqlite))
     asked = (job_of(scaled_source, reproducible=True, budget=budget) for budget in (29, 30, 31))
-    assert [bool(cached_answer(job, sqlite)) for job in asked] == [False, True, False]
+    assert [bool(cached_answer(job, SqlCache(sqlite))) for job in asked] == [False, True, False]
 
 
 def test_const_is_keyed_by_position(sqlite, scaled_source):
-    run_job(job_of(scaled_source, const=["y"], strategy="heuristic"), sqlite)
+    run_job(job_of(scaled_source, const=["y"], strategy="heuristic"), SqlCache(sqlite))
     renamed = scaled_source.replace(" y", " gain")
-    hit = cached_answer(job_of(renamed, const=["gain"], strategy="heuristic"), sqlite)
+    hit = cached_answer(job_of(renamed, const=["gain"], strategy="heuristic"), SqlCache(sqlite))
     assert "def prepare(gain)" in hit.source and hit.report["prepare"]["arguments"] == ["gain"]
-    assert cached_answer(job_of(scaled_source, const=["x"], strategy="heuristic"), sqlite) is None
+    assert (
+        cached_answer(job_of(scaled_source, const=["x"], strategy="heuristic"), SqlCache(sqlite))
+        is None
+    )
 
 
 def test_cached_takes_any_winner_or_else_the_heuristic_and_writes_nothing(sqlite, scaled_source):
     asking = job_of(scaled_source, strategy="cached")
-    assert run_job(asking, sqlite).report["search"]["stop"] == "heuristic"
+    assert run_job(asking, SqlCache(sqlite)).report["search"]["stop"] == "heuristic"
     assert rows(sqlite) == [[], []]
-    run_job(job_of(scaled_source, budget=1e-9), sqlite)
-    before, hit = rows(sqlite), run_job(asking, sqlite)
+    run_job(job_of(scaled_source, budget=1e-9), SqlCache(sqlite))
+    before, hit = rows(sqlite), run_job(asking, SqlCache(sqlite))
     assert hit.report["cached"] and hit.report["search"]["stop"] == "budget"
     assert rows(sqlite) == before
 
@@ -72,16 +77,16 @@ def test_cached_does_not_create_the_database(home, scaled_file):
 
 def test_a_row_describes_its_winner_and_counts_its_hits(database, scaled_source):
     job = job_of(scaled_source, strategy="heuristic")
-    answers = [run_job(job, database) for _ in range(3)]
+    answers = [run_job(job, SqlCache(database)) for _ in range(3)]
     ((row,), _) = rows(database)
     assert (row.title, row.sizes) == ("scaled(x: f32[8, 16], y: f32[8, 16])", [8, 16, 8, 16])
-    assert (row.key, row.hits, row.time_us) == (job.to_order().key, 2, answers[0].report["time_us"])
+    assert (row.key, row.hits, row.time_us) == (job_order(job).key, 2, answers[0].report["time_us"])
 
 
 def test_the_nearest_shape_is_adapted_and_proved(sqlite):
     def ask(rows, columns, **policy):
         source = example("layernorm", M=rows, N=columns)
-        answer = run_job(job_of(source, strategy="heuristic", **policy), sqlite)
+        answer = run_job(job_of(source, strategy="heuristic", **policy), SqlCache(sqlite))
         assert_matches_numpy(source, answer.winner.kernel, load_target("trn1"))
         return answer.report
 

@@ -7,13 +7,14 @@ from urllib.parse import quote
 import pytest
 from servers import free_port
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.native.compiler import compiled
 from tilewright.hardware.native.objects import object_folder
-from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.server.settings import Settings, read_settings
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.workers.cluster import Broker
+from tilewright.synthesis.driver.cache import StoreError
 
 PASSWORDS = [f"Kiwi{middle}Plum" for middle in ("@", "/", "#", "?", ":", "@x/", "@x:", " ", "%")]
 PASSWORDS += ["Kiwi&Plum=1", "Kiwi?Plum=1", "Kiwi@127.0.0.1:1/x?Plum=1", "Kiwi@[Plum"]

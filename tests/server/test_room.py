@@ -14,8 +14,9 @@ import pytest
 import tilewright
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, deletion, listing, retention, runs, uploads
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Order, Success
+from tilewright.synthesis.driver.cache import StoreError
 
 MIB = 1 << 20
 ORDER = Order("0" * 64, "f", "trn1", {}, b"{}")

@@ -7,8 +7,6 @@ import pytest
 
 from tilewright.program.json_graph import dump_program
 from tilewright.program.reader import read_source
-from tilewright.server.web.schemas import PolicyBody
-from tilewright.synthesis.policy import Policy
 
 HEAD = 'import numpy as np\ndef f(x: "f32[4, 8]"):\n'
 GOOD = HEAD + "    return x + 1"
@@ -98,10 +96,6 @@ def test_bad_program_is_refused_with_its_place(idle):
 def test_source_is_never_executed(idle, tmp_path):
     reply = idle.submit(source=HEAD + f"    open({str(tmp_path / 'ran')!r}, 'w')\n    return x")
     assert code(reply, 422) and not (tmp_path / "ran").exists()
-
-
-def test_policy_of_a_request_has_the_fields_of_a_search():
-    assert vars(PolicyBody(threads=2)) == Policy(threads=2).to_json()
 
 
 def test_target_cannot_be_a_path(idle, request):

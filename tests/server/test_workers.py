@@ -11,9 +11,10 @@ import pytest
 from servers import eventually, searches
 from starlette.testclient import TestClient
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job
+from tilewright.server.outcomes import job_order
 from tilewright.server.settings import Settings
 from tilewright.server.store import leases, runs
 from tilewright.server.store.runs import Status
@@ -21,13 +22,13 @@ from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
 from tilewright.server.workers.attempt import attempt
 from tilewright.server.workers.crew import Crew
-from tilewright.server.workers.process import child_process, memory_cap
+from tilewright.synthesis.driver.children import child_process, memory_cap
 from tilewright.synthesis.policy import Policy
 
 
 @pytest.fixture
 def order(scaled_source):
-    return Job(read_source(scaled_source), load_target("trn1"), Policy()).to_order()
+    return job_order(Job(read_source(scaled_source), load_target("trn1"), Policy()))
 
 
 def attempted(database, order, stopped=False, **settings):
@@ -54,10 +55,10 @@ def test_lasting_outage_fails_the_run_on_its_last_attempt(sqlite, order):
 
 
 def test_search_yields_to_the_service():
-    settings, own = Settings(search_niceness=5), os.getpriority(os.PRIO_PROCESS, 0)
-    with child_process("json.tool", {}, settings) as child:
-        assert os.getpriority(os.PRIO_PROCESS, child.pid) == min(own + 5, 19)
-        assert os.getsid(child.pid) == os.getsid(0)  # or Linux would not heed its niceness
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    with child_process("json.tool", 5) as child:
+        assert os.getpriority(os.PRIO_PROCESS, child.process.pid) == min(own + 5, 19)
+        assert os.getsid(child.process.pid) == os.getsid(0)  # or Linux would not heed its niceness
 
 
 def test_refusal_in_the_worker_is_the_runs_error(sqlite, order):

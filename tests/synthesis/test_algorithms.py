@@ -19,6 +19,7 @@ from tilewright.synthesis.algorithms.proposals import ALGORITHMS, Proposer
 from tilewright.synthesis.algorithms.winograd import F_2_3, winograd
 from tilewright.synthesis.cropping import small_version
 from tilewright.synthesis.rewrites import Variant
+from tilewright.synthesis.schedulers.accelerator.scheduler import AcceleratorScheduler
 from tilewright.verifier.gate import Gate, Passed
 from tilewright.verifier.steps import prove_rewrite
 from tilewright.verifier.verdicts import Proved, Unknown
@@ -154,7 +155,9 @@ def test_a_chain_of_convolutions_gets_a_proposal_for_each_form_not_for_each_mixt
     for _ in range(4):
         result = f"np.maximum(ops.conv({result}, w, padding=1), 0)"
     graph = graph_of("x: f32[1, 3, 7, 6], w: f32[3, 3, 3, 3]", result)
-    proposals = Proposer(Variant(graph), trn1).proposals(reach=np.inf)
+    proposals = Proposer(Variant(graph), AcceleratorScheduler.convolution_costs(trn1)).proposals(
+        reach=np.inf
+    )
     assert sorted(proposal.name for proposal in proposals) == ["im2col", "im2col", "winograd"]
     for proposal in proposals:
         assert rewritten(graph, proposal.variant.derivation) == proposal.variant.graph
@@ -192,7 +195,9 @@ def random_convolution(random):
 def test_random_convolutions_keep_their_values(trn1):
     random, names = Random(0), set()
     for graph in (random_convolution(random) for _ in range(60)):
-        for proposal in Proposer(Variant(graph), trn1).proposals(reach=np.inf):
+        for proposal in Proposer(
+            Variant(graph), AcceleratorScheduler.convolution_costs(trn1)
+        ).proposals(reach=np.inf):
             assert_same_values(graph, proposal.variant.graph)
             names.add(proposal.name)
     assert names == set(ALGORITHMS)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from kernels import quickly_lowered, random_inputs, source_of
+from pipeline import printed
 
 from tilewright.hardware.execution import execute
-from tilewright.hardware.printer import print_kernel
 from tilewright.hardware.timing import profile
 from tilewright.program.reader import read_source
 from tilewright.verifier.kernels import validate
@@ -36,7 +36,7 @@ def lowered(arguments, result, target, solver):
 )
 def test_nan_and_infinity_stay_where_numpy_has_them(trn1, solver, arguments, result):
     kernel, program = lowered(arguments, result, trn1, solver)
-    assert PRODUCT_WITH_IDENTITY not in print_kernel(kernel, trn1, program)
+    assert PRODUCT_WITH_IDENTITY not in printed(kernel, trn1, program)
     assert isinstance(validate(kernel, program.graph, trn1, solver), Proved)
     inputs, scope = random_inputs(program.graph), {}
     inputs[0].flat[[5, 1000, 7001]] = np.nan, np.inf, -np.inf
@@ -53,7 +53,7 @@ def test_a_large_transposition_takes_under_twice_a_copy(trn1, solver):
 
 def test_a_factor_of_a_matrix_product_is_transposed_into_float32(trn1, solver):
     kernel, program = lowered("a: bf16[512, 512], b: bf16[512, 512]", "a @ b", trn1, solver)
-    text = print_kernel(kernel, trn1, program)
+    text = printed(kernel, trn1, program)
     assert PRODUCT_WITH_IDENTITY in text and "dma_transpose" not in text
     assert "dtype=nl.bfloat16, buffer=nl.psum" not in text
 

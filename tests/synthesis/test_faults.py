@@ -37,7 +37,7 @@ def test_a_search_whose_solver_is_killed_finds_the_undisturbed_kernel(every, mon
 
     def after_a_kill(self, request):
         if len(asked) % every == 0 and len(asked) < 7:
-            self._process.kill()
+            self._child.kill()
         asked.append(request)
         return answer(self, request)
 
@@ -74,14 +74,14 @@ def test_a_query_that_z3_dies_of_is_a_bug_and_the_solver_goes_on(solver):
 
 
 def test_a_frozen_solver_is_named_as_the_cause(monkeypatch):
-    start = Solver._start
+    start = solving._started
 
-    def frozen(self):
-        start(self)
-        self.timeout = 0.02
-        self._process.send_signal(signal.SIGSTOP)
+    def frozen():
+        (child := start()).process.send_signal(signal.SIGSTOP)
+        return child
 
-    monkeypatch.setattr(Solver, "_start", frozen)
+    monkeypatch.setattr(solving, "_started", frozen)
+    monkeypatch.setattr(Solver.__init__, "__defaults__", (0.02, None))
     with pytest.raises(tilewright.NoProvedKernel, match=r"in time|overran"):
         tilewright.optimize(gated, **QUICK)
 

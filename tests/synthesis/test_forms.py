@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from forms import FORMS, Forced
 from kernels import assert_matches_numpy, graph_of, quickly_lowered
+from pipeline import partitioner_of
 
 from benchmarks.mutants import tally
 from tilewright.hardware.estimate import estimate
@@ -114,7 +115,7 @@ def test_the_scores_of_a_few_long_rows_fill_the_partitions(kernel):
 def test_the_floor_leaves_out_the_products_that_a_mask_hides(trn1):
     arguments = "q: bf16[8192, 128], k: bf16[8192, 128], v: bf16[8192, 128]"
     masked, whole = (
-        floor_us([graph_of(arguments, result)], trn1) - trn1.launch_us
+        floor_us([graph_of(arguments, result)], partitioner_of(trn1)) - trn1.launch_us
         for result in ("np.tril(q @ k.T) @ v", "np.abs(q @ k.T) @ v")
     )
     assert masked == pytest.approx(whole / 2, rel=0.01)
@@ -124,7 +125,7 @@ def test_the_floor_counts_masked_products_under_a_scan(trn1):
     seen = "np.arange(640) <= np.arange(640)[:, None, None]"
     result = f"np.cumsum(np.where({seen}, x @ w, 0).sum(2), 1)"
     masked, whole = (
-        floor_us([graph_of("x: f32[640, 64, 2048], w: f32[2048, 640]", text)], trn1)
+        floor_us([graph_of("x: f32[640, 64, 2048], w: f32[2048, 640]", text)], partitioner_of(trn1))
         for text in (result, "np.cumsum(np.abs(x @ w).sum(2), 1)")
     )
     assert masked - trn1.launch_us == pytest.approx((whole - trn1.launch_us) / 2, rel=0.01)

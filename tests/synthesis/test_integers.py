@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from pipeline import partitioner_of
 
 import tilewright
 from tilewright.hardware.kernel import Access, Buffer, Kernel, Sweep
@@ -17,8 +18,7 @@ from tilewright.program.operators import Cast, Map, Reduce
 from tilewright.program.reader import read_source
 from tilewright.program.terms import Fold, Read
 from tilewright.synthesis.cuts import cuttable
-from tilewright.synthesis.legalizing import legalized
-from tilewright.synthesis.staging import staged
+from tilewright.synthesis.schedulers.base import legalize
 from tilewright.synthesis.support import host_causes
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved, Unknown
@@ -89,8 +89,8 @@ def test_integers_wrap_around_as_numpys_do():
 def test_an_unfused_kernel_stores_no_integer_as_a_float():
     source = 'def f(a: "i32[4]", y: "f32[4]"):\n    return a * (y > 0) + (y > 1).astype("int32")'
     target = host_target(1)
-    graph = legalized(read_source(source).graph, target)[0]
-    scratch = staged(graph, cuttable(graph), target).scratch
+    graph = legalize(read_source(source).graph, target)[0]
+    scratch = partitioner_of(target)(graph, cuttable(graph)).scratch
     kept = {buffer.dtype for buffer, node in scratch.items() if not node.dtype.is_float}
     assert kept == {DType.BOOL, DType.I32}
 

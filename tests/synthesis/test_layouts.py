@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx_plans import normal, oracle, save_model
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.onnx.entry import read_model
 from tilewright.synthesis.plans.anatomy import Anatomy, behind_aliases
 from tilewright.synthesis.plans.host import evaluate, run_on_host

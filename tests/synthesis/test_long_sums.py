@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from kernels import graph_of, source_of
+from pipeline import partitioner_of, scheduler_of
 
 import tilewright
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Loop, statements
-from tilewright.hardware.target_file import load_target
 from tilewright.synthesis import accumulation
-from tilewright.synthesis.candidates import assemble
-from tilewright.synthesis.staging import staged
 from tilewright.synthesis.sweeps.tuning import SweepTuner
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved
@@ -52,12 +51,14 @@ def longest_loop(kernel):
 
 def test_many_blocks_of_a_sweep_are_summed_in_parts_that_are_proved(solver):
     graph, target = graph_of('x: "f32[4100, 32]"', "x.sum(0)"), load_target("cpu", 1)
-    staging = staged(graph, (), target)
+    staging = partitioner_of(target)(graph, ())
     ((stage, _),) = staging.stages
     schedule = SweepTuner(stage, target, lambda: True, False).first().schedule
     shallow = tuple(microkernel._replace(depth=2) for microkernel in schedule.microkernels)
     blocks = dict.fromkeys(stage.loops, 16)
-    assembly = assemble(staging, [replace(schedule, microkernels=shallow, blocks=blocks)])
+    assembly = scheduler_of(graph, target).assemble(
+        staging, [replace(schedule, microkernels=shallow, blocks=blocks)]
+    )
     assert longest_loop(assembly.kernel) <= 256
     assert isinstance(validate(assembly.kernel, graph, target, solver, assembly.holds), Proved)
     x = np.random.default_rng(0).integers(0, 9, (4100, 32)).astype(np.float32)

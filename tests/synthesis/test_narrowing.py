@@ -5,7 +5,7 @@ import pytest
 from kernels import source_of
 
 import tilewright
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.reader import read_source

@@ -11,9 +11,11 @@ from tilewright.hardware.kernel import Buffer
 from tilewright.hardware.kernel_json import dump_kernel
 from tilewright.program.errors import InputError
 from tilewright.program.reader import read_source
-from tilewright.synthesis import candidates, simulating, workshop
+from tilewright.synthesis import contest
 from tilewright.synthesis.ablation import Ablation
+from tilewright.synthesis.context.budget import Budget
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.schedulers.accelerator import scheduler
 from tilewright.synthesis.search import search
 
 HEURISTIC = Policy("heuristic")
@@ -38,7 +40,7 @@ TWO_SCANS = "x: f32[64, 48]", "np.cumsum(np.cumsum(x, axis=0)[::-1].reshape(48, 
 )
 def test_a_policy_that_makes_no_sense_is_refused(wrong):
     with pytest.raises(InputError, match="cannot be"):
-        Policy(**wrong)
+        Policy.of(wrong)
 
 
 def test_the_default_budget_depends_on_what_is_optimized():
@@ -85,7 +87,7 @@ def test_the_repetitions_of_a_long_program_share_their_schedules(trn1):
 
 @pytest.mark.parametrize("broken", ["validate", "profile", "lower"])
 def test_a_candidate_that_raises_is_recorded_and_skipped(broken, trn1, monkeypatch):
-    module = simulating if broken == "profile" else candidates
+    module = contest if broken == "validate" else scheduler
     real, calls = getattr(module, broken), []
 
     def once(*arguments):
@@ -134,7 +136,7 @@ def test_the_baseline_is_timed_but_not_ranked_when_it_is_past_the_workspace_limi
 def test_no_clock_decides_a_reproducible_search(trn1, monkeypatch):
     graph, policy = graph_of(*NORM), Policy(budget=1.5, reproducible=True)
     first = search(graph, trn1, policy)
-    monkeypatch.setattr(workshop.Workshop, "seconds", 1e6)
+    monkeypatch.setattr(Budget, "elapsed", 1e6)
     second = search(graph, trn1, policy)
     assert first.report["search"]["stop"] == "budget"
     assert first.report["search"]["funnel"] == second.report["search"]["funnel"]

@@ -84,14 +84,6 @@ def test_a_prepared_winner_is_checked_in_both_parts(prepared, trn1):
     assert "together are not the program" in reason(prepared.source, forged, trn1)
 
 
-def test_a_record_of_version_one_loads_but_cannot_be_checked(regrouped, trn1):
-    record = json.loads(regrouped.to_json())
-    kept = {name: record[name] for name in ("kernel", "variant", "report", "proofs", "trace")}
-    old = Winner.from_json(json.dumps(kept | {"version": 1}))
-    assert old.variant == regrouped.variant
-    assert "version 1" in reason(old.source, old, trn1)
-
-
 def test_an_inherited_schedule_gets_the_kernel_that_it_gives_today(trn1):
     winner = stored(graph_of("x: f32[256, 16]", "x + 1"), trn1)
     (recipe,) = winner.making.recipes

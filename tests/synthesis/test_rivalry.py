@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 from kernels import graph_of, source_of
+from pipeline import partitioner_of
 from starlette.testclient import TestClient
 
 import tilewright
 from tilewright.cli.summary import print_summary
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.execution import execute
-from tilewright.hardware.target_file import load_target
 from tilewright.program.reader import read_source
 from tilewright.server.job import Job, run_job
-from tilewright.server.outcomes import success_of
+from tilewright.server.outcomes import job_order, success_of
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
@@ -19,16 +20,16 @@ from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
 from tilewright.synthesis.algorithms.proposals import Proposer
 from tilewright.synthesis.baseline import Baseline
-from tilewright.synthesis.contests import contest_for
+from tilewright.synthesis.contest import Ranking
+from tilewright.synthesis.context.context import opened
 from tilewright.synthesis.fusion import scored
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.recheck import recheck
 from tilewright.synthesis.report import Findings, winner_of
 from tilewright.synthesis.rewrites import Variant
+from tilewright.synthesis.schedulers.cpu.scheduler import CpuScheduler
 from tilewright.synthesis.search import search
-from tilewright.synthesis.staging import staged
 from tilewright.synthesis.winner import Winner
-from tilewright.synthesis.workshop import opened
 
 STEM = "x: f32[1, 3, 40, 40], w: f32[32, 3, 5, 5]", "ops.conv(x, w, stride=2)"
 
@@ -68,7 +69,7 @@ def test_an_algorithm_past_the_workspace_limit_is_dropped_and_shown_so(trn1, cap
     print_summary(outcome.report, ("", ""))
     assert f"im2col was dropped: {reason}" in capsys.readouterr().out
     with Database(Settings()) as database:
-        run = runs.record(database, job.to_order(), success_of(outcome))
+        run = runs.record(database, job_order(job), success_of(outcome))
         app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
         page = TestClient(app, "http://localhost:8000").get(f"/runs/{run.id}")
     assert f"<td>{reason}</td>" in page.text
@@ -85,14 +86,16 @@ def test_a_plain_1_x_1_convolution_is_a_matmul_with_no_workspace(trn1):
 def test_a_native_winograd_kernel_is_right_and_is_proved_again_from_its_record():
     graph = graph_of("x: f32[2, 6, 1, 9], w: f32[5, 6, 1, 3]", "ops.conv(x, w)")
     cpu = load_target("cpu", threads=1)
-    proposals = Proposer(Variant(graph), cpu).proposals(reach=np.inf)
+    proposals = Proposer(Variant(graph), CpuScheduler.convolution_costs(cpu)).proposals(
+        reach=np.inf
+    )
     proposal = next(one for one in proposals if one.name == "winograd")
-    with opened(cpu, Policy("heuristic")) as workshop:
-        staging = staged(proposal.variant.graph, proposal.cuts, cpu)
-        contest = contest_for(graph, workshop)
-        assert contest.enter_quickly(scored(proposal.variant, staging, True, workshop))
-        findings = Findings(contest, Baseline(1.0, "none"), [contest.source], "heuristic")
-        stored = winner_of(graph, findings, workshop).to_json()
+    with opened(cpu, Policy("heuristic")) as context:
+        staging = partitioner_of(cpu)(proposal.variant.graph, proposal.cuts)
+        ranking = Ranking(graph, context)
+        assert ranking.enter_quickly(scored(proposal.variant, staging, True, ranking.scheduler))
+        findings = Findings(ranking, Baseline(1.0, "none"), [ranking.source], "heuristic")
+        stored = winner_of(graph, findings).to_json()
     fresh = recheck(graph, Winner.from_json(stored), cpu)
     assert [one["name"] for one in fresh.report["algorithms"]] == ["winograd"]
     assert fresh.report["proof"]["rewrites"] == 2 and fresh.report["float_gate"]["passed"]

@@ -2,15 +2,13 @@
 
 import pytest
 from kernels import assert_matches_numpy, graph_of, quickly_lowered, source_of
+from pipeline import scheduler_of
 
 from benchmarks.mutants import tally
 from tilewright.program.errors import InputError
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.reader import read_source
-from tilewright.synthesis.candidates import assemble
 from tilewright.synthesis.schedule import scheduled
-from tilewright.synthesis.staging import staged
-from tilewright.synthesis.workshop import Workshop
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.pairs import compare, prove_programs
 from tilewright.verifier.verdicts import Proved, Refuted
@@ -80,11 +78,12 @@ def test_programs_with_linear_scans_are_compared(solver, left, right, verdict):
 
 def test_no_wrong_mutant_of_a_selective_scan_in_blocks_is_proved(trn1, solver):
     graph = graph_of("d: f32[100, 37], a: f32[100, 5], b: f32[5, 37]", SELECTIVE)
-    workshop, staging = Workshop(trn1, solver, budget=1e9), staged(graph, (), trn1)
+    scheduler = scheduler_of(graph, trn1, solver)
+    staging = scheduler.partitioner(graph, ())
     ((stage, _),) = staging.stages
-    whole = workshop.tuner(stage).first().schedule
+    whole = scheduler.initial(stage)
     blocks = {axis: {37: 8, 5: 2}.get(n, n) for axis, n in stage.extents.items()}
     schedule = scheduled(whole.selector, whole.plan, blocks, whole.order)
-    counts = tally(assemble(staging, [schedule]).kernel, graph, trn1, solver, 60)
+    counts = tally(scheduler.assemble(staging, [schedule]).kernel, graph, trn1, solver, 60)
     assert sum(n for (_, column), n in counts.items() if column == "differ") >= 10
     assert not any(n for (_, column), n in counts.items() if column == "wrongly proved")

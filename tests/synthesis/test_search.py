@@ -11,8 +11,9 @@ from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import calls
 from tilewright.program.errors import InputError
 from tilewright.program.reader import read_source
-from tilewright.synthesis import candidates
-from tilewright.synthesis.policy import NoProvedKernel, Policy
+from tilewright.synthesis import contest
+from tilewright.synthesis.errors import NoProvedKernel
+from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 from tilewright.synthesis.winner import Winner
 from tilewright.verifier.verdicts import Unknown
@@ -49,7 +50,7 @@ def test_a_spent_budget_still_gives_a_proved_kernel(trn1):
 
 
 def test_nothing_unproved_is_returned(trn1, monkeypatch):
-    monkeypatch.setattr(candidates, "validate", lambda *_: Unknown("the solver gave up"))
+    monkeypatch.setattr(contest, "validate", lambda *_: Unknown("the solver gave up"))
     with pytest.raises(NoProvedKernel, match="the solver gave up"):
         search(graph_of("x: f32[4, 4]", "x + 1"), trn1, Policy())
 

@@ -8,26 +8,25 @@ import pytest
 from accuracy import assert_as_accurate_as_its_source
 from forms import FORMS
 from kernels import graph_of, random_inputs, source_of
+from pipeline import partitioner_of, scheduler_of
 from random_programs import varied_program
 from sweep_kernels import random_assembly
 
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.execution import execute
 from tilewright.hardware.kernel import Buffer, Loop, statements, sweeps
 from tilewright.hardware.kernel_json import dump_kernel, load_kernel
 from tilewright.hardware.native.measuring import Bench, Timed
-from tilewright.hardware.target_file import load_target
 from tilewright.program.reader import read_source
-from tilewright.synthesis.candidates import assemble
+from tilewright.synthesis.contest import Ranking
+from tilewright.synthesis.context.context import opened
 from tilewright.synthesis.fusion import unfused
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.recheck import recheck
 from tilewright.synthesis.rewrites import Variant
 from tilewright.synthesis.search import search
-from tilewright.synthesis.staging import staged
-from tilewright.synthesis.sweeps.contest import MeasuredContest
 from tilewright.synthesis.sweeps.tuning import SweepTuner
 from tilewright.synthesis.winner import Winner
-from tilewright.synthesis.workshop import opened
 from tilewright.verifier.kernels import validate
 from tilewright.verifier.verdicts import Proved
 
@@ -38,9 +37,13 @@ SOURCES |= {name: FORMS[name].source for name in ("band", "sibling sums")}
 
 
 def estimated(graph, target=CPU, frugal=False, **choices):
-    staging = staged(graph, (), target)
+    staging = partitioner_of(target)(graph, ())
     tuners = (SweepTuner(stage, target, lambda: True, frugal) for stage, _ in staging.stages)
-    return assemble(staging, [replace(t.first().schedule, **choices) for t in tuners]).kernel
+    return (
+        scheduler_of(graph, target)
+        .assemble(staging, [replace(t.first().schedule, **choices) for t in tuners])
+        .kernel
+    )
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -54,11 +57,11 @@ def test_any_schedule_is_proved_and_right_after_being_stored(name, solver):
 
 @pytest.mark.parametrize(("lanes", "registers"), [(4, 16), (8, 16), (16, 32)])
 def test_a_large_product_fills_the_registers_and_the_threads(lanes, registers):
-    processor = replace(CPU.processor, lanes=lanes, registers=registers)
+    target = replace(CPU, lanes=lanes, registers=registers)
     graph = graph_of('a: "f32[600, 512]", b: "f32[512, 768]"', "np.maximum(a @ b, 0)")
-    kernel = estimated(graph, replace(CPU, processor=processor))
+    kernel = estimated(graph, target)
     (product,) = (sweep for sweep in sweeps(kernel.body) if sweep.folds)
-    accumulators = np.prod([product.tile.get(name, 1) for name in product.extents]) // lanes
+    accumulators = np.prod([product.hints.tile.get(name, 1) for name in product.extents]) // lanes
     assert registers // 2 < accumulators < registers
     assert any(isinstance(statement, Loop) and statement.parallel for statement in kernel.body)
 
@@ -90,13 +93,14 @@ def test_the_ranking_survives_a_machine_that_keeps_slowing_down(monkeypatch):
 
     monkeypatch.setattr(Bench, "race", race)
     graph = graph_of('x: "f32[384]"', "x * x")
-    with opened(CPU, Policy()) as workshop:
-        contest, design = MeasuredContest(graph, workshop), unfused(Variant(graph), workshop)
-        (first,) = contest.first_schedules(design)
+    with opened(CPU, Policy()) as context:
+        ranking = Ranking(graph, context)
+        design = unfused(Variant(graph), ranking.scheduler)
+        (first,) = ranking.scheduler.schedules(design, ranking.scheduler.initial)
         for trips in (2, 4, 3):
             blocks = dict.fromkeys(first.blocks, 384 // trips)
-            contest.enter(design, [replace(first, blocks=blocks)])
-    assert [found.profile.time_us for found in contest.ranking] == [200, 300, 400]
+            ranking.enter(design, [replace(first, blocks=blocks)])
+    assert [found.profile.time_us for found in ranking.candidates] == [200, 300, 400]
 
 
 def test_a_causal_mask_shortens_the_folds():
@@ -115,7 +119,7 @@ def test_one_long_sum_is_shared_among_the_threads():
 def test_under_a_workspace_limit_blocks_stay_in_a_cores_cache():
     graph = graph_of('a: "f32[2048, 2048]", b: "f32[2048, 2048]"', "a @ b.T")
     blocks = (s for s in statements(estimated(graph, frugal=True).body) if isinstance(s, Buffer))
-    assert max(4 * np.prod(block.shape) for block in blocks) <= CPU.processor.caches[1]
+    assert max(4 * np.prod(block.shape) for block in blocks) <= CPU.caches[1]
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +132,7 @@ def test_a_weight_is_packed_into_panels_once(layer):
     graph, winner = layer
     (packed,) = winner.preparation.winner.kernel.results
     assert len(packed.shape) == 3
-    assert packed.shape[-1] % CPU.processor.lanes == 0
+    assert packed.shape[-1] % CPU.lanes == 0
     x, w = random_inputs(graph)
     ready = execute(winner.preparation.winner.kernel, CPU, [w]).outputs
     (found,) = execute(winner.kernel, CPU, [x, *ready]).outputs

@@ -14,9 +14,9 @@ from starlette.testclient import TestClient
 
 import tilewright
 from tilewright.cli.main import main
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.native.compiler import find_compiler
-from tilewright.hardware.target_file import load_target
-from tilewright.server.outcomes import success_of
+from tilewright.server.outcomes import job_order, success_of
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
@@ -125,7 +125,7 @@ def test_an_import_takes_another_processor_but_not_other_vectors(result, program
 
 def test_every_page_of_a_run_opens_and_none_says_simulated(result, home):
     with Database(Settings()) as database:
-        run = runs.record(database, result._job.to_order(), success_of(result._answer))
+        run = runs.record(database, job_order(result._job), success_of(result._answer))
         app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
         client = TestClient(app, "http://localhost:8000", headers={"Accept": "text/html"})
         here = f"/runs/{run.id}"
@@ -135,4 +135,4 @@ def test_every_page_of_a_run_opens_and_none_says_simulated(result, home):
             page = client.get(path)
             assert page.is_success and "simulat" not in page.text, path
         assert '<span class="kt">void</span>' in client.get(f"{here}/kernel").text
-        assert "Vector registers" in client.get("/targets").text
+        assert "lanes of f32" in client.get("/targets").text

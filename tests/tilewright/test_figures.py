@@ -13,9 +13,10 @@ from tilewright.cli.batch import print_table
 from tilewright.cli.explain import explanation, print_explanation
 from tilewright.cli.model_summary import print_model_summary
 from tilewright.cli.summary import print_summary
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.native import load, peaks
-from tilewright.hardware.native.peaks import Peaks, peaks_of
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.native.peaks import peaks_of
+from tilewright.hardware.peaks import Peaks
 from tilewright.program.reader import read_source
 from tilewright.server.batches.table import Row
 from tilewright.server.headline import Headline
@@ -29,11 +30,12 @@ from tilewright.server.store.database import Database
 from tilewright.server.store.runs import MODEL, PROGRAM, Order, Success
 from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
-from tilewright.server.workers.process import Crashed, Stopped
 from tilewright.synthesis import baseline
+from tilewright.synthesis.driver.children import Crashed, Stopped
+from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.plans.trial_inputs import trial_inputs
 from tilewright.synthesis.reported_floor import floor_entries, peaks_for
-from tilewright.synthesis.stages import Infeasible
+from tilewright.synthesis.staging import Partitioner
 
 QUICK = {"strategy": "heuristic"}
 ON_CPU = {"target": "cpu", "threads": 1, **QUICK}
@@ -220,13 +222,13 @@ def test_peaks_are_kept_and_those_of_a_busy_machine_are_replaced(home, monkeypat
 
 
 def test_the_floor_follows_the_caches_and_a_kernel_that_beats_it(home, monkeypatch):
-    target, sizes = load_target("cpu", 1), peaks._sizes(1)
+    cutting, sizes = Partitioner(load_target("cpu", 1)), peaks._sizes(1)
     slow = Peaks(50, sizes, tuple(100 if size <= 1 << 20 else 10 for size in sizes), False)
     found = [replace(slow, bandwidths=tuple(2 * rate for rate in slow.bandwidths)), slow]
     monkeypatch.setattr(peaks, "_measured", lambda _: found.pop())
 
     def floor(elements, time_us):
         graphs = [read_source(f'def f(x: "f32[{elements}]"): return -x').graph]
-        return floor_entries(graphs, target, peaks_for(graphs, target, time_us))["floor_us"]
+        return floor_entries(graphs, cutting, peaks_for(graphs, cutting, time_us))["floor_us"]
 
     assert [floor(10**5, 9), floor(10**7, 9000), floor(10**5, 7)] == pytest.approx([7.2, 7200, 3.6])

@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,7 @@ from tilewright.api.batch_entries import LocalBatch, tabulated
 from tilewright.api.batch_manifest import read_items
 from tilewright.api.folder import write_folder
 from tilewright.cli.main import main
-from tilewright.hardware.target_file import load_target
-from tilewright.hardware.target_tables import INSTALLED
+from tilewright.hardware.backend import load_target
 from tilewright.program.limits import DEFAULT_LIMITS
 from tilewright.server.batches.job import Entry
 from tilewright.server.batches.table import Row
@@ -113,7 +113,7 @@ def test_a_long_batch_rewrites_its_table_rarely_and_keeps_every_row(tmp_path, mo
 
 
 def test_suffixes_are_known_in_any_case(cli):
-    shutil.copy(INSTALLED / "trn1.toml", "heron.TOML")
+    shutil.copy(files("tilewright.hardware") / "targets/trn1.toml", "heron.TOML")
     assert load_target("heron.TOML").digest == load_target("trn1").digest
     with pytest.raises(InputError, match="cannot use the target file"):
         Client("http://127.0.0.1:1").submit("scaled.py", target="heron.TOML")

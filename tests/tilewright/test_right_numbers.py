@@ -8,7 +8,7 @@ from kernels import source_of
 from rounding_bounds import MULTIPLE, excesses
 
 import tilewright
-from tilewright.synthesis.rehearsal import Rehearsal, Rehearser
+from tilewright.synthesis.schedulers.accelerator.ranges import Checked, RangeCheck
 from tilewright.verifier.gate import Failed
 
 RANDOM = np.random.default_rng(0)
@@ -183,8 +183,8 @@ def test_a_denormal_divisor_divides_on_cpu(run):
 
 
 def test_a_kernel_that_fails_the_gate_is_never_returned(monkeypatch, scaled_file):
-    failing = Rehearsal(Failed(1, "on anything"), frozenset())
-    monkeypatch.setattr(Rehearser, "_run", lambda *_: failing)
+    failing = Checked(Failed(1, "on anything"), frozenset())
+    monkeypatch.setattr(RangeCheck, "_run", lambda *_: failing)
     with pytest.raises(tilewright.NoProvedKernel, match="failed the float gate on anything"):
         tilewright.optimize(scaled_file, strategy="heuristic", cache=False)
 

@@ -5,16 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pipeline import scheduler_of
 
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.files import read_file
 from tilewright.program.graph import walk
 from tilewright.program.interpreter import interpret
 from tilewright.synthesis.fusion import Cutter
-from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.staging import staged
-from tilewright.synthesis.workshop import opened
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_cnn.py"
 
@@ -52,9 +50,8 @@ def test_a_steps_loss_and_gradients_are_torchs(name):
 
 def test_the_first_design_computes_each_convolution_once():
     graph = read_file(EXAMPLE).graph
-    with opened(load_target("cpu"), Policy(), None, None) as workshop:
-        cuts = next(Cutter(Variant(graph), workshop)._seeds())
-        staging = staged(graph, cuts, workshop.target)
+    scheduler = scheduler_of(graph, load_target("cpu"))
+    staging = scheduler.partitioner(graph, next(Cutter(Variant(graph), scheduler)._seeds()))
     roots = {*staging.cuts, *graph.outputs}
     inlined = [n for root in roots for n in walk(root.operands, stop=roots) if n not in roots]
     products = [node for node in inlined if node.multiply_adds]

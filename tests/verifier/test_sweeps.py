@@ -7,8 +7,8 @@ from kernels import example, graph_of
 from sweep_kernels import random_assembly
 
 from benchmarks.mutants import tally
-from tilewright.hardware.kernel import Access, Buffer, Kernel, Loop, Sweep
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index
 from tilewright.program.reader import read_source
@@ -23,7 +23,7 @@ ROW = Buffer("row", "cache", DType.F32, (8,))
 
 
 def sweep(result, value, *sources, extent=8):
-    return Sweep({"j": Index.of(extent)}, result, value, sources, "j")
+    return Sweep({"j": Index.of(extent)}, result, value, sources, Hints("j"))
 
 
 def verdict(expression, shape, body, solver):
@@ -84,8 +84,8 @@ def test_a_sweep_may_not_overwrite_what_it_still_reads(solver):
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
-        ({"lanes": "t"}, "across its lanes"),
-        ({"tile": {"j": 3}}, "tile of 3"),
+        ({"hints": Hints("t")}, "across its lanes"),
+        ({"hints": Hints("j", {"j": 3})}, "tile of 3"),
         ({"sources": ()}, "list the buffers"),
         ({"value": Fold("add", "j", ZERO, Index.of(4), Read("in0", (J, J)))}, "name of its own"),
         ({"value": Read("in0", (J // 2, J))}, "not affine"),

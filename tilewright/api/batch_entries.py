@@ -17,6 +17,7 @@ from tilewright.api.folder import check_folder, check_kernel_folder, check_plan_
 from tilewright.api.model_kinds import is_model
 from tilewright.api.models import read_onnx
 from tilewright.api.optimizer import read_program
+from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_bytes
 from tilewright.program.graph import Program
@@ -25,7 +26,7 @@ from tilewright.program.model import Model
 from tilewright.program.onnx.external import LARGEST_MODEL
 from tilewright.server.batches.job import Entry
 from tilewright.server.batches.table import AS_CSV, AS_JSON, Row
-from tilewright.server.job import KERNEL_FILES
+from tilewright.server.job import kernel_file
 from tilewright.server.models.upload import size_names
 from tilewright.server.settings import read_settings
 
@@ -89,11 +90,10 @@ def _entry(item: Item, name: str, dims: Mapping[str, int], folder: Path | None) 
     return Entry(name, read, partial(write_folder, folder), partial(_check, item, folder))
 
 
-def _check(item: Item, folder: Path) -> None:
+def _check(item: Item, folder: Path, target: Target) -> None:
     if is_model(item.path):
         return check_plan_folder(folder)
-    for kernel in KERNEL_FILES.values():
-        check_kernel_folder(folder, kernel)
+    check_kernel_folder(folder, kernel_file(target))
 
 
 def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.api.arrays import Signature, range_warning, widened
-from tilewright.hardware.native.provenance import target_here
 from tilewright.hardware.target import Target
 from tilewright.server.job import Answer, Job
 from tilewright.synthesis.plans.execution import Runner
 from tilewright.synthesis.plans.plan import Plan, with_constants
 from tilewright.synthesis.plans.programs import program_plan
-from tilewright.synthesis.plans.storage import check_kernels
+from tilewright.synthesis.plans.storage import fitted
 
 
 def program_callee(job: Job, answer: Answer) -> Callee:
@@ -26,11 +25,7 @@ def program_callee(job: Job, answer: Answer) -> Callee:
 def runnable(job: Job, answer: Answer) -> tuple[Plan, Target]:
     """The answer may be from another machine."""
     plan = program_plan(job.program, answer.winner)
-    if job.target.processor is None:
-        return plan, job.target
-    target = target_here(answer.report["machine"], job.policy.threads)
-    check_kernels(plan, target)
-    return plan, target
+    return plan, fitted(plan, job.target, answer.report, job.policy.threads)
 
 
 class Callee:
@@ -57,7 +52,7 @@ class Callee:
         )
         if out_of_range:
             warnings.warn(range_warning(out_of_range), RuntimeWarning, stacklevel=3)
-        if self._target.processor is None and out is None:
+        if self._target.timing == "simulated" and out is None:
             arrays = list(map(widened, arrays))
         return tuple(arrays) if self._as_tuple else arrays[0]
 

@@ -33,8 +33,9 @@ from tilewright.api.verifier import Verification, read_pair
 from tilewright.hardware.target_file import is_target_file
 from tilewright.program.errors import InputError
 from tilewright.program.json_graph import dump_program
-from tilewright.server.job import KERNEL_FILES, Answer, Job, Observer
+from tilewright.server.job import Answer, Job, kernel_file
 from tilewright.server.outcomes import WINNER
+from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.winner import Winner
 
@@ -85,7 +86,7 @@ class Client:
         **policy: Any,
     ) -> Result:
         """As `tilewright.optimize`, with the same arguments. Ctrl-C cancels the run."""
-        asked, given = _policy(policy), (dims or {}, inputs or {}, function)
+        asked, given = Policy.of(policy), (dims or {}, inputs or {}, function)
         if path := _model_path(function_or_path):
             from tilewright.api.model_result import ModelResult
 
@@ -115,7 +116,7 @@ class Client:
         **policy: Any,
     ) -> Run:
         """Start a run without waiting. With the key of an earlier call, get that call's run."""
-        shared = run_fields(target, _policy(policy), cache, grad)
+        shared = run_fields(target, Policy.of(policy), cache, grad)
         subject = _subject(self._channel, function_or_path, dims or {}, inputs or {}, function)
         return client_runs.submit(self._channel, RUNS, subject | shared, idempotency_key)
 
@@ -161,7 +162,7 @@ class Client:
         """As `tilewright batch`: gives the table of `batch.json`. Ctrl-C cancels the batch."""
         from tilewright.api.client_batches import table_of
 
-        shared, folder = run_fields(target, _policy(policy), cache), Path(out) if out else None
+        shared, folder = run_fields(target, Policy.of(policy), cache), Path(out) if out else None
         sizes = checked_sizes(dims or {})
         return table_of(self._channel, Path(folder_or_manifest), sizes, shared, folder)
 
@@ -259,23 +260,25 @@ def answer_of(
     channel: Channel,
     job: Job,
     cache: bool,
-    progress: Observer | None = None,
+    progress: Listener | None = None,
     origin: Json | None = None,
 ) -> Answer:
     run, names = (
         _succeeded(channel, job, cache, progress, origin),
-        (WINNER, KERNEL_FILES[job.target.timing]),
+        (WINNER, kernel_file(job.target)),
     )
     winner, source = (client_runs.artifact(channel, run["id"], name).decode() for name in names)
     fetch = partial(client_runs.files_of, channel, run)
-    return _RemoteAnswer(Winner.from_json(winner), run["report"], lambda: source, fetch=fetch)
+    return _RemoteAnswer(
+        Winner.from_json(winner), job.target, run["report"], lambda: source, fetch=fetch
+    )
 
 
 def plan_of_job(
     channel: Channel,
     job: Job,
     cache: bool,
-    progress: Observer | None = None,
+    progress: Listener | None = None,
     origin: Json | None = None,
 ) -> RemotePlan:
     from tilewright.api.client_models import RemotePlan
@@ -284,7 +287,7 @@ def plan_of_job(
 
 
 def _succeeded(
-    channel: Channel, job: Job, cache: bool, progress: Observer | None, origin: Json | None
+    channel: Channel, job: Job, cache: bool, progress: Listener | None, origin: Json | None
 ) -> Run:
     body = graph_fields(job.program, origin) | run_fields(job.target.name, job.policy, cache)
     return client_runs.succeeded(channel, body, progress)
@@ -297,7 +300,7 @@ def plan_of(
     inputs: Mapping[str, str],
     function: str | None,
     shared: Json,
-    progress: Observer | None = None,
+    progress: Listener | None = None,
 ) -> RemotePlan:
     from tilewright.api.client_models import RemotePlan
 
@@ -336,11 +339,6 @@ def _subject(
 
 def _model_path(source: Source) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) and is_model(source) else None
-
-
-def _policy(given: Mapping[str, Any]) -> Policy:
-    const = given.get("const", ())
-    return Policy.from_json({**given, "const": (const,) if isinstance(const, str) else const})
 
 
 def named_target(target: object) -> str:

@@ -32,11 +32,12 @@ from tilewright.api.client_runs import (
 )
 from tilewright.api.model_kinds import is_model
 from tilewright.api.optimizer import read_program
+from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
 from tilewright.server.batches.job import Entry
 from tilewright.server.batches.table import Row, table_json
 from tilewright.server.store.batches import LONGEST_NAME
-from tilewright.synthesis.policy import Progress
+from tilewright.synthesis.context.statistics import Progress
 
 Body = dict[str, Any]
 _RUNS_A_SECOND = 1000  # a longer list costs the service more, so it is asked for less often
@@ -57,11 +58,11 @@ def run_remotely(
 ) -> Iterator[tuple[int, Row]]:
     """As `run_batch`. `shared` holds the fields that every run has. An entry that fails here,
     as when its file cannot be read, is sent as its error."""
-    entries, bodies = batch.entries, list[Body]()
+    entries, bodies, target = batch.entries, list[Body](), load_target(shared["target"])
     failed, uploaded = dict[int, Row](), cache(partial(model_fields, channel))
     for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
         try:
-            entry.check()
+            entry.check(target)
             subject = _subject(item, batch.dims, uploaded)
         except InputError as error:
             subject = {"error": {"code": error.code, "detail": _sendable(str(error))}}

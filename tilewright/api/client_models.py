@@ -14,9 +14,8 @@ from typing import Any
 from tilewright.api.client_http import Channel, ServiceError
 from tilewright.api.client_runs import Run, artifact, files_of
 from tilewright.api.model_kinds import refuse_function
-from tilewright.hardware.native.provenance import target_here
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError, Place
 from tilewright.program.files import read_bytes
 from tilewright.program.limits import Limits
@@ -27,7 +26,7 @@ from tilewright.program.onnx.external import (
     require_model_size,
 )
 from tilewright.synthesis.plans.plan import Plan
-from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, check_kernels, load_plan, load_weights
+from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, fitted, load_plan, load_weights
 
 _PIECE_BYTES = 1 << 20
 _STORING_SECONDS = 900  # the service answers once the whole file is in its database
@@ -94,11 +93,8 @@ class RemotePlan:
 
     @cached_property
     def target(self) -> Target:
-        target = load_target(self._run["target"])
-        if target.processor:
-            target = target_here(self.report["machine"], self._run["policy"].get("threads"))
-            check_kernels(self.plan, target)
-        return target
+        threads = self._run["policy"].get("threads")
+        return fitted(self.plan, load_target(self._run["target"]), self.report, threads)
 
     @cached_property
     def plan(self) -> Plan:

@@ -42,7 +42,7 @@ def origin_of(
             text, function = own_text(source, sizes, types, limits), source.__code__.co_name
         elif isinstance(source, str | os.PathLike) and _has_source(Path(source)):
             file = os.fspath(source)
-            text = decode(read_bytes(file, limits), file, limits)
+            text = decode(read_bytes(file, limits), file, limits, python=True)
         if text:
             origin |= {"source": text, "function": function_to_name(text, file, function, limits)}
     return {name: value for name, value in origin.items() if value}

@@ -14,8 +14,8 @@ from urllib.parse import quote
 from tilewright.api.client_http import Channel, ServiceError, input_error
 from tilewright.api.client_origins import lighter
 from tilewright.program.errors import InputError
-from tilewright.server.job import Observer
-from tilewright.synthesis.policy import NoProvedKernel, Progress
+from tilewright.synthesis.context.statistics import Listener, Progress
+from tilewright.synthesis.errors import NoProvedKernel
 
 Run = dict[str, Any]
 RUNS, BATCHES, BLOBS = "/v1/runs", "/v1/batches", "/v1/blobs"
@@ -67,7 +67,7 @@ def events(channel: Channel, run_id: str) -> Iterator[tuple[str, dict[str, Any]]
             raise ServiceError("bad_reply", "the service sent no events")
 
 
-def succeeded(channel: Channel, body: Mapping[str, Any], progress: Observer | None) -> Run:
+def succeeded(channel: Channel, body: Mapping[str, Any], progress: Listener | None) -> Run:
     """Submit a run and wait for it. If it does not succeed, raise why."""
     run = submit(channel, RUNS, body)
     if run["status"] in UNENDED:

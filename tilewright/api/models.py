@@ -9,20 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewright.api.model_kinds import refuse_function
-from tilewright.hardware.native.provenance import target_here
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError, Place
 from tilewright.program.gradients import model_with_gradients
 from tilewright.program.model import Model
 from tilewright.server.models.searchers import Searchers, cores
 from tilewright.server.settings import read_settings
-from tilewright.server.store.database import Database
+from tilewright.server.store.cache import opened_cache
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import (
     WEIGHTS,
     Saved,
-    check_kernels,
+    fitted,
     load_plan,
     load_weights,
 )
@@ -52,11 +52,11 @@ def local_searchers(
     target: str, cache: bool, processes: int | None = None, threads: int | None = None
 ) -> Iterator[Searchers]:
     """One process for each core, unless told. None is started before it has a search to do."""
-    settings = read_settings().model_copy(update={"search_niceness": 0})  # no API to yield to
-    count = processes or min(cores(), _MOST_PROCESSES)
+    settings, count = read_settings(), processes or min(cores(), _MOST_PROCESSES)
+    limits = settings.child_limits._replace(niceness=0)  # there is no API to yield to
     with (
-        Database(settings) if cache else nullcontext() as database,
-        Searchers(target, database, settings, count, threads) as searchers,
+        opened_cache(settings) if cache else nullcontext() as opened,
+        Searchers(target, opened, limits, count, threads) as searchers,
     ):
         yield searchers
 
@@ -77,16 +77,11 @@ def target_of(saved: Saved, path: Path, given: str | None, threads: int | None =
     """The target that a plan was made for. One that is not installed must be given."""
     name = saved.report["target"]
     with _located(path):
-        target = (
-            load_target(given or name, threads) if given or name in installed_targets() else None
-        )
+        target = load_target(given or name, threads) if given or name in INSTALLED else None
         if target is None or target.name != name:
             remedy = "Give that target with --target, or optimize the model for another."
             raise InputError("unknown_target", f"the plan was made for {name}", remedy)
-        if target.processor:
-            target = target_here(saved.report["machine"], threads)
-        check_kernels(saved.plan, target)
-    return target
+        return fitted(saved.plan, target, saved.report, threads)
 
 
 def _content(path: Path) -> bytes:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import fields
 from numbers import Integral
 from pathlib import Path
 
 from tilewright.api.live_function import read_function
 from tilewright.api.model_kinds import is_model
 from tilewright.api.result import Result
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
 from tilewright.program.gradients import with_gradients
 from tilewright.program.graph import Program
-from tilewright.server.job import Answer, Job, Observer, run_job
+from tilewright.server.job import Answer, Job, run_job
 from tilewright.server.settings import read_settings
-from tilewright.server.store.database import Database, exists
+from tilewright.server.store.cache import opened_cache
+from tilewright.server.store.database import exists
+from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.policy import Policy, Strategy
 
 Source = Callable[..., object] | str | os.PathLike[str]
@@ -69,10 +72,8 @@ def optimize(
         NoProvedKernel: No kernel for the program could be proved.
         SolverDied: Z3 does not start, or is killed again and again.
     """
-    names = (const,) if isinstance(const, str) else const
-    policy = Policy(
-        strategy, budget, reproducible, workspace_limit, tuple(names), reuse_shapes, threads
-    )
+    arguments = locals()
+    policy = Policy.of({option.name: arguments[option.name] for option in fields(Policy)})
     wrt = checked_names(grad)
     if isinstance(function_or_path, str | os.PathLike) and is_model(function_or_path):
         from tilewright.api.model_result import optimize_model  # programs need none of it
@@ -114,11 +115,11 @@ def read_program(
     return read_function(source, sizes, types, limits)
 
 
-def do_job(job: Job, cache: bool, progress: Observer | None = None) -> Answer:
+def do_job(job: Job, cache: bool, progress: Listener | None = None) -> Answer:
     if cache and job.policy.strategy == "cached":
         cache = exists(read_settings())  # it writes nothing, not even an empty database
-    with Database(read_settings()) if cache else nullcontext() as database:
-        return run_job(job, database, progress)
+    with opened_cache(read_settings()) if cache else nullcontext() as opened:
+        return run_job(job, opened, progress)
 
 
 def checked_names(grad: object) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from tilewright.api.optimizer import Source, read_program
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.server.verification import DEFAULT_BUDGET, Findings, Pair, run_verification
-from tilewright.synthesis.policy import checked_budget
+from tilewright.synthesis.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def read_pair(
     def read(source: Source, function: str | None) -> Program:
         return read_program(source, dims, inputs, function)
 
-    seconds = DEFAULT_BUDGET if budget is None else checked_budget(budget)
+    seconds = Policy.of({"budget": budget}).budget or DEFAULT_BUDGET
     if right is not None:
         return Pair(read(*_named(left)), read(*_named(right)), seconds)
     if (

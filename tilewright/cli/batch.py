@@ -15,13 +15,14 @@ from tilewright.api.models import local_searchers
 from tilewright.cli.model_summary import share
 from tilewright.cli.summary import verdict_text
 from tilewright.cli.terminal import console, plain, print_page
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
 from tilewright.program.errors import InputError
 from tilewright.server.batches.job import Entry, run_batch
 from tilewright.server.batches.table import AS_CSV, AS_JSON, Row, table_json
 from tilewright.server.headline import time_digits
-from tilewright.synthesis.policy import Policy, Progress
+from tilewright.synthesis.context.statistics import Progress
+from tilewright.synthesis.policy import Policy
 
 _SECONDS_BETWEEN_LINES = 5
 _ABSENT = "-"

@@ -15,14 +15,17 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tilewright.api.folder import explained
-from tilewright.cli.summary import counted, in_bytes, print_rows
+from tilewright.cli.summary import print_rows
 from tilewright.cli.terminal import console, plain
-from tilewright.hardware.target_file import installed_targets, load_target
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.target_file import INSTALLED
+from tilewright.hardware.units import counted, in_bytes
 from tilewright.program.errors import InputError
 from tilewright.server import shipping
 from tilewright.server.settings import read_settings
 from tilewright.server.store import batches, blobs, deletion, listing, retention, runs
-from tilewright.server.store.database import Database, StoreError
+from tilewright.server.store.database import Database
+from tilewright.synthesis.driver.cache import StoreError
 
 _DELETERS = {
     "run": deletion.delete_run,
@@ -72,7 +75,7 @@ def export(file: Path, target: str | None, as_json: bool) -> None:
 
 def import_(file: Path, target_files: Sequence[str], as_json: bool) -> bool:
     """Whether no winner was refused."""
-    targets = {t.name: t for t in map(load_target, [*installed_targets(), *target_files])}
+    targets = {t.name: t for t in map(load_target, [*INSTALLED, *target_files])}
     settings, arrivals, stderr = read_settings(), [], console(stderr=True)
     with Database(settings) as database:
         for arrival in shipping.import_file(database, file, targets, settings.limits):

@@ -13,8 +13,8 @@ from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
 from tilewright.cli.summary import print_summary
 from tilewright.program.errors import InputError, Place
-from tilewright.server.job import CANDIDATES, KERNEL_FILES, PROOFS, REPORT, TRACE, Answer, Job
-from tilewright.server.store.database import StoreError
+from tilewright.server.job import CANDIDATES, PROOFS, REPORT, TRACE, Answer, Job, kernel_file
+from tilewright.synthesis.driver.cache import StoreError
 
 if TYPE_CHECKING:
     from tilewright.api.model_result import Planned
@@ -39,7 +39,7 @@ def optimize(
         from tilewright.cli.models import optimize_program  # most programs need none of it
 
         return optimize_program(job, request, out, plan_remotely)
-    kernel = KERNEL_FILES[job.target.timing]
+    kernel = kernel_file(job.target)
     if out:
         check_kernel_folder(out, kernel)
     answer = remotely(job) if remotely else watched(job, request.file, request.cache)

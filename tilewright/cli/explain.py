@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewright.cli.model_summary import call_rows, memory, share
-from tilewright.cli.summary import counted
 from tilewright.cli.terminal import console, plain
+from tilewright.hardware.units import counted
 from tilewright.server.headline import Headline, time_digits
 from tilewright.synthesis.plans.buffers import Buffers, allocate
 from tilewright.synthesis.plans.plan import Alias, Launch, Plan, Step

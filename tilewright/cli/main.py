@@ -84,7 +84,7 @@ def targets(as_json: Json = False) -> None:
     if as_json:
         print(json.dumps(asdict(catalogue()), indent=2))
     else:
-        print_targets(catalogue())
+        print_targets()
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

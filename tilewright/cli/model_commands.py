@@ -7,18 +7,13 @@ import typer
 from typer import Argument, Option
 
 from tilewright.cli.options import (
-    Budget,
     Dims,
     Json,
     NoCache,
-    Reproducible,
-    ReuseShapes,
     Server,
-    Strategy,
     Target,
-    Threads,
     Types,
-    WorkspaceLimit,
+    with_policy,
 )
 from tilewright.cli.request import Request, read_overrides
 from tilewright.synthesis.policy import Policy
@@ -29,40 +24,33 @@ def register(app: typer.Typer) -> None:
     app.command()(batch)
 
 
+@with_policy("const")
 def explain(
     file: Annotated[Path, Argument(metavar="FILE", help="A model (.onnx), or a saved plan.json.")],
     target: Target = "trn1",
     dims: Dims = None,
     types: Types = None,
-    strategy: Strategy = "profile",
-    budget: Budget = None,
-    reproducible: Reproducible = False,
-    workspace_limit: WorkspaceLimit = None,
-    reuse_shapes: ReuseShapes = False,
-    threads: Threads = None,
+    *,
+    policy: Policy,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
     """List the steps of a model's plan, with shapes, times and memory."""
     from tilewright.cli import models
 
-    policy = Policy(strategy, budget, reproducible, workspace_limit, (), reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     models.explain(Request(file, None, target, *overrides, policy, not no_cache, as_json))
 
 
+@with_policy("const")
 def batch(
     source: Annotated[
         Path, Argument(metavar="DIR_OR_MANIFEST", help="A folder, or a YAML or JSON manifest.")
     ],
     target: Target = "trn1",
     dims: Dims = None,
-    strategy: Strategy = "profile",
-    budget: Budget = None,
-    reproducible: Reproducible = False,
-    workspace_limit: WorkspaceLimit = None,
-    reuse_shapes: ReuseShapes = False,
-    threads: Threads = None,
+    *,
+    policy: Policy,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="Where the files go.  [default: out/NAME; none with --json]"),
@@ -78,7 +66,6 @@ def batch(
     """Optimize many models and programs, which share their kernels."""
     from tilewright.cli.batch import batch
 
-    policy = Policy(strategy, budget, reproducible, workspace_limit, (), reuse_shapes, threads)
     sizes = read_overrides(dims, None)[0]
     if not batch(source, target, sizes, policy, out, workers, server, not no_cache, as_json):
         raise typer.Exit(1)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from tilewright.cli.summary import (
     Report,
     Row,
-    counted,
     machine_rows,
     print_rows,
     shortened,
@@ -17,6 +16,7 @@ from tilewright.cli.summary import (
     troubles,
 )
 from tilewright.cli.terminal import plain
+from tilewright.hardware.units import counted
 from tilewright.server.headline import Headline, microseconds
 
 _SLOWEST = 5

@@ -7,27 +7,22 @@ from typer import Option
 
 from tilewright.api.model_kinds import is_model, is_plan
 from tilewright.cli.options import (
-    Budget,
-    Const,
     Dims,
     File,
     Function,
     Grad,
     Json,
     NoCache,
-    Reproducible,
-    ReuseShapes,
     Server,
-    Strategy,
     Target,
-    Threads,
     Types,
-    WorkspaceLimit,
+    with_policy,
 )
 from tilewright.cli.request import Request, read_overrides
 from tilewright.synthesis.policy import Policy
 
 
+@with_policy()
 def optimize(
     file: File,
     function: Function = None,
@@ -35,13 +30,8 @@ def optimize(
     dims: Dims = None,
     types: Types = None,
     grad: Grad = None,
-    strategy: Strategy = "profile",
-    budget: Budget = None,
-    reproducible: Reproducible = False,
-    workspace_limit: WorkspaceLimit = None,
-    const: Const = None,
-    reuse_shapes: ReuseShapes = False,
-    threads: Threads = None,
+    *,
+    policy: Policy,
     out: Annotated[
         Path | None,
         Option(
@@ -53,8 +43,6 @@ def optimize(
     as_json: Json = False,
 ) -> None:
     """Find the fastest kernel that is proved equal to a program, or a plan for a model."""
-    names = tuple(const or ())
-    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
     if server is None:
@@ -63,6 +51,7 @@ def optimize(
         _optimize_remotely(request, out, server)
 
 
+@with_policy()
 def run(
     file: File,
     inputs: Annotated[Path, Option(metavar="IN.npz", help="An array for each argument, by name.")],
@@ -75,19 +64,12 @@ def run(
     dims: Dims = None,
     types: Types = None,
     grad: Grad = None,
-    strategy: Strategy = "profile",
-    budget: Budget = None,
-    reproducible: Reproducible = False,
-    workspace_limit: WorkspaceLimit = None,
-    const: Const = None,
-    reuse_shapes: ReuseShapes = False,
-    threads: Threads = None,
+    *,
+    policy: Policy,
     no_cache: NoCache = False,
     as_json: Json = False,
 ) -> None:
     """Optimize a program or model, then run or simulate it. Also runs a saved plan.json."""
-    names = tuple(const or ())
-    policy = Policy(strategy, budget, reproducible, workspace_limit, names, reuse_shapes, threads)
     overrides = read_overrides(dims, types)
     request = Request(file, function, target, *overrides, policy, not no_cache, as_json, grad or ())
     _run(request, inputs, outputs, overwrite)

@@ -1,9 +1,15 @@
 """The flags that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import Field, fields
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
+
+from tilewright.synthesis.policy import Policy
 
 File = Annotated[Path, Argument(metavar="FILE", help="A NumPy program (.py) or a graph (.json).")]
 Function = Annotated[
@@ -21,37 +27,6 @@ Grad = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="Also give the gradient by this argument. May be repeated."),
 ]
-Strategy = Annotated[
-    Literal["profile", "heuristic", "cached"],
-    Option(
-        metavar="NAME",
-        help="profile searches; heuristic takes the estimate's first choice; cached takes the "
-        "cached winner, or else the heuristic's, and writes nothing.",
-    ),
-]
-Budget = Annotated[
-    float | None,
-    Option(
-        metavar="SECONDS",
-        help="Return the best kernel found in this time.  [default: 60; 600 for a model]",
-    ),
-]
-Reproducible = Annotated[
-    bool, Option("--reproducible", help="Give the same kernel each time: no clock decides.")
-]
-WorkspaceLimit = Annotated[
-    int | None, Option(metavar="BYTES", help="The most scratch memory outside the chip.")
-]
-Const = Annotated[
-    list[str] | None,
-    Option(metavar="NAME", help="This input is a weight, to be prepared once. May be repeated."),
-]
-ReuseShapes = Annotated[
-    bool, Option("--reuse-shapes", help="Adapt the winner of the nearest cached shape.")
-]
-Threads = Annotated[
-    int | None, Option(metavar="COUNT", help="For the cpu target.  [default: one for each core]")
-]
 Server = Annotated[
     str | None, Option(metavar="URL", help="Have this service do it; see TILEWRIGHT_TOKEN.")
 ]
@@ -59,3 +34,37 @@ NoCache = Annotated[
     bool, Option("--no-cache", help="Neither read nor write anything learned before.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value to stdout, and nothing else.")]
+
+
+Command = Callable[..., None]
+_TYPES = get_type_hints(Policy)
+_METAVARS = {"budget": "SECONDS", "workspace_limit": "BYTES", "threads": "COUNT"}
+
+
+def with_policy(*left_out: str) -> Callable[[Command], Command]:
+    """Gives a command a flag for each option of a policy, in place of its argument `policy`."""
+    flags = [_flag(option) for option in fields(Policy) if option.name not in left_out]
+
+    def decorated(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            options = {f.name: value for f in flags if (value := given.pop(f.name)) is not None}
+            command(policy=Policy.of(options), **given)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [p for one in own for p in (flags if one.name == "policy" else [one])]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorated
+
+
+def _flag(option: Field[Any]) -> inspect.Parameter:
+    name, several = option.name, option.default == ()
+    kind = list[str] | None if several else _TYPES[name]
+    metavar = None if kind is bool else _METAVARS.get(name, "NAME")
+    text = option.metadata["description"] + " May be repeated." * several
+    flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    default, keyword = None if several else option.default, inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, flag])

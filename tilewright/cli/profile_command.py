@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from tilewright.api.folder import CHECKSUMS, check_folder, explained, write_folder
-from tilewright.api.profiling import Profiled, compare, profile_kernel, read_input
 from tilewright.cli.commands import job_of, watched
 from tilewright.cli.request import Request, pairs, read_overrides
-from tilewright.cli.summary import Report, Row, _engines, _time, counted, in_bytes, print_rows
+from tilewright.cli.summary import Report, Row, _engines, _time, print_rows
 from tilewright.cli.terminal import plain, print_warning
+from tilewright.hardware.backend import backend_of, load_target
+from tilewright.hardware.handwritten import Profiled, read_input
 from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.units import counted, in_bytes
 from tilewright.program.errors import InputError
 from tilewright.program.operators import TensorType
 from tilewright.server.job import PROOFS, REPORT, TRACE, Job
@@ -52,12 +53,13 @@ def profile(
     if out:
         _check_folder(out)
     job = _job(rival, inputs, target)
-    profiled = profile_kernel(str(file), function, inputs, chip, job.program if job else None)
+    profiled = backend_of(chip).profile_source(
+        str(file), function, inputs, job.program if job else None
+    )
     report = profiled.report
     for warning in report["warnings"]:
         print_warning(warning)
     if job:
-        report["against"] = compare(profiled.recording, job.program)
         winner = watched(job, Path(str(rival.program)), rival.cache).report
         report["against"] |= {key: winner[key] for key in ("time_us", "floor_us")}
     if out is None and not as_json:
@@ -82,7 +84,7 @@ def _job(rival: Rival, inputs: Mapping[str, object], target: str) -> Job | None:
     file, function = (path, name) if path and name.isidentifier() else (rival.program, None)
     types = [f"{name}={given}" for name, given in inputs.items() if isinstance(given, TensorType)]
     overrides = read_overrides(rival.dims, types)
-    request = Request(Path(file), function, target, *overrides, Policy(budget=rival.budget))
+    request = Request(Path(file), function, target, *overrides, Policy.of({"budget": rival.budget}))
     try:
         return job_of(request)
     except InputError as error:

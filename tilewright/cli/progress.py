@@ -11,12 +11,12 @@ from rich.spinner import Spinner
 
 from tilewright.cli.terminal import console, plain
 from tilewright.server.headline import microseconds
-from tilewright.server.job import Job, Observer
-from tilewright.synthesis.policy import Progress
+from tilewright.server.job import Job
+from tilewright.synthesis.context.statistics import Listener, Progress
 
 
 @contextmanager
-def watching(subject: Job | str) -> Iterator[Observer]:
+def watching(subject: Job | str) -> Iterator[Listener]:
     """For a job, or for any search whose times have this `timing`."""
     timing = subject if isinstance(subject, str) else subject.target.timing
     stderr = console(stderr=True)
@@ -28,7 +28,7 @@ def watching(subject: Job | str) -> Iterator[Observer]:
         yield lambda progress: spinner.update(text=plain(_line(progress, timing)))
 
 
-def _logger(stderr: Console, timing: str) -> Observer:
+def _logger(stderr: Console, timing: str) -> Listener:
     seen: set[str] = set()
 
     def log(progress: Progress) -> None:

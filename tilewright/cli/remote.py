@@ -14,7 +14,7 @@ from tilewright.cli import commands
 from tilewright.cli.progress import watching
 from tilewright.cli.request import Request
 from tilewright.cli.terminal import print_page
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.server.job import Answer, Job
 
 if TYPE_CHECKING:

@@ -34,7 +34,7 @@ class Run:
         if self._as_json:
             print(json.dumps({**report, "out_of_range": out_of_range}, indent=2))
         else:
-            origin = "this machine" if target.processor else "the simulator"
+            origin = "the simulator" if target.timing == "simulated" else "this machine"
             saved = f"{self._files.outputs}, from {origin}: {self._listed(plan, arrays)}"
             summarise(report, ("results", saved))
 

@@ -10,7 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tilewright.cli.terminal import console, plain
-from tilewright.server.catalogue import Catalogue, MemoryEntry, TargetEntry
+from tilewright.hardware.backend import backend_of, load_target
+from tilewright.hardware.target_file import INSTALLED
+from tilewright.hardware.units import counted, in_bytes
 from tilewright.server.headline import Headline, microseconds
 
 Report = Mapping[str, Any]
@@ -41,10 +43,13 @@ def verdict_text(verdict: str) -> Text:
     return plain(verdict.replace("_", " "), "bold green" if verdict == "proved" else "bold yellow")
 
 
-def print_targets(catalogue: Catalogue) -> None:
-    for target in catalogue.targets:
+def print_targets() -> None:
+    for target in map(load_target, INSTALLED):
         title = Text.assemble(plain(target.name, "bold"), plain(f": {target.description}"))
-        print_rows(title, _target(target))
+        backend, rows = backend_of(target), [("timing", str(target.timing))]
+        for label, table in backend.describe().items():
+            rows.append((label, "\n".join(f"{name}: {text}" for name, text in table.items())))
+        print_rows(title, [*rows, ("instructions", ", ".join(backend.listing()["instructions"]))])
 
 
 def print_rows(title: Text, rows: Iterable[Row]) -> None:
@@ -152,7 +157,7 @@ def _engines(report: Report) -> str:
 def _trust(report: Report) -> list[Row]:
     proof, search = report["proof"], report["search"]
     proved = counted(proof["rewrites"], "rewrite")
-    if report["timing"] == "simulated":
+    if proof["instructions"]:
         proved += f", {counted(proof['instructions'], 'instruction choice')}"
     proved += f" and the whole kernel, over the reals ({proof['queries']:,} Z3 queries)"
     stop = {"exhausted": "nothing left to try", "budget": "stopped by the budget"}
@@ -192,30 +197,6 @@ def _gate(gate: Report) -> Text:
     return plain(passed)
 
 
-def _target(target: TargetEntry) -> list[Row]:
-    if processor := target.processor:
-        return [
-            ("timing", target.timing),
-            ("vectors", f"{processor.lanes} lanes of f32"),
-            ("caches", ", ".join(map(in_bytes, processor.cache_bytes))),
-            ("functions", ", ".join(target.instructions)),
-        ]
-    engines = [f"{name} {engine.ghz:g} GHz" for name, engine in target.engines.items()]
-    memories = [f"{name}: {_memory(memory)}" for name, memory in target.memories.items()]
-    return [
-        ("timing", target.timing),
-        ("engines", ", ".join(engines)),
-        ("memories", "\n".join(memories)),
-        ("instructions", ", ".join(target.instructions)),
-    ]
-
-
-def _memory(memory: MemoryEntry) -> str:
-    if not memory.on_chip:
-        return "off the chip"
-    return f"{counted(memory.partitions, 'partition')} of {in_bytes(memory.bytes_per_partition)}"
-
-
 def shortened(lines: Sequence[str]) -> str:
     if len(lines) > _MOST_LINES:
         kept = _MOST_LINES // 2 - 1
@@ -225,12 +206,3 @@ def shortened(lines: Sequence[str]) -> str:
 
 def _time(time_us: float, report: Report) -> str:
     return f"{microseconds(time_us)} {report['timing']}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def in_bytes(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 3)
-    return f"{count / 1024**power:g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"

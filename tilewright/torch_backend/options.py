@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from tilewright.api.client import named_target
-from tilewright.hardware.target_file import load_target
+from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
 from tilewright.server.models.searchers import cores
 from tilewright.synthesis.policy import Policy
@@ -51,9 +51,9 @@ def read_options(given: Mapping[str, Any], mode: str | None) -> Options:
     if own.get("server"):
         named_target(target)
     policy = {name: given[name] for name in _OF_THE_POLICY if name in given}
-    if load_target(target).processor and policy.get("threads") is None:
+    if load_target(target).threads and policy.get("threads") is None:
         policy["threads"] = min(torch.get_num_threads(), cores())
-    return Options(Policy(**policy), **own)
+    return Options(Policy.of(policy), **own)
 
 
 def _refuse(cause: str, remedy: str) -> NoReturn:

@@ -11,7 +11,7 @@ from typing import Any
 from tilewright.api.client import answer_of
 from tilewright.api.client_http import PATIENCE, Channel
 from tilewright.api.models import local_searchers
-from tilewright.hardware.native.provenance import target_here
+from tilewright.hardware.backend import backend_of
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Program
 from tilewright.program.model import Model
@@ -19,8 +19,9 @@ from tilewright.server.job import Job
 from tilewright.server.models.job import ModelAnswer, run_model_job
 from tilewright.server.models.searchers import Outcome, Refused, Searchers
 from tilewright.server.settings import read_settings
-from tilewright.synthesis.plans.storage import check_kernels
-from tilewright.synthesis.policy import NoProvedKernel, Policy
+from tilewright.synthesis.errors import NoProvedKernel
+from tilewright.synthesis.plans.storage import fitted
+from tilewright.synthesis.policy import Policy
 from tilewright.torch_backend.options import Options
 
 
@@ -31,12 +32,13 @@ def planned(models: Sequence[Model], options: Options, reported: bool) -> list[M
     with _searchers(options) as searchers:
         timed = reported and options.server is None
         answers = [run_model_job(m, options.policy, searchers, time_call=timed) for m in models]
-        if not (isinstance(searchers, _RemoteSearchers) and searchers.machine):
-            return answers
-        target = target_here(searchers.machine, options.policy.threads)
-    for answer in answers:
-        check_kernels(answer.plan, target)
-    return [replace(answer, target=target) for answer in answers]
+    if not isinstance(searchers, _RemoteSearchers):
+        return answers
+    target, threads = searchers.target, options.policy.threads
+    for report in searchers.reports:  # the kernels may be from several machines
+        target = backend_of(target).adopt(report, threads)
+    here = backend_of(target).provenance()
+    return [replace(one, target=fitted(one.plan, target, here, threads)) for one in answers]
 
 
 @contextmanager
@@ -55,16 +57,16 @@ class _RemoteSearchers(Searchers):
     """Each distinct region is one run of the service. No weight is sent."""
 
     def __init__(self, channel: Channel, options: Options) -> None:
-        super().__init__(options.target, None, read_settings(), threads=options.policy.threads)
+        limits = read_settings().child_limits
+        super().__init__(options.target, None, limits, threads=options.policy.threads)
         self._channel, self._cache = channel, options.cache
-        self.machine: Mapping[str, Any] | None = None  # of those used, the narrowest in vectors
+        self.reports: list[Mapping[str, Any]] = []
 
     def ask(self, program: Program, policy: Policy) -> Future[Outcome]:
         future, job = Future[Outcome](), Job(program, self.target, policy)
         try:
             future.set_result(answer := answer_of(self._channel, job, self._cache))
-            machines = filter(None, (self.machine, answer.report.get("machine")))
-            self.machine = min(machines, key=lambda machine: machine["lanes"], default=None)
+            self.reports.append(answer.report)
         except NoProvedKernel as error:
             future.set_result(Refused("no_proved_kernel", str(error)))
         except InputError as error:

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kinds import Kind
-from tilewright.hardware.target import Processor
 from tilewright.program.numeric import constant_value
 from tilewright.program.terms import Apply, Term, number
 
@@ -45,8 +45,8 @@ def splat(term: Term, kind: Kind) -> str:
     return f"tw_{'f64_' * (kind is Kind.F64)}splat({literal(term, kind)})"
 
 
-def call(function: str, kind: Kind, processor: Processor, *arguments: str) -> str:
-    name = processor.functions[function].print if is_single(kind) else own_name(function, kind)
+def call(function: str, kind: Kind, target: CpuTarget, *arguments: str) -> str:
+    name = target.functions[function].print if is_single(kind) else own_name(function, kind)
     return f"{name}({', '.join(arguments)})"
 
 

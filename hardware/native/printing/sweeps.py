@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kernel import Access, Sweep
 from tilewright.hardware.kinds import Kind, stored_kind
 from tilewright.hardware.native.printing import arithmetic
@@ -15,7 +16,6 @@ from tilewright.hardware.native.printing.arithmetic import converted, factors, l
 from tilewright.hardware.native.printing.scopes import Scope
 from tilewright.hardware.native.printing.tiles import Ranges, possible, tiles
 from tilewright.hardware.native.printing.values import VECTOR, Place, Values
-from tilewright.hardware.target import Processor, Target
 from tilewright.program.dtypes import DType
 from tilewright.program.index import ZERO, Index, least
 from tilewright.program.terms import (
@@ -42,23 +42,22 @@ _UNROLLED_CYCLES = 64  # an epilogue that takes longer for one tile is printed a
 _LONGEST_RUN, _SHORT_RUN = 1024, 256
 
 
-def print_sweep(sweep: Sweep, scope: Scope, ranges: Ranges, target: Target) -> None:
+def print_sweep(sweep: Sweep, scope: Scope, ranges: Ranges, target: CpuTarget) -> None:
     """`ranges` has the trips of the loops around it."""
-    assert target.processor
-    _Printer(sweep, {**ranges, **sweep.extents}, target, target.processor).print(scope)
+    _Printer(sweep, {**ranges, **sweep.extents}, target).print(scope)
 
 
 def counters_of(sweep: Sweep) -> frozenset[str]:
     """The loop counters that it uses, among other variables."""
-    addresses = (access.address.free for access in (sweep.result, *sweep.ahead))
+    addresses = (access.address.free for access in (sweep.result, *sweep.hints.ahead))
     return sweep.shaping.union(sweep.value.free, *addresses)
 
 
 class _Printer:
-    def __init__(self, sweep: Sweep, ranges: Ranges, target: Target, processor: Processor) -> None:
-        self.sweep, self.ranges, self.processor = sweep, ranges, processor
-        self.values, self.width = Values(sweep, target, processor), processor.lanes
-        self.lanes, self.ahead, self.folds = sweep.lanes, sweep.ahead, sweep.folds
+    def __init__(self, sweep: Sweep, ranges: Ranges, target: CpuTarget) -> None:
+        self.sweep, self.ranges, self.target = sweep, ranges, target
+        self.values, self.width = Values(sweep, target), target.lanes
+        self.lanes, self.ahead, self.folds = sweep.hints.lanes, sweep.hints.ahead, sweep.folds
         self.variables = {*sweep.extents, *(fold.variable for fold in self.folds)}
         self.kind = self.values.kinds.of(sweep.value)
         if self.kind is Kind.WHOLE:  # a constant may be too long for float32
@@ -81,7 +80,7 @@ class _Printer:
         return self.width if variable == self.lanes else 1
 
     def _tile(self, variable: str) -> int:
-        return self.sweep.tile.get(variable, self._unit(variable))
+        return self.sweep.hints.tile.get(variable, self._unit(variable))
 
     def _nest(self, scope: Scope, spans: Spans, sizes: Sizes) -> Iterator[tuple[Scope, Sizes]]:
         """The innermost block of each variant of the loops over these variables."""
@@ -121,7 +120,7 @@ class _Printer:
                 vector = f"tw_f32_from_i32(tw_i32_to_i8({vector}))"
             pointer = self.values.pointer(result.buffer, place.at(result.address), scope)
             stride = place.stride(result.address) if place.lanes else 1
-            if self.sweep.streams and (stride, place.count) == (1, Index.of(self.width)):
+            if self.sweep.hints.streams and (stride, place.count) == (1, Index.of(self.width)):
                 scope.add(f"tw_stream_{dtype}({pointer}, {vector});")
             else:
                 scope.add(
@@ -282,10 +281,10 @@ class _Printer:
         return factors(body) if fuses else ()
 
     def _combined(self, *vectors: str) -> str:
-        return arithmetic.call(self.folds[0].function, self.folding, self.processor, *vectors)
+        return arithmetic.call(self.folds[0].function, self.folding, self.target, *vectors)
 
     def _epilogue(self, scope: Scope, sizes: Sizes, totals: Sequence[Place]) -> None:
-        functions, has_fold = self.processor.functions, self.values.has_fold
+        functions, has_fold = self.target.functions, self.values.has_fold
         applied = (t for t in subterms(self.sweep.value) if isinstance(t, Apply) and has_fold(t))
         cycles = sum(functions[term.function].cycles for term in applied)
         if len(totals) <= 2 or cycles * len(totals) <= _UNROLLED_CYCLES:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
+from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.kernel import Access, Buffer, Sweep
 from tilewright.hardware.kinds import CONVERSIONS, Kind, Kinds
 from tilewright.hardware.native.printing import arithmetic
 from tilewright.hardware.native.printing.arithmetic import converted, literal, splat, vector_type
 from tilewright.hardware.native.printing.scopes import Scope
-from tilewright.hardware.target import Processor, Target
 from tilewright.program.index import ZERO, Index, least
 from tilewright.program.terms import Apply, Case, Fold, Position, Read, Term
 
@@ -47,8 +47,8 @@ def origins_of(sweep: Sweep) -> dict[Buffer, int]:
 class Values:
     """Prints the terms of one sweep."""
 
-    def __init__(self, sweep: Sweep, target: Target, processor: Processor) -> None:
-        self.types, self.processor, self.width = target.syntax.dtypes, processor, processor.lanes
+    def __init__(self, sweep: Sweep, target: CpuTarget) -> None:
+        self.types, self.target, self.width = target.dtypes, target, target.lanes
         self.sweep, self.kinds = sweep, Kinds.in_sweep(sweep)
         self.origins = origins_of(sweep)
         self.shared: set[Term] = set()  # by several steps of the fold being printed
@@ -124,7 +124,7 @@ class Values:
         if term.function == "exp" and place.lanes in term.free:
             # An unused lane holds 0 less a maximum, whose exponential may be a slow denormal.
             arguments = [self.trimmed(arguments[0], scope, place, "0.0f")]
-        return arithmetic.call(term.function, kind, self.processor, *arguments)
+        return arithmetic.call(term.function, kind, self.target, *arguments)
 
     def trimmed(self, vector: str, scope: Scope, place: Place, fill: str) -> str:
         """The vector with `fill` in its unused lanes."""
@@ -199,7 +199,7 @@ class Values:
         if abs(place.stride(address)) < 2 or place.count.parts:
             return None
         for variable, size in place.sizes.items():
-            fits = self.sweep.tile.get(variable, 1) % self.width == 0 and size.constant > 1
+            fits = self.sweep.hints.tile.get(variable, 1) % self.width == 0 and size.constant > 1
             if fits and address.factor(variable) == 1 and not size.parts:
                 return variable
         return None

@@ -19,15 +19,16 @@ from tilewright.program.reader import read_source
 from tilewright.program.reader.locating import place_of
 from tilewright.server.dashboard import drawing, fields
 from tilewright.server.job import Job, run_job
-from tilewright.server.outcomes import success_of
+from tilewright.server.outcomes import job_order, success_of
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, leases, listing, runs, tables
+from tilewright.server.store.cache import SqlCache
 from tilewright.server.store.database import Database
-from tilewright.server.store.errors import StoreError
 from tilewright.server.store.listing import RunFilter
 from tilewright.server.web import archives, sessions
 from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
+from tilewright.synthesis.driver.cache import StoreError
 from tilewright.synthesis.policy import Policy
 
 HERE = "http://localhost:8000"
@@ -180,7 +181,7 @@ def test_the_list_says_how_to_begin_then_pages_and_filters(sqlite, scaled_source
 def test_a_large_graph_is_shown_in_parts(sqlite, scaled_source, trn1, monkeypatch):
     monkeypatch.setattr(drawing, "NODES_IN_A_PART", 2)
     job = Job(read_source(scaled_source), trn1, Policy("heuristic"))
-    run = runs.record(sqlite, job.to_order(), success_of(run_job(job, None)))
+    run = runs.record(sqlite, job_order(job), success_of(run_job(job, None)))
     client = visitor(sqlite)
     first = client.get(f"/runs/{run.id}/graph")
     later = client.get(re.search('href="([^"]*)">Later', first.text)[1])
@@ -196,10 +197,9 @@ def test_an_error_is_a_page_for_a_browser_and_json_for_the_api(sqlite):
     assert client.get("/v1/runs/<b>").json()["code"] == "run_not_found"
 
 
-@pytest.mark.parametrize("name", ["schema_0001.db.gz", "release_0.1.0/tilewright.db.gz"])
-def test_every_link_works_on_an_earlier_release_s_database(home, name):
+def test_every_link_works_on_an_earlier_release_s_database(home):
     home.mkdir()
-    fixture = Path(__file__).parents[1] / "fixtures" / name
+    fixture = Path(__file__).parents[1] / "fixtures/release_0.1.0/tilewright.db.gz"
     (home / "tilewright.db").write_bytes(gzip.decompress(fixture.read_bytes()))
     with Database(Settings()) as database:
         client, waiting, seen = visitor(database), ["/"], {"/"}
@@ -328,7 +328,7 @@ def test_an_archive_is_sent_a_chunk_at_a_time(sqlite):
 
 
 def test_a_winner_without_a_run_shows_its_kernel(sqlite, scaled_source, trn1):
-    answer = run_job(Job(read_source(scaled_source), trn1, Policy("heuristic")), sqlite)
+    answer = run_job(Job(read_source(scaled_source), trn1, Policy("heuristic")), SqlCache(sqlite))
     client = visitor(sqlite)
     entry = re.search('href="(/cache/[^"]*)"', client.get("/cache").text)[1]
     assert "None is stored" in client.get(entry).text

@@ -2,75 +2,57 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.handwritten import TENSOR_TYPE, Profiled, read_input
 from tilewright.hardware.nki import source
 from tilewright.hardware.nki.recording import Recording
 from tilewright.hardware.nki.report import memory_warnings, report_of, trace_of
 from tilewright.hardware.nki.tiles import Site, Tile
-from tilewright.hardware.target import Target
-from tilewright.hardware.timing import Profile
 from tilewright.program.dtypes import Array, DType
 from tilewright.program.errors import InputError
 from tilewright.program.graph import Graph, Program
 from tilewright.program.interpreter import interpret
-from tilewright.program.limits import DEFAULT_LIMITS
 from tilewright.program.operators import TensorType
-from tilewright.program.spelling import DTYPES, listing, parse_dtype, suggestion
+from tilewright.program.spelling import DTYPES, listing, suggestion
 
 REPORT_VERSION = 1
-_TYPE = re.compile(r"\s*(\w+)\s*\[\s*((?:[1-9]\d{0,17}\s*(?:,\s*|(?=\])))*)\]\s*")
 _LEAST_TOLERANCE = 1e-4
-
-
-@dataclass(frozen=True)
-class Profiled:
-    recording: Recording
-    profile: Profile
-    report: dict[str, Any]
-
-    @property
-    def trace(self) -> str:
-        return trace_of(self.recording, self.profile)
-
-
-def read_input(name: str, text: str) -> object:
-    """A tensor's type, such as `bf16[8, 4]`, or a Python literal."""
-    if found := _TYPE.fullmatch(text):
-        tensor = TensorType(parse_dtype(found[1]), tuple(map(int, re.findall(r"\d+", found[2]))))
-        DEFAULT_LIMITS.require_tensor(tensor)
-        return tensor
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        remedy = f"Write it as in {name}=bf16[512,2048], or {name}=4."
-        cause = f"`{text[:80]}` is neither a tensor type nor a Python literal"
-        raise InputError("bad_type", cause, remedy) from None
 
 
 def profile_kernel(
     file: str,
     function: str | None,
     inputs: Mapping[str, object],
-    target: Target,
+    target: AcceleratorTarget,
     program: Program | None = None,
 ) -> Profiled:
-    """Executes the file. An argument that `inputs` leaves out has its type from `program`."""
-    with source.opened(file) as scope:
-        kernel = source.choose(scope, function, file)
-        recording = source.record(kernel, _arguments(kernel, inputs, program), target)
+    recording = recorded(file, function, inputs, target, program)
     if program:
         _check_fit(recording, program)
     warnings, profile = memory_warnings(recording), recording.profile()
     report = {"version": REPORT_VERSION, **report_of(recording, profile), "warnings": warnings}
-    return Profiled(recording, profile, report)
+    if program:
+        report["against"] = _compared(recording, program)
+    return Profiled(report, trace_of(recording, profile))
+
+
+def recorded(
+    file: str,
+    function: str | None,
+    inputs: Mapping[str, object],
+    target: AcceleratorTarget,
+    program: Program | None,
+) -> Recording:
+    """Executes the file. An argument that `inputs` leaves out has its type from `program`."""
+    with source.opened(file) as scope:
+        kernel = source.choose(scope, function, file)
+        return source.record(kernel, _arguments(kernel, inputs, program), target)
 
 
 def _arguments(
@@ -95,7 +77,7 @@ def _arguments(
     found |= inputs
     for name in needed:
         written = str(parameters[name].annotation).strip("'")
-        if name not in found and _TYPE.fullmatch(written):
+        if name not in found and TENSOR_TYPE.fullmatch(written):
             found[name] = read_input(name, written)
         if name not in found:
             remedy = f'Give --input "{name}=f32[128,512]", or a value as in --input {name}=4.'
@@ -132,7 +114,7 @@ def _misfit(verb: str, kernel: Sequence[TensorType], program: Sequence[TensorTyp
     return InputError("mismatched_program", cause, "Make them agree, with --input or --dim.")
 
 
-def compare(recording: Recording, program: Program) -> dict[str, Any]:
+def _compared(recording: Recording, program: Program) -> dict[str, Any]:
     """Run both on one seeded random input. It is a test, not a proof."""
     graph = program.graph
     arrays, wanted = _trial(graph)

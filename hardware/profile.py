@@ -1,12 +1,33 @@
-"""A timeline in the Trace Event format, which Perfetto opens."""
+"""A kernel's times, and their timeline in the Trace Event format, which Perfetto opens."""
 
 from __future__ import annotations
 
 import json
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from tilewright.hardware.kernel import Call
 from tilewright.hardware.target import Target
-from tilewright.hardware.timing import Profile
+
+FULL_DETAIL = 30_000  # instructions, about, that a timeline shows one by one
+
+
+class Event(NamedTuple):
+    engine: str
+    instruction: str
+    start_us: float
+    length_us: float
+    call: Call | None  # none if it was measured
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Simulated or measured times. `events` leaves out the trips that were extrapolated."""
+
+    time_us: float
+    busy_us: dict[str, float]
+    instructions: int
+    events: tuple[Event, ...]
 
 
 def perfetto_trace(profile: Profile, target: Target) -> str:

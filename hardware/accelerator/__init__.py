@@ -1,0 +1,1 @@
+"""Chips that a target file describes, such as Trainium: simulated, and programmed in NKI."""

@@ -1,0 +1,88 @@
+"""The back end for chips that a target file describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from tilewright.hardware.accelerator.load import load_chip
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.accelerator.traffic import bytes_moved
+from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json, backend_of
+from tilewright.hardware.estimate import estimate
+from tilewright.hardware.handwritten import Profiled
+from tilewright.hardware.ir.memory import Memory
+from tilewright.hardware.kernel import Body, Kernel
+from tilewright.hardware.liveness import peak_bytes
+from tilewright.hardware.printer import print_kernels
+from tilewright.hardware.rules import violations
+from tilewright.hardware.target import Target
+from tilewright.hardware.target_file import TargetFile
+from tilewright.hardware.units import counted, in_bytes
+from tilewright.program.graph import Program
+from tilewright.program.terms import Apply, subterms
+
+
+class AcceleratorBackend(Backend[AcceleratorTarget]):
+    source_suffix = ".py"
+    arithmetic = Arithmetic(rounds_by_storing=True)
+
+    @staticmethod
+    def load_target(file: TargetFile, threads: int | None) -> Target:
+        return load_chip(file)
+
+    @cached_property
+    def functions(self) -> Collection[str]:
+        meanings = (i.meaning(own, i.slots) for i in self.target.selectable for own in i.settings())
+        terms = subterms(*(term for meaning in meanings for term in meaning.results.values()))
+        return {term.function for term in terms if isinstance(term, Apply)}
+
+    def emit(self, functions: Sequence[tuple[Kernel, Program]]) -> str:
+        return print_kernels(functions, self.target)
+
+    def estimate_us(self, body: Body) -> float:
+        found = estimate(body, self.target)
+        return math.inf if found.overflow else found.time
+
+    def violations(self, kernel: Kernel) -> Iterator[str]:
+        return violations(kernel, self.target)
+
+    def obstacles(self, kernel: Kernel) -> Iterator[str]:
+        return backend_of(self.target.as_simulated).faults(kernel)
+
+    def profile_source(
+        self, file: str, function: str | None, inputs: Mapping[str, object], against: Program | None
+    ) -> Profiled:
+        from tilewright.hardware.nki.profiling import profile_kernel  # a search needs none of it
+
+        return profile_kernel(file, function, inputs, self.target, against)
+
+    def describe(self) -> Mapping[str, Mapping[str, str]]:
+        engines = {name: f"{engine.ghz:g} GHz" for name, engine in self.target.engines.items()}
+        memories = {name: _size(memory) for name, memory in self.target.memories.items()}
+        return {"engines": engines, "memories": memories}
+
+    def listing(self) -> Json:
+        memories = {
+            name: {"on_chip": m.on_chip, "partitions": m.partitions, "bytes_per_partition": m.bytes}
+            for name, m in self.target.memories.items()
+        }
+        engines = {name: {"ghz": engine.ghz} for name, engine in self.target.engines.items()}
+        return {"engines": engines, "memories": memories, "instructions": [*self.target.available]}
+
+    def occupancy(self, body: Body) -> dict[str, int]:
+        peaks = peak_bytes(body, self.target)
+        return {name: peaks[name] for name, m in self.target.memories.items() if m.on_chip}
+
+    def bytes_moved(self, body: Body) -> float:
+        return bytes_moved(body, self.target)
+
+
+def _size(memory: Memory) -> str:
+    if not memory.on_chip:
+        return "off the chip"
+    return f"{counted(memory.partitions, 'partition')} of {in_bytes(memory.bytes)}"
+
+
+BACKENDS.register("accelerator", AcceleratorBackend)

@@ -1,0 +1,1 @@
+"""This machine's processor: kernels are printed as C, compiled and measured."""

@@ -1,0 +1,45 @@
+"""Compiles a search's candidates into a temporary folder, for a benchmark."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.native.compiler import compile_many
+from tilewright.hardware.native.measuring import Bench, Built, Skipped
+from tilewright.hardware.native.objects import object_folder
+from tilewright.hardware.native.openmp import waiting_variables
+from tilewright.hardware.native.printer import print_library, workspace_bytes
+from tilewright.program.graph import Graph
+
+
+@contextmanager
+def benchmarking(graph: Graph, target: CpuTarget, loads: list[bool]) -> Iterator[Bench]:
+    refuses = os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0)
+    parent = object_folder() if refuses else None
+    with (
+        tempfile.TemporaryDirectory(prefix="tilewright-", dir=parent) as folder,
+        closing(Bench(graph, _Builder(target, Path(folder)), loads)) as bench,
+    ):
+        yield bench
+
+
+class _Builder:
+    def __init__(self, target: CpuTarget, folder: Path) -> None:
+        self.target, self.folder, self.threads = target, folder, target.threads
+        self.variables: Mapping[str, str] = waiting_variables()
+
+    def build(self, kernels: Sequence[Kernel]) -> list[Built | Skipped]:
+        sources = [print_library([kernel], self.target, marks=True) for kernel in kernels]
+        libraries = compile_many(sources, self.target, folder=self.folder)
+        return [
+            Built(library, workspace_bytes(kernel, self.target))
+            if isinstance(library, Path)
+            else Skipped(f"it did not compile: {library}")
+            for kernel, library in zip(kernels, libraries, strict=True)
+        ]

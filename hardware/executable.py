@@ -1,0 +1,51 @@
+"""Kernels that are ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tilewright.hardware.execution import execute
+from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.target import Target
+from tilewright.program.dtypes import Array
+
+# A kernel's name, and its arguments and results: each an array, or a position among a call's.
+Invocation = tuple[str, Sequence[Array | int]]
+# Takes a call's arrays. It may give the functions whose results a device would not match.
+Launcher = Callable[[Sequence[Array]], Iterable[str] | None]
+
+
+class Executable(Protocol):
+    def workspace_bytes(self, kernel: str) -> int: ...
+
+    def launcher(self, invocations: Sequence[Invocation], workspace: Array) -> Launcher:
+        """Runs these in order, for one call at a time. The caller keeps the arrays alive."""
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """Runs the kernel IR itself."""
+
+    kernels: Mapping[str, Kernel]
+    target: Target
+
+    def workspace_bytes(self, kernel: str) -> int:
+        return 0
+
+    def launcher(self, invocations: Sequence[Invocation], workspace: Array) -> Launcher:
+        return lambda held: [name for one in invocations for name in self._run(*one, held)]
+
+    def _run(
+        self, name: str, tensors: Sequence[Array | int], held: Sequence[Array]
+    ) -> frozenset[str]:
+        arrays = [held[tensor] if isinstance(tensor, int) else tensor for tensor in tensors]
+        count = len(self.kernels[name].arguments)
+        execution = execute(self.kernels[name], self.target, arrays[:count])
+        with np.errstate(all="ignore"):
+            for array, result in zip(arrays[count:], execution.outputs, strict=True):
+                array[...] = result.reshape(array.shape)
+        return execution.out_of_range

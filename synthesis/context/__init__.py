@@ -1,0 +1,1 @@
+"""What the phases of one search share: its budget, its statistics and its solver."""

@@ -1,0 +1,1 @@
+"""Schedules stages for a chip: it selects instructions, tiles and loops, and simulates them."""

@@ -1,0 +1,84 @@
+"""Runs a chip's instructions through the floating-point gate, and notes each function that leaves
+the range in which it is valid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from tilewright.hardware.execution import execute
+from tilewright.program.dtypes import Array
+from tilewright.synthesis.fusion import Design
+from tilewright.synthesis.recipes import counterpart
+from tilewright.synthesis.schedule import Schedule
+from tilewright.synthesis.schedulers.accelerator.replay import family, followed, recipe_of
+from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
+from tilewright.synthesis.schedulers.base import Scheduler
+from tilewright.synthesis.schedulers.float_check import bounds_tiles
+from tilewright.synthesis.selection import Ban, bans_for
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.staging import Staging
+from tilewright.synthesis.trace import Recipe
+from tilewright.synthesis.transplants import transplanted
+from tilewright.verifier.gate import Failed, Gate, Passed
+
+_LEAST_BLOCKS = 3  # of a reduction that has several at full size
+_STAGE_COST = 0.05  # what a reproducible search charges, in seconds
+
+
+class Checked(NamedTuple):
+    outcome: Passed | Failed
+    strays: frozenset[Ban]  # functions that left their valid range on inputs the source survives
+
+
+class RangeCheck:
+    def __init__(self, scheduler: Scheduler[Any, Schedule], tuners: Tuners) -> None:
+        self._scheduler, self._tuners = scheduler, tuners
+        self._known: dict[tuple[Design, tuple[Schedule, ...], Gate], Checked] = {}
+        self._replays: dict[object, Schedule] = {}
+
+    def __call__(self, design: Design, schedules: Sequence[Schedule]) -> Iterator[Checked]:
+        """At each of the gate's sizes, the smallest first."""
+        for gate, staging in self._scheduler.float_check.sizes(design):
+            if (key := (design, tuple(schedules), gate)) not in self._known:
+                self._scheduler.context.budget.charged += _STAGE_COST * len(schedules)
+                self._known[key] = self._run(gate, staging, design, schedules)
+            yield self._known[key]
+
+    def _run(
+        self, gate: Gate, staging: Staging, design: Design, schedules: Sequence[Schedule]
+    ) -> Checked:
+        recipes = [recipe_of(schedule) for schedule in schedules]
+        replayed = cache(lambda stage: self._replayed(stage, schedules, recipes))
+        shrunk = [replayed(stage) for stage, _ in staging.stages]
+        assembly, strays = self._scheduler.assemble(staging, shrunk), set[Ban]()
+
+        def run(inputs: Sequence[Array], survived: bool) -> Sequence[Array]:
+            execution = execute(assembly.kernel, self._scheduler.target, inputs)
+            for call, name in execution.strays if survived else ():
+                strays.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
+            return execution.outputs
+
+        return Checked(gate.test(run, bounds_tiles(design.variant)), frozenset(strays))
+
+    def _replayed(
+        self, stage: Stage, schedules: Sequence[Schedule], recipes: Sequence[Recipe]
+    ) -> Schedule:
+        """The choices of the stage's counterpart at full size. One that was cut into pieces
+        differently there has none, and is tuned afresh."""
+        position = counterpart(stage, recipes)
+        if position is None:
+            return self._tuners.first(stage).schedule
+        like, recipe = schedules[position], recipes[position]
+        selector = self._tuners.selector(stage, recipe.narrow, like.selector.bans)
+        # Only the blocks of reductions change any value, and the others would make it slower.
+        blocks = {a: like.blocks[a] for way in like.plan.values() for a in way.operation.reduced}
+        for axis in blocks.keys() & stage.extents.keys() - set(recipe.whole):
+            blocks[axis] = min(blocks[axis], -(-stage.extents[axis] // _LEAST_BLOCKS))
+        choices = recipe.choices[-1], recipe.order, recipe.online
+        key = family(stage, frozenset()), *choices, *blocks.items()
+        earlier = self._replays.get(key)
+        schedule = earlier and transplanted(earlier, selector)
+        self._replays[key] = schedule or followed(recipe, selector, blocks)
+        return self._replays[key]

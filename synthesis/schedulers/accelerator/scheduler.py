@@ -1,0 +1,165 @@
+"""The scheduler for a chip: schedules choose instructions, and the simulator times them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.backend import Json
+from tilewright.hardware.estimate import estimate
+from tilewright.hardware.kernel import Buffer, Kernel
+from tilewright.hardware.profile import FULL_DETAIL, Profile
+from tilewright.hardware.target import Target
+from tilewright.hardware.timing import profile
+from tilewright.program.arithmetic import float_constant
+from tilewright.program.functions import MARKED_AS
+from tilewright.program.graph import Graph, Node
+from tilewright.program.interpreter import interpret
+from tilewright.program.jumps import function_of
+from tilewright.synthesis.algorithms.convolutions import Convolution
+from tilewright.synthesis.algorithms.estimates import ConvolutionCosts
+from tilewright.synthesis.axes import Axes
+from tilewright.synthesis.candidates import Candidate, Lowered
+from tilewright.synthesis.constants import scalar_term
+from tilewright.synthesis.containment import transposes_freely
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.fusion import Design
+from tilewright.synthesis.nest import Namer
+from tilewright.synthesis.periods import with_reduced_sines
+from tilewright.synthesis.quotients import with_corrected_quotients
+from tilewright.synthesis.repertoire import repertoire_of
+from tilewright.synthesis.schedule import Schedule
+from tilewright.synthesis.schedulers.accelerator.lower import lower
+from tilewright.synthesis.schedulers.accelerator.ranges import RangeCheck
+from tilewright.synthesis.schedulers.accelerator.replay import followed, recipe_of
+from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
+from tilewright.synthesis.schedulers.base import SCHEDULERS, Scheduler
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.staging import Partitioner
+from tilewright.synthesis.trace import Recipe
+from tilewright.verifier.gate import Failed, Passed, in_turn
+
+_MOST_BAN_ROUNDS = 5
+_QUICK_DETAIL = 4_000  # instructions simulated one by one; the rest of each loop is extrapolated
+_EVENT_COST = 2e-5  # what a reproducible search charges for each, in seconds
+
+
+class _Partitioner(Partitioner):
+    splits_padding = False
+
+    def arranged(self, axes: Axes) -> Axes:
+        return replace(axes, transposes=transposes_freely(self.target))
+
+    def axis_to_split(self, axes: Axes) -> str | None:
+        return axes.axis_to_split(self.target.work_memory.partitions)
+
+
+class _ConvolutionCosts(ConvolutionCosts):
+    def product_ns(self, product: Node, depth: int, conv: Convolution) -> float:
+        """A matrix engine takes as long for a part of its square as for all of it."""
+        side, sides = self.target.work_memory.partitions, (depth, conv.size(conv.features))
+        padding = math.prod(side * math.ceil(n / side) / n for n in sides)
+        return super().product_ns(product, depth, conv) * padding
+
+
+class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
+    partitioning, convolution_costs = _Partitioner, _ConvolutionCosts
+
+    def __init__(self, source: Graph, context: Context) -> None:
+        super().__init__(source, context)
+        self.tuners = context.shared(Tuners)
+        self._checked = RangeCheck(self, self.tuners)
+
+    @staticmethod
+    def legalize(graph: Graph, target: Target) -> Graph:
+        graph = graph.rebuilt(_as_number)[0]
+        limited = (form for form in repertoire_of(target).forms if form.restrictions)
+        if any("sin" in form.functions for form in limited):
+            graph = with_reduced_sines(graph)
+        return with_corrected_quotients(graph)
+
+    def initial(self, stage: Stage) -> Schedule:
+        return self.tuners.first(stage).schedule
+
+    def score(self, stage: Stage) -> float:
+        return self.tuners.first(stage).score
+
+    def lower(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
+        return lower(schedule, buffers, namer)
+
+    def record(self, schedule: Schedule) -> Recipe:
+        return recipe_of(schedule)
+
+    def replay(self, recipe: Recipe, stage: Stage, blocks: Mapping[str, int]) -> Schedule:
+        selector = self.tuners.selector(stage, recipe.narrow, self.tuners.bans_in(stage))
+        return followed(recipe, selector, blocks, heed_bans=True)
+
+    def describe(self, schedule: Schedule) -> Json:
+        return {
+            "axes": dict(schedule.stage.extents),
+            "blocks": dict(schedule.blocks),
+            "order": list(schedule.order),
+            "instructions": sorted({str(way.form) for way in schedule.plan.values()}),
+        }
+
+    def schedules(self, design: Design, choose: Callable[[Stage], Schedule]) -> Sequence[Schedule]:
+        """Where a function leaves its valid range on the gate's inputs, it is banned, and its
+        stage's schedule is chosen again."""
+        for _ in range(_MOST_BAN_ROUNDS):
+            schedules, before = super().schedules(design, choose), self.tuners.bans
+            if any(way.form.restrictions for s in schedules for way in s.plan.values()):
+                self.context.budget.require(self.context.budget.reserve)
+                self.tuners.bans |= next(self._checked(design, schedules)).strays
+            if self.tuners.bans == before:
+                break
+        return schedules
+
+    def tune(self, design: Design, count: int) -> list[list[Schedule]]:
+        ranked: dict[Stage, list[Schedule]] = {}
+
+        def tuned(stage: Stage) -> Schedule:
+            ranked[stage] = [found.schedule for found in self.tuners.best(stage, count)]
+            return ranked[stage][0]
+
+        self.schedules(design, self.initial)
+        self.schedules(design, tuned)
+        each = [ranked[stage] for stage, _ in design.staging.stages]
+        ranks = range(max(map(len, each)))
+        return [[some[min(rank, len(some) - 1)] for some in each] for rank in ranks]
+
+    def check_floats(self, design: Design, schedules: Sequence[Schedule]) -> Passed | Failed:
+        return in_turn(checked.outcome for checked in self._checked(design, schedules))
+
+    def leaves_a_range(self, design: Design, schedules: Sequence[Schedule]) -> bool:
+        """A schedule that uses a function in spite of its ban has no other choice."""
+        strays = next(self._checked(design, schedules)).strays
+        return bool(strays.difference(*(schedule.selector.bans for schedule in schedules)))
+
+    def profile(self, kernel: Kernel, exact: bool) -> Profile:
+        timed = profile(kernel.body, self.target, FULL_DETAIL if exact else _QUICK_DETAIL)
+        self.context.budget.charged += _EVENT_COST * len(timed.events)
+        return timed
+
+    def lower_bound_us(self, kernel: Kernel) -> float:
+        return self.target.launch_us + estimate(kernel.body, self.target).bound
+
+    def compare(self, kernel: Kernel, ranked: Sequence[Candidate], exact: bool) -> Profile:
+        """Unless `exact`, it is simulated in full detail only if it may be the best."""
+        best = None if exact else self.context.stats.best_us
+        timed = self.profile(kernel, exact=not best)
+        if best and timed.time_us < best and len(timed.events) < timed.instructions:
+            return self.profile(kernel, exact=True)
+        return timed
+
+
+def _as_number(node: Node, operands: tuple[Node, ...]) -> Node:
+    """A marked constant is only a number on a chip, since no tile holds it."""
+    made = Node(node.operator, operands)
+    if function_of(node) in MARKED_AS and scalar_term(made) and not made.shape:
+        return float_constant(float(interpret(Graph((), (made,)), [])[0]))
+    return made
+
+
+SCHEDULERS.register("accelerator", AcceleratorScheduler)

@@ -1,0 +1,83 @@
+"""The tuned stages of one search. Stages that differ only in constants are tuned once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.program.terms import subterms
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.schedulers.accelerator.replay import family, followed, recipe_of
+from tilewright.synthesis.scoring import Tuned
+from tilewright.synthesis.selection import Ban, Selector, indexless
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.transplants import transplanted
+from tilewright.synthesis.tuning import Tuner
+from tilewright.synthesis.ways import Sift, Ways, unfused_ways
+
+
+class Tuners:
+    def __init__(self, context: Context) -> None:
+        self._context, self.bans = context, frozenset[Ban]()
+        self._ways: dict[tuple[Stage, bool], Ways] = {}
+        self._tuners: dict[tuple[Stage, frozenset[Ban]], Tuner] = {}
+        self._bests: dict[object, list[Tuned]] = {}
+        self._families: dict[object, Stage] = {}
+        self._followers: dict[object, Tuned] = {}
+
+    def selector(self, stage: Stage, narrow: bool, bans: frozenset[Ban]) -> Selector:
+        context, session = self._context, self._context.session
+        if (stage, narrow) not in self._ways:
+            sift: Sift = list if context.ablation.fused_instructions else unfused_ways
+            target = cast(AcceleratorTarget, context.target)
+            self._ways[stage, narrow] = Ways(stage, target, narrow, sift, session.interrupt)
+        return Selector(self._ways[stage, narrow], bans, session.is_proved)
+
+    def _tuner(self, stage: Stage) -> Tuner:
+        if (key := (stage, bans := self.bans_in(stage))) not in self._tuners:
+            selector = partial(self.selector, stage, bans=bans)
+            self._tuners[key] = Tuner(selector, self._context.tick)
+        return self._tuners[key]
+
+    def bans_in(self, stage: Stage) -> frozenset[Ban]:
+        terms = set(subterms(*(indexless(store.term) for store in stage.stores if self.bans)))
+        return frozenset(ban for ban in self.bans if ban[0] in terms)
+
+    def first(self, stage: Stage) -> Tuned:
+        """The stage's quick schedule, which an earlier search may have found."""
+        bans, firsts = self.bans_in(stage), self._context.session.firsts
+        if (eldest := self._eldest(stage, bans)) != stage:
+            return self._alike(self.first(eldest), stage)
+        if (key := (stage, bans)) not in firsts:
+            firsts[key] = self._tuner(stage).first()
+        firsts.move_to_end(key)
+        return cast(Tuned, firsts[key])
+
+    def best(self, stage: Stage, count: int) -> list[Tuned]:
+        """The stage's best schedules, or only its quick one if there is no time to tune it."""
+        bans = self.bans_in(stage)
+        if (eldest := self._eldest(stage, bans)) != stage:
+            return [self._alike(tuned, stage) for tuned in self.best(eldest, count)[:1]]
+        if (stage, bans, count) not in self._bests:
+            if self._context.budget.expired():
+                return [self.first(stage)]
+            self._bests[stage, bans, count] = self._tuner(stage).best(count)
+        return self._bests[stage, bans, count]
+
+    def _eldest(self, stage: Stage, bans: frozenset[Ban]) -> Stage:
+        """The first stage of its family that this search met, and that is still in it."""
+        eldest = self._families.setdefault(key := family(stage, bans), stage)
+        if eldest != stage and family(eldest, self.bans_in(eldest)) != key:
+            eldest = self._families[key] = stage
+        return eldest
+
+    def _alike(self, tuned: Tuned, stage: Stage) -> Tuned:
+        if (key := (tuned, stage, bans := self.bans_in(stage))) not in self._followers:
+            recipe = recipe_of(tuned.schedule)
+            selector = self.selector(stage, recipe.narrow, bans)
+            schedule = transplanted(tuned.schedule, selector)
+            schedule = schedule or followed(recipe, selector, recipe.blocks)
+            self._followers[key] = replace(tuned, schedule=schedule)
+        return self._followers[key]

@@ -1,0 +1,209 @@
+"""The search's half of a back end: it schedules stages, lowers them, and profiles kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
+
+from tilewright.hardware.backend import Json, backend_of
+from tilewright.hardware.execution import execute
+from tilewright.hardware.kernel import Buffer, Call, Kernel, Statement
+from tilewright.hardware.profile import Profile
+from tilewright.hardware.registry import Registry
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Graph
+from tilewright.program.terms import Term
+from tilewright.synthesis.algorithms.estimates import ConvolutionCosts
+from tilewright.synthesis.candidates import Assembly, Candidate, Lowered
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.fusion import Design
+from tilewright.synthesis.legalizing import legalized
+from tilewright.synthesis.nest import Namer
+from tilewright.synthesis.recipes import counterpart
+from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.schedulers.float_check import FloatCheck, bounds_tiles
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.staging import Partitioner, Staging
+from tilewright.synthesis.support import require_supported
+from tilewright.synthesis.trace import Recipe
+from tilewright.verifier.gate import Failed, Gate, Passed, in_turn
+
+
+class Phase(Enum):
+    """Of a thorough search, once the program has been rewritten."""
+
+    PARTITION = auto()
+    BASELINE = auto()
+    TUNE = auto()
+    ALGORITHMS = auto()
+
+
+class Scheduled(Protocol):
+    @property
+    def stage(self) -> Stage: ...
+
+
+Own = TypeVar("Own", bound=Target)
+S = TypeVar("S", bound=Scheduled)
+
+
+class Scheduler(ABC, Generic[Own, S]):
+    """For the kernels of one program in one search. `S` is its schedule of a stage.
+
+    A new back end needs only the abstract methods. Nothing that it makes is trusted."""
+
+    # In their order, each with the share of the budget by which it must end.
+    phases: ClassVar[Mapping[Phase, float]] = {
+        Phase.PARTITION: 0.55,
+        Phase.BASELINE: 0.7,
+        Phase.TUNE: 0.95,
+        Phase.ALGORITHMS: 0.95,
+    }
+    partitioning: ClassVar[type[Partitioner]] = Partitioner
+    convolution_costs: ClassVar[type[ConvolutionCosts]] = ConvolutionCosts
+    times_drift: ClassVar[bool] = False  # so that any candidate may come to be the best
+
+    def __init__(self, source: Graph, context: Context) -> None:
+        self.source, self.context, self.target = source, context, cast(Own, context.target)
+        self.partitioner = self.partitioning(self.target)
+        self.float_check = FloatCheck(source, self.partitioner)
+
+    @staticmethod
+    def legalize(graph: Graph, target: Target) -> Graph:
+        """With each step spelt so that this target computes it as NumPy does."""
+        return graph
+
+    @property
+    def panel_widths(self) -> Sequence[int]:
+        """In which a weight is best stored for its product, the best first."""
+        return ()
+
+    # One stage.
+
+    @abstractmethod
+    def initial(self, stage: Stage) -> S:
+        """A schedule that is quickly found. Raises `Infeasible` if there is none."""
+
+    @abstractmethod
+    def lower(self, schedule: S, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
+        """`buffers` has the buffer in main memory for each of the stage's tensors."""
+
+    @abstractmethod
+    def record(self, schedule: S) -> Recipe: ...
+
+    @abstractmethod
+    def replay(self, recipe: Recipe, stage: Stage, blocks: Mapping[str, int]) -> S:
+        """The stage may have other sizes. An axis that is not in `blocks` is one block."""
+
+    @abstractmethod
+    def describe(self, schedule: S) -> Json:
+        """Its `axes`, `blocks`, `order` and `instructions`, for the report."""
+
+    def estimate_us(self, schedule: S) -> float:
+        self.context.stats.counts["enumerated"] += 1
+        try:
+            lowered = self.lower(schedule, schedule.stage.buffers(self.target), Namer())
+        except Infeasible:
+            return math.inf
+        return backend_of(self.target).estimate_us(lowered.body)
+
+    def score(self, stage: Stage) -> float:
+        """What fusion takes the stage to cost, in microseconds."""
+        return self.estimate_us(self.initial(stage))
+
+    def adapt(self, stage: Stage, recipes: Sequence[Recipe]) -> S:
+        """An axis that was one block may stay one block, or keep that block's size."""
+        if (position := counterpart(stage, recipes)) is None:
+            raise Infeasible("a stage has no counterpart at the nearest shape")
+        recipe = recipes[position]
+        cut = {axis: size for axis, size in recipe.blocks.items() if axis not in recipe.whole}
+        options = (self.replay(recipe, stage, blocks) for blocks in (cut, recipe.blocks))
+        return min(options, key=self.estimate_us)
+
+    # All stages of a design.
+
+    def schedules(self, design: Design, choose: Callable[[Stage], S]) -> Sequence[S]:
+        """Those that `choose` gives, if they are fit to run."""
+        return [choose(stage) for stage, _ in design.staging.stages]
+
+    def shortlist(self, designs: Sequence[Design]) -> list[Design] | None:
+        """The designs to tune, if it knows better than their scores."""
+        return None
+
+    def tune(self, design: Design, count: int) -> Sequence[Sequence[S]]:
+        """The best few, within the budget."""
+        return [self.schedules(design, self.initial)]
+
+    def assemble(self, staging: Staging, schedules: Sequence[S]) -> Assembly:
+        namer, origins = Namer(), dict[Call, tuple[Term, Match]]()
+        body: list[Statement] = list(staging.scratch)
+        ends = [len(body)]
+        for (_, buffers), schedule in zip(staging.stages, schedules, strict=True):
+            lowered = self.lower(schedule, buffers, namer)
+            body += lowered.body
+            origins |= lowered.origins
+            ends.append(len(body))
+        holds = {buffer.name: node for buffer, node in staging.scratch.items()}
+        kernel = Kernel(staging.arguments, staging.results, tuple(body))
+        return Assembly(kernel, holds, origins, tuple(map(slice, ends, ends[1:])))
+
+    def check_floats(self, design: Design, schedules: Sequence[S]) -> Passed | Failed:
+        """Replays the schedules at the gate's sizes. A stage that was cut into pieces differently
+        at full size has no counterpart there, and is scheduled afresh."""
+        recipes = list(map(self.record, schedules))
+
+        def shrunk(stage: Stage) -> S:
+            at = counterpart(stage, recipes)
+            return self.initial(stage) if at is None else self.replay(recipes[at], stage, {})
+
+        def outcome(gate: Gate, staging: Staging) -> Passed | Failed:
+            kernel = self.assemble(staging, [shrunk(stage) for stage, _ in staging.stages]).kernel
+            tiled = bounds_tiles(design.variant)
+            return gate.test(lambda inputs, _: execute(kernel, self.target, inputs).outputs, tiled)
+
+        return in_turn(itertools.starmap(outcome, self.float_check.sizes(design)))
+
+    def leaves_a_range(self, design: Design, schedules: Sequence[S]) -> bool:
+        """Whether, on the gate's inputs, it needlessly takes a function where that is invalid."""
+        return False
+
+    # Whole kernels. `ranked` are the candidates so far, the best first.
+
+    @abstractmethod
+    def profile(self, kernel: Kernel, exact: bool) -> Profile | None:
+        """None if it cannot be timed."""
+
+    def lower_bound_us(self, kernel: Kernel) -> float:
+        return 0
+
+    def compare(self, kernel: Kernel, ranked: Sequence[Candidate], exact: bool) -> Profile | None:
+        """The profile of a new candidate."""
+        return self.profile(kernel, exact=True)
+
+    def rank(self, candidate: Candidate) -> float:
+        return candidate.profile.time_us
+
+    def finish(self, ranked: Sequence[Candidate]) -> None:
+        """No more will come."""
+
+    def retime(self, ranked: Sequence[Candidate], keep_faster: bool) -> None:
+        """If times drift, time the best again, for comparing it with another program's."""
+
+
+AnyScheduler = Scheduler[Any, Any]
+SCHEDULERS = Registry[type[AnyScheduler]]("tilewright.synthesis.schedulers.{}.scheduler")
+
+
+def scheduler_for(source: Graph, context: Context) -> AnyScheduler:
+    return SCHEDULERS[context.target.backend](source, context)
+
+
+def legalize(source: Graph, target: Target) -> tuple[Graph, list[str]]:
+    """Raises `InputError` for what no kernel of the target can compute."""
+    require_supported(source, target)
+    return legalized(source, target, SCHEDULERS[target.backend].legalize)

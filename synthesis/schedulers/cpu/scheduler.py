@@ -1,0 +1,178 @@
+"""The scheduler for this machine: the cost model proposes kernels, and benchmarks decide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from statistics import median
+from typing import ClassVar, cast
+
+from tilewright.hardware.backend import Json, backend_of
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.kernel import Buffer, Kernel
+from tilewright.hardware.profile import Profile
+from tilewright.hardware.target import Target
+from tilewright.program.graph import Graph, Node
+from tilewright.synthesis.algorithms.convolutions import Convolution
+from tilewright.synthesis.algorithms.estimates import ConvolutionCosts, Work
+from tilewright.synthesis.algorithms.rewriting import Rewriting
+from tilewright.synthesis.candidates import Candidate, Lowered
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.fusion import Design
+from tilewright.synthesis.nest import Namer
+from tilewright.synthesis.quotients import with_real_divisions
+from tilewright.synthesis.schedulers.base import SCHEDULERS, Phase, Scheduler
+from tilewright.synthesis.stages import Stage
+from tilewright.synthesis.sweeps.climbing import Climber
+from tilewright.synthesis.sweeps.lowering import lower_sweeps
+from tilewright.synthesis.sweeps.racing import RUNS, Track, profile_of, scaled
+from tilewright.synthesis.sweeps.recipes import recipe_of_sweeps, sweeps_following
+from tilewright.synthesis.sweeps.schedule import SweepSchedule
+from tilewright.synthesis.sweeps.tuning import SweepTuner
+from tilewright.synthesis.trace import Recipe
+
+_DESIGNS_RACED, _DESIGNS_TUNED = 6, 2
+_WORTH_RACING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time
+_FINAL_RUNS, _LEAST_FINAL_RUNS = 25, 4
+_FINAL_SHARE = 0.25  # of the time that is left
+_STRIDED = 1.5  # times as long, for a product whose vectors skip elements
+_IN_ONE_STAGE = 1.25  # and for products that share a stage, where their rows stay short
+_PASS = 4  # multiply-adds, in the time of one elementwise operation
+
+
+class _ConvolutionCosts(ConvolutionCosts):
+    reach, has_caches = 1.05, True  # the estimate is less certain than a chip's
+
+    def product_ns(self, product: Node, depth: int, conv: Convolution) -> float:
+        steps = (conv.step(label) for label in conv.pixels if conv.extents[label] > 1)
+        skips = product is conv.node and not conv.has_channels_last and min(steps, default=1) > 1
+        return super().product_ns(product, depth, conv) * (_STRIDED if skips else 1)
+
+    def total_ns(self, work: Work, rewriting: Rewriting) -> float:
+        """What was prepared is read behind the product."""
+        products = work.products * (_IN_ONE_STAGE if rewriting.needs_cache else 1)
+        passes = _PASS * work.mapped / max(self.target.peak_multiply_adds_per_ns.values())
+        return passes + work.stored - work.prepared + max(products, work.traffic + work.prepared)
+
+
+def _tuners(context: Context) -> Callable[[Stage], SweepTuner]:
+    target, frugal = cast(CpuTarget, context.target), context.policy.workspace_limit is not None
+    return cache(lambda stage: SweepTuner(stage, target, context.tick, frugal))
+
+
+class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
+    """In a reproducible search the estimate decides, and times are only reported."""
+
+    # The baseline comes last, and takes over what was measured on its stages.
+    phases: ClassVar[Mapping[Phase, float]] = {
+        Phase.PARTITION: 0.3,
+        Phase.TUNE: 0.7,
+        Phase.ALGORITHMS: 0.72,
+        Phase.BASELINE: 0.8,
+    }
+    convolution_costs, times_drift = _ConvolutionCosts, True
+
+    def __init__(self, source: Graph, context: Context) -> None:
+        super().__init__(source, context)
+        self.tuner, self.track = context.shared(_tuners), Track(source, context)
+        self.climber = Climber(self.track, self.tuner, self.assemble)
+        self.by_estimate = context.policy.reproducible
+
+    @staticmethod
+    def legalize(graph: Graph, target: Target) -> Graph:
+        return with_real_divisions(graph)
+
+    @property
+    def panel_widths(self) -> Sequence[int]:
+        """Those of the best register tiles."""
+        vectors = (2, 3, 1) if self.target.registers < 32 else (4, 3, 2, 1)
+        return [count * self.target.lanes for count in vectors]
+
+    def initial(self, stage: Stage) -> SweepSchedule:
+        return self.climber.best(stage)
+
+    def score(self, stage: Stage) -> float:
+        return self.tuner(stage).first().score
+
+    def estimate_us(self, schedule: SweepSchedule) -> float:
+        return self.tuner(schedule.stage).estimated(schedule).score
+
+    def lower(
+        self, schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer
+    ) -> Lowered:
+        return Lowered(lower_sweeps(schedule, buffers, namer))
+
+    def record(self, schedule: SweepSchedule) -> Recipe:
+        return recipe_of_sweeps(schedule)
+
+    def replay(self, recipe: Recipe, stage: Stage, blocks: Mapping[str, int]) -> SweepSchedule:
+        return sweeps_following(recipe, stage, self.target, blocks)
+
+    def describe(self, schedule: SweepSchedule) -> Json:
+        return {
+            "axes": dict(schedule.stage.axes),
+            "blocks": dict(schedule.stage.axes) | dict(schedule.blocks),
+            "order": list(schedule.order),
+            "instructions": sorted(map(str, schedule.microkernels)),
+        }
+
+    def shortlist(self, designs: Sequence[Design]) -> list[Design]:
+        """The best by the estimate are benchmarked with their initial schedules."""
+        close = [design for design in designs if design.score < _WORTH_RACING * designs[0].score]
+        close = close[: self.track.affordable(_DESIGNS_RACED, share=0.25)]
+        if self.by_estimate or len(close) < 2:
+            return list(designs[: _DESIGNS_TUNED if self.by_estimate else 1])
+        kernels = [self.assemble(d.staging, self.schedules(d, self.initial)).kernel for d in close]
+        times = {d: t.time_us for d, t in zip(close, self.track.race(kernels), strict=True) if t}
+        ranked = sorted(times, key=times.__getitem__)[:_DESIGNS_TUNED]
+        return [design for design in ranked if times[design] < _WORTH_TUNING * times[ranked[0]]]
+
+    def tune(self, design: Design, count: int) -> Sequence[Sequence[SweepSchedule]]:
+        if self.by_estimate:
+            return [self.schedules(design, lambda stage: self.tuner(stage).leaders()[0].schedule)]
+        self.climber.climb(design.staging)
+        return super().tune(design, count)
+
+    def profile(self, kernel: Kernel, exact: bool) -> Profile | None:
+        return self._beside([], 0, kernel)
+
+    def compare(self, kernel: Kernel, ranked: Sequence[Candidate], exact: bool) -> Profile | None:
+        return self._beside(ranked, 1, kernel)
+
+    def rank(self, candidate: Candidate) -> float:
+        if self.by_estimate:
+            return backend_of(self.target).estimate_us(candidate.assembly.kernel.body)
+        return candidate.profile.time_us
+
+    def finish(self, ranked: Sequence[Candidate]) -> None:
+        """All run once more, together, as often as there is time for."""
+        each = _FINAL_SHARE * self.context.budget.left / len(ranked)
+        runs = int(min(each / self.track.run_share, _FINAL_RUNS))
+        if runs >= _LEAST_FINAL_RUNS and self.context.policy.strategy == "profile":
+            with self.context.attempt():
+                self._beside(ranked, len(ranked), runs=runs)
+
+    def retime(self, ranked: Sequence[Candidate], keep_faster: bool) -> None:
+        before = [found.profile for found in ranked]
+        self._beside(ranked, 1)
+        if keep_faster and before[0].time_us < ranked[0].profile.time_us:
+            for found, profile in zip(ranked, before, strict=True):
+                found.profile = profile
+
+    def _beside(
+        self, ranked: Sequence[Candidate], count: int, *new: Kernel, runs: int = RUNS
+    ) -> Profile | None:
+        """Benchmarks the best `count` with the new ones, and gives the last one's profile. The
+        machine's speed drifts, so those that sit out keep their ratios to the others."""
+        kernels = [*(found.assembly.kernel for found in ranked[:count]), *new]
+        times = self.track.race(kernels, runs)
+        profiles = [profile_of(k, t) if t else None for k, t in zip(kernels, times, strict=True)]
+        fresh = {found: own for found, own in zip(ranked[:count], profiles, strict=False) if own}
+        if fresh:
+            drift = median(own.time_us / found.profile.time_us for found, own in fresh.items())
+            for candidate in ranked:
+                candidate.profile = fresh.get(candidate) or scaled(candidate.profile, drift)
+        return profiles[-1]
+
+
+SCHEDULERS.register("cpu", CpuScheduler)

@@ -1,0 +1,44 @@
+"""Puts variants and kernels through the floating-point gate, at sizes that NumPy can afford."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+from tilewright.program.graph import Graph
+from tilewright.synthesis.algorithms.proposals import is_tiled
+from tilewright.synthesis.cropping import long_versions, small_version
+from tilewright.synthesis.fusion import Design
+from tilewright.synthesis.rewrites import Variant
+from tilewright.synthesis.staging import Partitioner, Staging
+from tilewright.verifier.gate import Failed, Gate, Passed
+from tilewright.verifier.hard_inputs import long_trials
+from tilewright.verifier.shrinking import Small
+
+
+class FloatCheck:
+    def __init__(self, source: Graph, partitioner: Partitioner) -> None:
+        self._partitioner = partitioner
+        self._small, self._gate = cache(partial(small_version, source)), cache(Gate)
+        self._long = cache(partial(long_versions, source))
+        self._long_gate = cache(lambda graph: Gate(graph, long_trials(graph)))
+
+    def _versions(self, variant: Variant) -> Iterator[tuple[Gate, Small]]:
+        """The small one first."""
+        small = self._small(variant.graph)
+        yield self._gate(small.source), small
+        yield from ((self._long_gate(long.source), long) for long in self._long(variant.graph))
+
+    def variant(self, variant: Variant) -> Passed | Failed:
+        gate, small = next(self._versions(variant))
+        return gate.test_graph(small.variant, bounds_tiles(variant))
+
+    def sizes(self, design: Design) -> Iterator[tuple[Gate, Staging]]:
+        """The design at each of the gate's sizes, the smallest first."""
+        for gate, small in self._versions(design.variant):
+            cuts = [small.counterparts[node] for node in design.staging.cuts]
+            yield gate, self._partitioner(small.variant, cuts, design.merged, design.staging)
+
+
+def bounds_tiles(variant: Variant) -> bool:
+    return is_tiled(move.description for move in variant.derivation)
