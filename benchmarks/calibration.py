@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from published_kernels import blocked_matmul, selective_scan, tiled_matmul, vector_sum
 
+from tilewright.hardware.accelerator.simulator.events import profile
 from tilewright.hardware.backend import backend_of, load_target
-from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.ir.kernel import Kernel
 from tilewright.hardware.profile import FULL_DETAIL
-from tilewright.hardware.timing import profile
-from tilewright.program.dtypes import DType
+from tilewright.program.ir.dtypes import DType
 
 MEAN_ERROR, WORST_ERROR = 0.12, 0.30
 COURSE, AUTOCOMP, SDK = "CS149", "Autocomp", "Neuron SDK"

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph
-from tilewright.program.reader import read_source
-from tilewright.synthesis.ablation import Ablation
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.ir.graph import Graph
+from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 

@@ -48,8 +48,8 @@ class Encoder(NamedTuple):
 
     def reference(self) -> np.ndarray:
         """By Tilewright's float64 interpreter. ONNX Runtime must agree with it too."""
-        from tilewright.program.interpreter import interpret
-        from tilewright.program.onnx.entry import read_model
+        from tilewright.program.frontends.onnx.entry import read_model
+        from tilewright.program.interpreter.graph import interpret
 
         model, arrays = read_model(self.path, self.dims), self.arrays()
         arguments = model.arguments([arrays[port.name] for port in model.inputs])

@@ -13,22 +13,21 @@ from pathlib import Path
 
 from sqlalchemy import insert, select
 
+from tilewright.hardware.accelerator.simulator.events import profile
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.profile import perfetto_trace
-from tilewright.hardware.timing import profile
 from tilewright.program.files import read_file
-from tilewright.server.job import TRACE, Job, run_job
-from tilewright.server.outcomes import job_order, success_of
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs, tables
 from tilewright.server.store.database import Database
+from tilewright.server.store.outcomes import job_order, success_of
+from tilewright.synthesis.driver.compile import TRACE, Job, run_job
 from tilewright.synthesis.policy import Policy
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-import browsers  # noqa: E402
-import servers  # noqa: E402
+from support import browsers, servers  # noqa: E402
 
 DRAWN = "canvas[data-drawn]"
 # Milliseconds from the start of the navigation until a frame with the element has been painted.

@@ -8,11 +8,11 @@ import sys
 import time
 from pathlib import Path
 
+from tilewright.hardware.accelerator.simulator.events import profile
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.kernel import Body
+from tilewright.hardware.ir.kernel import Body
 from tilewright.hardware.target import Target
-from tilewright.hardware.timing import profile
-from tilewright.program.reader import read_source
+from tilewright.program.frontends.numpy import read_source
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 

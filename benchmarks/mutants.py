@@ -14,24 +14,24 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.hardware.backend import backend_of, load_target
-from tilewright.hardware.execution import execute
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement, Sweep
-from tilewright.hardware.meaning import FALSE, TRUE
+from tilewright.hardware.ir.interpreter import execute
+from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement, Sweep
+from tilewright.hardware.isa.semantics import FALSE, TRUE
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph
-from tilewright.program.index import Index, options_of
-from tilewright.program.interpreter import interpret
-from tilewright.program.reader import read_source
-from tilewright.program.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term, subterms
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.interpreter.graph import interpret
+from tilewright.program.ir.graph import Graph
+from tilewright.program.ir.index import Index, options_of
+from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term, subterms
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
-from tilewright.verifier.kernels import validate
-from tilewright.verifier.solver import Solver
+from tilewright.verifier.kernels.validate import validate
+from tilewright.verifier.smt.solver import Solver
 from tilewright.verifier.verdicts import Proved
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from forms import FORMS
-from sweep_kernels import random_assembly
+from support.forms import FORMS
+from support.sweep_kernels import random_assembly
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Small, but larger than a tile and no multiple of one: loops have several trips and a tail.

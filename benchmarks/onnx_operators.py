@@ -14,8 +14,8 @@ from pathlib import Path
 import onnx
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from onnx_cases import STATUSES, check, collect
-from onnx_nodes import on_interpreter, on_plan
+from support.onnx_cases import STATUSES, check, collect
+from support.onnx_nodes import on_interpreter, on_plan
 
 
 def main() -> int:

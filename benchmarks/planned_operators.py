@@ -14,8 +14,8 @@ from pathlib import Path
 from tilewright.api.models import local_searchers
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from onnx_cases import STATUSES, check, collect
-from onnx_plans import on_plan
+from support.onnx_cases import STATUSES, check, collect
+from support.onnx_plans import on_plan
 
 
 def main() -> int:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tilewright.hardware.kernel import Access, Body, Buffer, Call, Kernel, Loop, Operand
-from tilewright.hardware.meaning import FALSE
-from tilewright.program.dtypes import DType
-from tilewright.program.index import Index
-from tilewright.program.terms import NOUGHT, ONE
+from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Kernel, Loop, Operand
+from tilewright.hardware.isa.semantics import FALSE
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.terms import NOUGHT, ONE
 
 F32 = DType.F32
 P, F, K, M, N = (Index.of(f"{axis}.0") for axis in "pfkmn")

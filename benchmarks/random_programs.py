@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tilewright.hardware.backend import load_target
-from tilewright.program.reader import read_source
+from tilewright.program.frontends.numpy import read_source
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from published_kernels import STATES, blocked_matmul, selective_scan, vector_sum
 
+from tilewright.hardware.accelerator.simulator.events import profile
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.kernel import Kernel
-from tilewright.hardware.timing import profile
-from tilewright.program.dtypes import DType
-from tilewright.program.reader import read_source
+from tilewright.hardware.ir.kernel import Kernel
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.ir.dtypes import DType
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 

@@ -27,7 +27,7 @@ from tilewright.server.store.database import Database
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-import servers  # noqa: E402
+from support import servers  # noqa: E402
 
 SOURCE = (ROOT / "examples/rmsnorm_matmul.py").read_text()
 HEAD = 'import numpy as np\ndef f(x: "f32[4, 8]"):\n'

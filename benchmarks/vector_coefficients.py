@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.program.dtypes import Array
+from tilewright.program.ir.dtypes import Array
 
 POINTS, ROUNDS = 1500, 150
 

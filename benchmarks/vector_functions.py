@@ -15,9 +15,9 @@ from functools import partial
 import numpy as np
 
 from tilewright.hardware.backend import load_target
+from tilewright.hardware.cpu.codegen.prelude import prelude
+from tilewright.hardware.cpu.runtime.compiler import compiled
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.native.compiler import compiled
-from tilewright.hardware.native.prelude import prelude
 
 FUNCTIONS = ("exp", "log", "tanh", "erf", "sin", "cos")
 TIMED_FLOATS, TIMED_PASSES, TIMED_RUNS = 2048, 50, 200  # within the first cache

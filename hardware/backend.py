@@ -15,9 +15,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic import ValidationError
 
 from tilewright.hardware.executable import Executable, Interpreted
-from tilewright.hardware.grammar import malformations
 from tilewright.hardware.handwritten import Profiled
-from tilewright.hardware.kernel import Body, Kernel
+from tilewright.hardware.ir.kernel import Body, Kernel
+from tilewright.hardware.ir.wellformed import malformations
 from tilewright.hardware.peaks import Peaks
 from tilewright.hardware.registry import Registry
 from tilewright.hardware.target import Target
@@ -31,7 +31,7 @@ from tilewright.hardware.target_file import (
     read_target_file,
 )
 from tilewright.program.errors import InputError, Place
-from tilewright.program.graph import Program
+from tilewright.program.ir.graph import Program
 
 Json = dict[str, Any]
 Own = TypeVar("Own", bound=Target)

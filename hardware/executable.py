@@ -8,10 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
-from tilewright.hardware.execution import execute
-from tilewright.hardware.kernel import Kernel
+from tilewright.hardware.ir.interpreter import execute
+from tilewright.hardware.ir.kernel import Kernel
 from tilewright.hardware.target import Target
-from tilewright.program.dtypes import Array
+from tilewright.program.ir.dtypes import Array
 
 # A kernel's name, and its arguments and results: each an array, or a position among a call's.
 Invocation = tuple[str, Sequence[Array | int]]

@@ -7,8 +7,8 @@ import re
 from typing import Any, NamedTuple
 
 from tilewright.program.errors import InputError
+from tilewright.program.ir.operators import TensorType
 from tilewright.program.limits import DEFAULT_LIMITS
-from tilewright.program.operators import TensorType
 from tilewright.program.spelling import parse_dtype
 
 TENSOR_TYPE = re.compile(r"\s*(\w+)\s*\[\s*((?:[1-9]\d{0,17}\s*(?:,\s*|(?=\])))*)\]\s*")

@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilewright.hardware.kernel import Call
+from tilewright.hardware.ir.kernel import Call
 from tilewright.hardware.target import Target
 
 FULL_DETAIL = 30_000  # instructions, about, that a timeline shows one by one

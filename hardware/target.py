@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tilewright.hardware.ir.instruction import Instruction
-from tilewright.hardware.ir.memory import Memory
-from tilewright.program.dtypes import DType
+from tilewright.hardware.isa.instruction import Instruction
+from tilewright.hardware.isa.memory import Memory
+from tilewright.program.ir.dtypes import DType
 
 Timing = Literal["simulated", "measured"]
 

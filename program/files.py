@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 
 from tilewright.program.errors import InputError, Place
-from tilewright.program.graph import Program
+from tilewright.program.frontends.numpy.entry import NOTHING, read_source
+from tilewright.program.frontends.source_text import read_bytes
+from tilewright.program.ir.graph import Program
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
-from tilewright.program.reader.entry import NOTHING, read_source
-from tilewright.program.spelling import suggestion
 
 
 def read_file(
@@ -40,26 +39,3 @@ def read_file(
         cause = f"there is no function `{function}`"
         raise InputError("unknown_function", cause, f"The file has: {program.name}.", Place(file))
     return program
-
-
-def read_bytes(file: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
-    """The file's content, cut off as soon as it is too long to be a program."""
-    try:
-        with open(file, "rb") as stream:
-            return stream.read(limits.source_bytes + 1)
-    except (FileNotFoundError, NotADirectoryError):
-        remedy = f"{suggestion(Path(file).name, _neighbours(file))}Check the path."
-        raise InputError("file_not_found", "there is no such file", remedy, Place(file)) from None
-    except (OSError, ValueError) as error:
-        if os.path.isdir(file):
-            remedy = "Name a program file in it."
-            raise InputError("not_a_file", "this is a folder", remedy, Place(file)) from None
-        cause = f"the file cannot be read: {getattr(error, 'strerror', error)}"
-        raise InputError("file_unreadable", cause, "Check its permissions.", Place(file)) from None
-
-
-def _neighbours(file: str) -> list[str]:
-    try:
-        return os.listdir(Path(file).parent)
-    except OSError:
-        return []

@@ -12,15 +12,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tilewright.program import operators as ops
-from tilewright.program.dtypes import DType
+from tilewright.program.builders.outputs import finished_graph
 from tilewright.program.errors import InputError, Place
-from tilewright.program.graph import Node, Program, input_node
-from tilewright.program.json_format import Cast, Document, JsonNode, exact_number
+from tilewright.program.frontends.json_format import Cast, Document, JsonNode, exact_number
+from tilewright.program.frontends.source_text import decode, place_in
+from tilewright.program.ir import operators as ops
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Node, Program, input_node
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
-from tilewright.program.outputs import finished_graph
 from tilewright.program.spelling import parse_dtype, suggestion
-from tilewright.program.text_files import decode, place_in
 
 VERSION = 1
 Json = dict[str, Any]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Node
-from tilewright.program.operators import TensorType
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import TensorType
 
 _UNITS = {
     "source_bytes": "bytes of source",

@@ -6,8 +6,8 @@ import difflib
 import itertools
 from collections.abc import Iterable
 
-from tilewright.program.dtypes import STORAGE_DTYPES, DType
 from tilewright.program.errors import InputError
+from tilewright.program.ir.dtypes import STORAGE_DTYPES, DType
 
 DTYPES = {name: d for d in STORAGE_DTYPES for name in (d.value, d.numpy_name, *d.record.aliases)}
 

@@ -9,29 +9,29 @@ from functools import partial
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph
-from tilewright.synthesis.ablation import Ablation
-from tilewright.synthesis.adapting import adapt
-from tilewright.synthesis.algorithms.rivalry import Rivalry
-from tilewright.synthesis.algorithms.standings import with_algorithms
-from tilewright.synthesis.baseline import Baseline, baseline_for
-from tilewright.synthesis.contest import Ranking
+from tilewright.program.ir.graph import Graph
+from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.context.context import Context, opened
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.policy import Policy
-from tilewright.synthesis.preparing import Division, best_division
-from tilewright.synthesis.report import Findings, Stop, prepared, winner_of
-from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.schedulers.base import Phase, legalize
-from tilewright.synthesis.strategies import (
+from tilewright.synthesis.ranking.algorithms import Rivalry
+from tilewright.synthesis.ranking.baseline import Baseline, baseline_for
+from tilewright.synthesis.ranking.ranking import Ranking
+from tilewright.synthesis.ranking.strategies import (
     by_estimate,
     first_kernel,
     promising_designs,
     tune,
     variants_of,
 )
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.ranking.weights import Division, best_division
+from tilewright.synthesis.results.adapting import adapt
+from tilewright.synthesis.results.algorithms import with_algorithms
+from tilewright.synthesis.results.report import Findings, Stop, prepared, winner_of
+from tilewright.synthesis.results.winner import Winner
+from tilewright.synthesis.rewrites.explore import Variant
+from tilewright.synthesis.schedulers.base import Phase, legalize
 
 
 def search(

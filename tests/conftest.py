@@ -3,9 +3,12 @@
 import os
 
 import pytest
+from support import servers
+from support.servers import require
 
-from tilewright.hardware.native import load
+from tilewright.hardware.measure import contention
 from tilewright.server.settings import Settings
+from tilewright.server.store.database import Database
 
 SCALED = """\
 import numpy as np
@@ -29,7 +32,7 @@ def _no_user_settings(tmp_path_factory):
         patch.setenv("TILEWRIGHT_SEARCH_NICENESS", "0")
         patch.setenv("PYTHONWARNINGS", "error:a candidate met a bug")  # for child processes
         # The other tests are load that comes and goes, which would leave cache hits to luck.
-        patch.setattr(load, "is_busy", lambda threads: False)
+        patch.setattr(contention, "is_busy", lambda threads: False)
         yield
 
 
@@ -62,7 +65,35 @@ def trn1():
 
 @pytest.fixture(scope="session")
 def solver():
-    from tilewright.verifier.solver import Solver
+    from tilewright.verifier.smt.solver import Solver
 
     with Solver() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(servers.Postgres.INITDB, "PostgreSQL")
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def either_database(request, home, monkeypatch):
+    """Points the settings at an empty database of each kind in turn."""
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgres").new_database()
+        monkeypatch.setenv("TILEWRIGHT_DATABASE_URL", url)
+
+
+@pytest.fixture
+def database(either_database):
+    with Database(Settings()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def sqlite(home):
+    """For what the kind of database cannot change, or holds of SQLite alone."""
+    with Database(Settings()) as opened:
+        yield opened

@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tilewright.api.client import Client
-    from tilewright.api.client_http import ServiceError
+    from tilewright.api.client.client import Client
+    from tilewright.api.client.http import ServiceError
     from tilewright.api.optimizer import optimize
     from tilewright.api.result import Result
     from tilewright.api.verifier import Verification, verify
@@ -30,11 +30,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Client": "tilewright.api.client",
+    "Client": "tilewright.api.client.client",
     "InputError": "tilewright.program.errors",
     "NoProvedKernel": "tilewright.synthesis.errors",
     "Result": "tilewright.api.result",
-    "ServiceError": "tilewright.api.client_http",
+    "ServiceError": "tilewright.api.client.http",
     "SolverDied": "tilewright.verifier.verdicts",
     "Verification": "tilewright.api.verifier",
     "optimize": "tilewright.api.optimizer",

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright.program import convolution
-from tilewright.program.dtypes import Array
-from tilewright.program.eager import on_arrays
-from tilewright.program.functions import FUNCTIONS
-from tilewright.program.recurrences import linear_states
+from tilewright.program.builders import convolution
+from tilewright.program.builders.eager import on_arrays
+from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.functions import FUNCTIONS
+from tilewright.program.ir.operators.reductions import linear_states
 
 __all__ = [
     "avg_pool",
@@ -69,7 +69,9 @@ def grad(
     Such an argument is a float tensor, or a tuple, list or dictionary of them. A result that is no
     scalar is summed. With `has_aux`, `function` gives `(result, aux)`, and this `(gradient, aux)`.
     On real arrays, `function` is read from its source as a program is."""
-    from tilewright.program.reader.live import Deferred  # most programs never need the reader
+    from tilewright.program.frontends.numpy.live import (
+        Deferred,  # most programs never need the reader
+    )
 
     return Deferred("tilewright.ops.grad", (function, argnums, has_aux))
 
@@ -78,6 +80,6 @@ def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """As `grad`, but the function gives `(what function returns, gradient)`."""
-    from tilewright.program.reader.live import Deferred
+    from tilewright.program.frontends.numpy.live import Deferred
 
     return Deferred("tilewright.ops.value_and_grad", (function, argnums, has_aux))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilewright.program.dtypes import Array
+from tilewright.program.ir.dtypes import Array
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,22 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from tilewright.hardware.accelerator.load import load_chip
+from tilewright.hardware.accelerator.emit import print_kernels
+from tilewright.hardware.accelerator.rules import violations
+from tilewright.hardware.accelerator.simulator.estimate import estimate
+from tilewright.hardware.accelerator.spec.load import load_chip
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.accelerator.traffic import bytes_moved
 from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json, backend_of
-from tilewright.hardware.estimate import estimate
 from tilewright.hardware.handwritten import Profiled
-from tilewright.hardware.ir.memory import Memory
-from tilewright.hardware.kernel import Body, Kernel
-from tilewright.hardware.liveness import peak_bytes
-from tilewright.hardware.printer import print_kernels
-from tilewright.hardware.rules import violations
+from tilewright.hardware.ir.kernel import Body, Kernel
+from tilewright.hardware.ir.liveness import peak_bytes
+from tilewright.hardware.isa.memory import Memory
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import TargetFile
 from tilewright.hardware.units import counted, in_bytes
-from tilewright.program.graph import Program
-from tilewright.program.terms import Apply, subterms
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.terms import Apply, subterms
 
 
 class AcceleratorBackend(Backend[AcceleratorTarget]):
@@ -54,7 +54,9 @@ class AcceleratorBackend(Backend[AcceleratorTarget]):
     def profile_source(
         self, file: str, function: str | None, inputs: Mapping[str, object], against: Program | None
     ) -> Profiled:
-        from tilewright.hardware.nki.profiling import profile_kernel  # a search needs none of it
+        from tilewright.hardware.accelerator.nki.profiling import (
+            profile_kernel,  # a search needs none of it
+        )
 
         return profile_kernel(file, function, inputs, self.target, against)
 

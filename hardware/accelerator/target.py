@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewright.hardware.ir.instruction import Engine, Instruction
+from tilewright.hardware.isa.instruction import Engine, Instruction
 from tilewright.hardware.target import Target
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 
-from tilewright.hardware.kernel import Body, Buffer, Call, Loop, Sweep
+from tilewright.hardware.ir.kernel import Body, Buffer, Call, Loop, Sweep
 from tilewright.hardware.target import Target
 
 _SAMPLED_TRIPS = 32  # of a longer loop whose trips differ

@@ -8,22 +8,22 @@ from functools import cache
 from typing import Any
 
 from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json
+from tilewright.hardware.cpu.codegen.emit import print_kernels
+from tilewright.hardware.cpu.cost_model import estimate_us
+from tilewright.hardware.cpu.host import host_target
 from tilewright.hardware.cpu.rules import hint_faults
+from tilewright.hardware.cpu.runtime.compiler import find_compiler
+from tilewright.hardware.cpu.runtime.loading import Native
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.executable import Executable
-from tilewright.hardware.kernel import Body, Kernel, sweeps
-from tilewright.hardware.native import load
-from tilewright.hardware.native.compiler import find_compiler
-from tilewright.hardware.native.host import host_target
-from tilewright.hardware.native.loading import Native
-from tilewright.hardware.native.printer import print_kernels
+from tilewright.hardware.ir.kernel import Body, Kernel, sweeps
+from tilewright.hardware.measure import contention
 from tilewright.hardware.peaks import Peaks
-from tilewright.hardware.sweep_estimate import estimate_us
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import TargetFile
 from tilewright.hardware.units import in_bytes
-from tilewright.program.dtypes import DType
-from tilewright.program.graph import Program
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Program
 
 _NOMINAL_THREADS = 8
 
@@ -87,10 +87,10 @@ class CpuBackend(Backend[CpuTarget]):
         return _nominal(self.target)
 
     def is_busy(self) -> bool:
-        return load.is_busy(self.target.threads)
+        return contention.is_busy(self.target.threads)
 
     def measured_peaks(self, again: bool = False) -> Peaks | None:
-        from tilewright.hardware.native.peaks import peaks_of  # a cache hit measures nothing
+        from tilewright.hardware.cpu.peaks import peaks_of  # a cache hit measures nothing
 
         return peaks_of(self.target, again)
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from tilewright.hardware.cpu.codegen.emit import print_library, workspace_bytes
+from tilewright.hardware.cpu.runtime.compiler import compile_many
+from tilewright.hardware.cpu.runtime.object_cache import object_folder
+from tilewright.hardware.cpu.runtime.openmp import waiting_variables
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.kernel import Kernel
-from tilewright.hardware.native.compiler import compile_many
-from tilewright.hardware.native.measuring import Bench, Built, Skipped
-from tilewright.hardware.native.objects import object_folder
-from tilewright.hardware.native.openmp import waiting_variables
-from tilewright.hardware.native.printer import print_library, workspace_bytes
-from tilewright.program.graph import Graph
+from tilewright.hardware.ir.kernel import Kernel
+from tilewright.hardware.measure.benchmark import Bench, Built, Skipped
+from tilewright.program.ir.graph import Graph
 
 
 @contextmanager

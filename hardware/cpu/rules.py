@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tilewright.hardware.kernel import Sweep
-from tilewright.program.terms import Case, Read, subterms
+from tilewright.hardware.ir.kernel import Sweep
+from tilewright.program.ir.terms import Case, Read, subterms
 
 _LARGEST_TILE = 1024  # elements along one variable
 

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import Table
-from tilewright.program.dtypes import DType
+from tilewright.program.ir.dtypes import DType
 
 # Without contraction, the only fused multiply-adds are those that the code asks for.
 FLAGS = ("-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-shared")

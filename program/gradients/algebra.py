@@ -6,12 +6,12 @@ import functools
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 
-from tilewright.program import arrange
-from tilewright.program.arithmetic import elementwise, exact_value, reduce
-from tilewright.program.build import constant, coordinates, view
-from tilewright.program.graph import Node
-from tilewright.program.jumps import function_of
-from tilewright.program.operators import Pad, Shape, View
+from tilewright.program.analysis.jumps import function_of
+from tilewright.program.builders import movement
+from tilewright.program.builders.arithmetic import elementwise, exact_value, reduce
+from tilewright.program.builders.movement import constant, coordinates, view
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import Pad, Shape, View
 
 
 def repeated_axes(node: Node) -> set[int]:
@@ -32,11 +32,11 @@ def spread(node: Node, axes: Collection[int], shape: Shape) -> Node:
 def mapped(function: str, *operands: Node | Fraction | int) -> Node:
     """As `elementwise`, but what all the operands repeat is computed once."""
     nodes = [o if isinstance(o, Node) else constant(o) for o in operands]
-    shape = arrange.common_shape(nodes)
-    nodes = [arrange.broadcast(node, shape) for node in nodes]
+    shape = movement.common_shape(nodes)
+    nodes = [movement.broadcast(node, shape) for node in nodes]
     axes = {axis for axis in set.intersection(*map(repeated_axes, nodes)) if shape[axis] > 1}
     if axes:
-        return spread(mapped(function, *(arrange.squeeze(n, axes) for n in nodes)), axes, shape)
+        return spread(mapped(function, *(movement.squeeze(n, axes) for n in nodes)), axes, shape)
     return _simpler(function, nodes) or elementwise(function, *nodes)
 
 
@@ -62,7 +62,7 @@ def summed(node: Node, axes: Sequence[int]) -> Node:
             inner, rest = rest[0], [inner]
         if not all(repeated_axes(factor).issuperset(axes) for factor in rest):
             break
-        outside.append((function, [arrange.squeeze(factor, axes) for factor in rest]))
+        outside.append((function, [movement.squeeze(factor, axes) for factor in rest]))
         node = inner
     node = reduce("add", node, axes)
     for name, factors in reversed(outside):
@@ -75,8 +75,8 @@ def padded(node: Node, widths: Sequence[tuple[int, int]]) -> Node:
     for axis, (before, after) in enumerate(widths):
         if min(before, after) < 0:
             kept = range(max(-before, 0), node.shape[axis] + min(after, 0))
-            node = arrange.select(node, axis, kept)
-    return arrange.padded(node, [(max(before, 0), max(after, 0)) for before, after in widths])
+            node = movement.select(node, axis, kept)
+    return movement.padded(node, [(max(before, 0), max(after, 0)) for before, after in widths])
 
 
 def padded_along(node: Node, axis: int, before: int, after: int) -> Node:
@@ -119,7 +119,7 @@ def _joined(pads: list[Node], axis: int) -> list[Node]:
         pieces.append(total(same))
         runs.setdefault(stop, []).append((first, pieces))
     return [
-        padded_along(arrange.concatenate(pieces, axis), axis, start, extent - stop)
+        padded_along(movement.concatenate(pieces, axis), axis, start, extent - stop)
         for stop, some in runs.items()
         for start, pieces in some
     ]

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tilewright.program.arithmetic import cast, filled
-from tilewright.program.dtypes import DType
+from tilewright.program.builders.arithmetic import cast, filled
 from tilewright.program.errors import InputError
-from tilewright.program.functions import FUNCTIONS
 from tilewright.program.gradients.cotangents import Cotangent, Site, combined
 from tilewright.program.gradients.pointwise import through_map
 from tilewright.program.gradients.rules import RULES, Share, through_view, within
 from tilewright.program.gradients.scattering import Scatter
 from tilewright.program.gradients.shifts import cancelling
-from tilewright.program.graph import Node, walk
-from tilewright.program.operators import Cast, Map, Pad, View
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.functions import FUNCTIONS
+from tilewright.program.ir.graph import Node, walk
+from tilewright.program.ir.operators import Cast, Map, Pad, View
 
 
 def gradients(result: Node, wrt: Sequence[Node], cotangent: Node | None = None) -> list[Node]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.program.gradients.algebra import mapped, padded, total, zero_margins
-from tilewright.program.graph import Node
-from tilewright.program.operators import Contract, Map, Reduce
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import Contract, Map, Reduce
 
 Margins = tuple[tuple[int, int], ...]  # before and after, for each axis; empty if there are none
 _MOST_GUARDS = 4  # each is applied again wherever a chain of maps forks

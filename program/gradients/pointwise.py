@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from fractions import Fraction
 
-from tilewright.program.arithmetic import exact_value
-from tilewright.program.arrange import broadcast
-from tilewright.program.build import constant
-from tilewright.program.functions import FUNCTIONS
+from tilewright.program.analysis.jumps import function_of
+from tilewright.program.builders.arithmetic import exact_value
+from tilewright.program.builders.movement import broadcast, constant
 from tilewright.program.gradients.algebra import mapped
 from tilewright.program.gradients.cotangents import Cotangent, Site, cropped
-from tilewright.program.graph import Node
-from tilewright.program.jumps import function_of
-from tilewright.program.operators import View
-from tilewright.program.terms import NOUGHT, Apply, Number, Read, Symbol, Term, number
+from tilewright.program.ir.functions import FUNCTIONS
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import View
+from tilewright.program.ir.terms import NOUGHT, Apply, Number, Read, Symbol, Term, number
 
 _MINUS_ONE = number(-1)
 _DEEPEST_DIVISOR = 4

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from tilewright.program.errors import InputError
 from tilewright.program.gradients.backward import gradients
-from tilewright.program.graph import Graph, Node, Program
+from tilewright.program.ir.graph import Graph, Node, Program
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
 from tilewright.program.spelling import listing, suggestion
 
 if TYPE_CHECKING:
-    from tilewright.program.model import Model
+    from tilewright.program.ir.model import Model
 
 
 def with_gradients(
@@ -26,7 +26,10 @@ def with_gradients(
 
 def model_with_gradients(model: Model, names: Sequence[str], limits: Limits) -> Model:
     """The same by a model's inputs. Its weights were folded while it was read, and have none."""
-    from tilewright.program.model import Origin, Port  # slow to load, and programs need none of it
+    from tilewright.program.ir.model import (  # slow to load, and programs need none of it
+        Origin,
+        Port,
+    )
 
     if not names:
         return model

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tilewright.program import arrange
-from tilewright.program.arithmetic import elementwise, filled, linear_scan, reduce
-from tilewright.program.build import constant
-from tilewright.program.dtypes import DType
+from tilewright.program.builders import movement
+from tilewright.program.builders.arithmetic import elementwise, filled, linear_scan, reduce
+from tilewright.program.builders.movement import constant
 from tilewright.program.gradients.algebra import mapped, padded_along, spread, summed
 from tilewright.program.gradients.cotangents import Cotangent, Margins, Site
 from tilewright.program.gradients.scattering import Reading, Scatter
-from tilewright.program.graph import Node
-from tilewright.program.index import Index
-from tilewright.program.operators import (
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.operators import (
     At,
     Concatenate,
     Contract,
@@ -55,14 +55,14 @@ def _fill(operator: Pad, site: Site, g: Node, position: int) -> Share:
 
 
 def _reshape(operator: Reshape, site: Site, g: Node, position: int) -> Share:
-    return Cotangent(arrange.reshape(g, site.operand(0).shape))
+    return Cotangent(movement.reshape(g, site.operand(0).shape))
 
 
 def _concatenate(operator: Concatenate, site: Site, g: Node, position: int) -> Share:
     axis = operator.axis
     start = sum(operand.shape[axis] for operand in site.node.operands[:position])
     stop = start + site.operand(position).shape[axis]
-    return Cotangent(arrange.select(g, axis, range(start, stop)))
+    return Cotangent(movement.select(g, axis, range(start, stop)))
 
 
 def _gather(operator: Gather, site: Site, g: Node, position: int) -> Share:
@@ -100,21 +100,21 @@ def _contract(operator: Contract, site: Site, g: Node, position: int) -> Share:
 def _delayed(node: Node, axis: int) -> Node:
     """Each element's predecessor along the axis, or 0."""
     if node.shape[axis] == 1:
-        return arrange.broadcast(constant(0), node.shape)
+        return movement.broadcast(constant(0), node.shape)
     return padded_along(node, axis, 1, -1)
 
 
 def _carried_back(decay: Node, g: Node, axis: int) -> Node:
     """Every `s[t] = decay[t + 1] * s[t + 1] + g[t]`."""
-    later = _delayed(arrange.flip(decay, axis), axis)
-    return arrange.flip(linear_scan(later, arrange.flip(g, axis), axis), axis)
+    later = _delayed(movement.flip(decay, axis), axis)
+    return movement.flip(linear_scan(later, movement.flip(g, axis), axis), axis)
 
 
 def _scan(operator: Scan, site: Site, g: Node, position: int) -> Share:
     """A running extreme's cotangent goes to the last element that reached it."""
     axis = operator.axis
     if operator.function == "add":
-        return Cotangent(arrange.flip(Node(operator, (arrange.flip(g, axis),)), axis))
+        return Cotangent(movement.flip(Node(operator, (movement.flip(g, axis),)), axis))
     hits, misses = (
         elementwise(test, site.operand(0), site.result) for test in ("equal", "not_equal")
     )

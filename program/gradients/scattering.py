@@ -11,15 +11,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilewright.program import arrange
-from tilewright.program.arithmetic import filled
-from tilewright.program.build import coordinates, view
+from tilewright.program.builders import movement
+from tilewright.program.builders.arithmetic import filled
+from tilewright.program.builders.contractions import Factor, product
+from tilewright.program.builders.movement import coordinates, view
 from tilewright.program.gradients.algebra import mapped, padded, summed, total
-from tilewright.program.graph import Node
-from tilewright.program.index import ZERO, Index
-from tilewright.program.operators import At, Shape, View
-from tilewright.program.products import Factor, product
-from tilewright.program.terms import unused
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.index import ZERO, Index
+from tilewright.program.ir.operators import At, Shape, View
+from tilewright.program.ir.terms import unused
 
 Extents = Mapping[str, int]
 
@@ -134,12 +134,14 @@ def _masked(scatter: Scatter, axis: int, extent: int) -> Scatter:
     """Give a label of its own to an axis that shares one with another, as on a diagonal."""
     own = unused("p", scatter.extents)
     labels = [*Reading(scatter.factors[0].node, scatter.at).labels]
-    value = arrange.expand(_multiplied(scatter, labels), [len(labels)])
+    value = movement.expand(_multiplied(scatter, labels), [len(labels)])
     shape = (*value.shape[:-1], extent)
     index = scatter.at[axis]
-    steps = [mapped("multiply", arrange.iota(shape, labels.index(n)), s) for n, s in _digits(index)]
+    steps = [
+        mapped("multiply", movement.iota(shape, labels.index(n)), s) for n, s in _digits(index)
+    ]
     wanted = mapped("add", total(steps), index.constant)
-    hits = mapped("equal", wanted, arrange.iota(shape, len(labels)))
+    hits = mapped("equal", wanted, movement.iota(shape, len(labels)))
     reading = Reading(mapped("where", hits, value, 0), _named([*labels, own]))
     at = (*scatter.at[:axis], Index.of(own), *scatter.at[axis + 1 :])
     return Scatter((reading,), dict(zip([*labels, own], shape, strict=True)), at)
@@ -210,7 +212,7 @@ def _merged(node: Node, groups: Sequence[Sequence[int]]) -> Node:
         digits += own + finest
         room += own[:1] + [a // b for a, b in itertools.pairwise([*steps, *finest])]
     gaps = [(0, wide - n) for n, wide in zip(digits, room, strict=True)]
-    return arrange.reshape(padded(arrange.reshape(node, tuple(digits)), gaps), tuple(shape))
+    return movement.reshape(padded(movement.reshape(node, tuple(digits)), gaps), tuple(shape))
 
 
 def _placed(scatter: Scatter, shape: Shape) -> Node:

@@ -11,12 +11,11 @@ from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from tilewright.program.arithmetic import exact_value
-from tilewright.program.arrange import repeated_scalar
-from tilewright.program.build import constant
-from tilewright.program.graph import Node
-from tilewright.program.jumps import function_of
-from tilewright.program.operators import Cast, Contract, Map, Reduce, Reshape, View
+from tilewright.program.analysis.jumps import function_of
+from tilewright.program.builders.arithmetic import exact_value
+from tilewright.program.builders.movement import constant, repeated_scalar
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import Cast, Contract, Map, Reduce, Reshape, View
 
 _MOST_AFFECTED = 64  # nodes followed from one value, which keeps the whole pass linear
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,)}

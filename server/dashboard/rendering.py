@@ -11,8 +11,9 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tilewright.server.dashboard import listings, schedules, units, wording
-from tilewright.server.headline import Headline
+from tilewright.server.dashboard import units, wording
+from tilewright.server.dashboard.figures import listings, schedules
+from tilewright.synthesis.results.headline import Headline
 
 STATIC = Path(__file__).with_name("static")
 THEME_COOKIE, THEMES = "tilewright_theme", ("auto", "light", "dark")

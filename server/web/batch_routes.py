@@ -8,9 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from tilewright.server.batches.rows import stored_table
-from tilewright.server.batches.table import AS_CSV, AS_JSON, table_csv, table_json
 from tilewright.server.store import batches, listing
+from tilewright.server.store.batch_rows import stored_table
 from tilewright.server.web.problems import documented
 from tilewright.server.web.routes import Cursor, IdempotencyKey, Limit, Wait
 from tilewright.server.web.schemas import (
@@ -21,6 +20,7 @@ from tilewright.server.web.schemas import (
     BatchTable,
 )
 from tilewright.server.web.service import Service, Serving
+from tilewright.synthesis.driver.batch_table import AS_CSV, AS_JSON, table_csv, table_json
 
 Reports = Annotated[bool, Query(description="If false, runs have no `report` and no `artifacts`.")]
 router = APIRouter()

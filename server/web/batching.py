@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from tilewright.program.errors import InputError
-from tilewright.program.work import UNITS_A_SECOND, metered
+from tilewright.program.ir.work import UNITS_A_SECOND, metered
 from tilewright.server.settings import Settings
 from tilewright.server.store import batches, holds, runs
 from tilewright.server.store.batches import NewEntry

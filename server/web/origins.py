@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-from tilewright.program.graph import Program
+from tilewright.program.ir.graph import Program
 from tilewright.server.store import blobs
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import Given, Run

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tilewright.server.batches.table import Row
-from tilewright.server.job import REPORT_VERSION
 from tilewright.server.store.batches import LONGEST_NAME, Batch
 from tilewright.server.store.runs import Failure, Run, Status
-from tilewright.server.verification import DEFAULT_BUDGET
+from tilewright.synthesis.driver.batch_table import Row
+from tilewright.synthesis.driver.compile import REPORT_VERSION
+from tilewright.synthesis.driver.verify import DEFAULT_BUDGET
 from tilewright.synthesis.policy import Policy
 
 _MOST_ENTRIES = 10_000

@@ -16,26 +16,26 @@ from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.frontends.onnx.external import relative_name
 from tilewright.program.gradients import with_gradients
-from tilewright.program.graph import Program
+from tilewright.program.ir.graph import Program
 from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
-from tilewright.program.onnx.external import relative_name
-from tilewright.program.reader import read_source
-from tilewright.server.job import Job, cached_answer
-from tilewright.server.models.job import check_policy
-from tilewright.server.models.upload import UploadedModel
-from tilewright.server.outcomes import job_order, success_of, using
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, holds, listing, runs
-from tilewright.server.store.cache import SqlCache
+from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
+from tilewright.server.store.outcomes import job_order, success_of, using
 from tilewright.server.store.runs import Order, Run, Success, Ticket, TicketUsed
+from tilewright.server.store.uploaded_model import UploadedModel
 from tilewright.server.web import origins
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import RunRequest
 from tilewright.server.workers.inspection import inspect_apart
+from tilewright.synthesis.driver.compile import Job, cached_answer
+from tilewright.synthesis.driver.compile_model import check_policy
 from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
 
 Made = TypeVar("Made")

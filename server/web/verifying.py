@@ -6,16 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 
-from tilewright.program.graph import Program
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.ir.graph import Program
 from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
-from tilewright.program.reader import read_source
 from tilewright.server.settings import Settings
-from tilewright.server.verification import Pair
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import FloatGate, Side, VerifyReply, VerifyRequest
 from tilewright.server.web.submission import allowed_budget
 from tilewright.server.workers.comparison import NoAnswer, compare_apart
+from tilewright.synthesis.driver.verify import Pair
 
 
 class Verifier:

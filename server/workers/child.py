@@ -13,18 +13,18 @@ from typing import TypeVar
 
 from tilewright.program.errors import InputError
 from tilewright.server import logs
-from tilewright.server.job import run_job
-from tilewright.server.outcomes import as_cached, ordered_job, success_of, using
 from tilewright.server.settings import Settings
 from tilewright.server.store import holds, leases, runs
-from tilewright.server.store.cache import SqlCache
+from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.leases import Lease
+from tilewright.server.store.outcomes import as_cached, ordered_job, success_of, using
 from tilewright.server.store.runs import Failure, Order, Success
 from tilewright.server.workers.attempt import SOLVER_DIED, STORE_FULL, STORE_UNAVAILABLE
 from tilewright.synthesis.context.statistics import Listener, Progress
 from tilewright.synthesis.driver.cache import DAMAGED, FULL, Cache, StoreError
 from tilewright.synthesis.driver.children import memory_cap, requests
+from tilewright.synthesis.driver.compile import run_job
 from tilewright.synthesis.errors import NoProvedKernel
 from tilewright.synthesis.policy import Policy
 from tilewright.verifier.verdicts import SolverDied
@@ -46,10 +46,10 @@ def _plan(
     order: Order, database: Database, cache: Cache | None, settings: Settings, progress: Listener
 ) -> Success:
     # A program's run would start later for these.
-    from tilewright.program.model import as_model
-    from tilewright.server.models.job import run_model_job
-    from tilewright.server.models.searchers import Searchers
-    from tilewright.server.models.upload import UploadedModel
+    from tilewright.program.ir.model import as_model
+    from tilewright.server.store.uploaded_model import UploadedModel
+    from tilewright.synthesis.driver.compile_model import run_model_job
+    from tilewright.synthesis.driver.pool import Searchers
 
     progress(Progress("reading the model", 0, 0, 0, 0, None))
     if "nodes" in json.loads(order.program):

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tilewright.program.errors import InputError
 from tilewright.server import logs, passwords
-from tilewright.server.workers.crew import Crew
+from tilewright.server.workers.loop import Crew
 from tilewright.server.workers.pool import Pool
 
 log = logging.getLogger("tilewright.cluster")

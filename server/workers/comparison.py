@@ -8,7 +8,6 @@ from typing import Any
 
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.server.settings import Settings
-from tilewright.server.verification import COUNTEREXAMPLE, Pair, run_verification
 from tilewright.synthesis.driver.children import (
     Crashed,
     Stopped,
@@ -17,7 +16,8 @@ from tilewright.synthesis.driver.children import (
     reply,
     requests,
 )
-from tilewright.synthesis.winner import NO_LIMITS
+from tilewright.synthesis.driver.verify import COUNTEREXAMPLE, Pair, run_verification
+from tilewright.synthesis.results.winner import NO_LIMITS
 from tilewright.verifier.verdicts import SolverDied
 
 _LARGEST_REPLY = 64 << 20  # bytes of inputs

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilewright.program.errors import InputError, Place
-from tilewright.server.models.upload import UploadedModel
 from tilewright.server.settings import Settings
 from tilewright.server.store.database import Database
+from tilewright.server.store.uploaded_model import UploadedModel
 from tilewright.synthesis.driver.cache import StoreError
 from tilewright.synthesis.driver.children import (
     Crashed,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Self
 
-from tilewright.server.workers.crew import Crew
+from tilewright.server.workers.loop import Crew
 
 _IDLE_SECONDS = 0.5  # between looks for runs that another process queued or dropped
 

@@ -10,14 +10,14 @@ from typing import Any, TypeVar, cast
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
-from tilewright.synthesis.ablation import Ablation
+from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.context.budget import Budget
 from tilewright.synthesis.context.memo import Memo
+from tilewright.synthesis.context.session import Tools, borrowed
 from tilewright.synthesis.context.statistics import Listener, SearchStats
 from tilewright.synthesis.errors import Infeasible, OutOfTime
 from tilewright.synthesis.policy import Policy
-from tilewright.synthesis.tools import Tools, borrowed
-from tilewright.verifier.solver import Solver
+from tilewright.verifier.smt.solver import Solver
 from tilewright.verifier.verdicts import SolverDied
 
 Shared = TypeVar("Shared")

@@ -13,11 +13,11 @@ from typing import Protocol
 
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Graph
+from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.memo import Memo
-from tilewright.synthesis.outlines import outline
 from tilewright.synthesis.policy import OPTIMIZER_VERSION, Policy, Strategy
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.results.winner import Winner
+from tilewright.synthesis.shape_key import outline
 
 FULL, DAMAGED, PAST_LIMIT = "store_full", "store_damaged", "store_limit"
 _REMEDY = "Set TILEWRIGHT_HOME to a folder that you can write, or correct TILEWRIGHT_DATABASE_URL."

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from tilewright.program.graph import Node
-from tilewright.program.model import Model, Origin, Port
-from tilewright.program.operators import TensorType
-from tilewright.synthesis.plans.anatomy import Anatomy, is_alias
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.model import Model, Origin, Port
+from tilewright.program.ir.operators import TensorType
 from tilewright.synthesis.plans.host import PreparedWeights
+from tilewright.synthesis.plans.placement import Anatomy, is_alias
 from tilewright.synthesis.plans.plan import Alias, Binding, Launch, OnHost, Plan, Step
 from tilewright.synthesis.plans.regions import Region
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.results.winner import Winner
 
 _MOST_WORDS = 4  # of a kernel's name
 

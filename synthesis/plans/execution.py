@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.hardware.native.allocation import aligned, apart
+from tilewright.hardware.allocation import aligned, apart
 from tilewright.hardware.target import Target
-from tilewright.program.dtypes import Array
 from tilewright.program.errors import InputError
+from tilewright.program.ir.dtypes import Array
 from tilewright.synthesis.plans.host_steps import Hosting, host_step
-from tilewright.synthesis.plans.native import LoadedPlan
+from tilewright.synthesis.plans.loading import LoadedPlan
 from tilewright.synthesis.plans.plan import Binding, Plan
 
 _Type = tuple[tuple[int, ...], np.dtype[Any]]

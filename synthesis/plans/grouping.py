@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 
-from tilewright.program.graph import Node
-from tilewright.program.operators import Contract
-from tilewright.synthesis.plans.anatomy import Anatomy, Role
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import Contract
+from tilewright.synthesis.plans.placement import Anatomy, Role
 
 Group = tuple[Node, ...]  # in the graph's order
 

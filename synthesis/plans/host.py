@@ -9,11 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilewright.program.dtypes import Array
-from tilewright.program.graph import Graph, Node, walk
-from tilewright.program.interpreter import interpret
-from tilewright.program.model import Model
-from tilewright.program.operators import Constant, Gather, Input, Reshape, View
+from tilewright.program.interpreter.graph import interpret
+from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.graph import Graph, Node, walk
+from tilewright.program.ir.model import Model
+from tilewright.program.ir.operators import Constant, Gather, Input, Reshape, View
 from tilewright.synthesis.plans.quotients import with_integer_quotients
 
 _Moving = View | Reshape | Gather

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.program.dtypes import Array, DType
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Graph, Node
-from tilewright.program.operators import Cast, Gather, Reshape, View
+from tilewright.program.ir.dtypes import Array, DType
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.operators import Cast, Gather, Reshape, View
 from tilewright.synthesis.plans.host import run_on_host
 from tilewright.synthesis.plans.plan import OnHost
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 
-from tilewright.program.arrange import permute
-from tilewright.program.graph import Node
-from tilewright.program.operators import (
+from tilewright.program.builders.movement import permute
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import (
     Cast,
     Concatenate,
     Contract,

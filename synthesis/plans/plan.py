@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tilewright.hardware.kernel import Buffer, Kernel
-from tilewright.program.dtypes import Array
-from tilewright.program.graph import Graph
-from tilewright.program.model import Port
-from tilewright.program.operators import TensorType
+from tilewright.hardware.ir.kernel import Buffer, Kernel
+from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.graph import Graph
+from tilewright.program.ir.model import Port
+from tilewright.program.ir.operators import TensorType
 
 
 @dataclass(frozen=True)

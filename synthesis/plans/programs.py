@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tilewright.program.graph import Program
-from tilewright.program.model import Port
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Port
 from tilewright.synthesis.plans.plan import Binding, Launch, Plan
-from tilewright.synthesis.winner import Winner
+from tilewright.synthesis.results.winner import Winner
 
 
 def program_plan(program: Program, winner: Winner) -> Plan:

@@ -9,13 +9,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.program.arithmetic import exact_value
-from tilewright.program.dtypes import Array, DType
-from tilewright.program.functions import DIVISIONS
-from tilewright.program.graph import Graph, Node
-from tilewright.program.jumps import function_of
-from tilewright.program.operators import At, Cast, Map, Operand, Operator, TensorType
-from tilewright.program.terms import Term
+from tilewright.program.analysis.jumps import function_of
+from tilewright.program.builders.arithmetic import exact_value
+from tilewright.program.ir.dtypes import Array, DType
+from tilewright.program.ir.functions import DIVISIONS
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.operators import At, Cast, Map, Operand, Operator, TensorType
+from tilewright.program.ir.terms import Term
 
 _Function = Callable[[Array, Array], Array]
 

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tilewright.hardware.backend import backend_of
-from tilewright.program.arrange import permute
-from tilewright.program.build import coordinates, view
-from tilewright.program.graph import Graph, Node, input_node, walk
-from tilewright.program.operators import Contract, Input, View
-from tilewright.synthesis.plans.anatomy import Anatomy, Role, behind_aliases
+from tilewright.program.builders.movement import coordinates, permute, view
+from tilewright.program.ir.graph import Graph, Node, input_node, walk
+from tilewright.program.ir.operators import Contract, Input, View
 from tilewright.synthesis.plans.grouping import Group, groups, halves
+from tilewright.synthesis.plans.placement import Anatomy, Role, behind_aliases
 
 
 @dataclass(frozen=True, eq=False)

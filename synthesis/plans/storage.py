@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.backend import backend_of
-from tilewright.hardware.kernel_json import dump_kernel, load_kernel
+from tilewright.hardware.ir.serialize import dump_kernel, load_kernel
 from tilewright.hardware.target import Target
-from tilewright.program.dtypes import Array, DType, compact
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Graph, Node, Program
-from tilewright.program.host import Host
+from tilewright.program.frontends.onnx.opaque import Host
+from tilewright.program.ir.dtypes import Array, DType, compact
+from tilewright.program.ir.graph import Graph, Node, Program
+from tilewright.program.ir.model import Port
+from tilewright.program.ir.operators import TensorType
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.limits import Limits
-from tilewright.program.model import Port
-from tilewright.program.operators import TensorType
 from tilewright.synthesis.plans.plan import Alias, Binding, Launch, OnHost, Plan, Step
 
 FORMAT, VERSION = "tilewright-plan", 1

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tilewright.program.dtypes import Array
-from tilewright.program.graph import walk
-from tilewright.program.operators import Gather
+from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.graph import walk
+from tilewright.program.ir.operators import Gather
 from tilewright.synthesis.plans.plan import OnHost, Plan
 
 

@@ -10,28 +10,28 @@ from enum import Enum, auto
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 from tilewright.hardware.backend import Json, backend_of
-from tilewright.hardware.execution import execute
-from tilewright.hardware.kernel import Buffer, Call, Kernel, Statement
+from tilewright.hardware.ir.interpreter import execute
+from tilewright.hardware.ir.kernel import Buffer, Call, Kernel, Statement
 from tilewright.hardware.profile import Profile
 from tilewright.hardware.registry import Registry
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph
-from tilewright.program.terms import Term
-from tilewright.synthesis.algorithms.estimates import ConvolutionCosts
-from tilewright.synthesis.candidates import Assembly, Candidate, Lowered
+from tilewright.program.ir.graph import Graph
+from tilewright.program.ir.terms import Term
 from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.convolution.cost_model import ConvolutionCosts
 from tilewright.synthesis.errors import Infeasible
-from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.legalizing import legalized
-from tilewright.synthesis.nest import Namer
-from tilewright.synthesis.recipes import counterpart
-from tilewright.synthesis.repertoire import Match
+from tilewright.synthesis.fusion.partition import Partitioner, Staging
+from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.instructions.table import Match
+from tilewright.synthesis.legalize.passes import legalized
+from tilewright.synthesis.legalize.support import require_supported
+from tilewright.synthesis.schedulers.candidates import Assembly, Candidate, Lowered
 from tilewright.synthesis.schedulers.float_check import FloatCheck, bounds_tiles
-from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.staging import Partitioner, Staging
-from tilewright.synthesis.support import require_supported
-from tilewright.synthesis.trace import Recipe
-from tilewright.verifier.gate import Failed, Gate, Passed, in_turn
+from tilewright.synthesis.schedulers.loop_nest import Namer
+from tilewright.synthesis.schedulers.matching import counterpart
+from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.verifier.floats.differential import Failed, Gate, Passed, in_turn
 
 
 class Phase(Enum):

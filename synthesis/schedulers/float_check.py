@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache, partial
 
-from tilewright.program.graph import Graph
-from tilewright.synthesis.algorithms.proposals import is_tiled
-from tilewright.synthesis.cropping import long_versions, small_version
-from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.rewrites import Variant
-from tilewright.synthesis.staging import Partitioner, Staging
-from tilewright.verifier.gate import Failed, Gate, Passed
-from tilewright.verifier.hard_inputs import long_trials
-from tilewright.verifier.shrinking import Small
+from tilewright.program.ir.graph import Graph
+from tilewright.synthesis.convolution.propose import is_tiled
+from tilewright.synthesis.fusion.partition import Partitioner, Staging
+from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.rewrites.explore import Variant
+from tilewright.verifier.floats.crop import long_versions, small_version
+from tilewright.verifier.floats.differential import Failed, Gate, Passed
+from tilewright.verifier.floats.hard_inputs import long_trials
+from tilewright.verifier.floats.shrink import Small
 
 
 class FloatCheck:

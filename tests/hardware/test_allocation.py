@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tilewright.hardware.native.allocation import apart
+from tilewright.hardware.allocation import apart
 
 LARGE = (512, 300), np.dtype(np.float32)
 

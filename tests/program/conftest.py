@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tilewright.program.dtypes import DType
-from tilewright.program.interpreter import interpret
-from tilewright.program.reader import read_source
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.interpreter.graph import interpret
+from tilewright.program.ir.dtypes import DType
 
 EXAMPLES = sorted(
     path

@@ -9,11 +9,11 @@ import pytest
 
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
-from tilewright.program.graph import Graph, Node, Program
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.ir.graph import Graph, Node, Program
+from tilewright.program.ir.operators import Map, Reshape
 from tilewright.program.json_graph import dump_program, graph_schema, load_program
 from tilewright.program.limits import Limits
-from tilewright.program.operators import Map, Reshape
-from tilewright.program.reader import read_source
 
 DOCS = Path(__file__).parents[2] / "docs"
 X = {"name": "x", "dtype": "bf16", "shape": [4, 6]}

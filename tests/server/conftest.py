@@ -1,24 +1,16 @@
-"""Real databases, and a real service on a loopback port."""
+"""A real broker, and a real service on a loopback port."""
 
 import json
 
 import pytest
-import servers
 from fastapi.testclient import TestClient
-from servers import require
+from support import servers
+from support.servers import require
 
 from tilewright.cli.main import main
+from tilewright.server.app import create_app
 from tilewright.server.settings import Settings
-from tilewright.server.store.database import Database
-from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    require(servers.Postgres.INITDB, "PostgreSQL")
-    with servers.Postgres() as server:
-        yield server
 
 
 @pytest.fixture
@@ -26,27 +18,6 @@ def redis():
     require(servers.Redis.PROGRAM, "Redis")
     with servers.Redis() as server:
         yield server
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def either_database(request, home, monkeypatch):
-    """Points the settings at an empty database of each kind in turn."""
-    if request.param == "postgresql":
-        url = request.getfixturevalue("postgres").new_database()
-        monkeypatch.setenv("TILEWRIGHT_DATABASE_URL", url)
-
-
-@pytest.fixture
-def database(either_database):
-    with Database(Settings()) as opened:
-        yield opened
-
-
-@pytest.fixture
-def sqlite(home):
-    """For what the kind of database cannot change, or holds of SQLite alone."""
-    with Database(Settings()) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,11 @@ import traceback
 from urllib.parse import quote
 
 import pytest
-from servers import free_port
+from support.servers import free_port
 
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.native.compiler import compiled
-from tilewright.hardware.native.objects import object_folder
+from tilewright.hardware.cpu.runtime.compiler import compiled
+from tilewright.hardware.cpu.runtime.object_cache import object_folder
 from tilewright.program.errors import InputError
 from tilewright.server.settings import Settings, read_settings
 from tilewright.server.store.database import Database

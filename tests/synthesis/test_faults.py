@@ -8,12 +8,12 @@ from contextlib import ExitStack
 import pytest
 
 import tilewright
-from tilewright.hardware.native import load, sandbox
-from tilewright.hardware.native.load import is_busy
-from tilewright.hardware.native.machine import this_machine
-from tilewright.synthesis import tools
-from tilewright.verifier import solver as solving
-from tilewright.verifier.solver import Solver, SolverCrashed
+from tilewright.hardware.measure import contention, sandbox
+from tilewright.hardware.measure.contention import is_busy
+from tilewright.hardware.measure.machine import this_machine
+from tilewright.synthesis.context import session
+from tilewright.verifier.smt import solver as solving
+from tilewright.verifier.smt.solver import Solver, SolverCrashed
 
 QUICK = {"strategy": "heuristic", "cache": False}
 FALSE = "(assert false)"
@@ -25,15 +25,15 @@ def gated(x: "f32[256, 512]", y: "f32[256, 512]"):
 
 @pytest.fixture(autouse=True)
 def _no_solver_is_handed_on():
-    tools._release()
+    session._release()
     yield
-    tools._release()
+    session._release()
 
 
 @pytest.mark.parametrize("every", [1, 3])
 def test_a_search_whose_solver_is_killed_finds_the_undisturbed_kernel(every, monkeypatch):
     wanted, answer, asked = tilewright.optimize(gated, **QUICK).source, Solver._answer, []
-    tools._release()
+    session._release()
 
     def after_a_kill(self, request):
         if len(asked) % every == 0 and len(asked) < 7:
@@ -102,7 +102,7 @@ def test_a_kernel_whose_process_is_killed_is_measured_again(monkeypatch):
 
 def test_a_winner_of_a_busy_machine_answers_only_while_it_is_busy(home, monkeypatch):
     def asked(busy, strategy="heuristic"):
-        monkeypatch.setattr(load, "is_busy", lambda threads: busy)
+        monkeypatch.setattr(contention, "is_busy", lambda threads: busy)
         report = tilewright.optimize(gated, target="cpu", threads=1, strategy=strategy).report
         return report["cached"], report["search"]["busy"]
 

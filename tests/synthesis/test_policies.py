@@ -5,16 +5,16 @@ import subprocess
 import sys
 
 import pytest
-from kernels import assert_matches_numpy, example, graph_of, source_of
+from support.kernels import assert_matches_numpy, example, graph_of, source_of
 
-from tilewright.hardware.kernel import Buffer
-from tilewright.hardware.kernel_json import dump_kernel
+from tilewright.hardware.ir.kernel import Buffer
+from tilewright.hardware.ir.serialize import dump_kernel
 from tilewright.program.errors import InputError
-from tilewright.program.reader import read_source
-from tilewright.synthesis import contest
-from tilewright.synthesis.ablation import Ablation
+from tilewright.program.frontends.numpy import read_source
+from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.context.budget import Budget
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.ranking import ranking
 from tilewright.synthesis.schedulers.accelerator import scheduler
 from tilewright.synthesis.search import search
 
@@ -87,7 +87,7 @@ def test_the_repetitions_of_a_long_program_share_their_schedules(trn1):
 
 @pytest.mark.parametrize("broken", ["validate", "profile", "lower"])
 def test_a_candidate_that_raises_is_recorded_and_skipped(broken, trn1, monkeypatch):
-    module = contest if broken == "validate" else scheduler
+    module = ranking if broken == "validate" else scheduler
     real, calls = getattr(module, broken), []
 
     def once(*arguments):

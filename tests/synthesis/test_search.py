@@ -3,19 +3,19 @@ import json
 import numpy as np
 import pytest
 import z3
-from accuracy import assert_as_accurate_as_its_source
-from kernels import assert_matches_numpy, example, graph_of, source_of
-from random_programs import varied_program
+from support.accuracy import assert_as_accurate_as_its_source
+from support.kernels import assert_matches_numpy, example, graph_of, source_of
+from support.random_programs import varied_program
 
-from tilewright.hardware.execution import execute
-from tilewright.hardware.kernel import calls
+from tilewright.hardware.ir.interpreter import execute
+from tilewright.hardware.ir.kernel import calls
 from tilewright.program.errors import InputError
-from tilewright.program.reader import read_source
-from tilewright.synthesis import contest
+from tilewright.program.frontends.numpy import read_source
 from tilewright.synthesis.errors import NoProvedKernel
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.ranking import ranking
+from tilewright.synthesis.results.winner import Winner
 from tilewright.synthesis.search import search
-from tilewright.synthesis.winner import Winner
 from tilewright.verifier.verdicts import Unknown
 
 SOURCE = example("rmsnorm_matmul", M=1024, K=512, N=256)
@@ -50,7 +50,7 @@ def test_a_spent_budget_still_gives_a_proved_kernel(trn1):
 
 
 def test_nothing_unproved_is_returned(trn1, monkeypatch):
-    monkeypatch.setattr(contest, "validate", lambda *_: Unknown("the solver gave up"))
+    monkeypatch.setattr(ranking, "validate", lambda *_: Unknown("the solver gave up"))
     with pytest.raises(NoProvedKernel, match="the solver gave up"):
         search(graph_of("x: f32[4, 4]", "x + 1"), trn1, Policy())
 

@@ -9,18 +9,18 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx_plans import MLP, MLP_WEIGHTS, normal, oracle, save_model
 from starlette.testclient import TestClient
+from support.onnx_plans import MLP, MLP_WEIGHTS, normal, oracle, save_model
 
 import tilewright
 from tilewright.cli.main import main
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.native.compiler import find_compiler
-from tilewright.server.outcomes import job_order, success_of
+from tilewright.hardware.cpu.runtime.compiler import find_compiler
+from tilewright.server.app import create_app
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
-from tilewright.server.web.app import create_app
+from tilewright.server.store.outcomes import job_order, success_of
 from tilewright.server.web.service import Service
 
 SOURCE = 'def layer(x: "bf16[5, 19]", w: "bf16[19, 21]"):\n    return x @ w\n'

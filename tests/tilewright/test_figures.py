@@ -9,33 +9,34 @@ import pytest
 from starlette.testclient import TestClient
 
 import tilewright
-from tilewright.cli.batch import print_table
-from tilewright.cli.explain import explanation, print_explanation
-from tilewright.cli.model_summary import print_model_summary
-from tilewright.cli.summary import print_summary
+from tilewright.cli.commands.batch import print_table
+from tilewright.cli.output.explain import explanation, print_explanation
+from tilewright.cli.output.model_summary import print_model_summary
+from tilewright.cli.output.summary import print_summary
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.native import load, peaks
-from tilewright.hardware.native.peaks import peaks_of
+from tilewright.hardware.cpu import peaks
+from tilewright.hardware.cpu.peaks import peaks_of
+from tilewright.hardware.measure import contention
 from tilewright.hardware.peaks import Peaks
-from tilewright.program.reader import read_source
-from tilewright.server.batches.table import Row
-from tilewright.server.headline import Headline
-from tilewright.server.models import calls
-from tilewright.server.models.caller import timed_call
-from tilewright.server.models.report import with_call
+from tilewright.program.frontends.numpy import read_source
+from tilewright.server.app import create_app
 from tilewright.server.settings import Settings
 from tilewright.server.store import batches
 from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import MODEL, PROGRAM, Order, Success
-from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
-from tilewright.synthesis import baseline
+from tilewright.synthesis.driver import call_timing
+from tilewright.synthesis.driver.batch_table import Row
+from tilewright.synthesis.driver.call_child import timed_call
 from tilewright.synthesis.driver.children import Crashed, Stopped
+from tilewright.synthesis.driver.model_report import with_call
 from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.fusion.partition import Partitioner
 from tilewright.synthesis.plans.trial_inputs import trial_inputs
-from tilewright.synthesis.reported_floor import floor_entries, peaks_for
-from tilewright.synthesis.staging import Partitioner
+from tilewright.synthesis.ranking import baseline
+from tilewright.synthesis.results.floor import floor_entries, peaks_for
+from tilewright.synthesis.results.headline import Headline
 
 QUICK = {"strategy": "heuristic"}
 ON_CPU = {"target": "cpu", "threads": 1, **QUICK}
@@ -61,7 +62,7 @@ def tripled(x: "f32[4, 8]"):
 @pytest.fixture(scope="module")
 def native():
     with pytest.MonkeyPatch.context() as patch:  # children see the other tests' load
-        patch.setattr(load, "is_busy", lambda threads: True)
+        patch.setattr(contention, "is_busy", lambda threads: True)
         return tilewright.optimize(embedded, **ON_CPU)
 
 
@@ -119,14 +120,14 @@ def test_a_speedup_counts_the_host_on_both_sides():
 
 
 def test_a_cached_plan_is_not_called_again_and_keeps_its_searchs_time(native, monkeypatch):
-    monkeypatch.setattr(load, "is_busy", lambda threads: True)
-    monkeypatch.setattr(calls, "ask_child", lambda *_: pytest.fail("it was timed again"))
+    monkeypatch.setattr(contention, "is_busy", lambda threads: True)
+    monkeypatch.setattr(call_timing, "ask_child", lambda *_: pytest.fail("it was timed again"))
     assert tilewright.optimize(embedded, **ON_CPU).report == native.report | {"cached": True}
 
 
 def test_a_call_on_a_busy_machine_does_not_answer_for_a_quiet_one(home, monkeypatch):
     replies = iter([CALL | {"busy": True}, CALL | {"time_us": 950.0}])
-    monkeypatch.setattr(calls, "ask_child", lambda *_: next(replies))
+    monkeypatch.setattr(call_timing, "ask_child", lambda *_: next(replies))
     times = [tilewright.optimize(shifted, **ON_CPU).report["time_us"] for _ in range(3)]
     assert times == [1000, 950, 950]
 
@@ -136,7 +137,7 @@ def test_a_call_that_crashes_or_hangs_costs_only_its_figure(shown, monkeypatch, 
     def ask_child(*_):
         raise fault
 
-    monkeypatch.setattr(calls, "ask_child", ask_child)
+    monkeypatch.setattr(call_timing, "ask_child", ask_child)
     report = tilewright.optimize(beyond, **ON_CPU).report
     texts = shown(report)
     assert report["time_us"] is None and words in texts["summary"] and words in texts["run"]
@@ -211,9 +212,9 @@ def test_peaks_are_kept_and_those_of_a_busy_machine_are_replaced(home, monkeypat
     slow, fast = (Peaks(n, sizes, (n,) * len(sizes), busy) for n, busy in ((1, True), (2, False)))
     found = [fast, slow]
     monkeypatch.setattr(peaks, "_measured", lambda _: found.pop())
-    monkeypatch.setattr(load, "is_busy", lambda threads: True)
+    monkeypatch.setattr(contention, "is_busy", lambda threads: True)
     assert peaks_of(target) == peaks_of(target) == slow
-    monkeypatch.setattr(load, "is_busy", lambda threads: False)
+    monkeypatch.setattr(contention, "is_busy", lambda threads: False)
     assert peaks_of(target) == peaks_of(target) == fast
     (kept,) = home.rglob("peaks-*.json")
     kept.write_text(json.dumps({"sizes": 3}))

@@ -7,8 +7,8 @@ import pytest
 
 import tilewright
 from tilewright.cli.main import main
-from tilewright.program.reader import read_source
-from tilewright.synthesis.support import needs_host
+from tilewright.program.frontends.numpy import read_source
+from tilewright.synthesis.legalize.support import needs_host
 
 LOOKUP = """\
 import numpy as np
@@ -29,7 +29,7 @@ def lookup(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("kind", "target"), [("transposed", "trn1"), ("local", "cpu")])
 def test_a_convolution_runs_as_proved_kernels(kind, target, tmp_path):
-    from convolution_cases import case, largest_error  # skips this test alone without torch
+    from support.convolution_cases import case, largest_error  # skips this test alone without torch
 
     source, arguments, expected = case(kind, 4, most=2, rank=1).example(gradients=False)
     (path := tmp_path / "case.py").write_text(source)

@@ -3,13 +3,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from hard_programs import judged
-from kernels import source_of
-from rounding_bounds import MULTIPLE, excesses
+from support.hard_programs import judged
+from support.kernels import source_of
+from support.rounding_bounds import MULTIPLE, excesses
 
 import tilewright
 from tilewright.synthesis.schedulers.accelerator.ranges import Checked, RangeCheck
-from tilewright.verifier.gate import Failed
+from tilewright.verifier.floats.differential import Failed
 
 RANDOM = np.random.default_rng(0)
 F32, F16, BF16 = np.float32, np.float16, ml_dtypes.bfloat16

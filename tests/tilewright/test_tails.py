@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_plans import save_model
+from support.onnx_plans import save_model
 
 import tilewright
 

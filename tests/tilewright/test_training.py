@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipeline import scheduler_of
+from support.pipeline import scheduler_of
 
 from tilewright.hardware.backend import load_target
 from tilewright.program.files import read_file
-from tilewright.program.graph import walk
-from tilewright.program.interpreter import interpret
-from tilewright.synthesis.fusion import Cutter
-from tilewright.synthesis.rewrites import Variant
+from tilewright.program.interpreter.graph import interpret
+from tilewright.program.ir.graph import walk
+from tilewright.synthesis.fusion.search import Cutter
+from tilewright.synthesis.rewrites.explore import Variant
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_cnn.py"
 

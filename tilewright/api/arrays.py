@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from tilewright.program.dtypes import EXTENSIONS, Array
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Program
-from tilewright.program.model import Port, in_dtype
-from tilewright.program.operators import TensorType
+from tilewright.program.ir.dtypes import EXTENSIONS, Array
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Port, in_dtype
+from tilewright.program.ir.operators import TensorType
 from tilewright.synthesis.plans.plan import Plan
 
 

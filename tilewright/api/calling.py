@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.api.arrays import Signature, range_warning, widened
 from tilewright.hardware.target import Target
-from tilewright.server.job import Answer, Job
+from tilewright.synthesis.driver.compile import Answer, Job
 from tilewright.synthesis.plans.execution import Runner
 from tilewright.synthesis.plans.plan import Plan, with_constants
 from tilewright.synthesis.plans.programs import program_plan

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 
 from tilewright.program.errors import InputError
-from tilewright.server.job import CANDIDATES, PROOFS, REPORT, TRACE
 from tilewright.server.store.blobs import digest
+from tilewright.synthesis.driver.compile import CANDIDATES, PROOFS, REPORT, TRACE
 
 CHECKSUMS = ".tilewright.sha256"
 PROOF_INDEX = f"{PROOFS}/index.json"
@@ -40,7 +40,7 @@ def check_kernel_folder(folder: Path, kernel: str) -> None:
 
 def check_plan_folder(folder: Path) -> None:
     """Its kernels have no names yet, but will most likely get those of an earlier plan's."""
-    from tilewright.server.models.report import KERNELS  # a program needs neither
+    from tilewright.synthesis.driver.model_report import KERNELS  # a program needs neither
     from tilewright.synthesis.plans.storage import PLAN, WEIGHTS
 
     with explained(folder):

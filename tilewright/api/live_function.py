@@ -18,9 +18,9 @@ from types import FunctionType, ModuleType
 import numpy as np
 
 from tilewright.program.errors import InputError, Place
-from tilewright.program.graph import Program
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.ir.graph import Program
 from tilewright.program.limits import Limits
-from tilewright.program.reader import read_source
 
 _LIBRARIES = ("numpy", "math", "ml_dtypes", "tilewright.ops")
 _REMEDY = "Define the program with `def` in a file or a notebook, and pass it or the file's path."

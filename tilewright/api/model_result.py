@@ -13,8 +13,8 @@ from tilewright.api.folder import write_folder
 from tilewright.api.models import local_searchers, read_onnx
 from tilewright.api.result import Result
 from tilewright.hardware.target import Target
-from tilewright.server.job import Job
-from tilewright.server.models.job import run_as_plan, run_model_job
+from tilewright.synthesis.driver.compile import Job
+from tilewright.synthesis.driver.compile_model import run_as_plan, run_model_job
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.policy import Policy
 

@@ -14,10 +14,10 @@ from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError, Place
 from tilewright.program.gradients import model_with_gradients
-from tilewright.program.model import Model
-from tilewright.server.models.searchers import Searchers, cores
+from tilewright.program.ir.model import Model
 from tilewright.server.settings import read_settings
-from tilewright.server.store.cache import opened_cache
+from tilewright.server.store.cache.sql import opened_cache
+from tilewright.synthesis.driver.pool import Searchers, cores
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import (
     WEIGHTS,
@@ -38,7 +38,7 @@ def read_onnx(
     spare_dims: bool = False,
     grad: Sequence[str] = (),
 ) -> Model:
-    from tilewright.program.onnx.entry import read_model  # a saved plan runs without ONNX
+    from tilewright.program.frontends.onnx.entry import read_model  # a saved plan runs without ONNX
 
     refuse_function(path, function)
     limits = read_settings().limits

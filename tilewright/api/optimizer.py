@@ -16,12 +16,12 @@ from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
 from tilewright.program.files import read_file
 from tilewright.program.gradients import with_gradients
-from tilewright.program.graph import Program
-from tilewright.server.job import Answer, Job, run_job
+from tilewright.program.ir.graph import Program
 from tilewright.server.settings import read_settings
-from tilewright.server.store.cache import opened_cache
+from tilewright.server.store.cache.sql import opened_cache
 from tilewright.server.store.database import exists
 from tilewright.synthesis.context.statistics import Listener
+from tilewright.synthesis.driver.compile import Answer, Job, run_job
 from tilewright.synthesis.policy import Policy, Strategy
 
 Source = Callable[..., object] | str | os.PathLike[str]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from tilewright.api.folder import write_folder
-from tilewright.server.headline import Headline
-from tilewright.server.job import Answer, Job
+from tilewright.synthesis.driver.compile import Answer, Job
+from tilewright.synthesis.results.headline import Headline
 
 if TYPE_CHECKING:
     from tilewright.api.calling import Callee

@@ -10,8 +10,8 @@ from pathlib import Path
 from tilewright.api.folder import write_folder
 from tilewright.api.optimizer import Source, read_program
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Program
-from tilewright.server.verification import DEFAULT_BUDGET, Findings, Pair, run_verification
+from tilewright.program.ir.graph import Program
+from tilewright.synthesis.driver.verify import DEFAULT_BUDGET, Findings, Pair, run_verification
 from tilewright.synthesis.policy import Policy
 
 

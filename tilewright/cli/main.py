@@ -12,11 +12,11 @@ import typer
 from typer import Argument, Option
 
 import tilewright
-from tilewright.cli import model_commands, service
-from tilewright.cli.optimizing import optimize, run
-from tilewright.cli.options import Dims, Json, Types
-from tilewright.cli.profiling import profile
-from tilewright.cli.terminal import print_error
+from tilewright.cli.flags import models, service
+from tilewright.cli.flags.optimize import optimize, run
+from tilewright.cli.flags.options import Dims, Json, Types
+from tilewright.cli.flags.profile import profile
+from tilewright.cli.output.terminal import print_error
 from tilewright.program.errors import InputError
 
 NEGATIVE_ANSWER, BAD_INPUT, BUG = 1, 2, 70
@@ -63,7 +63,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Prove two programs equal, or find inputs on which they differ."""
-    from tilewright.cli import verifying
+    from tilewright.cli.commands import verify as verifying
 
     if not verifying.verify((left, right), dims or [], types or [], budget, out, as_json):
         raise typer.Exit(NEGATIVE_ANSWER)
@@ -71,14 +71,14 @@ def verify(
 
 app.command()(run)
 app.command()(profile)
-model_commands.register(app)
+models.register(app)
 service.register(app)
 
 
 @app.command()
 def targets(as_json: Json = False) -> None:
     """List the installed targets."""
-    from tilewright.cli.summary import print_targets
+    from tilewright.cli.output.summary import print_targets
     from tilewright.server.catalogue import catalogue
 
     if as_json:

@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilewright.api.client import named_target
+from tilewright.api.client.client import named_target
 from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
-from tilewright.server.models.searchers import cores
+from tilewright.synthesis.driver.pool import cores
 from tilewright.synthesis.policy import Policy
 
 _OF_THE_POLICY = ("strategy", "budget", "reproducible", "threads")

@@ -9,10 +9,15 @@ from dataclasses import dataclass
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tilewright.torch_backend.rules import COPIES, FILLS
+from tilewright.program.frontends.aten.rules import COPIES, FILLS
+from tilewright.program.frontends.aten.tensors import Layout
+from tilewright.program.frontends.aten.translation import (
+    Translator,
+    Values,
+    is_number,
+    keeps_no_order,
+)
 from tilewright.torch_backend.segments import Draft, Segment
-from tilewright.torch_backend.tensors import Layout
-from tilewright.torch_backend.translation import Translator, Values, is_number, keeps_no_order
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tilewright.api.client import answer_of
-from tilewright.api.client_http import PATIENCE, Channel
+from tilewright.api.client.client import answer_of
+from tilewright.api.client.http import PATIENCE, Channel
 from tilewright.api.models import local_searchers
 from tilewright.hardware.backend import backend_of
 from tilewright.program.errors import InputError
-from tilewright.program.graph import Program
-from tilewright.program.model import Model
-from tilewright.server.job import Job
-from tilewright.server.models.job import ModelAnswer, run_model_job
-from tilewright.server.models.searchers import Outcome, Refused, Searchers
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Model
 from tilewright.server.settings import read_settings
+from tilewright.synthesis.driver.compile import Job
+from tilewright.synthesis.driver.compile_model import ModelAnswer, run_model_job
+from tilewright.synthesis.driver.pool import Outcome, Refused, Searchers
 from tilewright.synthesis.errors import NoProvedKernel
 from tilewright.synthesis.plans.storage import fitted
 from tilewright.synthesis.policy import Policy

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from tilewright.server.headline import Headline
-from tilewright.server.models.job import ModelAnswer
+from tilewright.synthesis.driver.compile_model import ModelAnswer
+from tilewright.synthesis.results.headline import Headline
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.segments import Segment, op_name
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from tilewright.program.frontends.aten.translation import is_number
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.segments import Segment
-from tilewright.torch_backend.translation import is_number
 
 
 def rewired(

@@ -10,11 +10,11 @@ from dataclasses import replace
 import torch
 
 from tilewright.program.errors import InputError
-from tilewright.server.models.job import ModelAnswer
+from tilewright.program.frontends.aten.tensors import Layout
+from tilewright.synthesis.driver.compile_model import ModelAnswer
 from tilewright.synthesis.plans.execution import Runner
 from tilewright.synthesis.plans.host import PreparedWeights
 from tilewright.torch_backend.segments import Segment
-from tilewright.torch_backend.tensors import Layout
 
 
 class Running:

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tilewright.program.arrange import permute
-from tilewright.program.graph import Graph, Node, Program, input_node, walk
-from tilewright.program.model import Model, Origin, Port, identifiers
-from tilewright.program.operators import Contract, Map, Reduce, Scan
-from tilewright.torch_backend.tensors import Layout
-from tilewright.torch_backend.translation import Translator, type_of
+from tilewright.program.builders.movement import permute
+from tilewright.program.frontends.aten.tensors import Layout
+from tilewright.program.frontends.aten.translation import Translator, type_of
+from tilewright.program.ir.graph import Graph, Node, Program, input_node, walk
+from tilewright.program.ir.model import Model, Origin, Port, identifiers
+from tilewright.program.ir.operators import Contract, Map, Reduce, Scan
 
 
 @dataclass(frozen=True, eq=False)

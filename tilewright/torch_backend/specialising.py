@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from tilewright.program.frontends.aten.translation import Translator, fake_values
 from tilewright.torch_backend.options import Options
 from tilewright.torch_backend.partition import partition
 from tilewright.torch_backend.planning import planned
 from tilewright.torch_backend.report import graph_report, summary
 from tilewright.torch_backend.rewiring import rewired
 from tilewright.torch_backend.running import Running
-from tilewright.torch_backend.translation import Translator, fake_values
 
 _log = logging.getLogger("tilewright.torch")
 

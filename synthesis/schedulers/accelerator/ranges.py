@@ -7,21 +7,21 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from tilewright.hardware.execution import execute
-from tilewright.program.dtypes import Array
-from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.recipes import counterpart
-from tilewright.synthesis.schedule import Schedule
+from tilewright.hardware.ir.interpreter import execute
+from tilewright.program.ir.dtypes import Array
+from tilewright.synthesis.fusion.partition import Staging
+from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.schedulers.accelerator.isel.selection import Ban, bans_for
 from tilewright.synthesis.schedulers.accelerator.replay import family, followed, recipe_of
+from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
+from tilewright.synthesis.schedulers.accelerator.transplants import transplanted
 from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
 from tilewright.synthesis.schedulers.base import Scheduler
 from tilewright.synthesis.schedulers.float_check import bounds_tiles
-from tilewright.synthesis.selection import Ban, bans_for
-from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.staging import Staging
-from tilewright.synthesis.trace import Recipe
-from tilewright.synthesis.transplants import transplanted
-from tilewright.verifier.gate import Failed, Gate, Passed
+from tilewright.synthesis.schedulers.matching import counterpart
+from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.verifier.floats.differential import Failed, Gate, Passed
 
 _LEAST_BLOCKS = 3  # of a reduction that has several at full size
 _STAGE_COST = 0.05  # what a reproducible search charges, in seconds

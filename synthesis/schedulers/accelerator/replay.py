@@ -7,20 +7,20 @@ from dataclasses import replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from tilewright.synthesis.outlines import short_digest
-from tilewright.synthesis.recipes import (
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.instructions.table import Match
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Value, Way
+from tilewright.synthesis.schedulers.accelerator.isel.selection import Ban, Selector
+from tilewright.synthesis.schedulers.accelerator.schedule import Schedule, scheduled
+from tilewright.synthesis.schedulers.matching import (
     Likeness,
     outlines_of,
     stage_digest,
     store_digest,
     term_digest,
 )
-from tilewright.synthesis.repertoire import Match
-from tilewright.synthesis.schedule import Schedule, scheduled
-from tilewright.synthesis.selection import Ban, Selector
-from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.trace import Recipe
-from tilewright.synthesis.ways import Goal, Value, Way
+from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.shape_key import short_digest
 
 _recipes: WeakKeyDictionary[Schedule, Recipe] = WeakKeyDictionary()
 

@@ -6,40 +6,40 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from tilewright.hardware.accelerator.simulator.estimate import estimate
+from tilewright.hardware.accelerator.simulator.events import profile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.backend import Json
-from tilewright.hardware.estimate import estimate
-from tilewright.hardware.kernel import Buffer, Kernel
+from tilewright.hardware.ir.kernel import Buffer, Kernel
 from tilewright.hardware.profile import FULL_DETAIL, Profile
 from tilewright.hardware.target import Target
-from tilewright.hardware.timing import profile
-from tilewright.program.arithmetic import float_constant
-from tilewright.program.functions import MARKED_AS
-from tilewright.program.graph import Graph, Node
-from tilewright.program.interpreter import interpret
-from tilewright.program.jumps import function_of
-from tilewright.synthesis.algorithms.convolutions import Convolution
-from tilewright.synthesis.algorithms.estimates import ConvolutionCosts
-from tilewright.synthesis.axes import Axes
-from tilewright.synthesis.candidates import Candidate, Lowered
-from tilewright.synthesis.constants import scalar_term
-from tilewright.synthesis.containment import transposes_freely
+from tilewright.program.analysis.jumps import function_of
+from tilewright.program.builders.arithmetic import float_constant
+from tilewright.program.interpreter.graph import interpret
+from tilewright.program.ir.functions import MARKED_AS
+from tilewright.program.ir.graph import Graph, Node
 from tilewright.synthesis.context.context import Context
-from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.nest import Namer
-from tilewright.synthesis.periods import with_reduced_sines
-from tilewright.synthesis.quotients import with_corrected_quotients
-from tilewright.synthesis.repertoire import repertoire_of
-from tilewright.synthesis.schedule import Schedule
-from tilewright.synthesis.schedulers.accelerator.lower import lower
+from tilewright.synthesis.convolution.cost_model import ConvolutionCosts
+from tilewright.synthesis.convolution.match import Convolution
+from tilewright.synthesis.fusion.axes import Axes
+from tilewright.synthesis.fusion.partition import Partitioner
+from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.instructions.table import repertoire_of
+from tilewright.synthesis.legalize.constants import scalar_term
+from tilewright.synthesis.legalize.quotients import with_corrected_quotients
+from tilewright.synthesis.schedulers.accelerator.isel.containment import transposes_freely
+from tilewright.synthesis.schedulers.accelerator.lowering.lower import lower
+from tilewright.synthesis.schedulers.accelerator.periods import with_reduced_sines
 from tilewright.synthesis.schedulers.accelerator.ranges import RangeCheck
 from tilewright.synthesis.schedulers.accelerator.replay import followed, recipe_of
+from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
 from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Scheduler
-from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.staging import Partitioner
-from tilewright.synthesis.trace import Recipe
-from tilewright.verifier.gate import Failed, Passed, in_turn
+from tilewright.synthesis.schedulers.candidates import Candidate, Lowered
+from tilewright.synthesis.schedulers.loop_nest import Namer
+from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.verifier.floats.differential import Failed, Passed, in_turn
 
 _MOST_BAN_ROUNDS = 5
 _QUICK_DETAIL = 4_000  # instructions simulated one by one; the rest of each loop is extrapolated

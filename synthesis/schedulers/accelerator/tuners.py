@@ -7,15 +7,15 @@ from functools import partial
 from typing import cast
 
 from tilewright.hardware.accelerator.target import AcceleratorTarget
-from tilewright.program.terms import subterms
+from tilewright.program.ir.terms import subterms
 from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Sift, Ways, unfused_ways
+from tilewright.synthesis.schedulers.accelerator.isel.selection import Ban, Selector, indexless
 from tilewright.synthesis.schedulers.accelerator.replay import family, followed, recipe_of
-from tilewright.synthesis.scoring import Tuned
-from tilewright.synthesis.selection import Ban, Selector, indexless
-from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.transplants import transplanted
-from tilewright.synthesis.tuning import Tuner
-from tilewright.synthesis.ways import Sift, Ways, unfused_ways
+from tilewright.synthesis.schedulers.accelerator.scoring import Tuned
+from tilewright.synthesis.schedulers.accelerator.transplants import transplanted
+from tilewright.synthesis.schedulers.accelerator.tuning import Tuner
 
 
 class Tuners:

@@ -9,27 +9,27 @@ from typing import ClassVar, cast
 
 from tilewright.hardware.backend import Json, backend_of
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.kernel import Buffer, Kernel
+from tilewright.hardware.ir.kernel import Buffer, Kernel
 from tilewright.hardware.profile import Profile
 from tilewright.hardware.target import Target
-from tilewright.program.graph import Graph, Node
-from tilewright.synthesis.algorithms.convolutions import Convolution
-from tilewright.synthesis.algorithms.estimates import ConvolutionCosts, Work
-from tilewright.synthesis.algorithms.rewriting import Rewriting
-from tilewright.synthesis.candidates import Candidate, Lowered
+from tilewright.program.ir.graph import Graph, Node
 from tilewright.synthesis.context.context import Context
-from tilewright.synthesis.fusion import Design
-from tilewright.synthesis.nest import Namer
-from tilewright.synthesis.quotients import with_real_divisions
+from tilewright.synthesis.convolution.cost_model import ConvolutionCosts, Work
+from tilewright.synthesis.convolution.match import Convolution
+from tilewright.synthesis.convolution.rewriting import Rewriting
+from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.legalize.quotients import with_real_divisions
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Phase, Scheduler
-from tilewright.synthesis.stages import Stage
-from tilewright.synthesis.sweeps.climbing import Climber
-from tilewright.synthesis.sweeps.lowering import lower_sweeps
-from tilewright.synthesis.sweeps.racing import RUNS, Track, profile_of, scaled
-from tilewright.synthesis.sweeps.recipes import recipe_of_sweeps, sweeps_following
-from tilewright.synthesis.sweeps.schedule import SweepSchedule
-from tilewright.synthesis.sweeps.tuning import SweepTuner
-from tilewright.synthesis.trace import Recipe
+from tilewright.synthesis.schedulers.candidates import Candidate, Lowered
+from tilewright.synthesis.schedulers.cpu.autotune import Climber
+from tilewright.synthesis.schedulers.cpu.benchmarker import RUNS, Track, profile_of, scaled
+from tilewright.synthesis.schedulers.cpu.lowering import lower_sweeps
+from tilewright.synthesis.schedulers.cpu.replay import recipe_of_sweeps, sweeps_following
+from tilewright.synthesis.schedulers.cpu.schedule import SweepSchedule
+from tilewright.synthesis.schedulers.cpu.tuning import SweepTuner
+from tilewright.synthesis.schedulers.loop_nest import Namer
+from tilewright.synthesis.schedulers.trace import Recipe
 
 _DESIGNS_RACED, _DESIGNS_TUNED = 6, 2
 _WORTH_RACING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time

@@ -5,19 +5,19 @@ import re
 import uuid
 import zipfile
 
-import browsers
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from playwright.sync_api import expect
-from servers import PATIENCE, require
+from support import browsers
+from support.servers import PATIENCE, require
 
 import tilewright
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
 from tilewright.server.web import sessions
-from tilewright.synthesis.sweeps.schedule import Microkernel
+from tilewright.synthesis.schedulers.cpu.schedule import Microkernel
 
 TOKEN = "a token for the tests"
 MARKUP = "<img src=x onerror=alert(1)></textarea><b id=injected>\"'&amp;"

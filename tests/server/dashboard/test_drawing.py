@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from tilewright.server.dashboard.drawing import NODES_IN_A_PART, draw
+from tilewright.server.dashboard.figures.graphs import NODES_IN_A_PART, draw
 
 
 def random_graph(seed, size):

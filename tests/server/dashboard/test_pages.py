@@ -14,21 +14,22 @@ from pathlib import Path
 import pytest
 from starlette.testclient import TestClient
 
+from tilewright.program.frontends.numpy import read_source
+from tilewright.program.frontends.numpy.locating import place_of
 from tilewright.program.limits import Limits
-from tilewright.program.reader import read_source
-from tilewright.program.reader.locating import place_of
-from tilewright.server.dashboard import drawing, fields
-from tilewright.server.job import Job, run_job
-from tilewright.server.outcomes import job_order, success_of
+from tilewright.server.app import create_app
+from tilewright.server.dashboard.figures import graphs
+from tilewright.server.dashboard.form import fields
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, leases, listing, runs, tables
-from tilewright.server.store.cache import SqlCache
+from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.listing import RunFilter
+from tilewright.server.store.outcomes import job_order, success_of
 from tilewright.server.web import archives, sessions
-from tilewright.server.web.app import create_app
 from tilewright.server.web.service import Service
 from tilewright.synthesis.driver.cache import StoreError
+from tilewright.synthesis.driver.compile import Job, run_job
 from tilewright.synthesis.policy import Policy
 
 HERE = "http://localhost:8000"
@@ -179,7 +180,7 @@ def test_the_list_says_how_to_begin_then_pages_and_filters(sqlite, scaled_source
 
 
 def test_a_large_graph_is_shown_in_parts(sqlite, scaled_source, trn1, monkeypatch):
-    monkeypatch.setattr(drawing, "NODES_IN_A_PART", 2)
+    monkeypatch.setattr(graphs, "NODES_IN_A_PART", 2)
     job = Job(read_source(scaled_source), trn1, Policy("heuristic"))
     run = runs.record(sqlite, job_order(job), success_of(run_job(job, None)))
     client = visitor(sqlite)

@@ -1,0 +1,165 @@
+"""Collects the allocations and instructions of a running kernel, each with its source line."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from operator import index as integer
+from typing import Any, NamedTuple
+
+from tilewright.hardware.accelerator.nki.matching import match_call
+from tilewright.hardware.accelerator.nki.names import DTYPES, broken, dtype_name
+from tilewright.hardware.accelerator.nki.signatures import loose_keywords, signatures
+from tilewright.hardware.accelerator.nki.tiles import Assign, Kind, Site, Storage, Tile
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.ir.kernel import Buffer, Call
+from tilewright.hardware.ir.liveness import footprint
+from tilewright.program.errors import InputError
+from tilewright.program.ir.index import strides_of
+
+MOST_INSTRUCTIONS = 3_000_000
+_OWN_FILES = os.path.dirname(__file__) + os.sep
+ACTIVE: ContextVar[Recorder] = ContextVar("recorder")
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What executions of one line share, if they differ only in buffers, offsets and numbers."""
+
+    function: str
+    site: Site
+    call: Call
+    operands: tuple[str, ...]  # those that are tiles
+    numbers: tuple[str, ...]  # the fields of the template that are numbers
+    aligned: tuple[tuple[str, int], ...]  # keywords of tiles, and in how many elements
+
+
+class Issued(NamedTuple):
+    form: Form
+    storages: tuple[Storage, ...]
+    offsets: tuple[int, ...]
+    numbers: tuple[float, ...]
+
+
+class Recorder:
+    def __init__(self, target: AcceleratorTarget, assign: Assign) -> None:
+        self.target, self._assign = target, assign
+        self.issued: list[Issued] = []
+        self.needless: set[int] = set()  # copies to leave out, unless their result is used
+        self.kept: dict[object, Tile] = {}  # tiles that the stand-in made for its own use
+        self._signatures = signatures(self.target)
+        self._loose = loose_keywords(self._signatures)
+        self._forms: dict[object, Form] = {}
+        self._kinds: dict[object, tuple[Kind, tuple[int, ...], tuple[int, ...]]] = {}
+
+    def allocate(self, shape: Sequence[int], dtype: Any, region: str) -> Tile:
+        key = tuple(shape), dtype, region
+        if key not in self._kinds:
+            sizes = tuple(map(integer, shape))
+            self._kinds[key] = self._kind(sizes, dtype, region), sizes, strides_of(sizes)
+        kind, sizes, strides = self._kinds[key]
+        return Tile(Storage(kind, _site(), self._assign), 0, sizes, strides)
+
+    def _kind(self, shape: tuple[int, ...], dtype: Any, region: str) -> Kind:
+        target, name = self.target, dtype_name(dtype)
+        memory = next((m for m in target.memories.values() if m.print == region), None)
+        if memory is None:
+            regions = ", ".join(memory.print for memory in target.memories.values())
+            raise broken(f"{target.name} has no memory {region}", f"Use one of {regions}.")
+        if min(shape, default=1) < 1:
+            raise broken(f"the shape {list(shape)} is empty", "Make every size 1 or more.")
+        if not memory.on_chip:
+            flat = Buffer("", memory.name, DTYPES[name], (math.prod(shape),))
+            return Kind(flat, memory, region, name, 0, math.prod(shape))
+        if len(shape) < 2 or shape[0] > memory.partitions:
+            remedy = f"Give it two axes or more, the first of at most {memory.partitions}."
+            raise broken(f"no tile in {memory.name} has the shape {list(shape)}", remedy)
+        buffer = Buffer("", memory.name, DTYPES[name], (shape[0], math.prod(shape[1:])))
+        if (size := footprint(buffer, target)) > memory.bytes:
+            cause = f"{name}{list(shape)} takes {size:,} bytes of each {memory.name} partition"
+            raise broken(f"{cause}, which has {memory.bytes:,}", "Work on smaller tiles.")
+        return Kind(buffer, memory, region, name, size, 1 if memory.bank else buffer.row)
+
+    def issue(self, function: str, **arguments: Any) -> None:
+        """Every call of one function must name the same keywords, in the same order."""
+        site, now = _site(), len(self.issued)
+        key: list[object] = [function, site]
+        storages, offsets, numbers = [], [], {}
+        for keyword, value in arguments.items():
+            if type(value) is Tile:
+                storage = value.storage
+                storage.last = now
+                place, offset = divmod(value.offset, storage.kind.period)
+                key += storage.kind, value.shape, value.strides, place
+                storages.append(storage)
+                offsets.append(offset)
+            elif type(value) in (int, float) and (function, keyword) in self._loose:
+                key.append(float)
+                numbers[keyword] = value
+            else:
+                key.append(value)
+        form = self._forms.get(known := tuple(key))
+        if form is None:
+            form = self._forms[known] = self._form(function, site, arguments, numbers)
+        for keyword, unit in form.aligned:
+            _check_start(function, keyword, arguments[keyword], unit, self.target)
+        if now >= MOST_INSTRUCTIONS:
+            cause = f"the kernel has more than {MOST_INSTRUCTIONS:,} instructions"
+            raise InputError("limit_exceeded", cause, "Profile it at smaller sizes.")
+        self.issued.append(Issued(form, tuple(storages), tuple(offsets), tuple(numbers.values())))
+        if (dst := arguments["dst"]).storage.sums and function != "nisa.nc_matmul":
+            dst.storage.sums = frozenset(b for b in dst.storage.sums if not b.meets(dst.box))
+
+    def _form(
+        self, function: str, site: Site, arguments: Mapping[str, Any], numbers: Iterable[str]
+    ) -> Form:
+        candidates = self._signatures.get(function, ())
+        call, fields = match_call(function, arguments, candidates, self.target)
+        kinds = {key: value.storage.kind for key, value in arguments.items() if type(value) is Tile}
+        alignment = self.target.instructions[call.instruction].alignment
+        units = ((k, alignment(fields[k], t.memory, t.buffer.dtype)) for k, t in kinds.items())
+        aligned = tuple((keyword, unit) for keyword, unit in units if unit > 1)
+        tiles, loose = (tuple(fields[keyword] for keyword in some) for some in (kinds, numbers))
+        return Form(function, site, call, tiles, loose, aligned)
+
+    def allows(self, function: str, **arguments: Any) -> bool:
+        try:
+            match_call(function, arguments, self._signatures.get(function, ()), self.target)
+        except InputError:
+            return False
+        return True
+
+    def has(self, function: str) -> bool:
+        return function in self._signatures
+
+
+def _check_start(
+    function: str, keyword: str, tile: Tile, unit: int, target: AcceleratorTarget
+) -> None:
+    buffer = tile.storage.kind.buffer
+    if (start := tile.offset % buffer.row) % unit:
+        at, multiple = start * buffer.dtype.bytes, unit * buffer.dtype.bytes
+        rule = (
+            f"{keyword} starts at byte {at} of its partitions, which is no multiple of {multiple}"
+        )
+        remedy = f"Pad the tile, so that each part starts at a multiple of {unit} elements."
+        raise broken(f"{function} breaks a rule of {target.name}: {rule}", remedy)
+
+
+def active() -> Recorder:
+    if (recorder := ACTIVE.get(None)) is None:
+        remedy = 'Move the code that runs a kernel under `if __name__ == "__main__":`.'
+        raise InputError("kernel_failed", "the file uses NKI while it is being loaded", remedy)
+    return recorder
+
+
+def _site() -> Site:
+    """The innermost line that is the user's."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_FILES):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno)

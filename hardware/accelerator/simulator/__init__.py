@@ -1,0 +1,1 @@
+"""Times a chip's kernels: by an estimate, or instruction by instruction."""

@@ -1,0 +1,1 @@
+"""Reads a chip's target file."""

@@ -1,0 +1,92 @@
+"""How constants, functions and conversions are spelt in each kind of arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.ir.arithmetic import Kind
+from tilewright.program.interpreter.terms import constant_value
+from tilewright.program.ir.terms import Apply, Term, number
+
+_MINUS_ONE = number(-1)
+_PREFIXES = {Kind.WHOLE: "f32", Kind.F32: "f32", Kind.I32: "i32", Kind.F64: "f64"}
+
+
+def is_single(kind: Kind) -> bool:
+    return _PREFIXES[kind] == "f32"
+
+
+def vector_type(kind: Kind) -> str:
+    return "tw_doubles" if kind is Kind.F64 else "tw_vector"
+
+
+@lru_cache(maxsize=4096)
+def literal(term: Term, kind: Kind) -> str:
+    """The nearest value to a constant. An integer wraps around, and infinity is its last."""
+    value = constant_value(term)
+    if kind is Kind.I32:
+        whole = int(value) if math.isfinite(value) else 2**31 - (value > 0)
+        return f"tw_integer({(whole + 2**31) % 2**32 - 2**31})"
+    with np.errstate(over="ignore"):
+        near = value if kind is Kind.F64 else np.float32(value)
+    if math.isnan(near):
+        return '__builtin_nanf("")'
+    if math.isinf(near):
+        return "-" * (value < 0) + "__builtin_inff()"
+    return str(near) + "f" * is_single(kind)
+
+
+def splat(term: Term, kind: Kind) -> str:
+    return f"tw_{'f64_' * (kind is Kind.F64)}splat({literal(term, kind)})"
+
+
+def call(function: str, kind: Kind, target: CpuTarget, *arguments: str) -> str:
+    name = target.functions[function].print if is_single(kind) else own_name(function, kind)
+    return f"{name}({', '.join(arguments)})"
+
+
+def own_name(function: str, kind: Kind) -> str:
+    return f"tw_{function}" if is_single(kind) else f"tw_{_PREFIXES[kind]}_{function}"
+
+
+def converted(vector: str, found: Kind, wanted: Kind) -> str:
+    old, new = _PREFIXES[found], _PREFIXES[wanted]
+    return vector if old == new else f"tw_{new}_from_{old}({vector})"
+
+
+def difference(term: Term) -> tuple[Term, Term] | None:
+    return _operands(term, "add", negated)
+
+
+def quotient(term: Term) -> tuple[Term, Term] | None:
+    """A product with a reciprocal is always a division, even by a value that many elements
+    share: the reciprocal of a denormal overflows, and `x * (1 / x)` is not always 1."""
+    return _operands(term, "multiply", lambda t: t.children[0] if _is(t, "reciprocal") else None)
+
+
+def negated(term: Term) -> Term | None:
+    return term.children[0] if _is(term, "multiply") and term.children[1] is _MINUS_ONE else None
+
+
+def factors(term: Term) -> tuple[Term, ...]:
+    """The two factors of a product that is no division, or nothing."""
+    return term.children if _is(term, "multiply") and not quotient(term) else ()
+
+
+def _is(term: Term, function: str) -> bool:
+    return isinstance(term, Apply) and term.function == function
+
+
+def _operands(
+    term: Term, function: str, undo: Callable[[Term], Term | None]
+) -> tuple[Term, Term] | None:
+    """`(a, undo(b))`, if the term applies the function to `a` and `b` in either order."""
+    for left, right in (term.children, term.children[::-1]) if _is(term, function) else ():
+        if not right.is_constant and (plain := undo(right)):
+            return left, plain
+    return None

@@ -1,0 +1,232 @@
+"""Terms as C vectors. Each is computed once, in the outermost loop that fixes its value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+
+from tilewright.hardware.cpu.codegen import arithmetic
+from tilewright.hardware.cpu.codegen.arithmetic import converted, literal, splat, vector_type
+from tilewright.hardware.cpu.codegen.scopes import Scope
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.ir.arithmetic import CONVERSIONS, Kind, Kinds
+from tilewright.hardware.ir.kernel import Access, Buffer, Sweep
+from tilewright.program.ir.index import ZERO, Index, least
+from tilewright.program.ir.terms import Apply, Case, Fold, Position, Read, Term
+
+VECTOR = "const tw_vector "
+
+
+@dataclass(frozen=True)
+class Place:
+    """One vector of a tile. Its first `count` lanes hold successive values of `lanes`."""
+
+    lanes: str | None
+    count: Index
+    offsets: Mapping[str, Index]  # from the tile's corner
+    sizes: Mapping[str, Index] = field(default_factory=dict)  # of the tile
+    folded: str = ""  # the value of the sweep's fold here
+
+    def at(self, index: Index) -> Index:
+        """The index in the first lane."""
+        for variable, offset in self.offsets.items():
+            index += offset * index.factor(variable)
+        return index
+
+    def stride(self, index: Index) -> int:
+        return index.factor(self.lanes) if self.lanes else 0
+
+
+def origins_of(sweep: Sweep) -> dict[Buffer, int]:
+    """The element that each of its pointers begins at. Sweeps that differ only in these share
+    their code."""
+    accesses = (*sweep.reads.values(), sweep.result)
+    return {access.buffer: max(0, access.address.constant) for access in accesses}
+
+
+class Values:
+    """Prints the terms of one sweep."""
+
+    def __init__(self, sweep: Sweep, target: CpuTarget) -> None:
+        self.types, self.target, self.width = target.dtypes, target, target.lanes
+        self.sweep, self.kinds = sweep, Kinds.in_sweep(sweep)
+        self.origins = origins_of(sweep)
+        self.shared: set[Term] = set()  # by several steps of the fold being printed
+        self.folding: dict[Term, bool] = {}
+
+    def has_fold(self, term: Term) -> bool:
+        if term not in self.folding:
+            self.folding[term] = isinstance(term, Fold) or any(map(self.has_fold, term.children))
+        return self.folding[term]
+
+    def value(self, term: Term, kind: Kind, scope: Scope, place: Place) -> str:
+        """The name of a vector of this kind, or an expression that costs little."""
+        if term in self.sweep.folds[:1]:
+            vector = place.folded
+        elif term.is_constant and not self.has_fold(term):
+            return splat(term, kind)
+        else:
+            vector = self._once(term, scope, place, "", lambda home: self._new(term, home, place))
+        return converted(vector, self.kinds.of(term), kind)
+
+    def _once(
+        self, term: Term, scope: Scope, place: Place, role: Hashable, make: Callable[[Scope], str]
+    ) -> str:
+        offsets = tuple((v, offset) for v, offset in place.offsets.items() if v in term.free)
+        across = (place.lanes, place.count) if place.lanes in term.free else None
+        folded = self.has_fold(term) and place.folded
+        key = term, role, offsets, across, folded
+        if name := scope.find(key):
+            return name
+        home = scope if folded else scope.home(term.free.union(*(o.free for _, o in offsets)))
+        home.known[key] = make(home)
+        return home.known[key]
+
+    def _new(self, term: Term, scope: Scope, place: Place) -> str:
+        if rows := self._transposed(term, scope, place):
+            return rows
+        match term:
+            case Read():
+                text = self._load(term, scope, place)
+            case Position(index):
+                text = f"tw_splat({scope.index(place.at(index))})"
+                if stride := place.stride(index):
+                    text += f" + tw_splat({stride}) * tw_iota()"
+            case Apply():
+                text = self._apply(term, scope, place)
+            case Case(guards) if any(map(place.stride, guards)):
+                text = self._padded(term, scope, place)
+            case Case():
+                return self._choice(term, scope, place)
+            case _:
+                raise ValueError(f"a sweep cannot compute {term}")
+        kind = self.kinds.of(term)
+        text = f"tw_hold({text})" if term in self.shared else text
+        return scope.define(f"const {vector_type(kind)} ", "v", text)
+
+    def _apply(self, term: Apply, scope: Scope, place: Place) -> str:
+        kind = self.kinds.working(term)
+
+        def value(part: Term) -> str:
+            return self.value(part, kind, scope, place)
+
+        if term.function in CONVERSIONS:
+            vector = value(term.arguments[0])
+            return f"tw_i32_to_i8({vector})" if term.function == "to_i8" else vector
+        if all(arithmetic.is_single(self.kinds.of(part)) for part in term.arguments):
+            if pair := arithmetic.difference(term):
+                return " - ".join(map(value, pair))
+            if pair := arithmetic.quotient(term):
+                return f"tw_divide({', '.join(map(value, pair))})"
+            if negated := arithmetic.negated(term):
+                return f"-{value(negated)}"
+        arguments = [self.value(*operand, scope, place) for operand in self.kinds.operands(term)]
+        if term.function == "exp" and place.lanes in term.free:
+            # An unused lane holds 0 less a maximum, whose exponential may be a slow denormal.
+            arguments = [self.trimmed(arguments[0], scope, place, "0.0f")]
+        return arithmetic.call(term.function, kind, self.target, *arguments)
+
+    def trimmed(self, vector: str, scope: Scope, place: Place, fill: str) -> str:
+        """The vector with `fill` in its unused lanes."""
+        if place.count == Index.of(self.width):
+            return vector
+        return f"tw_between({vector}, 0, {scope.index(place.count)}, {fill})"
+
+    def pointer(self, buffer: Buffer, address: Index, scope: Scope) -> str:
+        """Addresses that differ by a constant share a base."""
+        base, moving = scope.names[buffer], Index(address.parts)
+        if moving.parts:
+            home, key = scope.home(moving.free), (buffer, moving)
+            if not scope.find(key):
+                kind = "const " * (buffer != self.sweep.result.buffer) + self.types[buffer.dtype]
+                home.known[key] = home.define(f"{kind} *", "p", f"{base} + {home.factor(moving)}")
+            base = scope.find(key) or base
+        step = address.constant - self.origins.get(buffer, 0)
+        return f"{base} {'+' if step > 0 else '-'} {abs(step)}" if step else base
+
+    def _access(self, read: Read) -> Access:
+        return Access(next(b for b in self.sweep.sources if b.name == read.tensor), read.index)
+
+    def _load(self, read: Read, scope: Scope, place: Place) -> str:
+        access = self._access(read)
+        pointer = self.pointer(access.buffer, place.at(access.address), scope)
+        stride = place.stride(access.address)
+        count = scope.index(place.count) if stride else self.width
+        load = arithmetic.own_name(f"load_{access.buffer.dtype}", self.kinds.of(read))
+        return f"{load}({pointer}, {stride}, {count})"
+
+    def _padded(self, term: Case, scope: Scope, place: Place) -> str:
+        """A read in the lanes where the guards hold, and a constant in the others."""
+        assert isinstance(term.then, Read) and term.otherwise.is_constant
+        before, stops, others = [ZERO], [place.count], []
+        for guard in term.guards:
+            step, start = place.stride(guard), place.at(guard)
+            if step > 0:
+                before.append(start // step)
+            elif step < 0:
+                stops.append(start // -step + 1)
+            else:
+                others.append(guard)
+        # Both ends are brought near the vector, so that they fit an int.
+        first = scope.index(least(-least(*before), Index.of(self.width)))
+        stop = scope.index(-least(-least(*stops), ZERO))
+        if others:
+            stop = f"{condition(tuple(others), scope, place)} ? {stop} : 0"
+        access, kind = self._access(term.then), self.kinds.of(term)
+        pointer = self.pointer(access.buffer, place.at(access.address), scope)
+        load = arithmetic.own_name(f"load_between_{access.buffer.dtype}", kind)
+        stride, fill = place.stride(access.address), literal(term.otherwise, kind)
+        return f"{load}({pointer}, {stride}, {first}, {stop}, {fill})"
+
+    def _choice(self, term: Case, scope: Scope, place: Place) -> str:
+        test, kind = condition(term.guards, scope, place), self.kinds.of(term)
+        if isinstance(term.then, Read) and term.otherwise.is_constant:
+            then = converted(self._load(term.then, scope, place), self.kinds.of(term.then), kind)
+            return scope.define(VECTOR, "v", f"{test} ? {then} : {splat(term.otherwise, kind)}")
+        name = scope.names.fresh("v")
+        scope.add(f"{vector_type(kind)} {name};")
+        # The rest of the tile may lie where the guards fail.
+        varying = frozenset().union(*(guard.free for guard in term.guards))
+        alone = replace(place, sizes={v: n for v, n in place.sizes.items() if v not in varying})
+        for head, branch in ((f"if ({test})", term.then), ("else", term.otherwise)):
+            with scope.block(head, guarded=True) as inner:
+                inner.add(f"{name} = {self.value(branch, kind, inner, alone)};")
+        return name
+
+    def _square(self, address: Index, place: Place) -> str | None:
+        """A variable along which the address is contiguous, if it is not so along the lanes and
+        the tile is cut into squares that can be transposed."""
+        if abs(place.stride(address)) < 2 or place.count.parts:
+            return None
+        for variable, size in place.sizes.items():
+            fits = self.sweep.hints.tile.get(variable, 1) % self.width == 0 and size.constant > 1
+            if fits and address.factor(variable) == 1 and not size.parts:
+                return variable
+        return None
+
+    def _transposed(self, term: Term, scope: Scope, place: Place) -> str | None:
+        """A strided read, perhaps padded, as one row of a transposed square."""
+        read = term.then if isinstance(term, Case) and term.otherwise.is_constant else term
+        along = isinstance(read, Read) and self._square(self._access(read).address, place)
+        if not (along and place.lanes):
+            return None
+        lanes, row = place.lanes, place.offsets[along].constant % self.width
+        corner = {**place.offsets, along: place.offsets[along] - row}
+        count = least(place.sizes[along] - corner[along], Index.of(self.width))
+
+        def square(home: Scope) -> str:
+            starts = ({**corner, lanes: corner[lanes] + n} for n in range(place.count.constant))
+            rows = [
+                self.value(term, self.kinds.of(term), home, Place(along, count, s)) for s in starts
+            ]
+            name = home.names.fresh("t")
+            home.add(f"tw_vector {name}[{self.width}] = {{{', '.join(rows)}}};")
+            home.add(f"tw_transpose({name});")
+            return name
+
+        return f"{self._once(term, scope, replace(place, offsets=corner), count, square)}[{row}]"
+
+
+def condition(guards: tuple[Index, ...], scope: Scope, place: Place) -> str:
+    tests = (place.at(guard) for guard in guards)
+    return " && ".join(f"{scope.index(Index(t.parts))} >= {-t.constant}" for t in tests)

@@ -1,0 +1,55 @@
+"""Where each buffer lies in the workspace. Those that are never in use together share bytes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tilewright.hardware.allocation import skewed
+from tilewright.hardware.ir.kernel import Body, Buffer, Loop, Sweep
+
+_STACK_BYTES = 256  # a buffer up to this size is a local array
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Of one body. Offsets count from the start of its own part of the workspace."""
+
+    bytes: int
+    offsets: dict[int, int]  # of buffers and loops, by their position in the body
+    loops: dict[int, Layout]  # of one trip; each thread of a parallel loop has its own
+
+
+def bytes_of(buffer: Buffer) -> int:
+    return math.prod(buffer.shape) * buffer.dtype.bytes
+
+
+def is_local(buffer: Buffer) -> bool:
+    return bytes_of(buffer) <= _STACK_BYTES
+
+
+def lay_out(body: Body, threads: int) -> Layout:
+    needs: dict[int, tuple[int, int, int]] = {}  # bytes, from one position to another
+    loops = {}
+    for at, statement in enumerate(body):
+        if isinstance(statement, Loop):
+            copies = threads if statement.parallel else 1
+            loops[at] = lay_out(statement.body, threads // copies)
+            needs[at] = copies * loops[at].bytes, at, at
+        elif isinstance(statement, Buffer) and not is_local(statement):
+            users = (n for n in range(at, len(body)) if _uses(body[n], statement))
+            uses = list(users) or [at]
+            needs[at] = skewed(bytes_of(statement)), uses[0], uses[-1]
+    offsets: dict[int, int] = {}
+    for at, (size, first, last) in sorted(needs.items(), key=lambda need: -need[1][0]):
+        rivals = (n for n in offsets if needs[n][1] <= last and first <= needs[n][2])
+        offset = 0
+        for start, length in sorted((offsets[n], needs[n][0]) for n in rivals):
+            if start < offset + size:
+                offset = max(offset, start + length)
+        offsets[at] = offset
+    return Layout(max((offsets[n] + needs[n][0] for n in needs), default=0), offsets, loops)
+
+
+def _uses(statement: object, buffer: Buffer) -> bool:
+    return isinstance(statement, Loop | Sweep) and buffer.name in statement.buffers

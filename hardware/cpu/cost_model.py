@@ -1,0 +1,220 @@
+"""Estimates the time of sweeps in their loops, to choose which kernels are worth measuring.
+
+A cache is taken to keep all that one trip of a loop touches, if that fits, and nothing else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from tilewright.hardware.cpu.compute_cost import SweepCost
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.ir.kernel import Access, Body, Loop, Sweep
+
+_CYCLES_PER_US = 3200
+_BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
+_USABLE = (1.0,), (0.6, 1.2), (0.4,)  # of each level; the mean over two sizes softens the edge
+_UNHIDDEN = 0.2  # of the work that overlaps with the longest
+_EXPOSED = 0.3, 1, 1  # of the waits for scattered runs, at each level
+_LINE, _PAGE = 64, 4096
+_START, _MOST_DELAY = 512, 3  # starting a run takes as long as moving so many bytes
+_STREAMS = 32  # runs that can be followed side by side
+_FORK_US, _TRIP_CYCLES = 1.5, 20
+
+
+class _Reach(NamedTuple):
+    """Runs of consecutive bytes, of which the nearest start `pitch` apart."""
+
+    run: float
+    runs: float
+    pitch: int
+
+    @property
+    def moved(self) -> float:
+        return self.run * self.runs
+
+    @property
+    def taken(self) -> float:
+        """Of a cache, in which rows may share few sets."""
+        return self.moved * (max(math.gcd(self.pitch, _PAGE) / self.run, 1) if self.runs > 8 else 1)
+
+    def delay(self, foreseen: int) -> float:
+        """Times as long as one run would take, if the processor fetches ahead in so many."""
+        scattered = self.pitch >= 2 * _START and self.runs > foreseen
+        return min(1 + _START / self.run, _MOST_DELAY) if scattered else 1
+
+
+@lru_cache(maxsize=65536)
+def _reach(pattern: tuple[tuple[int, int], ...], size: int) -> _Reach:
+    """`pattern` has strides in bytes, the shortest first, each with its count."""
+    run, runs, pitch, span = size, 1.0, 0, size
+    for stride, count in pattern:
+        if runs == 1 and stride <= max(run, _LINE):
+            run += stride * (count - 1)
+        else:
+            runs *= min(count, 1 + stride * (count - 1) / span)
+            pitch = pitch or stride
+        span += stride * (count - 1)
+    return _Reach(max(run, _LINE), runs, pitch)
+
+
+@dataclass
+class _Site:
+    """A sweep, with its own loops and those around it, outermost first."""
+
+    sweep: Sweep
+    loops: tuple[Loop, ...]
+    cost: SweepCost
+    cycles: float = 0  # in all
+    levels: list[tuple[str, float]] = field(default_factory=list)  # each variable, and its trips
+    reaches: dict[Access, list[_Reach]] = field(default_factory=dict)  # from each level inwards
+
+
+def estimate_us(body: Body, target: CpuTarget) -> float:
+    total = 0.0
+    everything = [[_site(*found, target) for found in _sweeps((s,), ())] for s in body]
+    for statement, sites in zip(body, everything, strict=True):
+        cycles = _cycles(sites, target)
+        if isinstance(statement, Loop) and statement.parallel:
+            levels = max(sites, key=lambda site: site.cycles).levels
+            trips = math.prod(count for _, count in levels[: len([*_shared(statement)])])
+            share = _longest_turn(trips, target.threads) / trips
+            # A core that other load slows holds up the end by about one trip.
+            cycles = (cycles + trips * _TRIP_CYCLES) * (share + 0.08 / trips)
+            total += _FORK_US
+        total += cycles / _CYCLES_PER_US
+    return total
+
+
+def _longest_turn(trips: float, threads: int) -> float:
+    """The trips of the thread that ends last. A short last trip counts as a fraction."""
+    rounds, rest = divmod(trips, threads)
+    return rounds + min(rest, 1)
+
+
+def _shared(loop: Loop) -> Iterator[Loop]:
+    yield loop
+    if len(loop.body) == 1 and isinstance(inner := loop.body[0], Loop) and inner.parallel:
+        yield from _shared(inner)
+
+
+def _sweeps(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Sweep, tuple[Loop, ...]]]:
+    for statement in body:
+        if isinstance(statement, Loop):
+            yield from _sweeps(statement.body, (*loops, statement))
+        elif isinstance(statement, Sweep):
+            yield statement, loops
+
+
+def _site(sweep: Sweep, loops: tuple[Loop, ...], target: CpuTarget) -> _Site:
+    site = _Site(sweep, loops, cost := SweepCost(sweep, target))
+    counts, middle = dict[str, int](), dict[str, int]()
+    for loop in loops:
+        counts[loop.counter] = loop.trips.evaluate(middle)
+        middle[loop.counter] = (counts[loop.counter] - 1) // 2
+    site.cycles = usual = _sweep_cycles(cost, middle)
+    shaping = sweep.shaping.union(*(fold.stop.free for fold in sweep.folds))
+    for name, count in counts.items():
+        last = _sweep_cycles(cost, middle | {name: count - 1}) if name in shaping else usual
+        site.levels.append((name, count - 1 + last / usual))
+        site.cycles *= site.levels[-1][1]
+    sizes = _sizes(cost, middle, 0)
+    site.levels += [(v, math.ceil(sizes[v] / cost.tile.get(v, 1))) for v in sweep.extents]
+    tiles = {v: min(n, cost.tile.get(v, 1)) if v in sweep.extents else n for v, n in sizes.items()}
+    for access in dict.fromkeys([*sweep.reads.values(), sweep.result]):
+        site.reaches[access] = _reaches(access, site, counts | sizes, tiles)
+    return site
+
+
+def _sizes(cost: SweepCost, counters: Mapping[str, int], panel: int) -> dict[str, int]:
+    """With each variable that decides another's extent at its first or last value."""
+    sweep, at, sizes = cost.sweep, dict(counters), {}
+    for name, extent in sweep.extents.items():
+        sizes[name] = extent.evaluate(at)
+        at[name] = panel % sizes[name]
+    folds = () if cost.scans else sweep.folds
+    return sizes | {fold.variable: (fold.stop - fold.start).evaluate(at) for fold in folds}
+
+
+def _sweep_cycles(cost: SweepCost, counters: Mapping[str, int]) -> float:
+    sizes, last = _sizes(cost, counters, 0), _sizes(cost, counters, -1)
+    if last == sizes:
+        return cost.cycles(sizes)
+    panels = next(v for v in sizes if any(v in n.free for n in cost.sweep.extents.values()))
+    return cost.cycles(sizes | {panels: sizes[panels] - 1}) + cost.cycles(last | {panels: 1})
+
+
+def _reaches(
+    access: Access, site: _Site, whole: Mapping[str, int], tiles: Mapping[str, int]
+) -> list[_Reach]:
+    size = access.buffer.dtype.bytes
+    strides = {str(name): abs(factor) * size for name, factor in access.address.parts}
+    if site.cost.scans and (step := site.sweep.folds[0].variable) in strides:
+        strides[[*site.sweep.extents][-1]] = strides.pop(step)
+    counts = {name: count for name, count in tiles.items() if name in strides}
+
+    def reach() -> _Reach:
+        return _reach(tuple(sorted((strides[v], n) for v, n in counts.items() if n > 1)), size)
+
+    found = [reach()]
+    for name, _ in reversed(site.levels):
+        if name in strides:
+            counts[name] = whole[name]
+        found.append(reach() if name in strides else found[-1])
+    return found[::-1]
+
+
+def _cycles(sites: Sequence[_Site], target: CpuTarget) -> float:
+    taken: dict[object, dict[str, float]] = {}
+    for site in sites:
+        for depth in range(len(site.levels) + 1):
+            buffers = taken.setdefault(_trip(site, depth), {})
+            for access, reaches in site.reaches.items():
+                name = access.buffer.name
+                buffers[name] = max(buffers.get(name, 0), reaches[depth].taken)
+    needs = {trip: sum(buffers.values()) for trip, buffers in taken.items()}
+    levels = zip(target.caches, _USABLE, strict=True)
+    rooms = [{size * share: set[object]() for share in shares} for size, shares in levels]
+    total = 0.0
+    for site in sites:
+        busy, stalls = [site.cycles], [0.0]
+        for level, (some, rate) in enumerate(zip(rooms, _BYTES_PER_CYCLE, strict=True)):
+            found = [f for room in some.items() for f in _traffic(site, needs, *room, level)]
+            busy.append(sum(moved for _, moved in found) / rate / len(some))
+            late = sum(moved * (_delay(site, access) - 1) for access, moved in found)
+            stalls.append(late / rate / len(some) * _EXPOSED[level])
+        total += max(busy) + _UNHIDDEN * (sum(busy) - max(busy)) + max(stalls)
+    return total
+
+
+def _trip(site: _Site, depth: int) -> object:
+    """Names what runs inside this many of the site's levels."""
+    return site.loops[:depth] if depth <= len(site.loops) else (site.sweep, depth)
+
+
+def _traffic(
+    site: _Site, needs: Mapping[object, float], room: float, seen: set[object], level: int
+) -> Iterator[tuple[Access, float]]:
+    """Bytes that come into a cache. The last level has what fits from before."""
+    depths = range(len(site.levels) + 1)
+    depth = next((d for d in depths if needs[_trip(site, d)] <= room), None)
+    if depth == 0:
+        return
+    outer = len(site.levels) if depth is None else depth - 1
+    repeats = math.prod(trips for _, trips in site.levels[:outer])
+    for access, reaches in site.reaches.items():
+        key = _trip(site, depth or 0), access.buffer.name
+        if depth is None or key not in seen:
+            seen.add(key)
+            written = access == site.sweep.result and not site.sweep.hints.streams
+            if level < 2 or reaches[0].moved >= room / 4:
+                yield access, reaches[outer].moved * (1 + 0.7 * written) * repeats
+
+
+def _delay(site: _Site, access: Access) -> float:
+    """The worst of the runs of the whole sweep, and of those that it reads side by side."""
+    whole, *parts = site.reaches[access][len(site.loops) :]
+    return max([whole.delay(_STREAMS // 4), *(part.delay(_STREAMS) for part in parts)])

@@ -1,0 +1,1 @@
+"""Compiles C, and loads it into this process."""

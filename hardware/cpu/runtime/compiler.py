@@ -1,0 +1,180 @@
+"""Compiles C to shared objects with the system's compiler, once for each source."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tilewright.hardware.cpu.runtime.object_cache import (
+    has_room,
+    is_intact,
+    object_folder,
+    seal,
+    trim,
+)
+from tilewright.hardware.cpu.target import FLAGS, CpuTarget
+from tilewright.hardware.measure.machine import this_machine
+from tilewright.program.errors import InputError
+
+_SECONDS = 300
+_DIAGNOSTIC_CHARACTERS = 2000
+_INSTALL = (
+    "Install GCC or Clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
+    "or set CC to one."
+)
+_OPENMP_PROBE = "#include <omp.h>\nint tw_probe(void) { return omp_get_max_threads(); }\n"
+
+
+class CompileError(Exception):
+    """The compiler refused the source. The message is what it said."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    identity: str  # its version line, with any flags of $CC
+    openmp: bool
+
+
+def find_compiler() -> Compiler:
+    """$CC, or else the first of cc, gcc and clang on the PATH."""
+    return _found(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
+
+
+def flags(target: CpuTarget) -> tuple[str, ...]:
+    return (*FLAGS, *target.flags, *(["-fopenmp"] if find_compiler().openmp else []))
+
+
+def compiled(
+    source: str, target: CpuTarget, *, extra_flags: Sequence[str] = (), folder: Path | None = None
+) -> Path:
+    """The shared object, from the cache if it is there. A `folder` of the caller's own, such as a
+    temporary one for a search's candidates, takes the place of the cache."""
+    compiler = find_compiler()
+    if not compiler.openmp:
+        _say_serial(compiler)
+    return _built(compiler, source, (*flags(target), *extra_flags), folder)
+
+
+def compile_many(
+    sources: Sequence[str],
+    target: CpuTarget,
+    *,
+    extra_flags: Sequence[str] = (),
+    folder: Path | None = None,
+) -> list[Path | CompileError]:
+    def attempt(source: str) -> Path | CompileError:
+        try:
+            return compiled(source, target, extra_flags=extra_flags, folder=folder)
+        except CompileError as error:
+            return error
+
+    find_compiler()  # once, and not in each thread
+    distinct = list(dict.fromkeys(sources))
+    with ThreadPoolExecutor(this_machine().threads) as pool:
+        objects = dict(zip(distinct, pool.map(attempt, distinct), strict=True))
+    return [objects[source] for source in sources]
+
+
+@cache
+def _say_serial(compiler: Compiler) -> None:
+    logging.getLogger(__name__).warning(
+        "%s lacks OpenMP, so kernels run on one thread. Install its runtime (libomp for Clang), "
+        "or set CC to a compiler that has it.",
+        compiler.identity,
+    )
+
+
+@cache
+def _found(named: str, path: str | None) -> Compiler:
+    command = _command(named, path)
+    try:
+        version = _run([*command, "--version"]).partition("\n")[0]
+        identity = " ".join([version, *command[1:]])
+        return Compiler(command, identity, _has_openmp(Compiler(command, identity, False)))
+    except CompileError as error:
+        cause = f"the C compiler {shlex.join(command)} does not work: {error}"
+        raise InputError("no_compiler", cause, _INSTALL) from None
+
+
+def _command(named: str, path: str | None) -> tuple[str, ...]:
+    try:
+        choices = [shlex.split(named)] if named else [["cc"], ["gcc"], ["clang"]]
+    except ValueError:
+        choices = []
+    for program, *options in choices:
+        if found := shutil.which(program, path=path):
+            return (os.path.abspath(found), *options)
+    lack = (
+        f"CC is {named!r}, which is no program" if named else "no cc, gcc or clang is on the PATH"
+    )
+    raise InputError("no_compiler", f"the cpu target needs a C compiler, but {lack}", _INSTALL)
+
+
+def _has_openmp(compiler: Compiler) -> bool:
+    """A probe that compiles stays in the cache, so later processes only look for its file."""
+    try:
+        _built(compiler, _OPENMP_PROBE, (*FLAGS, "-fopenmp"), None)
+    except CompileError:
+        _built(compiler, "#include <stdint.h>\nint32_t tw_probe;\n", FLAGS, None)
+        return False
+    return True
+
+
+def _built(compiler: Compiler, source: str, options: Sequence[str], folder: Path | None) -> Path:
+    inputs = [*compiler.command, compiler.identity, *options, source]
+    key = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+    path = (folder or object_folder()) / f"{key[:40]}.so"
+    if path.exists() if folder else is_intact(path):
+        return path
+    try:
+        _build([*compiler.command, *options], source, path)
+    except (CompileError, OSError):
+        for place in (path.parent, Path(tempfile.gettempdir())):
+            if not has_room(place):
+                remedy = "Free some space on it, or set TMPDIR to a folder with room."
+                raise InputError("store_full", f"the disk of {place} is full", remedy) from None
+        raise
+    if folder is None:
+        seal(path)
+        trim(path.parent)
+    return path
+
+
+def _build(command: Sequence[str], source: str, path: Path) -> None:
+    handle, draft = tempfile.mkstemp(".part", dir=path.parent)
+    os.close(handle)
+    try:
+        _run([*command, "-pipe", "-x", "c", "-", "-o", draft, "-lm"], source)
+        if not os.path.getsize(draft):
+            raise CompileError("the compiler wrote nothing")
+        os.chmod(draft, 0o700)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _run(command: Sequence[str], text: str = "", again: bool = True) -> str:
+    """A failure is tried again, since one of the compiler's processes may have been killed."""
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise CompileError(f"the compiler took more than {_SECONDS} s") from None
+    except OSError as error:
+        raise CompileError(str(error)) from None
+    if done.returncode and again:
+        return _run(command, text, again=False)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[:_DIAGNOSTIC_CHARACTERS]
+        raise CompileError(said or f"the compiler ended with status {done.returncode}")
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,77 @@
+"""Loads compiled kernels into this process."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from tilewright.hardware.allocation import address
+from tilewright.hardware.cpu.codegen.emit import print_library, workspace_bytes
+from tilewright.hardware.cpu.runtime.compiler import CompileError, compile_many
+from tilewright.hardware.cpu.runtime.openmp import runtime
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.executable import Invocation, Launcher
+from tilewright.hardware.ir.kernel import Kernel
+from tilewright.program.errors import InputError
+from tilewright.program.ir.dtypes import Array
+
+# One call runs many kernels, so that the GIL is not taken back between them.
+_LAUNCHER = """\
+#include <stdint.h>
+typedef void tw_kernel(void *const *tensors, void *workspace, int threads, double *marks);
+/* Each entry is a kernel, the number of its tensors, and those. A null ends the table. */
+void tw_launch(void *const *table, void *workspace, int threads) {
+    for (; table[0]; table += 2 + (uintptr_t)table[1])
+        ((tw_kernel *)table[0])(table + 2, workspace, threads, 0);
+}
+"""
+
+
+class Native:
+    """Compiled kernels, which stay loaded for good."""
+
+    def __init__(self, kernels: Mapping[str, Kernel], target: CpuTarget) -> None:
+        self._kernels, self._target = kernels, target
+        sources = [_LAUNCHER, *(print_library([kernel], target) for kernel in kernels.values())]
+        first, *libraries = map(_library, compile_many(sources, target))
+        self._launch = first.tw_launch
+        self._launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
+        self._launch.restype = None
+        starts = (ctypes.cast(one.tw_kernel_0, ctypes.c_void_p).value or 0 for one in libraries)
+        self._functions = dict(zip(kernels, starts, strict=True))
+
+    def workspace_bytes(self, kernel: str) -> int:
+        return workspace_bytes(self._kernels[kernel], self._target)
+
+    def launcher(self, invocations: Sequence[Invocation], workspace: Array) -> Launcher:
+        entries: list[int] = []
+        blanks: list[tuple[int, int]] = []  # an entry, and which of a call's arrays fills it
+        for name, tensors in invocations:
+            entries += self._functions[name], len(tensors)
+            for tensor in tensors:
+                if isinstance(tensor, int):
+                    blanks.append((len(entries), tensor))
+                entries.append(0 if isinstance(tensor, int) else address(tensor))
+        table, scratch = (ctypes.c_void_p * (len(entries) + 1))(*entries), address(workspace)
+        start, threads = ctypes.addressof(table), self._target.threads
+
+        def launch(held: Sequence[Array]) -> None:
+            for entry, position in blanks:
+                table[entry] = address(held[position])
+            self._launch(start, scratch, runtime.usable_threads(threads))
+
+        return launch
+
+
+@cache
+def _library(built: Path | CompileError) -> ctypes.CDLL:
+    if isinstance(built, CompileError):
+        cause = f"the C compiler refused a kernel: {built}"
+        raise InputError("no_compiler", cause, "Set CC to a recent GCC or Clang.")
+    try:
+        return runtime.load(built)
+    except OSError as error:
+        remedy = "Set TILEWRIGHT_HOME to a folder from which programs may be run."
+        raise InputError("cannot_load", f"cannot load a kernel: {error}", remedy) from None

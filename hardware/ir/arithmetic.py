@@ -1,0 +1,102 @@
+"""The arithmetic in which a processor computes each term of a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+
+from tilewright.hardware.ir.kernel import Sweep
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.functions import FUNCTIONS, IN_ONE_STEP
+from tilewright.program.ir.terms import (
+    INFINITY,
+    Apply,
+    Fold,
+    Link,
+    Number,
+    Position,
+    Read,
+    Symbol,
+    Term,
+    subterms,
+)
+
+
+class Kind(IntEnum):
+    """In order of promotion."""
+
+    WHOLE = 0  # truths, positions and whole constants: float32 alone, and else as what they meet
+    I32 = 1  # wraps around
+    F32 = 2
+    F64 = 3
+
+
+CONVERSIONS = {"to_i8": Kind.I32, "to_i32": Kind.I32, "in_f32": Kind.F32, "in_f64": Kind.F64}
+_COMMON = "add multiply maximum minimum where floor rint less less_equal equal not_equal"
+_FUNCTIONS = {kind: frozenset(_COMMON.split()) for kind in (Kind.WHOLE, Kind.I32)}
+_FUNCTIONS[Kind.F64] = _FUNCTIONS[Kind.I32] | {*IN_ONE_STEP.values()}
+_STORED = {DType.BOOL: Kind.WHOLE, DType.I8: Kind.I32, DType.I32: Kind.I32}
+
+
+def stored_kind(dtype: DType) -> Kind:
+    return _STORED.get(dtype, Kind.F32)
+
+
+class Kinds:
+    def __init__(self, dtypes: Mapping[str, DType]) -> None:
+        self.dtypes = dtypes
+        self._known: dict[Term, Kind] = {}
+
+    @staticmethod
+    def in_sweep(sweep: Sweep) -> Kinds:
+        return Kinds({buffer.name: buffer.dtype for buffer in sweep.sources})
+
+    def of(self, term: Term) -> Kind:
+        if term not in self._known:
+            judges = isinstance(term, Apply) and FUNCTIONS[term.function].result == "bool"
+            self._known[term] = Kind.WHOLE if judges else self.working(term)
+        return self._known[term]
+
+    def working(self, term: Term) -> Kind:
+        """That of its operands once they are converted, and of its value unless that is a truth."""
+        match term:
+            case Read(tensor):
+                return stored_kind(self.dtypes[tensor])
+            case Number(value):
+                return Kind.WHOLE if value.denominator == 1 else Kind.F32
+            case Position() | Symbol():
+                return Kind.WHOLE if isinstance(term, Position) or term is INFINITY else Kind.F32
+            case Apply(function) if function in CONVERSIONS:
+                return CONVERSIONS[function]
+            case Link():
+                return Kind.F32
+        widest = max(map(self.of, term.children[_chooses(term) :]))
+        if isinstance(term, Apply) and term.function not in _FUNCTIONS.get(widest, ()):
+            return Kind.F32
+        return min(widest, Kind.F32) if isinstance(term, Fold) else widest
+
+    def operands(self, term: Term) -> list[tuple[Term, Kind]]:
+        """Each child, and the kind that it is converted to."""
+        working, chooses = self.working(term), _chooses(term)
+        return [(c, Kind.F32 if n < chooses else working) for n, c in enumerate(term.children)]
+
+
+def _chooses(term: Term) -> bool:
+    return isinstance(term, Apply) and term.function == "where"
+
+
+def silent_conversions(sweep: Sweep) -> Iterator[str]:
+    """Where it would round an integer or a float64, or make an integer, with no term to say so."""
+    kinds, result = Kinds.in_sweep(sweep), sweep.result.buffer
+    found, wanted = kinds.of(sweep.value), stored_kind(result.dtype)
+    if _loses(found, wanted) or (wanted is Kind.I32 and found > wanted):
+        yield f"a sweep stores {found.name.lower()} in {result.name}, which is {result.dtype}"
+    for term in subterms(sweep.value):
+        if not (isinstance(term, Apply) and term.function in CONVERSIONS):
+            for child, kind in kinds.operands(term):
+                if _loses(kinds.of(child), kind):
+                    yield f"a sweep converts {child} to {kind.name.lower()} unasked"
+
+
+def _loses(found: Kind, wanted: Kind) -> bool:
+    return found in (Kind.I32, Kind.F64) and found is not wanted

@@ -1,0 +1,225 @@
+"""The simulator's arithmetic: runs a kernel on arrays, by its instructions' meanings. Engines
+compute in float32, and every write rounds to its buffer's dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilewright.hardware.ir.compute_interpreter import run_sweep
+from tilewright.hardware.ir.kernel import (
+    Access,
+    Body,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Operand,
+    Step,
+    Sweep,
+)
+from tilewright.hardware.isa.semantics import PREVIOUS, Recurrence, Restriction
+from tilewright.hardware.target import Target
+from tilewright.program.interpreter.terms import constant_value, grid, index_values
+from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.functions import FUNCTIONS
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.operators.reductions import linear_states
+from tilewright.program.ir.terms import ONE, Apply, Case, Fold, Link, Position, Read, Term, subterms
+
+
+@dataclass(frozen=True)
+class Execution:
+    outputs: list[Array]  # float32
+    strays: frozenset[tuple[Call, str]]  # calls that gave this function an invalid argument
+
+    @property
+    def out_of_range(self) -> frozenset[str]:
+        """The functions whose results, on the chip, would not have been the ones computed here."""
+        return frozenset(name for _, name in self.strays)
+
+
+def execute(
+    kernel: Kernel, target: Target, arrays: Sequence[Array], steps: Iterable[Step] = ()
+) -> Execution:
+    """Run the kernel's body, and then the `steps` of a recording."""
+    machine = _Machine(target)
+    with np.errstate(all="ignore"):
+        for buffer, array in zip(kernel.arguments, arrays, strict=True):
+            machine.data[buffer.name] = buffer.dtype.round(np.array(array, np.float32)).ravel()
+        results = (buffer for buffer in kernel.results if buffer not in kernel.arguments)
+        machine.run((*results, *kernel.body), {})
+        for step in steps:
+            machine.step(step)
+    outputs = [machine.data[buffer.name].reshape(buffer.shape) for buffer in kernel.results]
+    return Execution(outputs, frozenset(machine.strays))
+
+
+@dataclass
+class _Machine:
+    target: Target
+    data: dict[str, Array] = field(default_factory=dict)
+    strays: set[tuple[Call, str]] = field(default_factory=set)
+    constants: dict[Term, Array] = field(default_factory=dict)
+
+    def run(self, body: Body, counters: dict[str, int]) -> None:
+        for statement in body:
+            if isinstance(statement, Buffer):  # NaN shows up a read before a write
+                self.data[statement.name] = np.full(math.prod(statement.shape), np.nan, np.float32)
+            elif isinstance(statement, Loop):
+                trips = range(statement.trips.evaluate(counters))
+                for trip in reversed(trips) if statement.parallel else trips:  # any order must do
+                    self.run(statement.body, counters | {statement.counter: trip})
+            elif isinstance(statement, Sweep):
+                run_sweep(statement, self.data, counters)
+            else:
+                self._call(statement, counters)
+
+    def step(self, step: Step) -> None:
+        self.run(tuple(step.born), {})
+        self.data |= {name: self.data[buffer.name] for name, buffer in step.buffers.items()}
+        self._call(step.call, step.counters)
+
+    def _call(self, call: Call, counters: dict[str, int]) -> None:
+        instruction = self.target.instructions[call.instruction]
+        meaning = instruction.meaning(call.options, call.operands)
+        tile = _Tile(self, call, counters)
+        for restriction in meaning.restrictions:
+            if not _within(tile.value(restriction.argument), restriction):
+                self.strays.add((call, restriction.name))
+        results = {name: np.array(tile.value(term)) for name, term in meaning.results.items()}
+        for name, values in results.items():
+            tile.write(name, values)
+
+    def constant(self, term: Term) -> Array:
+        if term not in self.constants:
+            self.constants[term] = np.asarray(constant_value(term), np.float32)
+        return self.constants[term]
+
+
+def _within(values: Array, restriction: Restriction) -> bool:
+    inside = [(low <= values) & (values <= high) for low, high in restriction.valid]
+    return bool(np.logical_or.reduce(inside).all())
+
+
+class _Tile:
+    """One execution of a call. Its values have one NumPy axis for each axis of the instruction."""
+
+    def __init__(self, machine: _Machine, call: Call, counters: dict[str, int]) -> None:
+        self.machine, self.call, self.counters = machine, call, counters
+        self.instruction = machine.target.instructions[call.instruction]
+        self.axes = self.instruction.axes
+        self.counts = {v: n.evaluate(counters) for v, n in call.variables(*self.axes).items()}
+        self.sizes = {a: math.prod(self.counts[v] for v in call.variables(a)) for a in self.axes}
+        self.known: dict[Term, Array] = {}
+
+    def _layout(self, name: str) -> tuple[Mapping[str, int], tuple[int, ...]]:
+        """An operand's tile variables with their counts, and the shape of its values."""
+        own = [axis for axis in self.axes if axis in self.instruction.slots[name].axes]
+        counts = {variable: self.counts[variable] for variable in self.call.variables(*own)}
+        return counts, tuple(self.sizes[axis] if axis in own else 1 for axis in self.axes)
+
+    def _window(self, access: Access, counts: Mapping[str, int]) -> Array:
+        flat = self.machine.data[access.buffer.name]
+        start = access.address.evaluate(self.counters | dict.fromkeys(counts, 0))
+        strides = [access.address.factor(variable) * flat.itemsize for variable in counts]
+        shape = tuple(counts.values())
+        return np.ndarray(shape, flat.dtype, flat, start * flat.itemsize, strides)
+
+    def _read(self, name: str, operand: Operand) -> Array:
+        counts, shape = self._layout(name)
+        if isinstance(operand, Access):
+            return self._window(operand, counts).reshape(shape)
+        if isinstance(operand, Index):
+            tile = tuple(counts.values())
+            at = {counter: np.asarray(trip) for counter, trip in self.counters.items()}
+            values = index_values(operand, at | dict(zip(counts, grid(tile), strict=True)))
+            return np.broadcast_to(values, tile).astype(np.float32).reshape(shape)
+        return np.broadcast_to(self.machine.constant(operand), shape)
+
+    def write(self, name: str, values: Array) -> None:
+        access, (counts, shape) = self.call.accesses[name], self._layout(name)
+        window = self._window(access, counts)
+        window[...] = np.broadcast_to(access.buffer.dtype.round(values), shape).reshape(
+            window.shape
+        )
+
+    def value(self, term: Term) -> Array:
+        if term not in self.known:
+            self.known[term] = self._compute(term)
+        return self.known[term]
+
+    def _compute(self, term: Term) -> Array:
+        match term:
+            case _ if term.is_constant:
+                return self.machine.constant(term)
+            case Read(name):
+                return self._read(name, self.call.operands[name])
+            case Apply("log", (Apply("add", terms),)) if ONE in terms:
+                # A literal 1 is part of a function such as softplus, and no sum is rounded for it.
+                return np.asarray(np.log1p(self.value(terms[terms[0] is ONE])))
+            case Apply(function, arguments):
+                return FUNCTIONS[function].numpy(*map(self.value, arguments))
+            case Case(guards, then, otherwise):
+                flags = (guard.substitute(self.call.flags) for guard in guards)
+                taken = all(flag.evaluate(self.counters) >= 0 for flag in flags)
+                return self.value(then if taken else otherwise)
+            case Fold():
+                return self._fold(term)
+            case Position(index):
+                places = zip(self.axes, grid(tuple(self.sizes.values())), strict=True)
+                return np.asarray(index_values(index, dict(places)), np.float32)
+            case Recurrence():
+                return self._recur(term)
+        raise TypeError(term)
+
+    def _recur(self, term: Recurrence) -> Array:
+        axis, state = self.axes.index(term.axis), self.value(term.initial)
+        parts = [part for part in subterms(term.step) if PREVIOUS.tensor not in part.tensors]
+        inputs = {part: self.value(part) for part in parts if not part.is_constant}
+        outside, states = self.known, []
+        for at in range(self.sizes[term.axis]):
+            self.known = {part: x.take([at], axis, mode="clip") for part, x in inputs.items()}
+            self.known[PREVIOUS] = state
+            state = self.value(term.step)
+            states.append(state)
+        self.known = outside
+        return np.concatenate(states, axis)
+
+    def _fold(self, term: Fold) -> Array:
+        name = term.variable.partition(".")[0]
+        axis = self.axes.index(name)
+        if isinstance(term.body, Link):
+            decay, drive, initial = map(self.value, term.body.children)
+            drive = drive + np.zeros(tuple(self.sizes.values()), np.float32)
+            return linear_states(decay, drive, axis, initial)
+        ufunc = getattr(np, term.function)
+        if name != term.variable:
+            return np.asarray(ufunc.accumulate(self.value(term.body), axis=axis))
+        if term.function == "add" and isinstance(term.body, Apply):
+            factors = [self.value(factor) for factor in term.body.arguments]
+            if term.body.function == "multiply" and _is_matrix_product(*factors, axis=axis):
+                return _matrix_product(*factors, axis=axis)
+        return np.asarray(ufunc.reduce(self.value(term.body), axis=axis, keepdims=True))
+
+
+def _is_matrix_product(*factors: Array, axis: int) -> bool:
+    left, right = factors
+    if left.ndim != right.ndim or left.shape[axis] != right.shape[axis]:
+        return False
+    return all(
+        1 in pair for at, pair in enumerate(zip(left.shape, right.shape, strict=True)) if at != axis
+    )
+
+
+def _matrix_product(*factors: Array, axis: int) -> Array:
+    """The sum over `axis` of the product, without forming the product."""
+    left, right = factors
+    rank = left.ndim - 1
+    pairs = [at + side for at in range(rank) for side in (0, rank)]
+    shape = np.delete(np.maximum(left.shape, right.shape), axis)
+    product = np.tensordot(left, right, (axis, axis)).transpose(pairs).reshape(shape)
+    return np.expand_dims(product, axis)

@@ -1,0 +1,229 @@
+"""The kernel IR as JSON values, for the cache."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+from tilewright.hardware.ir.kernel import (
+    Access,
+    Buffer,
+    Call,
+    Hints,
+    Kernel,
+    Loop,
+    Operand,
+    Statement,
+    Sweep,
+)
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.index import Atom, Index, Least, Quotient
+from tilewright.program.ir.terms import (
+    Apply,
+    Case,
+    Fold,
+    Link,
+    Number,
+    Position,
+    Read,
+    Symbol,
+    Term,
+)
+
+VERSION = 1
+
+
+def dump_kernel(kernel: Kernel) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "arguments": [_dump_statement(buffer) for buffer in kernel.arguments],
+        "results": [_dump_statement(buffer) for buffer in kernel.results],
+        "body": [_dump_statement(statement) for statement in kernel.body],
+    }
+
+
+def load_kernel(data: dict[str, Any]) -> Kernel:
+    if data["version"] != VERSION:
+        raise ValueError(f"cannot read a kernel of format version {data['version']}")
+    buffers: dict[str, Buffer] = {}
+    return Kernel(
+        tuple(_load_buffer(item, buffers) for item in data["arguments"]),
+        tuple(_load_buffer(item, buffers) for item in data["results"]),
+        tuple(_load_statement(item, buffers) for item in data["body"]),
+    )
+
+
+def _dump_statement(statement: Statement) -> dict[str, Any]:
+    match statement:
+        case Buffer(name, memory, dtype, shape):
+            return {"buffer": name, "memory": memory, "dtype": str(dtype), "shape": list(shape)}
+        case Loop(counter, trips, body, parallel):
+            inside = [_dump_statement(item) for item in body]
+            loop = {"loop": counter, "trips": _dump_index(trips), "body": inside}
+            return loop | {"parallel": True} if parallel else loop
+        case Sweep():
+            return _dump_sweep(statement)
+    return {
+        "call": statement.instruction,
+        "extents": {axis: list(map(_dump_index, ns)) for axis, ns in statement.extents.items()},
+        "operands": {name: _dump_operand(item) for name, item in statement.operands.items()},
+        "options": dict(statement.options),
+        "flags": {name: _dump_index(flag) for name, flag in statement.flags.items()},
+    }
+
+
+def _load_buffer(data: dict[str, Any], buffers: dict[str, Buffer]) -> Buffer:
+    name = data["buffer"]
+    buffers[name] = Buffer(name, data["memory"], DType(data["dtype"]), tuple(data["shape"]))
+    return buffers[name]
+
+
+def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Statement:
+    if "buffer" in data:
+        return _load_buffer(data, buffers)
+    if "loop" in data:
+        body = tuple(_load_statement(item, buffers) for item in data["body"])
+        return Loop(data["loop"], _load_index(data["trips"]), body, data.get("parallel", False))
+    if "sweep" in data:
+        return _load_sweep(data, buffers)
+    return Call(
+        data["call"],
+        {axis: tuple(map(_load_index, ns)) for axis, ns in data["extents"].items()},
+        {name: _load_operand(item, buffers) for name, item in data["operands"].items()},
+        data["options"],
+        {name: _load_index(flag) for name, flag in data["flags"].items()},
+    )
+
+
+def _dump_sweep(sweep: Sweep) -> dict[str, Any]:
+    return {
+        "sweep": [[name, _dump_index(extent)] for name, extent in sweep.extents.items()],
+        "result": _dump_operand(sweep.result),
+        "value": _dump_term(sweep.value),
+        "sources": [buffer.name for buffer in sweep.sources],
+        "lanes": sweep.hints.lanes,
+        "tile": dict(sweep.hints.tile),
+        "streams": sweep.hints.streams,
+        "ahead": [_dump_operand(access) for access in sweep.hints.ahead],
+    }
+
+
+def _load_sweep(data: dict[str, Any], buffers: dict[str, Buffer]) -> Sweep:
+    ahead = tuple(_load_access(access, buffers) for access in data["ahead"])
+    return Sweep(
+        {name: _load_index(extent) for name, extent in data["sweep"]},
+        _load_access(data["result"], buffers),
+        _load_term(data["value"]),
+        tuple(buffers[name] for name in data["sources"]),
+        Hints(data["lanes"], data["tile"], data["streams"], ahead),
+    )
+
+
+def _dump_term(root: Term) -> list[Any]:
+    """Each subterm once, after its children, to which it refers by their places in the list."""
+    places: dict[Term, int] = {}
+    rows: list[Any] = []
+
+    def visit(term: Term) -> int:
+        if term not in places:
+            children, indices = [*map(visit, term.children)], [*map(_dump_index, term.indices)]
+            places[term] = len(rows)
+            rows.append([_head(term), children, indices])
+        return places[term]
+
+    visit(root)
+    return rows
+
+
+def _head(term: Term) -> list[str]:
+    match term:
+        case Read(tensor):
+            return ["read", tensor]
+        case Apply(function):
+            return ["apply", function]
+        case Fold(function, variable):
+            return ["fold", function, variable]
+        case Number() | Symbol():
+            return ["constant", str(term)]
+    return [type(term).__name__.lower()]
+
+
+def _load_term(rows: list[Any]) -> Term:
+    terms: list[Term] = []
+    for head, children, indices in rows:
+        parts = tuple(terms[place] for place in children)
+        terms.append(_built(head, parts, tuple(map(_load_index, indices))))
+    return terms[-1]
+
+
+def _built(head: list[str], children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
+    match head:
+        case ["read", tensor]:
+            return Read(tensor, indices)
+        case ["apply", function]:
+            return Apply(function, children)
+        case ["fold", function, variable]:
+            return Fold(function, variable, indices[0], indices[1], children[0])
+        case ["constant", text]:
+            return _load_constant(text)
+        case ["position"]:
+            return Position(indices[0])
+        case ["case"]:
+            return Case(indices, *children)
+        case ["link"]:
+            return Link(*children)
+    raise ValueError(f"cannot read the term {head}")
+
+
+def _load_access(data: dict[str, Any], buffers: dict[str, Buffer]) -> Access:
+    return Access(buffers[data["buffer"]], tuple(map(_load_index, data["at"])))
+
+
+def _dump_operand(operand: Operand) -> dict[str, Any]:
+    if isinstance(operand, Access):
+        return {"buffer": operand.buffer.name, "at": list(map(_dump_index, operand.index))}
+    if isinstance(operand, Index):
+        return {"index": _dump_index(operand)}
+    return {"constant": _dump_constant(operand)}
+
+
+def _load_operand(data: dict[str, Any], buffers: dict[str, Buffer]) -> Operand:
+    if "buffer" in data:
+        return _load_access(data, buffers)
+    return _load_index(data["index"]) if "index" in data else _load_constant(data["constant"])
+
+
+def _dump_constant(term: Term) -> Any:
+    """A fraction or a symbol as text; otherwise a function's name and its arguments."""
+    if isinstance(term, Apply):
+        return [term.function, *map(_dump_constant, term.arguments)]
+    return str(term)
+
+
+def _load_constant(data: Any) -> Term:
+    if isinstance(data, list):
+        return Apply(data[0], tuple(map(_load_constant, data[1:])))
+    return Symbol(data) if data.isalpha() else Number(Fraction(data))
+
+
+def _dump_index(index: Index) -> list[Any]:
+    """The constant, then a pair of atom and factor for each part."""
+    return [index.constant, *([_dump_atom(atom), factor] for atom, factor in index.parts)]
+
+
+def _load_index(data: list[Any]) -> Index:
+    return Index.linear({_load_atom(atom): factor for atom, factor in data[1:]}, data[0])
+
+
+def _dump_atom(atom: Atom) -> Any:
+    if isinstance(atom, Quotient):
+        return {"dividend": _dump_index(atom.dividend), "divisor": atom.divisor}
+    return atom if isinstance(atom, str) else {"least": list(map(_dump_index, atom.options))}
+
+
+def _load_atom(data: Any) -> Atom:
+    if isinstance(data, str):
+        return data
+    if "least" in data:
+        return Least(tuple(map(_load_index, data["least"])))
+    return Quotient(_load_index(data["dividend"]), data["divisor"])

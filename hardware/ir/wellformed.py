@@ -1,0 +1,179 @@
+"""Checks that a kernel is well formed: that every name in it means one thing, and that each call
+has the parts that its instruction declares. The target's rules and the proof presume this."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator
+
+from tilewright.hardware.ir.kernel import (
+    Access,
+    Body,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Sweep,
+    statements,
+)
+from tilewright.hardware.target import Target
+from tilewright.program.ir.functions import FUNCTIONS, SYMBOLS
+from tilewright.program.ir.index import ZERO, Index
+from tilewright.program.ir.operators import REDUCTIONS
+from tilewright.program.ir.terms import (
+    LINEAR,
+    NOUGHT,
+    Apply,
+    Case,
+    Link,
+    Number,
+    Symbol,
+    Term,
+    subterms,
+)
+
+
+def malformations(kernel: Kernel, target: Target, functions: Collection[str]) -> Iterator[str]:
+    body = (*kernel.arguments, *kernel.results, *kernel.body)
+    buffers = {s.name for s in statements(body) if isinstance(s, Buffer)}
+    counters = {s.counter for s in statements(body) if isinstance(s, Loop)}
+    yield from (
+        f"{name!r} is no name" for name in sorted(buffers | counters) if not name.isidentifier()
+    )
+    yield from (f"{name} names a buffer and a counter" for name in sorted(buffers & counters))
+    yield from _body(body, target, functions, frozenset())
+    for buffer in (*kernel.arguments, *kernel.results):
+        if buffer.memory != target.main_memory.name:
+            yield f"{buffer.name} must be in {target.main_memory.name}"
+    for statement in statements(kernel.body):
+        if isinstance(statement, Buffer) and statement.dtype not in target.dtypes:
+            yield f"{target.name} cannot store {statement.dtype}"
+
+
+def _body(
+    body: Body, target: Target, functions: Collection[str], counters: frozenset[str]
+) -> Iterator[str]:
+    for statement in body:
+        if isinstance(statement, Loop):
+            if statement.counter in counters or not statement.trips.free <= counters:
+                yield f"the loop over {statement.counter} hides a counter or uses an unknown one"
+            yield from _body(statement.body, target, functions, counters | {statement.counter})
+        elif isinstance(statement, Buffer):
+            yield from _buffer(statement, target)
+        elif isinstance(statement, Sweep):
+            yield from (
+                f"a sweep {fault}" for fault in sweep_faults(statement, functions, counters)
+            )
+        elif statement.instruction not in target.instructions:
+            yield f"{target.name} has no instruction {statement.instruction}"
+        else:
+            yield from (f"{statement.instruction}: {v}" for v in _call(statement, target, counters))
+
+
+def _buffer(buffer: Buffer, target: Target) -> Iterator[str]:
+    if buffer.memory not in target.memories:
+        yield f"{target.name} has no memory {buffer.memory}"
+    if min(buffer.shape, default=1) < 1:
+        yield f"{buffer.name} has no elements"
+
+
+def _call(call: Call, target: Target, counters: frozenset[str]) -> Iterator[str]:
+    instruction = target.instructions[call.instruction]
+    for kind, given, declared in (
+        ("axes", call.extents.keys(), instruction.axes),
+        ("operands", {*call.operands, *instruction.defaults}, instruction.slots),
+        ("options", call.options.keys(), instruction.options),
+        ("flags", call.flags.keys(), instruction.flags),
+    ):
+        if given != set(declared):
+            yield f"its {kind} are {', '.join(declared) or 'none'}"
+    for option, choice in call.options.items():
+        if choice not in instruction.options.get(option, [choice]):
+            yield f"{option} cannot be {choice}"
+    if not call.shaping.union(*(flag.free for flag in call.flags.values())) <= counters:
+        yield "an extent or a flag uses an unknown counter"
+    for name, operand in call.operands.items():
+        if isinstance(operand, Access):
+            yield from _buffer(operand.buffer, target)
+            if len(operand.index) != len(operand.shape):
+                yield f"{name} needs one index for each axis of {operand.buffer.name}"
+        elif name in instruction.written:
+            yield f"{name} must be in a buffer"
+        elif isinstance(operand, Term) and not all(map(_is_arithmetic, subterms(operand))):
+            yield f"{name} is no constant"
+
+
+def _is_arithmetic(term: Term) -> bool:
+    match term:
+        case Apply(function, arguments):
+            return function in FUNCTIONS and FUNCTIONS[function].arity == len(arguments)
+        case Symbol(name):
+            return name in SYMBOLS
+    return isinstance(term, Number)
+
+
+def sweep_faults(
+    sweep: Sweep, functions: Collection[str], counters: frozenset[str]
+) -> Iterator[str]:
+    if sorted(buffer.name for buffer in sweep.sources) != sorted(sweep.value.tensors):
+        yield "must list the buffers that it reads"
+    else:
+        yield from _variables(sweep, counters)
+        yield from _folds(sweep, counters)
+        for term in subterms(sweep.value):
+            yield from _term(term, sweep, functions)
+
+
+def _variables(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
+    names = [*sweep.extents, *(fold.variable for fold in sweep.folds)]
+    if len({*names} - counters) < len(names) or not all(map(str.isidentifier, names)):
+        yield "needs a name of its own for each variable"
+    known = set(counters)
+    for name, extent in sweep.extents.items():
+        if not extent.free <= known:
+            yield f"has an extent of {name} that uses an unknown variable"
+        known.add(name)
+    if not sweep.value.free | sweep.result.address.free <= counters.union(sweep.extents):
+        yield "uses an unknown variable"
+    accesses = [sweep.result, *sweep.reads.values(), *sweep.hints.ahead]
+    if any(len(access.index) != len(access.shape) for access in accesses):
+        yield "needs one index for each axis of a buffer"
+    indices = [index for term in subterms(sweep.value) for index in term.indices]
+    for index in (*indices, *sweep.result.index):
+        if any(not isinstance(a, str) and Index.of(a).free - counters for a, _ in index.parts):
+            yield f"has the index {index}, which is not affine in its variables"
+
+
+def _folds(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
+    folds, last = sweep.folds, [*sweep.extents][-1:]
+    if any(a.body is not b or a.function != b.function for a, b in itertools.pairwise(folds)):
+        yield "has more than one run of folds"
+    for fold in folds:
+        link = fold.body if isinstance(fold.body, Link) else None
+        if fold.function not in ((LINEAR,) if link else REDUCTIONS):
+            yield f"cannot fold with {fold.function}"
+        if link or not fold.start.free | fold.stop.free <= counters:
+            scans = (
+                folds == (sweep.value,)
+                and [fold.stop - 1] == [*map(Index.of, last)]
+                and fold.start == ZERO
+                and not sweep.extents[last[0]].parts
+                and last[0] not in fold.body.free
+                and (not link or link.initial is NOUGHT)
+                and sweep.result.buffer not in sweep.sources
+            )
+            if not scans:
+                yield "has a fold that is neither a reduction nor a scan of its last variable"
+
+
+def _term(term: Term, sweep: Sweep, functions: Collection[str]) -> Iterator[str]:
+    match term:
+        case Apply(function, arguments):
+            if function not in functions or FUNCTIONS[function].arity != len(arguments):
+                yield f"cannot compute {function}"
+        case Symbol(name) if name not in SYMBOLS:
+            yield f"has the unknown constant {name}"
+        case Link() if all(fold.body is not term for fold in sweep.folds):
+            yield "has a link outside a scan"
+        case Case(_, then, otherwise) if not set(subterms(then, otherwise)).isdisjoint(sweep.folds):
+            yield "has a fold under a guard"

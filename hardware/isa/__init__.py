@@ -1,0 +1,1 @@
+"""How a target describes its memories and its instructions, with their meanings."""

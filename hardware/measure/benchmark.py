@@ -1,0 +1,215 @@
+"""Races kernels of one program: compiles them, checks each once, and times them in turns."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tilewright.hardware.ir.kernel import Kernel
+from tilewright.hardware.measure import contention
+from tilewright.hardware.measure.lock import turn_to_time
+from tilewright.hardware.measure.reference import Reference
+from tilewright.hardware.measure.sandbox import Failure, Killed, Late, Sandbox
+from tilewright.program.ir.graph import Graph
+
+PATIENCE = 2.0  # seconds past the fastest kernel's time, after which a run is stopped
+_FIRST_PATIENCE = 10.0  # with no kernel to go by: these seconds, and a nanosecond an operation
+_SLOWDOWN = 10  # what other load may do to a kernel that has been seen to end
+_BATCH_SECONDS = 1e-3  # a sample of a faster kernel is of several runs, most with warm caches
+_MOST_REPEATS = 200
+_QUICK_SECONDS = 0.05
+_LOOK_SECONDS = 1.0  # between looks at the machine's load
+_QUIET = 0.1  # the quantile of rounds: noise only adds time, but the very least of many is luck
+
+
+@dataclass(frozen=True)
+class Timed:
+    time_us: float
+    statements_us: tuple[float, ...]  # one for each top-level statement
+    runs: int
+
+
+@dataclass(frozen=True)
+class Skipped:
+    reason: str
+
+
+class Built(NamedTuple):
+    """A shared object that exports the kernel as `runner.py` calls it."""
+
+    library: Path
+    workspace: int
+
+
+class Builder(Protocol):
+    threads: int
+    variables: Mapping[str, str]  # for the environment in which its kernels run
+
+    def build(self, kernels: Sequence[Kernel]) -> list[Built | Skipped]:
+        """Kernels that print alike get one library."""
+
+
+@dataclass(eq=False)
+class _Entrant:
+    library: Path
+    statements: int
+    workspace: int
+    outcome: Timed | Skipped | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.outcome.time_us / 1e6 if isinstance(self.outcome, Timed) else math.inf
+
+    @property
+    def repeats(self) -> int:
+        return min(math.ceil(_BATCH_SECONDS / max(self.seconds, 1e-9)), _MOST_REPEATS)
+
+    def record(self, seconds: Iterable[float], runs: int) -> None:
+        statements = tuple(1e6 * float(s) for s in seconds)
+        self.outcome = Timed(max(sum(statements), 1e-3), statements, runs)
+
+
+def steadied(samples: Sequence[Sequence[Sequence[float]]]) -> list[list[float]]:
+    """From each kernel's seconds by round and statement, its seconds by statement in a quiet round.
+
+    Other load slows most kernels of a round about alike, so each is compared with its own round.
+    One that it spares, such as one without threads, is still no faster than it was ever seen."""
+    arrays = [np.maximum(own, 1e-12) for own in samples]
+    totals = np.array([own.sum(axis=1) for own in arrays])
+    slowness = np.median(totals / np.median(totals, axis=1, keepdims=True), axis=0)
+    slowness /= np.quantile(slowness, _QUIET, method="lower")
+    usual = (np.median(own / slowness[:, None], axis=0) for own in arrays)
+    pairs = zip(usual, totals.min(axis=1), strict=True)
+    return [(own * max(least / own.sum(), 1)).tolist() for own, least in pairs]
+
+
+class Bench:
+    """For kernels with the arguments and results of `graph`, which may be of rewritten variants.
+
+    Now and then it adds to `loads` whether other work was taking the cores."""
+
+    def __init__(self, graph: Graph, builder: Builder, loads: list[bool]) -> None:
+        self.graph, self.builder, self.loads = graph, builder, loads
+        self._looked = -math.inf
+        self._entrants: dict[Kernel, _Entrant] = {}
+        self._by_build: dict[Built | Skipped, _Entrant] = {}
+        self._held = ExitStack()
+
+    def close(self) -> None:
+        self._held.close()
+        for name in ("_reference", "_sandbox"):
+            vars(self).pop(name, None)
+
+    def race(self, kernels: Sequence[Kernel], seconds: float) -> list[Timed | Skipped]:
+        """Times come from this race alone, unless `seconds` is too short for one more run of each.
+        Then a kernel has the time of its last race, or of the run that checked it."""
+        self._enter([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._entrants])
+        rivals = list(dict.fromkeys(self._entrants[kernel] for kernel in kernels))
+        unchecked = [entrant for entrant in rivals if entrant.outcome is None]
+        for entrant in unchecked:
+            self._check(entrant)
+        spent = sum(entrant.seconds for entrant in unchecked if math.isfinite(entrant.seconds))
+        self._time(rivals, unchecked, seconds - spent)
+        return [outcome for kernel in kernels if (outcome := self._entrants[kernel].outcome)]
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.graph)
+
+    @cached_property
+    def _sandbox(self) -> Sandbox:
+        results = [output.type for output in self.graph.outputs]
+        sandbox = Sandbox(
+            self._reference.inputs, results, self.builder.threads, self.builder.variables
+        )
+        self._held.callback(sandbox.close)
+        return sandbox
+
+    def _enter(self, kernels: Sequence[Kernel]) -> None:
+        for kernel, built in zip(kernels, self.builder.build(kernels), strict=True):
+            if isinstance(built, Built):
+                entrant = _Entrant(built.library, len(kernel.body), built.workspace)
+            else:
+                entrant = _Entrant(Path(), 0, 0, built)
+            self._entrants[kernel] = self._by_build.setdefault(built, entrant)
+
+    def _check(self, entrant: _Entrant, again: bool = True) -> None:
+        fastest = self._fastest()
+        try:
+            self._sandbox.load(entrant.library, entrant.workspace)
+            with self._turn():
+                limit = fastest + PATIENCE if math.isfinite(fastest) else self._first_limit()
+                sample = self._sandbox.run(entrant.library, entrant.statements, 1, limit)
+            if fault := self._reference.fault(self._sandbox.results()):
+                self._sandbox.end_child()  # it may have written anywhere
+                raise Failure(f"it is wrong: {fault}")
+            entrant.record(sample, 1)
+        except Failure as failure:
+            if again and isinstance(failure, Killed):
+                return self._check(entrant, again=False)
+            late = isinstance(failure, Late) and math.isfinite(fastest)
+            reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
+            entrant.outcome = Skipped(reason)
+
+    def _time(self, rivals: Sequence[_Entrant], fresh: Sequence[_Entrant], seconds: float) -> None:
+        """Whole rounds, in alternating order, so that all meet the same noise."""
+        slowest = self._fastest() + PATIENCE
+        running = [entrant for entrant in rivals if entrant.seconds < slowest]
+        # The run that checked a quick kernel was mostly cold caches and starting threads.
+        due = [entrant for entrant in running if entrant.seconds < _QUICK_SECONDS]
+        if not running or (not due and _round_seconds(running) > seconds):
+            return
+        rounds: list[dict[_Entrant, list[float]]] = []
+        with self._turn():
+            deadline = time.monotonic() + seconds
+            for entrant in (entrant for entrant in due if entrant in fresh):
+                if sample := self._sample(entrant):
+                    entrant.record(sample, 1)
+            while running := [e for e in reversed(running) if isinstance(e.outcome, Timed)]:
+                if rounds and time.monotonic() + _round_seconds(running) > deadline:
+                    break
+                rounds.append({entrant: self._sample(entrant) for entrant in running})
+        times = steadied([[samples[e] for samples in rounds] for e in running]) if running else []
+        for entrant, own in zip(running, times, strict=True):
+            entrant.record(own, len(rounds) * entrant.repeats)
+
+    def _sample(self, entrant: _Entrant, again: bool = True) -> list[float]:
+        """Empty if it fails."""
+        repeats = entrant.repeats
+        limit = _FIRST_PATIENCE + _SLOWDOWN * repeats * entrant.seconds
+        try:
+            if not self._sandbox.has(entrant.library):
+                self._sandbox.load(entrant.library, entrant.workspace)
+            return self._sandbox.run(entrant.library, entrant.statements, repeats, limit)
+        except Failure as failure:
+            if again and isinstance(failure, Killed):
+                return self._sample(entrant, again=False)
+            entrant.outcome = Skipped(str(failure))
+            return []
+
+    def _fastest(self) -> float:
+        return min((entrant.seconds for entrant in self._entrants.values()), default=math.inf)
+
+    def _first_limit(self) -> float:
+        operations = sum(max(node.multiply_adds, node.type.size) for node in self.graph.nodes)
+        return _FIRST_PATIENCE + operations * 1e-9
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with turn_to_time():
+            yield
+            if time.monotonic() > self._looked + _LOOK_SECONDS:
+                self.loads.append(contention.is_busy(self.builder.threads))
+                self._looked = time.monotonic()
+
+
+def _round_seconds(entrants: Sequence[_Entrant]) -> float:
+    return sum(entrant.seconds * entrant.repeats for entrant in entrants)

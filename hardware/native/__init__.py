@@ -1,1 +1,0 @@
-"""Kernels as C: printed, compiled, loaded and measured on this machine."""

@@ -1,1 +1,0 @@
-"""The parts of the C printer, which `native/printer.py` puts together."""

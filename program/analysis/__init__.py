@@ -1,0 +1,1 @@
+"""What can be told about a graph's values without running it."""

@@ -1,0 +1,1 @@
+"""Reads programs and models into the graph IR."""

@@ -1,0 +1,70 @@
+"""Torch's tensors as NumPy's arrays, in the same memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tilewright.program.ir.dtypes import STORAGE_DTYPES, Array
+from tilewright.program.limits import DEFAULT_LIMITS
+
+DTYPES = {getattr(torch, d.numpy_name): d for d in STORAGE_DTYPES if d.record.in_torch}
+_NUMPY = {theirs: ours.numpy for theirs, ours in DTYPES.items()}
+
+
+def objection(tensor: torch.Tensor) -> str | None:
+    """Why a graph of ours cannot hold this tensor."""
+    if tensor.device.type != "cpu" or tensor.layout is not torch.strided or tensor.is_nested:
+        return "only dense tensors in the CPU's memory are supported"
+    if tensor.dtype not in DTYPES:
+        return f"{tensor.dtype} is not supported"
+    if tensor.dim() > DEFAULT_LIMITS.rank:
+        return f"a tensor has over {DEFAULT_LIMITS.rank} axes"
+    return None if tensor.numel() else "a tensor has no elements"
+
+
+class Layout(NamedTuple):
+    """A tensor is row-major once its axes are put in `order`, if it has no gaps or repeats."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    order: tuple[int, ...] | None  # None for the order that they have
+    dense: bool
+    dtype: torch.dtype
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> Layout:
+        shape, strides = tuple(tensor.shape), tuple(tensor.stride())
+        order = tuple(sorted(range(len(shape)), key=lambda axis: -strides[axis]))
+        expected, dense = 1, True
+        for axis in reversed(order):
+            dense &= shape[axis] == 1 or strides[axis] == expected
+            expected *= shape[axis]
+        in_order = tensor.is_contiguous() or not dense
+        return Layout(shape, strides, None if in_order else order, dense, tensor.dtype)
+
+    def array(self, tensor: torch.Tensor) -> Array:
+        """It is a copy only if the tensor is not dense. It is valid until torch moves the storage,
+        as `resize_` and `share_memory_` do."""
+        stored = (tensor.permute(self.order) if self.order else tensor).resolve_neg().contiguous()
+        return np.asarray(_Memory(stored.detach())).view(_NUMPY[tensor.dtype])
+
+    def empty(self) -> torch.Tensor:
+        """With the strides that torch would give it, on which later views rely. Torch allocates
+        it, since it cannot resize memory that is NumPy's."""
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+
+
+class _Memory:
+    """Shows NumPy a contiguous tensor. `Tensor.numpy` would forbid resizing it ever after."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._owner = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(tensor.shape),
+            "typestr": f"=u{tensor.element_size()}",
+            "data": (tensor.data_ptr(), False),
+        }

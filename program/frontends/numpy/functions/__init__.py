@@ -1,0 +1,1 @@
+"""What each of NumPy's functions, operators and methods builds."""

@@ -1,0 +1,96 @@
+"""Writes into a tensor, as the new tensor that they leave behind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilewright.program.builders import movement
+from tilewright.program.builders.arithmetic import cast, elementwise
+from tilewright.program.errors import InputError
+from tilewright.program.frontends.numpy.convert import as_node
+from tilewright.program.frontends.numpy.functions.indexing import picks_of, pieces
+from tilewright.program.frontends.numpy.functions.joining import pad
+from tilewright.program.frontends.numpy.values import Tensor, Value, unsupported
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import Shape
+
+
+def _fitted(value: Node, dtype: DType, shape: Shape) -> Node:
+    """The value as an array of this dtype and shape would hold it."""
+    if dtype is DType.INT and not dtype.holds(value.dtype):
+        dtype = DType.I64
+    if not (dtype is DType.REAL and value.dtype.is_float):
+        value = cast(value, dtype)
+    spare = [axis for axis in range(len(value.shape) - len(shape)) if value.shape[axis] == 1]
+    return movement.broadcast(movement.squeeze(value, spare) if spare else value, shape)
+
+
+def overwritten(old: Node, result: Node) -> Node:
+    """What `old += ...` or `out=old` leaves, where the operation gives `result`."""
+    if result.dtype.is_float and not old.dtype.is_float:
+        cause = f"cannot store the floats of {result.type} in place in {old.type}"
+        raise InputError("bad_argument", cause, "Write `a = a + b` instead of `a += b`.")
+    return _fitted(result, old.dtype, old.shape)
+
+
+def assigned(old: Node, subscript: Value, value: Value) -> Node:
+    """What `old[subscript] = value` leaves."""
+    if (mask := _mask(old, subscript)) is not None:
+        if as_node(value).type.size != 1:
+            raise unsupported("assigning a tensor through a mask", "Select with `np.where`.")
+        return elementwise("where", mask, _fitted(as_node(value), old.dtype, ()), old)
+    picks = picks_of(old, subscript)
+    if any(isinstance(pick, Node) for pick in picks):
+        raise unsupported("assigning through an array of indices", "Select with `np.where`.")
+    runs = [
+        range(p, p + 1) if isinstance(p, int) else p for p in picks if isinstance(p, int | range)
+    ]
+    if not all(runs):
+        return old
+    shape = tuple(len(p) if isinstance(p, range) else 1 for p in picks if not isinstance(p, int))
+    block = _fitted(as_node(value), old.dtype, shape)
+    return _replaced(old, runs, movement.reshape(block, tuple(map(len, runs))), 0)
+
+
+def _mask(old: Node, subscript: Value) -> Node | None:
+    """The subscript's one array of truths, if it has nothing else but `:` and `...`."""
+    items = subscript if isinstance(subscript, tuple) else (subscript,)
+    chosen = [at for at, item in enumerate(items) if item is not ... and item != slice(None)]
+    if len(chosen) != 1 or not isinstance(items[chosen[0]], Tensor):
+        return None
+    at, mask = chosen[0], items[chosen[0]].node
+    if mask.dtype is not DType.BOOL:
+        return None
+    first = len(old.shape) - len(mask.shape) - len(items[at + 1 :]) if ... in items[:at] else at
+    if first < 0 or old.shape[first : first + len(mask.shape)] != mask.shape:
+        cause = f"the mask {mask.type} does not fit {old.type}"
+        raise movement.mismatch(cause, "Give it the shape of the axes that it selects from.")
+    return movement.reshape(mask, mask.shape + (1,) * (len(old.shape) - first - len(mask.shape)))
+
+
+def _replaced(old: Node, runs: Sequence[range], block: Node, axis: int) -> Node:
+    """`old` with the block at these runs of positions. The axes before `axis` are whole."""
+    if axis == len(runs):
+        return block
+    run, extent = runs[axis], old.shape[axis]
+    if run.step < 0:
+        run, block = run[::-1], movement.flip(block, axis)
+    if len(run) > 1 and run.step > 1:
+        return _interleaved(old, [*runs[:axis], run, *runs[axis + 1 :]], block, axis)
+    inside = movement.concatenate(pieces(old, axis, run[0], run[-1] + 1), axis)
+    before, after = pieces(old, axis, 0, run[0]), pieces(old, axis, run[-1] + 1, extent)
+    return movement.concatenate([*before, _replaced(inside, runs, block, axis + 1), *after], axis)
+
+
+def _interleaved(old: Node, runs: Sequence[range], block: Node, axis: int) -> Node:
+    """A write with a step is a plain one, once the axis is folded into rows of that length."""
+    run, extent = runs[axis], old.shape[axis]
+    widths = [(0, -extent % run.step if n == axis else 0) for n in range(len(runs))]
+    whole, (row, column) = pad(old, widths, False), divmod(run.start, run.step)
+    folded = movement.reshape(
+        whole, movement.with_extent(old.shape, axis, whole.shape[axis] // run.step, run.step)
+    )
+    both = [*runs[:axis], range(row, row + len(run)), range(column, column + 1), *runs[axis + 1 :]]
+    written = _replaced(folded, both, movement.expand(block, [axis + 1]), axis)
+    return movement.select(movement.reshape(written, whole.shape), axis, range(extent))

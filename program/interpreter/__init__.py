@@ -1,0 +1,1 @@
+"""Evaluates graphs and terms with NumPy."""

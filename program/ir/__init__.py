@@ -1,0 +1,1 @@
+"""The graph IR, and the terms that say what one element of a tensor is."""

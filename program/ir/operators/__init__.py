@@ -1,0 +1,44 @@
+"""The closed set of operators. Each record says what one element of its result is, and holds
+the shape rule and the fast NumPy evaluation that are tested against that."""
+
+from tilewright.program.ir.operators.base import At, Operand, Operator, Shape, TensorType
+from tilewright.program.ir.operators.elementwise import Cast, Constant, Input, Iota, Map
+from tilewright.program.ir.operators.movement import (
+    Concatenate,
+    Gather,
+    Pad,
+    Reshape,
+    ScatterAdd,
+    View,
+)
+from tilewright.program.ir.operators.reductions import (
+    REDUCTIONS,
+    Contract,
+    LinearScan,
+    Reduce,
+    Scan,
+)
+
+__all__ = [
+    "REDUCTIONS",
+    "At",
+    "Cast",
+    "Concatenate",
+    "Constant",
+    "Contract",
+    "Gather",
+    "Input",
+    "Iota",
+    "LinearScan",
+    "Map",
+    "Operand",
+    "Operator",
+    "Pad",
+    "Reduce",
+    "Reshape",
+    "Scan",
+    "ScatterAdd",
+    "Shape",
+    "TensorType",
+    "View",
+]

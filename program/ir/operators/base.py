@@ -1,0 +1,83 @@
+"""What every operator is: a shape rule, the meaning of one element, and a fast evaluation."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tilewright.program.errors import InputError
+from tilewright.program.ir.dtypes import Array, DType
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.terms import Term
+
+Shape = tuple[int, ...]
+At = tuple[Index, ...]
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class Operand(Protocol):
+    """An operator's view of one operand while it spells out an element."""
+
+    @property
+    def type(self) -> TensorType: ...
+
+    def __call__(self, index: At) -> Term: ...
+
+    def extent(self, axis: int) -> Index:
+        """The axis's length, which a proof may have made a symbol."""
+
+    def binder(self, axis: int, taken: frozenset[str]) -> str:
+        """A name, not one of `taken`, for a variable that runs along the axis."""
+
+
+def require(holds: bool, cause: str, remedy: str) -> None:
+    if not holds:
+        raise InputError("shape_mismatch", cause, remedy)
+
+
+def require_axes(axes: Sequence[int], operand: TensorType) -> None:
+    rank = len(operand.shape)
+    valid = len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes)
+    require(valid, f"{operand} has no axes {list(axes)}", f"Name each axis once, below {rank}.")
+
+
+def require_count(operands: Sequence[TensorType], count: int) -> None:
+    cause = f"the operator takes {count} operands, not {len(operands)}"
+    require(len(operands) == count, cause, f"Give it {count}.")
+
+
+def free_in(index: Sequence[Index]) -> frozenset[str]:
+    return frozenset().union(*(digit.free for digit in index))
+
+
+def with_item(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+class Operator(ABC):
+    @abstractmethod
+    def infer(self, *operands: TensorType) -> TensorType:
+        """The result's type. Raises `InputError` if the operands do not fit."""
+
+    @abstractmethod
+    def element(self, index: At, *operands: Operand) -> Term: ...
+
+    @abstractmethod
+    def evaluate(self, *operands: Array) -> Array: ...
+
+    def resized(self, shape: Shape) -> Operator:
+        """The same operator for a result of another shape."""
+        return self

@@ -1,0 +1,245 @@
+"""Operators that only move elements: views, reshapes, padding, concatenation and lookups."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.program.ir.dtypes import Array, DType, promote
+from tilewright.program.ir.index import ZERO, Index, flatten, total, unflatten
+from tilewright.program.ir.operators.base import (
+    At,
+    Operand,
+    Operator,
+    Shape,
+    TensorType,
+    free_in,
+    require,
+    require_axes,
+    require_count,
+    with_item,
+)
+from tilewright.program.ir.terms import NOUGHT, Term, apply, case, fold, position, unused
+
+
+@dataclass(frozen=True)
+class View(Operator):
+    """Any affine rearrangement: a permutation, broadcast, slice, flip, diagonal or window.
+
+    Element `i` is the operand's element `starts[d] + sum(steps[d][a] * i[a])` along each axis `d`.
+    """
+
+    shape: Shape
+    starts: tuple[int, ...]
+    steps: tuple[tuple[int, ...], ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 1)
+        operand = operands[0]
+        fits = len(self.starts) == len(self.steps) == len(operand.shape)
+        fits = fits and all(len(row) == len(self.shape) for row in self.steps)
+        require(fits, f"the view's ranks do not fit {operand}", "Give each axis a start and steps.")
+        for start, row, extent in zip(self.starts, self.steps, operand.shape, strict=True):
+            reach = [step * (n - 1) for step, n in zip(row, self.shape, strict=True)]
+            low, high = (start + sum(pick(r, 0) for r in reach) for pick in (min, max))
+            cause = f"the view reads positions {low} to {high} of an axis of {extent}"
+            require(0 <= low <= high < extent, cause, f"Keep it inside {operand}.")
+        return TensorType(operand.dtype, self.shape)
+
+    def source(self, index: At) -> At:
+        return tuple(
+            total(digit * step for digit, step in zip(index, row, strict=True)) + start
+            for start, row in zip(self.starts, self.steps, strict=True)
+        )
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        return operands[0](self.source(index))
+
+    def evaluate(self, *operands: Array) -> Array:
+        array = operands[0]
+        from_starts: Any = *(slice(start, None) for start in self.starts), ...
+        corner = array[from_starts]
+        strides = [
+            sum(row[axis] * stride for row, stride in zip(self.steps, array.strides, strict=True))
+            for axis in range(len(self.shape))
+        ]
+        return np.lib.stride_tricks.as_strided(corner, self.shape, strides, writeable=False)
+
+    def resized(self, shape: Shape) -> Operator:
+        return View(shape, self.starts, self.steps)
+
+
+@dataclass(frozen=True)
+class Reshape(Operator):
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 1)
+        size = math.prod(self.shape)
+        cause = f"cannot reshape {operands[0]} to {list(self.shape)}: {operands[0].size} != {size}"
+        require(size == operands[0].size, cause, "Keep the number of elements.")
+        return TensorType(operands[0].dtype, self.shape)
+
+    def groups(self, source: Shape) -> Iterator[tuple[slice, slice]]:
+        """The shortest runs of source axes and of result axes that hold the same elements."""
+        first = second = old = new = 0
+        while old < len(source) or new < len(self.shape):
+            old, new = min(old + 1, len(source)), min(new + 1, len(self.shape))
+            while (gap := math.prod(source[:old]) - math.prod(self.shape[:new])) != 0:
+                old, new = (old + 1, new) if gap < 0 else (old, new + 1)
+            yield slice(first, old), slice(second, new)
+            first, second = old, new
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        source = operands[0].type.shape
+        digits: list[Index] = []
+        for old, new in self.groups(source):
+            digits += unflatten(flatten(index[new], self.shape[new]), source[old])
+        return operands[0](tuple(digits))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].reshape(self.shape)
+
+    def resized(self, shape: Shape) -> Operator:
+        return Reshape(shape)
+
+
+@dataclass(frozen=True)
+class Pad(Operator):
+    """Surround the first operand with the second, a scalar: `(before, after)` for each axis."""
+
+    widths: tuple[tuple[int, int], ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 2)
+        operand, fill = operands
+        valid = len(self.widths) == len(operand.shape) and not fill.shape
+        valid = valid and all(width >= 0 for pair in self.widths for width in pair)
+        remedy = "Give a scalar to pad with, and two widths of 0 or more for each axis."
+        require(valid, f"cannot pad {operand} by {list(self.widths)} with {fill}", remedy)
+        shape = tuple(n + sum(pair) for n, pair in zip(operand.shape, self.widths, strict=True))
+        return TensorType(promote(operand.dtype, fill.dtype), shape)
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        inner = tuple(i - before for i, (before, _) in zip(index, self.widths, strict=True))
+        guards = []
+        for axis, (before, after) in enumerate(self.widths):
+            guards += [inner[axis]] if before else []
+            guards += [operands[0].extent(axis) - inner[axis] - 1] if after else []
+        return case(guards, operands[0](inner), operands[1](()))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.pad(operands[0], self.widths, constant_values=operands[1])
+
+
+@dataclass(frozen=True)
+class Concatenate(Operator):
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(bool(operands), "there is nothing to concatenate", "Give at least one tensor.")
+        for operand in operands:
+            require_axes([self.axis], operand)
+            same = with_item(operand.shape, self.axis, 0) == with_item(
+                operands[0].shape, self.axis, 0
+            )
+            cause = f"cannot concatenate {operands[0]} and {operand} along axis {self.axis}"
+            require(same, cause, "Give their other axes the same lengths.")
+        extent = sum(operand.shape[self.axis] for operand in operands)
+        dtype = promote(*(operand.dtype for operand in operands))
+        return TensorType(dtype, with_item(operands[0].shape, self.axis, extent))
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        if len(operands) == 1:
+            return operands[0](index)
+        head, rest = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+        beyond = index[self.axis] - total(operand.extent(self.axis) for operand in head)
+        later = self.element(with_item(index, self.axis, beyond), *rest)
+        return case([beyond], later, self.element(index, *head))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, axis=self.axis)
+
+
+@dataclass(frozen=True)
+class Gather(Operator):
+    """`np.take`: the second operand's values, which may count from the end, index an axis."""
+
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 2)
+        table, picks = operands
+        require_axes([self.axis], table)
+        _require_indices(picks)
+        shape = table.shape[: self.axis] + picks.shape + table.shape[self.axis + 1 :]
+        return TensorType(table.dtype, shape)
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        table, picks = operands
+        end = self.axis + len(picks.type.shape)
+        pick, extent = picks(index[self.axis : end]), table.extent(self.axis)
+        row = Index.of(binder := unused("g", free_in(index)))
+        value = table((*index[: self.axis], row, *index[end:]))
+        return fold("add", binder, ZERO, extent, where_picked(pick, row, extent, value))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.take(operands[0], operands[1].astype(np.int64), axis=self.axis)
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Operator):
+    """The transpose of `Gather`, as `np.add.at` on zeros: the first operand's slices are summed
+    into the rows that the second names. The result has `extent` rows along the axis."""
+
+    axis: int
+    extent: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require_count(operands, 2)
+        updates, picks = operands
+        _require_indices(picks)
+        end = self.axis + len(picks.shape)
+        fits = (
+            0 <= self.axis <= len(updates.shape) and updates.shape[self.axis : end] == picks.shape
+        )
+        cause = f"cannot scatter {updates} by {picks} along axis {self.axis}"
+        require(fits, cause, "From that axis on, give the values the axes of the indices.")
+        shape = (*updates.shape[: self.axis], self.extent, *updates.shape[end:])
+        return TensorType(promote(updates.dtype, DType.INT), shape)
+
+    def element(self, index: At, *operands: Operand) -> Term:
+        (updates, picks), binders = operands, list[str]()
+        for axis in range(len(picks.type.shape)):
+            binders.append(picks.binder(axis, free_in(index).union(binders)))
+        at = tuple(map(Index.of, binders))
+        value = updates((*index[: self.axis], *at, *index[self.axis + 1 :]))
+        term = where_picked(picks(at), index[self.axis], ZERO + self.extent, value)
+        for axis, binder in reversed(list(enumerate(binders))):
+            term = fold("add", binder, ZERO, picks.extent(axis), term)
+        return term
+
+    def evaluate(self, *operands: Array) -> Array:
+        updates, picks = operands[0], operands[1].astype(np.int64)
+        before, after = updates.shape[: self.axis], updates.shape[self.axis + picks.ndim :]
+        slices = updates.reshape(math.prod(before), picks.size, math.prod(after))
+        result = np.zeros((len(slices), self.extent * slices.shape[2]), updates.dtype)
+        # `np.add.at` is many times faster with one flat index than with whole slices.
+        targets = np.arange(result.shape[1]).reshape(self.extent, -1)[picks.ravel()].ravel()
+        for sums, values in zip(result, slices, strict=True):
+            np.add.at(sums, targets, values.ravel())
+        return result.reshape(*before, self.extent, *after)
+
+
+def _require_indices(picks: TensorType) -> None:
+    integers = not picks.dtype.is_float and picks.dtype is not DType.BOOL
+    require(integers, f"cannot index with {picks}", "Index with integers.")
+
+
+def where_picked(pick: Term, row: Index, extent: Index, value: Term) -> Term:
+    front, back = (apply("equal", pick, position(at)) for at in (row, row - extent))
+    return apply("where", front + back, value, NOUGHT)

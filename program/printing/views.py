@@ -1,0 +1,93 @@
+"""A view as the slices, transposes and broadcasts that a person would write for it."""
+
+from __future__ import annotations
+
+from tilewright.program.ir.index import Index, total
+from tilewright.program.ir.operators import Shape, View
+
+
+def describe_view(view: View, source: Shape, operand: str, stretch: bool = True) -> str:
+    """`operand` is the text of the viewed tensor, and must need no parentheses. Without
+    `stretch`, broadcasting is left to the operation that uses the view."""
+    followed = [[axis for axis, step in enumerate(row) if step] for row in view.steps]
+    order = [axis for axes in followed for axis in axes]
+    if len(set(order)) < len(order) or any(len(axes) > 1 for axes in followed):
+        return _windows(view, source, operand) or _general(view, operand)
+    items = [
+        _slice(start, row[axes[0]], view.shape[axes[0]], extent) if axes else str(start)
+        for start, row, axes, extent in zip(view.starts, view.steps, followed, source, strict=True)
+    ]
+    if order == sorted(order):
+        items = _with_new_axes(items, followed, len(view.shape))
+        for _ in range(0 if stretch else min(order, default=len(view.shape))):
+            items.remove("None")  # NumPy adds leading axes by itself
+        text = operand + _subscript(items)
+    else:
+        spread = [":" if axis in order else "None" for axis in range(len(view.shape))]
+        text = operand + _subscript(items) + _transposition(order) + _subscript(spread)
+    return f"broadcast_to({text}, {view.shape})" if stretch and stretched_axes(view) else text
+
+
+def stretched_axes(view: View) -> set[int]:
+    """The axes along which the view repeats itself."""
+    long = (axis for axis, extent in enumerate(view.shape) if extent > 1)
+    return {axis for axis in long if not any(row[axis] for row in view.steps)}
+
+
+def _slice(start: int, step: int, count: int, extent: int) -> str:
+    run, whole = range(start, start + step * count, step), range(extent)
+    stop = run[-1] + (1 if step > 0 else -1)
+    first = "" if start == whole[::step][0] else str(start)
+    last = "" if whole[start::step] == run else str(stop)
+    return f"{first}:{last}" + (f":{step}" if step != 1 else "")
+
+
+def _with_new_axes(items: list[str], followed: list[list[int]], rank: int) -> list[str]:
+    """The items of a subscript, with `None` for each axis of the result that follows no other."""
+    merged, next_axis = [], 0
+    for item, axes in zip(items, followed, strict=True):
+        for axis in axes:
+            merged += ["None"] * (axis - next_axis)
+            next_axis = axis + 1
+        merged.append(item)
+    return merged + ["None"] * (rank - next_axis)
+
+
+def _subscript(items: list[str]) -> str:
+    while items and items[-1] == ":":
+        items = items[:-1]
+    return f"[{', '.join(items)}]" if items else ""
+
+
+def _transposition(order: list[int]) -> str:
+    axes = [order.index(axis) for axis in sorted(order)]
+    rank = len(axes)
+    if axes == [*range(rank - 2), rank - 1, rank - 2]:
+        return ".T" if rank == 2 else ".mT"
+    return f".transpose({', '.join(map(str, axes))})"
+
+
+def _windows(view: View, source: Shape, operand: str) -> str | None:
+    """The call, if the view is exactly what `sliding_window_view` gives."""
+    rank, lengths = len(source), view.shape[len(source) :]
+    columns = [tuple(row[axis] for row in view.steps) for axis in range(len(view.shape))]
+    if any(view.starts) or any(sorted(c) != [0] * (rank - 1) + [1] for c in columns[rank:]):
+        return None
+    axes = tuple(column.index(1) for column in columns[rank:])
+    for axis, extent in enumerate(source if axes else ()):
+        extent -= sum(n - 1 for along, n in zip(axes, lengths, strict=True) if along == axis)
+        own = tuple(int(n == axis and extent > 1) for n in range(rank))
+        if (view.shape[axis], columns[axis]) != (extent, own):
+            return None
+    return f"sliding_window_view({operand}, {lengths}, axis={axes})" if axes else None
+
+
+def _general(view: View, operand: str) -> str:
+    """Any view, by what one of its elements is."""
+    names = [f"i{axis}" for axis in range(len(view.shape))]
+    digits = (
+        total(Index.of(name) * step for name, step in zip(names, row, strict=True)) + start
+        for start, row in zip(view.starts, view.steps, strict=True)
+    )
+    element = f"{operand}[{', '.join(map(str, digits))}]"
+    return f"fromfunction(lambda {', '.join(names)}: {element}, {view.shape}, dtype=int)"

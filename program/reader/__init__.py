@@ -1,5 +1,0 @@
-"""The reader of NumPy source. It interprets the syntax tree, and never executes the program."""
-
-from tilewright.program.reader.entry import read_source
-
-__all__ = ["read_source"]

@@ -1,0 +1,1 @@
+"""Turns reports into what the templates draw."""

@@ -1,1 +1,0 @@
-"""The job for a whole model: a plan of proved kernels."""

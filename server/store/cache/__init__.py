@@ -1,0 +1,1 @@
+"""The cache of winners and verdicts."""

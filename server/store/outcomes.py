@@ -1,0 +1,63 @@
+"""A job and its answer, as the store keeps them for a run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from tilewright.hardware.backend import load_target
+from tilewright.hardware.target import Target
+from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.limits import Limits
+from tilewright.server.store.runs import MODEL, PROGRAM, Order, Success
+from tilewright.synthesis.driver.cache import question_of
+from tilewright.synthesis.driver.compile import REPORT, Answer, Job
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.results.winner import Winner
+
+WINNER = ".winner.json"  # the kernel as IR, with which a client can run it
+
+
+def job_order(job: Job) -> Order:
+    graph = json.dumps(dump_program(job.program)).encode()
+    policy = job.policy.to_json() | {"budget": job.policy.program_budget}
+    kind = MODEL if job.needs_plan else PROGRAM
+    return Order(job.question.key, job.program.name, job.target.name, policy, graph, kind)
+
+
+def ordered_job(order: Order, limits: Limits) -> Job:
+    program = load_program(json.loads(order.program), file="<graph>", limits=limits)
+    policy = Policy.of(order.policy)
+    return Job(program, load_target(order.target, policy.threads), policy)
+
+
+def success_of(answer: Answer) -> Success:
+    return Success(answer.report, answer.files | {WINNER: _runnable(answer.winner)})
+
+
+def using(success: Success, kernels: Mapping[str, Winner], target: Target) -> Success:
+    """The same, for a run that got these kernels from the cache, or left them there."""
+    used = {question_of(winner, target).key: name for name, winner in kernels.items()}
+    return replace(success, used=used)
+
+
+def as_cached(success: Success) -> Success:
+    """The same result, for a run that did no search of its own."""
+    report = success.report | {"cached": True}
+    files = {**success.files, REPORT: f"{json.dumps(report, indent=2)}\n".encode()}
+    return replace(success, report=report, files=files)
+
+
+@lru_cache(maxsize=32)
+def _runnable(winner: Winner) -> bytes:
+    return _bare(winner).to_json().encode()
+
+
+def _bare(winner: Winner) -> Winner:
+    before = winner.preparation
+    before = before and replace(before, winner=_bare(before.winner))
+    return replace(
+        winner, report={}, proofs={}, trace="", making=None, rivals=(), preparation=before
+    )

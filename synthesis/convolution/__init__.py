@@ -1,0 +1,1 @@
+"""The algorithms by which a convolution can be computed."""

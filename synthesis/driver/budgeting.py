@@ -1,0 +1,253 @@
+"""Spends a model's budget: a first kernel for every region, then searches where most is to gain."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from pydantic import PositiveFloat, TypeAdapter, ValidationError
+
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Model
+from tilewright.synthesis.context.statistics import Listener, Progress
+from tilewright.synthesis.driver.cache import caching, question_of
+from tilewright.synthesis.driver.compile import Answer
+from tilewright.synthesis.driver.pool import LOST, Outcome, Refused, Searchers
+from tilewright.synthesis.plans.assembly import kernel_names
+from tilewright.synthesis.plans.placement import Anatomy
+from tilewright.synthesis.plans.regions import Region, cut, in_order, without_kernel
+from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
+
+# At the usual budget, a kernel is searched if reaching its floor would save this share of the
+# model's time. A larger budget lowers the bar in proportion.
+_WORTH_A_SEARCH = 0.01
+_MOST_OF_BUDGET = 0.1  # for one search, but never less than a program gets
+_LEAST_SECONDS = 1.0
+# Every region is searched under one name, so that models share their searches.
+_UNNAMED = "region"
+
+
+@dataclass
+class Record:
+    """What the clock and the failures decided. A rerun follows it, and so searches nothing."""
+
+    refused: dict[str, str] = field(default_factory=dict)  # reasons, by a region's key
+    budgets: dict[str, PositiveFloat] = field(default_factory=dict)  # of those that gave a kernel
+    stop: Literal["exhausted", "budget"] = "exhausted"
+    seconds: float | None = None  # that the searches took, unless the cache had them all
+
+    @staticmethod
+    def from_json(text: str | None) -> Record | None:
+        """None if it is missing or damaged: the model is then planned anew."""
+        try:
+            return TypeAdapter(Record).validate_json(text or "", strict=True)
+        except ValidationError:
+            return None
+
+
+class Campaign:
+    def __init__(
+        self,
+        model: Model,
+        anatomy: Anatomy,
+        policy: Policy,
+        searchers: Searchers,
+        progress: Listener | None,
+    ) -> None:
+        self.anatomy, self.policy, self.searchers = anatomy, policy, searchers
+        self.regions, self._model = cut(anatomy), model
+        self._entries: dict[str, str] = {}  # a region's key, by that of each of its cache entries
+        self.kernels: dict[str, Answer] = {}  # by a region's key
+        self.answers: list[Answer] = []  # every one that was asked for
+        self.split: list[tuple[Region, str]] = []
+        self.record, self.is_measured = Record(), searchers.target.timing == "measured"
+        self.cached, self.search_seconds = True, 0.0
+        self._progress, self._started, self._lost = progress, time.monotonic(), False
+        self._running: dict[Future[Outcome], Region] = {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(r.key for r in self.regions if r.host_reason is None)
+
+    @property
+    def time_us(self) -> float:
+        return sum(n * float(self.kernels[key].report["time_us"]) for key, n in self.counts.items())
+
+    def run(self) -> None:
+        memo = self.searchers.memo()
+        policy = replace(self.policy, budget=self.policy.model_budget)  # as a service spells it
+        about = sorted(self.counts.items()), self.searchers.target.digest, policy.to_json()
+        key = f"model {json.dumps(about)}"
+        earlier = Record.from_json(memo.recall(key)) if memo else None
+        self.record = earlier or Record()
+        self._first_kernels()
+        self._name_entries()  # now too, since the searches may be cancelled
+        if earlier:
+            self._search_again()
+        elif self.policy.strategy == "profile":
+            self._search()
+        self.regions = in_order(self.regions, self.anatomy)
+        self._name_entries()
+        self.search_seconds = self._search_seconds()
+        if memo and not (earlier or self._lost) and self.policy.strategy != "cached":
+            self.record.seconds = None if self.cached else self.search_seconds
+            memo.remember(key, json.dumps(asdict(self.record)))
+            with caching():
+                memo.save()
+
+    def _search_seconds(self) -> float:
+        """From the cache, those of the first time, or else of the searches for other models."""
+        if not (self.cached and self.answers):
+            return self.seconds
+        return self.record.seconds or sum(a.report["search"]["seconds"] for a in self.answers)
+
+    def _name_entries(self) -> None:
+        """A cache entry takes its kernel's name from the first model that uses it."""
+        if (cache := self.searchers.cache) is None or self.policy.strategy == "cached":
+            return
+        if titles := cache.titles(self._entries, f"{_UNNAMED}("):
+            names = kernel_names(in_order(self.regions, self.anatomy), self._model)
+            named = {key: names.get(self._entries[key], _UNNAMED) for key in titles}
+            titles = {key: t.replace(_UNNAMED, named[key], 1) for key, t in titles.items()}
+            with caching():
+                cache.retitle(titles)
+
+    def _first_kernels(self) -> None:
+        """A region that gets none is split, and its parts are tried in turn."""
+        policy = replace(self.policy, budget=PROGRAM_BUDGET)
+        if policy.strategy == "profile":
+            policy = replace(policy, strategy="heuristic", reuse_shapes=False)
+        while True:
+            self._split_refused()
+            asked = {*self.kernels, *(region.key for region in self._running.values())}
+            waiting = [region for key, region in self._distinct().items() if key not in asked]
+            # The longest first, so that no core is left alone with one at the end.
+            waiting.sort(key=lambda region: -len(region.graph.nodes))
+            for region in waiting[: 2 * self.searchers.width - len(self._running)]:
+                self._ask(region, policy)
+            if not self._running:
+                return
+            for region, outcome in self._next():
+                if isinstance(outcome, Refused):
+                    self.record.refused[region.key] = outcome.reason
+                elif self._is_news(outcome):
+                    self.tell(f"first kernels, {len(self.kernels)} of {len(self.counts)}")
+
+    def _split_refused(self) -> None:
+        waiting, self.regions = self.regions, []
+        while waiting:
+            region = waiting.pop()
+            reason = None if region.host_reason else self.record.refused.get(region.key)
+            if reason is None:
+                self.regions.append(region)
+            else:
+                waiting += without_kernel(region, reason, self.anatomy)
+                self.split += [(region, reason)] * (len(region.members) > 1)
+        self.regions.sort(key=lambda region: self.anatomy.position[region.members[0]])
+
+    def _search(self) -> None:
+        budget, waiting = self.policy.model_budget, self._promising()
+        most, granted = max(PROGRAM_BUDGET, _MOST_OF_BUDGET * budget), dict[str, float]()
+        for number, region in enumerate(waiting, start=1):
+            while len(self._running) >= self.searchers.width:
+                self._keep_budgets(granted)
+            # No clock decides a reproducible plan: each search is charged all that it may take.
+            spent = sum(granted.values()) if self.policy.reproducible else self.seconds
+            if budget - spent < _LEAST_SECONDS:
+                self.record.stop = "budget"
+                break
+            granted[region.key] = min(most, round(budget - spent, 1))
+            if not self._ask(region, replace(self.policy, budget=granted[region.key])).done():
+                self.tell(f"searching the slowest, {number} of {len(waiting)}", self.time_us)
+        while self._running:
+            self._keep_budgets(granted)
+
+    def _keep_budgets(self, granted: dict[str, float]) -> None:
+        for region, outcome in self._next():
+            if isinstance(outcome, Answer):
+                self.record.budgets[region.key] = granted[region.key]
+                if outcome.report["search"]["stop"] == "budget":
+                    self.record.stop = "budget"
+
+    def _search_again(self) -> None:
+        for key, region in self._distinct().items():
+            if key in self.record.budgets:
+                self._ask(region, replace(self.policy, budget=self.record.budgets[key]))
+        while self._running:
+            self._next()
+
+    def _promising(self) -> list[Region]:
+        """The regions whose kernels are furthest above their floors, over all their launches."""
+        reports = {key: self.kernels[key].report for key in self.counts}
+        floors = {
+            key: count * _nominal_floor_us(reports[key]) for key, count in self.counts.items()
+        }
+        if self.policy.reproducible and self.is_measured:  # no clock may decide
+            gaps, total = floors, sum(floors.values())
+        else:
+            gaps = {
+                key: n * reports[key]["time_us"] - floors[key] for key, n in self.counts.items()
+            }
+            total = self.time_us
+        bar = _WORTH_A_SEARCH * total * min(1, MODEL_BUDGET / self.policy.model_budget)
+        regions = [region for key, region in self._distinct().items() if gaps[key] > bar]
+        return sorted(regions, key=lambda region: -gaps[region.key])
+
+    def _distinct(self) -> dict[str, Region]:
+        return {r.key: r for r in self.regions if r.host_reason is None}
+
+    def _ask(self, region: Region, policy: Policy) -> Future[Outcome]:
+        arguments = tuple(f"x{position}" for position in range(len(region.graph.inputs)))
+        const = tuple(arguments[position] for position in region.const)
+        future = self.searchers.ask(
+            Program(_UNNAMED, arguments, region.graph), replace(policy, const=const)
+        )
+        self._running[future] = region
+        return future
+
+    def _next(self) -> Sequence[tuple[Region, Outcome]]:
+        """Wait for some searches to end, and keep each kernel that is the best so far."""
+        done = wait(self._running, return_when=FIRST_COMPLETED).done
+        ended = [(self._running.pop(future), future.result()) for future in done]
+        for region, outcome in ended:
+            self.cached &= not self._is_news(outcome)
+            if isinstance(outcome, Refused):
+                self._lost |= outcome.code == LOST
+                continue
+            self.answers.append(outcome)
+            entry = question_of(outcome.winner, self.searchers.target)
+            self._entries[entry.key] = region.key
+            best = self.kernels.setdefault(region.key, outcome)
+            # Times measured minutes apart say less than the search's own race did.
+            if self.is_measured or outcome.report["time_us"] <= best.report["time_us"]:
+                self.kernels[region.key] = outcome
+        return ended
+
+    @staticmethod
+    def _is_news(outcome: Outcome) -> bool:
+        return isinstance(outcome, Refused) or not outcome.report["cached"]
+
+    def totals(self) -> dict[str, int]:
+        searches = [answer.report["search"] for answer in self.answers]
+        return {n: sum(s[n] for s in searches) for n in ("enumerated", "proved", "profiled")}
+
+    def tell(self, stage: str, best_us: float | None = None) -> None:
+        if self._progress:
+            if any(region.host_reason for region in self.regions):
+                best_us = None  # it would pass for the time of the whole model
+            enumerated, proved, profiled = self.totals().values()
+            self._progress(Progress(stage, self.seconds, enumerated, proved, profiled, best_us))
+
+
+def _nominal_floor_us(report: Mapping[str, Any]) -> float:
+    """A processor's `floor_us` is from a measurement, which must decide nothing."""
+    return float(report["floor"]["nominal_us"] if "floor" in report else report["floor_us"])

@@ -1,0 +1,93 @@
+"""Has a whole call of a plan timed once, in a process whose crash or hang costs only that."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
+
+from tilewright.hardware.backend import backend_of
+from tilewright.synthesis.context.memo import Memo
+from tilewright.synthesis.driver.budgeting import Campaign
+from tilewright.synthesis.driver.cache import caching
+from tilewright.synthesis.driver.children import Crashed, Stopped, ask_child
+from tilewright.synthesis.driver.pool import Searchers
+from tilewright.synthesis.plans.plan import Plan
+from tilewright.synthesis.plans.storage import dump_plan, structure_digest
+
+Json = dict[str, Any]
+_CALLER = "tilewright.synthesis.driver.call_child"
+
+
+class _Timed(BaseModel):
+    time_us: PositiveFloat
+    host_us: float
+    runs: int
+    busy: bool
+
+
+class _Refused(BaseModel):
+    error: str
+
+
+class _Mishap(Exception):
+    """It may not happen again, so it is never remembered."""
+
+
+def call_of(plan: Plan, campaign: Campaign) -> Json:
+    """The report's `call`."""
+    searchers, policy = campaign.searchers, campaign.policy
+    memo = searchers.memo()
+    key = f"call {searchers.target.digest} {structure_digest(plan)}"
+    if memo and (earlier := _recalled(memo, key, searchers)):
+        return earlier
+    campaign.tell("timing a whole call")
+    try:
+        call = _in_child(plan, searchers, policy.model_budget - campaign.seconds)
+    except _Mishap as mishap:
+        return {"error": str(mishap)}
+    if memo and policy.strategy != "cached":
+        memo.remember(f"busy {key}" if call.get("busy") else key, json.dumps(call))
+        with caching():
+            memo.save()
+    return call
+
+
+def _recalled(memo: Memo, key: str, searchers: Searchers) -> Json | None:
+    """A time from a busy machine does not answer for a quiet one."""
+    if quiet := _parsed(memo.recall(key)):
+        return quiet
+    busy = _parsed(memo.recall(f"busy {key}"))
+    return busy if busy and backend_of(searchers.target).is_busy() else None
+
+
+def _parsed(text: str | None) -> Json | None:
+    """None if it is missing or damaged."""
+    try:
+        return dict(TypeAdapter[_Timed | _Refused](_Timed | _Refused).validate_json(text or ""))
+    except ValidationError:
+        return None
+
+
+def _in_child(plan: Plan, searchers: Searchers, spare_seconds: float) -> Json:
+    limits = searchers.limits
+    # Inside a run's deadline, with a second to compile each kernel if the budget has that left.
+    seconds = limits.overrun_seconds / 2 + min(max(int(spare_seconds), 0), len(plan.kernels))
+    try:
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            for name, content in dump_plan(plan, {}).items():
+                Path(folder, name).write_bytes(content)
+            request = Path(folder), searchers.target_loader, limits.memory_bytes
+            answer = ask_child(_CALLER, request, limits.niceness, seconds, lambda: searchers.closed)
+    except Stopped as stop:
+        raise _Mishap(f"{stop} (see TILEWRIGHT_MAX_OVERRUN_SECONDS)") from None
+    except Crashed:
+        raise _Mishap("its process crashed") from None
+    except OSError as error:
+        raise _Mishap(f"its process could not be set up: {error.strerror}") from None
+    if "mishap" in answer:
+        raise _Mishap(answer["mishap"])
+    return answer

@@ -1,0 +1,154 @@
+"""The one job that the command line, the Python API and the workers all run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from pydantic_core import to_json  # much faster than `json` when it indents
+
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError
+from tilewright.program.ir.graph import Program
+from tilewright.program.spelling import suggestion
+from tilewright.synthesis.context.memo import Memo
+from tilewright.synthesis.context.statistics import Listener
+from tilewright.synthesis.driver.cache import Cache, Question, caching
+from tilewright.synthesis.legalize.support import needs_host
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.results.naming import PREPARE, Presentation
+from tilewright.synthesis.results.winner import Winner
+
+REPORT_VERSION = 1
+REPORT, TRACE, PROOFS = "report.json", "trace.json", "proof"
+CANDIDATES = "candidates"
+
+
+def kernel_file(target: Target) -> str:
+    return f"kernel{backend_of(target).source_suffix}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Building one raises `InputError` if the policy does not fit the program."""
+
+    program: Program
+    target: Target
+    policy: Policy
+
+    def __post_init__(self) -> None:
+        function, arguments = self.program.name, self.program.arguments
+        for name in (name for name in self.policy.const if name not in arguments):
+            cause = f"{name[:100]!r} cannot be const: {function} has no such argument"
+            remedy = f"{suggestion(name[:100], arguments)}Choose among: {', '.join(arguments)}."
+            raise InputError("unknown_input", cause, remedy)
+        if self.policy.const and function == PREPARE:
+            cause = f"with const arguments, `{PREPARE}` is the name of the kernel's second function"
+            raise InputError("bad_name", cause, "Give the program another name.")
+
+    @cached_property
+    def question(self) -> Question:
+        names = enumerate(self.program.arguments)
+        weights = tuple(position for position, name in names if name in self.policy.const)
+        return Question(self.program.graph, self.target, self.policy, weights)
+
+    @cached_property
+    def needs_plan(self) -> bool:
+        """Whether some step must run on the host. Such a program is optimized as a model is."""
+        if not needs_host(self.program.graph, self.target):
+            return False
+        if self.policy.const:
+            cause = f"no argument can be const: {self.program.name} has steps on the host"
+            raise InputError("bad_argument", cause, "Leave `const` out.")
+        return True
+
+    @property
+    def title(self) -> str:
+        pairs = zip(self.program.arguments, self.program.graph.inputs, strict=True)
+        return f"{self.program.name}({', '.join(f'{name}: {node.type}' for name, node in pairs)})"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A winner, with its report and kernels printed in the caller's names."""
+
+    winner: Winner
+    target: Target
+    report: dict[str, Any]
+    printing: Callable[[], str]  # a caller who only runs the kernel needs no text
+    candidates: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # by file name
+
+    @property
+    def source(self) -> str:
+        return self.printing()
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        texts = {kernel_file(self.target): self.source}
+        texts[REPORT] = to_json(self.report, indent=2).decode() + "\n"
+        texts[TRACE] = self.winner.trace
+        texts |= {f"{PROOFS}/{name}": text for name, text in self.winner.proofs.items()}
+        texts |= self.candidates
+        return {name: text.encode() for name, text in texts.items()}
+
+
+def run_job(job: Job, cache: Cache | None, progress: Listener | None = None) -> Answer:
+    """Without a cache, nothing learned before is read, and nothing is kept."""
+    if cache is None:
+        return _answer(job, _search(job, None, None, progress), cached=False)
+    if answer := cached_answer(job, cache):
+        return answer
+    memo, policy = cache.memo(), job.policy
+    if policy.reproducible:  # what it finds must not depend on what others found
+        winner = _search(job, None, None, progress)
+    else:
+        precedent = cache.nearest(job.question) if policy.reuse_shapes else None
+        winner = _search(job, memo, precedent, progress)
+    answer = _answer(job, winner, cached=False)
+    if policy.strategy != "cached" and answer.source:  # what cannot be printed is not kept
+        with caching():
+            cache.keep(winner, job.target, job.title)
+            memo.save()
+    return answer
+
+
+def cached_answer(job: Job, cache: Cache) -> Answer | None:
+    winner = cache.find(job.question)
+    return _answer(job, winner, cached=True) if winner else None
+
+
+def _search(
+    job: Job, memo: Memo | None, precedent: Winner | None, progress: Listener | None
+) -> Winner:
+    from tilewright.synthesis.search import search  # a cache hit must not load Z3
+
+    graph, weights, policy = job.program.graph, job.question.weights, job.policy
+    policy = replace(policy, strategy="heuristic") if policy.strategy == "cached" else policy
+    return search(
+        graph,
+        job.target,
+        policy,
+        weights=weights,
+        precedent=precedent,
+        memo=memo,
+        progress=progress,
+    )
+
+
+# Printing is most of a hit's time, and the store gives the same winner for the same record.
+_remembered = lru_cache(maxsize=32)(Presentation)
+
+
+def _answer(job: Job, winner: Winner, cached: bool) -> Answer:
+    presentation = (_remembered if cached else Presentation)(winner, job.program, job.target)
+    policy = replace(winner.policy, threads=job.policy.threads).to_json()
+    policy["const"] = list(job.policy.const)
+    report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
+    report |= json.loads(presentation.report) | {"policy": policy}
+    return Answer(
+        winner, job.target, report, lambda: presentation.source, candidates=presentation.candidates
+    )

@@ -1,0 +1,110 @@
+"""The job for a model, which the command line, the Python API and the workers all run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.target import Target
+from tilewright.program.analysis.exactness import exact_model
+from tilewright.program.errors import InputError
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Model, as_model
+from tilewright.synthesis.context.statistics import Listener
+from tilewright.synthesis.driver.budgeting import Campaign
+from tilewright.synthesis.driver.call_timing import call_of
+from tilewright.synthesis.driver.compile import PROOFS, REPORT, Job
+from tilewright.synthesis.driver.model_report import file_of_kernel, model_report, with_call
+from tilewright.synthesis.driver.pool import Searchers
+from tilewright.synthesis.plans.assembly import assemble, kernel_names, preparer_name
+from tilewright.synthesis.plans.placement import Anatomy
+from tilewright.synthesis.plans.plan import Launch, Plan
+from tilewright.synthesis.plans.regions import recomposes
+from tilewright.synthesis.plans.storage import dump_plan
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.results.winner import Winner
+
+TRACES = "traces"
+
+
+@dataclass(frozen=True)
+class ModelAnswer:
+    plan: Plan
+    target: Target
+    report: dict[str, Any]
+    winners: Mapping[str, Winner]  # by the name of a kernel
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The text of each kernel, by its name."""
+        first = {s.kernel: s for s in reversed(self.plan.steps) if isinstance(s, Launch)}
+        return {name: self._source(first[name]) for name in self.winners}
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """Asking for them prepares the weights."""
+        texts = {REPORT: json.dumps(self.report, indent=2) + "\n"}
+        texts |= {
+            file_of_kernel(name, self.target): source for name, source in self.sources.items()
+        }
+        for name, winner in self.winners.items():
+            texts[f"{TRACES}/{name}.json"] = winner.trace
+            texts |= {f"{PROOFS}/{name}/{file}": text for file, text in winner.proofs.items()}
+        encoded = {name: text.encode() for name, text in texts.items()}
+        return encoded | dump_plan(self.plan, self.report)
+
+    def _source(self, launch: Launch) -> str:
+        winner, plan = self.winners[launch.kernel], self.plan
+        weights = {*plan.weights, *(tensor for step in plan.setup for tensor in step.writes)}
+        arguments = (f"{'w' if t in weights else 'x'}{n}" for n, t in enumerate(launch.reads))
+        program = Program(launch.kernel, tuple(arguments), winner.variant, len(launch.writes) > 1)
+        functions = [(winner.kernel, program)]
+        if preparation := winner.preparation:
+            names = tuple(f"w{n}" for n in range(len(preparation.weights)))
+            preparer = Program(
+                preparer_name(launch.kernel), names, preparation.winner.variant, True
+            )
+            functions.append((preparation.winner.kernel, preparer))
+        return backend_of(self.target).emit(functions)
+
+
+def run_model_job(
+    model: Model,
+    policy: Policy,
+    searchers: Searchers,
+    progress: Listener | None = None,
+    time_call: bool = True,
+) -> ModelAnswer:
+    """`searchers` has the target and the cache. Models that share it share their kernels.
+
+    Without `time_call`, a measured plan has only the times of its kernels."""
+    check_policy(policy)
+    backend_of(searchers.target).provenance()  # without a compiler, all would be left to NumPy
+    model = exact_model(model)
+    anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
+    campaign = Campaign(model, anatomy, policy, searchers, progress)
+    campaign.run()
+    if not recomposes(campaign.regions, anatomy):
+        raise RuntimeError("the regions do not add up to the model")
+    names = kernel_names(campaign.regions, model)
+    winners = {key: campaign.kernels[key].winner for key in names}
+    plan = assemble(model, anatomy, campaign.regions, winners)
+    report = model_report(model, plan, campaign, names)
+    if time_call and searchers.target.timing == "measured":
+        report = with_call(report, call_of(plan, campaign))
+    return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
+
+
+def run_as_plan(job: Job, searchers: Searchers, progress: Listener | None = None) -> ModelAnswer:
+    """For a program that `needs_plan`. It keeps a program's budget."""
+    policy = replace(job.policy, budget=job.policy.program_budget)
+    return run_model_job(as_model(job.program), policy, searchers, progress)
+
+
+def check_policy(policy: Policy) -> None:
+    if policy.const:
+        cause = "`const` is for programs: a model's weights are its initializers"
+        raise InputError("bad_argument", cause, "Leave it out. They are always prepared once.")

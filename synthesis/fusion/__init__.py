@@ -1,0 +1,1 @@
+"""Partitions a graph into stages, each of them one loop nest."""

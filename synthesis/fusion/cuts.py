@@ -1,0 +1,109 @@
+"""Where a graph can be cut into stages, and the sets of cuts that a search starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tilewright.program.ir.functions import HELD
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.operators import Cast, Contract, Map, Reduce, Reshape, Scan, View
+
+MOST_FUSED = 40  # operators in one stage
+_FOLD_WEIGHT = 6  # choosing instructions for a reduction takes as long as for this many maps
+_LEAST_REPEATS = 4
+_SHORTEST_PERIOD = 12  # operators; shorter repetitions share a stage
+
+
+def _only_moves(node: Node) -> bool:
+    widens = isinstance(node.operator, Cast) and node.dtype.holds(node.operands[0].dtype)
+    return widens or isinstance(node.operator, View | Reshape) or node.operator == Map(HELD)
+
+
+def is_fold(node: Node) -> bool:
+    return isinstance(node.operator, Contract | Reduce | Scan)
+
+
+def cuttable(graph: Graph) -> dict[Node, list[Node]]:
+    """Each operator on data whose result others compute with, and those others."""
+    source: dict[Node, Node | None] = {}
+    users: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        behind = [found for operand in node.operands if (found := source[operand])]
+        if _only_moves(node):
+            source[node] = source[node.operands[0]]
+            continue
+        source[node] = node if behind or node in graph.inputs else None
+        for used in behind:
+            if used.operands:
+                users.setdefault(used, []).append(node)
+    return users
+
+
+def shared_products(users: dict[Node, list[Node]]) -> frozenset[Node]:
+    """Each product that several operators use, after the maps that only follow it.
+
+    Computing one again costs more than keeping it, and two roundings of it would not be equal."""
+    found = set()
+    for node in (node for node in users if isinstance(node.operator, Contract)):
+        while len(some := set(users.get(node, ()))) == 1 and _follows(user := some.pop(), node):
+            node = user
+        if len(set(users.get(node, ()))) > 1:
+            found.add(node)
+    return frozenset(found)
+
+
+def _follows(user: Node, node: Node) -> bool:
+    return isinstance(user.operator, Map) and user.type.size == node.type.size
+
+
+def bounded(
+    graph: Graph, cuts: Iterable[Node], most: int = MOST_FUSED, weighed: bool = False
+) -> frozenset[Node]:
+    """These cuts, and more wherever a stage would grow too long. If `weighed`, reductions count
+    for more."""
+    kept = set(cuts)
+    inside: dict[Node, frozenset[Node]] = {}
+    for node in graph.nodes:
+        above = frozenset().union(*(inside[o] for o in node.operands if o not in kept))
+        inside[node] = above if _only_moves(node) or not node.operands else above | {node}
+        folds = sum(map(is_fold, inside[node])) if weighed else 0
+        length = len(inside[node]) + (_FOLD_WEIGHT - 1) * folds
+        if length >= most and not _only_moves(node) and node not in graph.outputs:
+            kept.add(node)
+    return frozenset(kept)
+
+
+def repeating(graph: Graph, users: dict[Node, list[Node]]) -> frozenset[Node]:
+    """In a long program that repeats itself, cuts at the same place in each repetition, where the
+    fewest values are live. The stages between them are alike, so one schedule serves them all."""
+    if len(users) <= MOST_FUSED:
+        return frozenset()
+    places: dict[object, list[Node]] = {}
+    for node in (node for node in graph.nodes if node in users):
+        places.setdefault(_surroundings(node, 3), []).append(node)
+    live = _live_after(graph, users)
+    repeats = [nodes for nodes in places.values() if len(nodes) >= _LEAST_REPEATS]
+    if not repeats:
+        return frozenset()
+    most = max(map(len, repeats))
+    common = (nodes for nodes in repeats if 4 * len(nodes) >= most)
+    best = min(
+        common, key=lambda nodes: (round(sum(live[n] for n in nodes) / len(nodes)), len(nodes))
+    )
+    return frozenset(best[:: max(1, round(_SHORTEST_PERIOD * len(best) / len(users)))])
+
+
+def _surroundings(node: Node, depth: int) -> object:
+    operands = node.operands if depth and not _only_moves(node) else ()
+    kind = getattr(node.operator, "function", type(node.operator))
+    return kind, node.shape, *(_surroundings(operand, depth - 1) for operand in operands)
+
+
+def _live_after(graph: Graph, users: dict[Node, list[Node]]) -> dict[Node, int]:
+    last_uses: dict[Node, int] = {}
+    for some in users.values():
+        last_uses[some[-1]] = last_uses.get(some[-1], 0) + 1
+    live, count = {}, 0
+    for node in graph.nodes:
+        live[node] = count = count + (node in users) - last_uses.get(node, 0)
+    return live

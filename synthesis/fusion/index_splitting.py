@@ -1,0 +1,124 @@
+"""Splits the axes of a result until its element is free of guards and quotients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from tilewright.program.ir.index import Index, Quotient, total
+from tilewright.program.ir.operators import At
+from tilewright.program.ir.terms import Case, Fold, Read, Term, case, substitute
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`result[index] = term`, for all values of `axes`."""
+
+    axes: tuple[str, ...]
+    index: At
+    term: Term
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """`part(axis, role, extent)` names a new axis and enters it in `extents`. An `eager` splitter
+    also splits an axis whose quotient is read beside a reduced one, as in a product's factor, and
+    leaves a padded copy whole, since a processor masks its loads."""
+
+    extents: Mapping[str, int]
+    part: Callable[[str, str, int], str]
+    eager: bool = False
+
+    def pieces(self, whole: Piece) -> Iterator[Piece]:
+        piece = Piece(whole.axes, whole.index, self._pruned(whole.term))
+        parts = self._at_guard(piece) or self._at_quotient(piece)
+        if not parts:
+            yield piece
+        for part in parts:
+            yield from self.pieces(part)
+
+    def _pruned(self, term: Term) -> Term:
+        @cache
+        def visit(term: Term) -> Term:
+            indices = tuple(map(self._index, term.indices))
+            if not isinstance(term, Case):
+                return term.rebuilt(tuple(map(visit, term.children)), indices)
+            bounds = [guard.bounds(self.extents) for guard in indices]
+            if any(high < 0 for _, high in bounds):
+                return visit(term.otherwise)
+            undecided = [guard for guard, (low, _) in zip(indices, bounds, strict=True) if low < 0]
+            return case(
+                undecided, visit(term.then), visit(term.otherwise) if undecided else term.then
+            )
+
+        return visit(term)
+
+    def _index(self, index: Index) -> Index:
+        def settled(quotient: Quotient) -> Index:
+            whole, rest = self._index(quotient.dividend).split(quotient.divisor)
+            low, high = (end // quotient.divisor for end in rest.bounds(self.extents))
+            return whole + (
+                Index.of(low) if low == high and abs(low) <= 1 else rest // quotient.divisor
+            )
+
+        parts = (
+            (settled(a) if isinstance(a, Quotient) else Index.of(a)) * f for a, f in index.parts
+        )
+        return index if index.is_affine else total(parts) + index.constant
+
+    def _replaced(
+        self, piece: Piece, axis: str, start: int, *digits: tuple[str, int, int]
+    ) -> Piece:
+        """The piece with `axis = start + sum(digit * step)`; a digit is (role, extent, step)."""
+        steps = {self.part(axis, role, n): step for role, n, step in digits if n > 1}
+        value = {axis: total(Index.of(name) * step for name, step in steps.items()) + start}
+        axes = tuple(new for old in piece.axes for new in (steps if old == axis else [old]))
+        index = tuple(digit.substitute(value) for digit in piece.index)
+        return Piece(axes, index, substitute(piece.term, value))
+
+    def _cut(self, piece: Piece, axis: str, at: int) -> list[Piece]:
+        before = self._replaced(piece, axis, 0, ("range", at, 1))
+        return [before, self._replaced(piece, axis, at, ("range", self.extents[axis] - at, 1))]
+
+    def _at_guard(self, piece: Piece) -> list[Piece]:
+        if self.eager and _pads(piece.term):
+            return []
+        for term, index in _outer_indices(piece):
+            if isinstance(term, Case) and len(index.parts) == 1:
+                ((axis, factor),) = index.parts
+                if isinstance(axis, str):
+                    first_true, last_true = -(index.constant // factor), index.constant // -factor
+                    return self._cut(piece, axis, first_true if factor > 0 else last_true + 1)
+        return []
+
+    def _at_quotient(self, piece: Piece) -> list[Piece]:
+        atoms = [atom for _, index in _outer_indices(piece, self.eager) for atom, _ in index.parts]
+        for atom in sorted((a for a in atoms if isinstance(a, Quotient)), key=lambda a: -a.divisor):
+            axis = atom.dividend.variable
+            if axis and self.extents[axis] % atom.divisor == 0:
+                return [self._digits(piece, axis, atom.divisor)]
+        return []
+
+    def _digits(self, piece: Piece, axis: str, base: int) -> Piece:
+        high = "high", self.extents[axis] // base, base
+        return self._replaced(piece, axis, 0, high, ("low", base, 1))
+
+
+def _pads(term: Term) -> bool:
+    if not (isinstance(term, Case) and isinstance(term.then, Read) and term.otherwise.is_constant):
+        return False
+    return all(index.is_affine for index in (*term.guards, *term.then.index))
+
+
+def _outer_indices(piece: Piece, parts: bool = False) -> Iterator[tuple[Term, Index]]:
+    """The indices in the piece's term, or their parts, that depend on its own axes alone."""
+    seen, stack = set(), [(piece.term, frozenset(piece.axes))]
+    while stack:
+        term, visible = state = stack.pop()
+        if state not in seen:
+            seen.add(state)
+            atoms = (Index.of(atom) for index in term.indices for atom, _ in index.parts)
+            yield from ((term, i) for i in (atoms if parts else term.indices) if i.free <= visible)
+            inside = visible - {term.variable} if isinstance(term, Fold) else visible
+            stack += [(child, inside) for child in reversed(term.children)]

@@ -1,0 +1,165 @@
+"""Cuts a graph into stages, and gives each its buffers in main memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.ir.kernel import Buffer
+from tilewright.hardware.target import Target
+from tilewright.program.analysis.dimensions import Dimensions
+from tilewright.program.analysis.jumps import is_sum, jumps_of, moves_values, under_extremes
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.holding import in_float32
+from tilewright.program.ir.integer_ranges import machine_integers, wide_nodes
+from tilewright.program.ir.operators import Reduce
+from tilewright.program.ir.terms import Term
+from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.fusion.axes import Axes, Store
+from tilewright.synthesis.fusion.inlining import Inliner, Obstacle
+from tilewright.synthesis.fusion.stage import Stage
+
+
+@dataclass
+class Staging:
+    """A graph's stages in order, each with the buffers that its tensors are."""
+
+    graph: Graph
+    cuts: frozenset[Node]
+    arguments: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    scratch: dict[Buffer, Node] = field(default_factory=dict)
+    stages: list[tuple[Stage, dict[str, Buffer]]] = field(default_factory=list)
+    splits: list[str | None] = field(default_factory=list)  # the axis split in each nest, if any
+
+
+@dataclass(frozen=True)
+class Partitioner:
+    """A back end's subclass gives its stages the form that its scheduler needs."""
+
+    target: Target
+    splits_padding: ClassVar[bool] = True  # into pieces without guards, wherever it can
+
+    def __call__(
+        self, graph: Graph, cuts: Collection[Node], merge: bool = True, like: Staging | None = None
+    ) -> Staging:
+        """Keep these nodes in main memory, and any more that views force there. With `merge`,
+        independent results of one shape share a stage. `like` is the same graph at other sizes,
+        whose axes to split."""
+        dimensions = Dimensions(graph.nodes)
+        # A sum that is computed twice may be added in two orders, and then not equal its maximum.
+        tied = filter(is_sum, under_extremes(jumps_of(graph).steps))
+        kept = frozenset([*cuts, *tied]) - set(graph.inputs) - wide_nodes(graph.nodes)
+        while True:
+            builder = _Builder(graph, kept, dimensions, self, like)
+            if not (more := builder.build(merge)):
+                return builder.staging
+            if more <= kept | set(graph.inputs):
+                raise Infeasible("a view cannot be lowered")
+            kept |= more - set(graph.inputs)
+
+    def arranged(self, axes: Axes) -> Axes:
+        return axes
+
+    def axis_to_split(self, axes: Axes) -> str | None:
+        """So that a loop nest fills the partitions of the work memory."""
+        return None
+
+
+class _Builder:
+    def __init__(
+        self,
+        graph: Graph,
+        cuts: frozenset[Node],
+        dimensions: Dimensions,
+        partitioner: Partitioner,
+        like: Staging | None,
+    ) -> None:
+        self.partitioner, target = partitioner, partitioner.target
+        memory, self.partitions = target.main_memory.name, target.work_memory.partitions
+        self.splits = iter(like.splits) if like else None
+        self.has_integers = backend_of(target).arithmetic.integers
+        self.integers = machine_integers(graph.nodes) if self.has_integers else set()
+        self.in_float32 = in_float32(graph)
+        self.graph, self.dimensions, self.memory = graph, dimensions, memory
+        arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
+        results = tuple(Buffer(f"out{n}", memory, *x.type) for n, x in enumerate(graph.outputs))
+        self.staging = Staging(graph, cuts, arguments, results)
+        self.held = dict(zip(graph.inputs, arguments, strict=True))
+        self.results: dict[Node, list[Buffer]] = {}
+        for node, buffer in zip(graph.outputs, results, strict=True):
+            self.results.setdefault(node, []).append(buffer)
+
+    def build(self, merge: bool) -> set[Node]:
+        """Fill in the staging, or return more nodes to cut at."""
+        more: set[Node] = set()
+        for group in self._groups(merge):
+            try:
+                self._add(group)
+            except Obstacle as obstacle:
+                more.update(obstacle.nodes)
+                self.held |= {n: self._scratch(n, n.dtype) for n in group if n in self.staging.cuts}
+        return more
+
+    def _groups(self, merge: bool) -> list[list[Node]]:
+        cuts, depth = self.staging.cuts, dict[Node, int]()
+        groups: dict[tuple[int, object], list[Node]] = {}
+        for node in self.graph.nodes:
+            depth[node] = max((depth[o] + (o in cuts) for o in node.operands), default=0)
+            if node in cuts or node in self.results:
+                groups.setdefault((depth[node], node.shape if merge else node), []).append(node)
+        return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+
+    def _scratch(self, node: Node, dtype: DType) -> Buffer:
+        buffer = Buffer(f"scratch{len(self.staging.scratch)}", self.memory, dtype, node.shape)
+        self.staging.scratch[buffer] = node
+        return buffer
+
+    def _add(self, group: list[Node]) -> None:
+        nest = Inliner(self.held, self.dimensions, self.graph.storage, group, self.has_integers)
+        pieces = {node: nest.pieces(node, self.partitioner.splits_padding) for node in group}
+        stores: dict[tuple[str, ...], list[Store]] = {}
+        for node in group:
+            for buffer in self._destinations(node, [piece.term for piece in pieces[node]], nest):
+                for piece in pieces[node]:
+                    term = nest.precision.stored(piece.term, buffer.dtype)
+                    stores.setdefault(piece.axes, []).append(
+                        Store(nest.name(buffer), piece.index, term)
+                    )
+        for loops, some in stores.items():
+            stage, buffers = nest.stage(loops, tuple(some))
+            if stage.windows or len(stage.interleaved) < len(some):
+                self.staging.stages.append((stage, buffers))
+            else:
+                parts = self._regrouped(Axes(loops, (*some,), stage.types, nest.extents, nest.part))
+                self.staging.stages += [nest.stage(p.loops, p.stores, False) for p in parts]
+
+    def _regrouped(self, axes: Axes) -> list[Axes]:
+        axes = self.partitioner.arranged(axes.merged())
+        axis = next(self.splits, None) if self.splits else self.partitioner.axis_to_split(axes)
+        self.staging.splits.append(axis)
+        return axes.split(axis, self.partitions) if axis in axes.names else [axes]
+
+    def _destinations(self, node: Node, terms: list[Term], nest: Inliner) -> list[Buffer]:
+        """Its results, and a scratch buffer if later stages need it and no result will do."""
+
+        def keeps(dtype: DType) -> bool:
+            if node in self.in_float32:
+                return dtype is DType.F32
+            if isinstance(node.operator, Reduce) and moves_values(node) and node.dtype.is_float:
+                # Rounded, it could lie below a value that it is the maximum of.
+                return all(dtype.holds(nest.precision.exact(t) or DType.F32) for t in terms)
+            return all(nest.precision.keeps(term, dtype) for term in terms)
+
+        buffers = list(self.results.get(node, []))
+        if node in self.staging.cuts:
+            if not (buffers and keeps(node.dtype)):
+                own = [node.dtype] if node.dtype.is_stored and node.dtype is not DType.I64 else []
+                own += [DType.I32] * (node in self.integers)
+                dtype = next(filter(keeps, [*own, self.graph.storage, DType.F32]))
+                buffers.append(self._scratch(node, dtype))
+            self.held[node] = buffers[-1]
+        return buffers

@@ -1,0 +1,165 @@
+"""Searches for the places at which a graph is best cut into stages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from tilewright.hardware.backend import backend_of
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.operators import Contract, Pad
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.fusion.cuts import (
+    MOST_FUSED,
+    bounded,
+    cuttable,
+    is_fold,
+    repeating,
+    shared_products,
+)
+from tilewright.synthesis.fusion.partition import Partitioner, Staging
+from tilewright.synthesis.fusion.roofline import floor_us, traffic_ns
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.rewrites.explore import Variant
+
+_SHORTER_STAGES = 12, 5  # tried too, for where a long stage does not fit or cannot be proved
+_WORTH_GAINING = 0.985  # a design must be able to bring the best time below this share
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A variant, cut into stages. `score` is from quick tuning, in microseconds."""
+
+    variant: Variant
+    staging: Staging
+    merged: bool
+    score: float
+
+
+def workspace_bytes(staging: Staging) -> int:
+    return sum(math.prod(buffer.shape) * buffer.dtype.bytes for buffer in staging.scratch)
+
+
+class Scorer(Protocol):
+    """The part of a scheduler that fusion goes by."""
+
+    context: Context
+    partitioner: Partitioner
+
+    def score(self, stage: Stage) -> float: ...
+
+
+def least_us(staging: Staging, partitioner: Partitioner) -> float:
+    """The graph's floor, or else its traffic with each scratch buffer written and read once."""
+    target = partitioner.target
+    scratch_ns = 2 * backend_of(target).moving_ns(workspace_bytes(staging))
+    moving_us = target.launch_us + (traffic_ns(staging.graph, target) + scratch_ns) / 1e3
+    return max(floor_us([staging.graph], partitioner), moving_us)
+
+
+def unfused(variant: Variant, scorer: Scorer) -> Design:
+    """One stage for each operator. Raises `Infeasible` if the target cannot compute one."""
+    cuts = bounded(variant.graph, cuttable(variant.graph))
+    return scored(variant, scorer.partitioner(variant.graph, cuts, False), False, scorer)
+
+
+def scored(variant: Variant, staging: Staging, merged: bool, scorer: Scorer) -> Design:
+    score = 0.0
+    for stage, _ in staging.stages:
+        scorer.context.budget.checkpoint()
+        score += scorer.score(stage)
+    return Design(variant, staging, merged, score)
+
+
+class Cutter:
+    """Tries sets of cuts of one variant, each once."""
+
+    def __init__(self, variant: Variant, scorer: Scorer) -> None:
+        self.variant, self.graph = variant, variant.graph
+        self.scorer, self.context = scorer, scorer.context
+        self.users = users = cuttable(variant.graph)
+        self.factors = frozenset(
+            n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
+        )
+        self.joints = self.factors.union(filter(is_fold, users))
+        self.least_workspace = math.inf  # of the designs that were past the limit
+        self._tried: dict[frozenset[Node], Design | None] = {}
+
+    @property
+    def designs(self) -> list[Design]:
+        return list(filter(None, self._tried.values()))
+
+    def start(self) -> None:
+        """Find one design, with the fewest cuts."""
+        any(self._score(cuts) < math.inf for cuts in self._seeds())
+
+    def sample(self) -> None:
+        """Also try keeping the factors of products, which saves computing them for each block."""
+        self.start()
+        if len(self.users) <= MOST_FUSED:
+            self._score(self.factors)
+
+    def explore(self) -> frozenset[Node]:
+        return min(self._seeds(), key=self._score)
+
+    def refine(self) -> None:
+        best = self.explore()
+        for node in (node for node in self.graph.nodes if node in self.joints):
+            if not self.context.budget.expired():
+                best = min(best, bounded(self.graph, best ^ {node}), key=self._score)
+
+    def _seeds(self) -> Iterator[frozenset[Node]]:
+        periodic = repeating(self.graph, self.users)
+        # Results of several shapes, such as gradients, are stages that would each repeat a product.
+        several = len({output.shape for output in self.graph.outputs}) > 1
+        if several and (shared := shared_products(self.users)):
+            computed = (node for node in self.factors if not isinstance(node.operator, Pad))
+            yield bounded(self.graph, shared.union(computed))
+        if len(self.users) > MOST_FUSED:  # short stages are the quickest to lower
+            yield bounded(self.graph, periodic, _SHORTER_STAGES[0], weighed=True)
+        yield bounded(self.graph, periodic, weighed=True)
+        yield from (bounded(self.graph, c | periodic) for c in (self.factors, self.joints))
+        yield bounded(self.graph, ())
+        yield from (bounded(self.graph, (), most) for most in _SHORTER_STAGES)
+        if self.context.policy.workspace_limit is not None:
+            yield frozenset()
+
+    def _score(self, cuts: frozenset[Node]) -> float:
+        if not self.context.ablation.fusion:
+            cuts = frozenset(self.users)
+        if cuts not in self._tried:
+            self._tried[cuts] = None
+            with self.context.attempt():
+                self._tried[cuts] = self._design(cuts)
+        design = self._tried[cuts]
+        return design.score if design else math.inf
+
+    def _design(self, cuts: frozenset[Node]) -> Design | None:
+        context, merged = self.context, self.context.ablation.fusion
+        context.budget.checkpoint()
+        context.stats.counts["designs"] += 1
+        staging = self.scorer.partitioner(self.graph, cuts, merged)
+        if not fits_workspace(staging, context):
+            self.least_workspace = min(self.least_workspace, workspace_bytes(staging))
+            return None
+        if not may_win(staging, self.scorer):
+            return None
+        return scored(self.variant, staging, merged, self.scorer)
+
+
+def fits_workspace(staging: Staging, context: Context) -> bool:
+    limit = context.policy.workspace_limit
+    if limit is not None and workspace_bytes(staging) > limit:
+        context.stats.drop("it needs more workspace than the limit")
+        return False
+    return True
+
+
+def may_win(staging: Staging, scorer: Scorer) -> bool:
+    stats = scorer.context.stats
+    if stats.best_us and least_us(staging, scorer.partitioner) > stats.best_us * _WORTH_GAINING:
+        stats.drop("the floor of its design is too near the best time, or above it")
+        return False
+    return True

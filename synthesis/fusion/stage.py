@@ -1,0 +1,88 @@
+"""A stage is one loop nest: it reads tensors from main memory and writes others back, and all the
+operators between are one term over its axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.hardware.ir.kernel import Buffer
+from tilewright.hardware.target import Target
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.index import Index, flatten
+from tilewright.program.ir.operators import At, TensorType
+from tilewright.program.ir.terms import Apply, Fold, Term, subterms
+from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.halos import Halo, HaloAxis
+from tilewright.synthesis.fusion.masks import supports
+from tilewright.synthesis.fusion.spans import Span
+
+_EXTREMES = "maximum", "minimum"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Names are the stage's own, so equal stages are tuned once wherever they occur."""
+
+    loops: tuple[str, ...]  # the axes of its results
+    stores: tuple[Store, ...]
+    axes: tuple[tuple[str, int], ...]
+    tensors: tuple[tuple[str, TensorType], ...]
+    storage: DType
+    windows: tuple[tuple[Term, Halo], ...]
+    halo_axes: tuple[tuple[str, HaloAxis], ...]  # their blocks follow from those of the others
+
+    @cached_property
+    def extents(self) -> dict[str, int]:
+        whole = {axis: Span.whole(extent) for axis, extent in self.axes}
+        return dict(self.axes) | {axis: halo.span(whole).most for axis, halo in self.halo_axes}
+
+    def own_axes(self, axes: frozenset[str]) -> frozenset[str]:
+        """These axes, and those of which any halo axis among them is a sum."""
+        return axes.union(*(halo.base.free for axis, halo in self.halo_axes if axis in axes))
+
+    @cached_property
+    def halos(self) -> dict[Term, Halo]:
+        return dict(self.windows)
+
+    @cached_property
+    def types(self) -> dict[str, TensorType]:
+        return dict(self.tensors)
+
+    @cached_property
+    def supports(self) -> dict[str, list[Index]]:
+        return supports([store.term for store in self.stores], self.loops)
+
+    @cached_property
+    def delicate(self) -> frozenset[Term]:
+        """What an exponent and the extreme that it subtracts are computed from. Unless both get the
+        very same bits, their difference may overflow `exp`."""
+        terms = subterms(*(store.term for store in self.stores))
+        exponents = (t.arguments[0] for t in terms if isinstance(t, Apply) and t.function == "exp")
+        return frozenset(
+            part
+            for exponent in exponents
+            if any(isinstance(t, Fold) and t.function in _EXTREMES for t in subterms(exponent))
+            for part in subterms(exponent)
+            if part.children and part.free == exponent.free
+        )
+
+    @cached_property
+    def interleaved(self) -> list[tuple[Store, ...]]:
+        """The stores, those together that take turns along the last axis of one tensor."""
+        groups: list[tuple[Store, ...]] = []
+        for store in self.stores:
+            last = groups[-1][-1] if groups else None
+            if last and last.at and store[:2] == (last.tensor, (*last.at[:-1], last.at[-1] + 1)):
+                groups[-1] += (store,)
+            else:
+                groups.append((store,))
+        return groups
+
+    def buffers(self, target: Target) -> dict[str, Buffer]:
+        """For lowering it alone."""
+        return {name: Buffer(name, target.main_memory.name, *t) for name, t in self.tensors}
+
+    def address(self, tensor: str, at: At) -> Index:
+        shape = self.types[tensor].shape
+        return flatten(at, shape) if len(at) == len(shape) else at[0]

@@ -1,0 +1,1 @@
+"""Finds the described instructions that compute a pattern."""

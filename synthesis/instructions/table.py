@@ -1,0 +1,216 @@
+"""Finds the instructions that compute a pattern: enumerated from their meanings, matched by
+fingerprint, and proved by Z3 before they are used."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from tilewright.hardware.isa.instruction import Instruction, accumulation_flag
+from tilewright.hardware.isa.semantics import FALSE, TRUE, Restriction
+from tilewright.hardware.target import Target
+from tilewright.program.interpreter.terms import sample
+from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.operators import At
+from tilewright.program.ir.terms import (
+    IDENTITIES,
+    NOUGHT,
+    ONE,
+    Apply,
+    Fold,
+    Link,
+    Read,
+    Symbol,
+    Term,
+    replace_reads,
+    substitute,
+    subterms,
+)
+from tilewright.synthesis.instructions.groupings import keeps_sums
+from tilewright.synthesis.instructions.patterns import MOST_OPERANDS, variable
+from tilewright.verifier.programs.rewrites import prove_instruction
+from tilewright.verifier.smt.solver import Solver
+from tilewright.verifier.verdicts import Verdict
+
+Binding = Mapping[str, int | Term]  # for each input: which operand of a pattern, or a constant
+Kind = tuple[str, bool] | None  # a fold's function, and whether it is a scan
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """An instruction with its options chosen. `element` is its main result, not accumulated."""
+
+    instruction: Instruction
+    options: Mapping[str, str]
+    flags: Mapping[str, Index]
+    accumulates: str | None  # the flag
+    element: Term
+    restrictions: tuple[Restriction, ...]
+
+    @cached_property
+    def fold(self) -> Fold | None:
+        return next((term for term in subterms(self.element) if isinstance(term, Fold)), None)
+
+    @cached_property
+    def kind(self) -> Kind:
+        fold = self.fold
+        return (fold.function, fold.variable not in self.instruction.axes) if fold else None
+
+    @cached_property
+    def axis(self) -> str | None:
+        """The instruction's axis along which it reduces or scans."""
+        return self.fold.variable.partition(".")[0] if self.fold else None
+
+    @property
+    def body(self) -> Term:
+        """What is computed from the inputs, before any fold and without a scan's first state."""
+        body = self.fold.body if self.fold else self.element
+        return body.starting(NOUGHT) if isinstance(body, Link) else body
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        return _outline(self.body)[0]
+
+    def __str__(self) -> str:
+        return f"{self.instruction.name}({', '.join(self.options.values())})".removesuffix("()")
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    form: Form
+    binding: Binding
+    shape: Term
+
+    def prove(self, solver: Solver) -> Verdict:
+        slots, fold = self.form.instruction.slots, self.form.fold
+        axes: dict[int, list[str]] = {}
+        for name, bound in self.binding.items():
+            if isinstance(bound, int):
+                axes[bound] = [
+                    a for a in axes.get(bound, slots[name].axes) if a in slots[name].axes
+                ]
+
+        def operand(name: str, at: At) -> Term:
+            bound, where = self.binding[name], dict(zip(slots[name].axes, at, strict=True))
+            return (
+                Read(f"v{bound}", tuple(where[a] for a in axes[bound]))
+                if isinstance(bound, int)
+                else bound
+            )
+
+        def indexed(number: int, _: At) -> Term:
+            return Read(f"v{number}", tuple(map(Index.of, axes[number])))
+
+        meaning = replace_reads(self.form.element, {n: partial(operand, n) for n in self.binding})
+        operation = replace_reads(self.shape, {f"v{n}": partial(indexed, n) for n in axes})
+        if fold and self.form.axis:
+            body = substitute(operation, {self.form.axis: Index.of(fold.variable)})
+            operation = Fold(fold.function, fold.variable, fold.start, fold.stop, body)
+        return prove_instruction(meaning, operation, str(self.form), solver)
+
+
+class Repertoire:
+    def __init__(self, target: Target) -> None:
+        self._table: dict[tuple[Kind, int, bytes], list[tuple[Form, Binding]]] = {}
+        self._longest: dict[frozenset[str], int] = {}
+        self._matches: dict[tuple[Kind, Term], list[Match]] = {}
+        self.forms = list(itertools.chain(*map(_forms, target.selectable)))
+        for form in self.forms:
+            functions, length = _outline(form.body)
+            self._longest[functions] = max(length, self._longest.get(functions, 0))
+            for count, binding in _bindings(form):
+                values = {name: _values(bound) for name, bound in binding.items()}
+                key = form.kind, count, _fingerprints(form.body, values)[0]
+                self._table.setdefault(key, []).append((form, binding))
+
+    def matches(self, kind: Kind, shape: Term) -> list[Match]:
+        """Unproved, with one for each instruction and binding."""
+        if (kind, shape) not in self._matches:
+            self._matches[kind, shape] = self._find(kind, shape)
+        return self._matches[kind, shape]
+
+    def _find(self, kind: Kind, shape: Term) -> list[Match]:
+        functions, length = _outline(shape)
+        if length > self._longest.get(functions, -_SPELLING) + _SPELLING:
+            return []
+        count = len(shape.tensors)
+        orders = list(itertools.permutations(range(count)))
+        values = {f"v{n}": _SAMPLES[[order.index(n) for order in orders]] for n in range(count)}
+        found: dict[object, Match] = {}
+        for order, fingerprint in zip(orders, _fingerprints(shape, values), strict=True):
+            for form, binding in self._table.get((kind, count, fingerprint), ()):
+                bound = {n: order[b] if isinstance(b, int) else b for n, b in binding.items()}
+                # Sharing an operand may make a function vanish, as in maximum(a, a).
+                if form.functions == functions or (kind and kind[1] and functions < form.functions):
+                    given = {n: variable(b) if isinstance(b, int) else b for n, b in bound.items()}
+                    if keeps_sums(form.body, given, shape):
+                        key = form.instruction, *bound.items()
+                        found.setdefault(key, Match(form, bound, shape))
+        return list(found.values())
+
+
+@cache
+def repertoire_of(target: Target) -> Repertoire:
+    return Repertoire(target)
+
+
+def _forms(instruction: Instruction) -> Iterator[Form]:
+    required = [name for name in instruction.slots if name not in instruction.defaults]
+    optional = [[(), (name,)] for name in instruction.defaults]
+    for chosen, given in itertools.product(
+        itertools.product(*instruction.options.values()), itertools.product(*optional)
+    ):
+        options = dict(zip(instruction.options, chosen, strict=True))
+        meaning = instruction.meaning(options, [*required, *itertools.chain(*given)])
+        accumulates = accumulation_flag(instruction, options)
+        settings = ([FALSE] if flag == accumulates else [FALSE, TRUE] for flag in instruction.flags)
+        for setting in itertools.product(*settings):
+            flags = dict(zip(instruction.flags, setting, strict=True))
+            element = substitute(meaning.results[instruction.result], flags)
+            yield Form(instruction, options, flags, accumulates, element, meaning.restrictions)
+
+
+def _bindings(form: Form) -> Iterator[tuple[int, Binding]]:
+    """Each way to share the inputs out among a pattern's operands, up to their order. The inputs
+    of a fold may also be neutral constants: a sum is a product with ones."""
+    inputs = [name for name in form.instruction.slots if name in form.body.tensors]
+    identity = IDENTITIES[form.fold.function] if form.fold else NOUGHT
+    outside = dict.fromkeys(sorted(form.element.tensors - form.body.tensors), identity)
+    neutral = [NOUGHT, ONE] if form.fold and len(inputs) == 2 else []
+    candidates: list[int | Term] = [*range(MOST_OPERANDS), *neutral]
+    for choice in itertools.product(candidates, repeat=len(inputs)):
+        operands = list(dict.fromkeys(bound for bound in choice if isinstance(bound, int)))
+        if operands and operands == list(range(len(operands))):
+            yield len(operands), {**dict(zip(inputs, choice, strict=True)), **outside}
+
+
+_SPELLING = 2  # operations by which a pattern may be longer than the meaning that it equals
+_SAMPLES = np.random.default_rng(0).uniform(-2, 2, (MOST_OPERANDS, 40))
+_SAMPLES[:, :12] = np.abs(_SAMPLES[:, :12])
+_SAMPLES[:, -14:] = np.random.default_rng(1).choice([0.0, 0.75, -1.25], (MOST_OPERANDS, 14))  # ties
+
+
+def _values(bound: int | Term) -> Array:
+    return _SAMPLES[[bound]] if isinstance(bound, int) else sample(bound, {}, lambda *_: _SAMPLES)
+
+
+def _fingerprints(term: Term, operands: Mapping[str, Array]) -> list[bytes]:
+    """One for each row of the operands' values."""
+    if isinstance(term, Link):
+        term = term.starting(Symbol("pi")).once
+    axes = dict.fromkeys(term.free, np.zeros((), int))
+    values = sample(term, axes, lambda name, _: operands[name])
+    with np.errstate(all="ignore"):
+        rounded = np.where(np.abs(values) < 1e30, values, 1e30).astype(np.float32) + np.float32(0)
+    return [row.tobytes() for row in np.atleast_2d(rounded)]
+
+
+def _outline(term: Term) -> tuple[frozenset[str], int]:
+    """The functions that it applies besides + and *, and how many operations it has."""
+    applied = [t.function for t in subterms(term) if isinstance(t, Apply) and t.tensors]
+    return frozenset(applied) - {"add", "multiply"}, len(applied)

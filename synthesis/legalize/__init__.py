@@ -1,0 +1,1 @@
+"""Says what a target cannot compute, and spells out how it computes the rest."""

@@ -1,0 +1,116 @@
+"""Spells out, for a processor, the conversions and wrap-arounds that NumPy leaves unsaid.
+
+They are functions that proofs know nothing about, so no rewrite or schedule moves work past one.
+"""
+
+from __future__ import annotations
+
+from tilewright.program.analysis.exactness import float64_steps
+from tilewright.program.analysis.jumps import COMPARISONS, jumps_of
+from tilewright.program.builders.arithmetic import cast
+from tilewright.program.ir.dtypes import DType, promote
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.integer_ranges import (
+    EXTREME_AT_CORNERS,
+    RANGES,
+    WRAPS,
+    constant_nodes,
+    integer_ranges,
+    machine_integers,
+)
+from tilewright.program.ir.operators import Cast, LinearScan, Map, View
+
+_IN_INTEGERS = COMPARISONS.union(EXTREME_AT_CORNERS, WRAPS, ["where"])
+
+
+def with_machine_integers(graph: Graph) -> Graph:
+    speller = _Speller(graph)
+    spelt = graph.rebuilt(speller.node)[0]
+    pairs = zip(graph.outputs, spelt.outputs, strict=True)
+    results = (_map("in_f32", new) if old in speller.wide else new for old, new in pairs)
+    return Graph(spelt.inputs, tuple(results))
+
+
+def computed_in_float64(graph: Graph) -> set[Node]:
+    """The steps that a processor does in float64, and the jumps that they lead to."""
+    steps = jumps_of(graph).steps
+    return float64_steps(graph, steps) | {node for node in steps if not node.dtype.is_float}
+
+
+def _map(function: str, *operands: Node) -> Node:
+    return Node(Map(function), operands)
+
+
+def _machine(node: Node, dtype: DType) -> Node:
+    """A truth, position or constant as a machine integer."""
+    return _map("to_i8" if dtype is DType.I8 else "to_i32", cast(node, dtype))
+
+
+class _Speller:
+    """Its sets are of the given graph's nodes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.constants, self.integers = constant_nodes(graph.nodes), machine_integers(graph.nodes)
+        self.ranges = integer_ranges(graph.nodes, wrapping=True)
+        self.doubles = float64_steps(graph, jumps_of(graph).steps)
+        self.wide = {node for node in self.doubles if node.dtype.is_float}
+
+    def node(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        if node in self.constants or not operands:
+            return node
+        if isinstance(node.operator, Cast):
+            return self._cast(node, operands[0])
+        if isinstance(node.operator, View):
+            return Node(node.operator, operands)
+        first = node.operator == Map("where")
+        values = list(zip(node.operands, operands, strict=True))[first:]
+        in_floats = any(old.dtype.is_float for old, _ in values) or _needs_floats(node)
+        if in_floats:
+            made = self._in_floats(node, operands[:first], values)
+        else:
+            made = Node(node.operator, (*operands[:first], *self._in_integers(node, values)))
+        if node not in self.integers:
+            return made
+        if node.dtype is not DType.I64 and not RANGES[node.dtype].holds(self.ranges[node]):
+            made = made if in_floats else _map(f"to_{node.dtype}", made)
+        return _map("to_i32", made) if in_floats or node.operator == Map("sign") else made
+
+    def _cast(self, node: Node, new: Node) -> Node:
+        (old,) = node.operands
+        if node.dtype.is_float and (old in self.integers or old in self.wide):
+            new = _map("in_f64" if node in self.wide else "in_f32", new)
+        elif node in self.integers and old not in self.integers and node.dtype.holds(old.dtype):
+            return _machine(new, node.dtype)
+        return new if new.dtype is node.dtype else Node(node.operator, (new,))
+
+    def _in_integers(self, node: Node, values: list[tuple[Node, Node]]) -> list[Node]:
+        """Truths and positions are converted where they meet or make a machine integer. A
+        constant is exact in whatever it meets."""
+        ready = {old for old, _ in values if old in self.integers}
+        if ready:
+            ready |= {old for old, _ in values if old in self.constants}
+        elif node not in self.integers:
+            return [new for _, new in values]
+        dtype = promote(*(old.dtype for old, _ in values))
+        return [new if old in ready else _machine(new, dtype) for old, new in values]
+
+    def _in_floats(
+        self, node: Node, chooser: tuple[Node, ...], values: list[tuple[Node, Node]]
+    ) -> Node:
+        wide = node in self.doubles
+
+        def converted(old: Node, new: Node) -> Node:
+            if old in self.constants:  # it is otherwise as exact as the arithmetic that it meets
+                return _map("in_f32", new) if wide and old.dtype is DType.F32 else new
+            if wide or old in self.integers or old in self.wide:
+                return _map("in_f64" if wide else "in_f32", new)
+            return new
+
+        made = Node(node.operator, (*chooser, *(converted(*value) for value in values)))
+        return made if made.dtype is node.dtype else Node(Cast(node.dtype), (made,))
+
+
+def _needs_floats(node: Node) -> bool:
+    if isinstance(node.operator, Map):
+        return node.operator.function not in _IN_INTEGERS
+    return isinstance(node.operator, LinearScan)

@@ -1,0 +1,1 @@
+"""Proves, profiles and ranks kernels, and chooses which to try."""

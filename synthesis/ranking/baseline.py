@@ -1,0 +1,76 @@
+"""The time that a kernel is compared with: one tuned stage for each operator of the source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.program.ir.graph import Graph
+from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.fusion.search import Design, fits_workspace, unfused
+from tilewright.synthesis.ranking.ranking import Ranking, Schedules
+from tilewright.synthesis.rewrites.explore import Variant
+from tilewright.synthesis.schedulers.candidates import Candidate
+
+Tuning = Literal["full", "cut short", "none"]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    time_us: float | None = None  # none if it was never built
+    tuning: Tuning = "none"
+    design: Design | None = None
+    candidate: Candidate | None = None  # if it was proved and ranked too
+
+
+def baseline_for(ranking: Ranking, whole: Graph, tune: bool, share: float = 0.7) -> Baseline:
+    """That of the `whole` source. It competes, unless the ranking is for only a part of that."""
+    ranking.context.begin("tuning the baseline" if tune else "timing the baseline", share)
+    competes = whole is ranking.source
+    return baseline_of(ranking if competes else Ranking(whole, ranking.context), tune, competes)
+
+
+def baseline_of(ranking: Ranking, tune: bool, enter: bool) -> Baseline:
+    """With `enter`, the baseline competes too. If there is no time or no way to lower it, it
+    has no time."""
+    context = ranking.context
+    with context.attempt():
+        with context.budget.until(share=1.0):
+            design = unfused(Variant(ranking.source), ranking.scheduler)
+        enter = enter and fits_workspace(design.staging, context)
+        if tune and not context.budget.expired():
+            with context.attempt():
+                return _tuned(design, ranking, enter)
+        return _untuned(design, ranking, enter)
+    return Baseline()
+
+
+def _untuned(design: Design, ranking: Ranking, enter: bool) -> Baseline:
+    """While it is only timed it may use any function, which can only make it faster."""
+    context = ranking.context
+    schedules = [ranking.scheduler.initial(stage) for stage, _ in design.staging.stages]
+    found = ranking.known(design, schedules)
+    time_us = found.profile.time_us if found else _time_us(ranking, design, schedules, exact=False)
+    if enter and time_us < (context.stats.best_us or 0):
+        found = ranking.enter_quickly(design)
+    return Baseline(found.profile.time_us if found else time_us, "none", design, found)
+
+
+def _tuned(design: Design, ranking: Ranking, enter: bool) -> Baseline:
+    context, found = ranking.context, None
+    before = context.budget.cuts
+    schedules = ranking.scheduler.tune(design, 1)[0]
+    tuning: Tuning = "full" if context.budget.cuts == before else "cut short"
+    if enter and (tuning == "full" or design.score < (context.stats.best_us or 0)):
+        with context.attempt():
+            found = ranking.enter(design, schedules, stands=True)
+    if found:
+        return Baseline(found.profile.time_us, tuning, design, found)
+    return Baseline(_time_us(ranking, design, schedules, exact=tuning == "full"), tuning, design)
+
+
+def _time_us(ranking: Ranking, design: Design, schedules: Schedules, exact: bool) -> float:
+    kernel = ranking.scheduler.assemble(design.staging, schedules).kernel
+    if not (timed := ranking.scheduler.profile(kernel, exact)):
+        raise Infeasible("it could not be measured")
+    return timed.time_us

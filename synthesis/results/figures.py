@@ -1,0 +1,111 @@
+"""The parts of a report that a chart is drawn from: graphs, stages, engines and a roofline."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.ir.kernel import Body
+from tilewright.hardware.peaks import Peaks
+from tilewright.hardware.target import Target
+from tilewright.program.ir.graph import Graph, Node, walk
+from tilewright.program.ir.operators import Constant, Input, Map, Reduce, Scan
+from tilewright.synthesis.fusion.partition import Staging
+from tilewright.synthesis.fusion.roofline import traffic_bytes
+from tilewright.synthesis.fusion.search import workspace_bytes
+from tilewright.synthesis.schedulers.base import AnyScheduler
+from tilewright.synthesis.schedulers.candidates import Candidate
+
+Json = dict[str, Any]
+_FOLDS = {"add": "sum", "maximum": "max", "minimum": "min"}
+
+
+def graph_figure(graph: Graph, staging: Staging | None) -> Json:
+    """Nodes in an order in which operands come first. One that is computed anew in several stages
+    lists them all."""
+    stages = _stages_of_nodes(staging) if staging else {}
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+    nodes = [
+        {"id": number, **_operator(node), "dtype": str(node.dtype), "shape": list(node.shape)}
+        | {"stage": stages.get(node, [None])[0], "stages": stages.get(node, [])}
+        | {"stored": bool(staging and node in staging.cuts)}
+        for node, number in numbers.items()
+    ]
+    edges = [
+        {"from": numbers[operand], "to": number, "operand": position}
+        for node, number in numbers.items()
+        for position, operand in enumerate(node.operands)
+    ]
+    return {"nodes": nodes, "edges": edges, "results": [numbers[n] for n in graph.outputs]}
+
+
+def _operator(node: Node) -> Json:
+    match node.operator:
+        case Input(position):
+            return {"op": "input", "argument": position}
+        case Constant(value):
+            return {"op": "constant", "value": str(value)}
+        case Map(function):
+            return {"op": function}
+        case Reduce(function, axes):
+            return {"op": _FOLDS.get(function, function), "axes": list(axes)}
+        case Scan(function, axis):
+            return {"op": f"cum{_FOLDS.get(function, function)}", "axes": [axis]}
+    return {"op": type(node.operator).__name__.lower()}
+
+
+def _stages_of_nodes(staging: Staging) -> dict[Node, list[int]]:
+    held = dict(zip(staging.results, staging.graph.outputs, strict=True)) | staging.scratch
+    found: dict[Node, list[int]] = {}
+    for number, (stage, buffers) in enumerate(staging.stages):
+        written = (buffers[store.tensor] for store in stage.stores)
+        roots = [held[buffer] for buffer in written if buffer in held]
+        inside = walk([operand for root in roots for operand in root.operands], stop=staging.cuts)
+        for node in dict.fromkeys([*roots, *(n for n in inside if n not in staging.cuts)]):
+            if not isinstance(node.operator, Input):
+                found.setdefault(node, []).append(number)
+    return found
+
+
+def candidate_figures(candidate: Candidate, scheduler: AnyScheduler) -> Json:
+    timed = candidate.profile
+    used = backend_of(scheduler.target).occupancy(candidate.assembly.kernel.body)
+    return {
+        "time_us": timed.time_us,
+        "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
+        "engines": {
+            n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
+        },
+        "memory": {name: peak for name, peak in used.items() if peak},
+        "workspace_bytes": workspace_bytes(candidate.design.staging),
+        "instructions": timed.instructions,
+        "rewrites": candidate.derivation,
+        "stages": list(map(scheduler.describe, candidate.schedules)),
+    }
+
+
+def on_chip_figure(body: Body, target: Target) -> Json:
+    peaks = backend_of(target).occupancy(body)
+    return {
+        name: {"peak_bytes": peaks[name], "capacity_bytes": m.bytes, "partitions": m.partitions}
+        for name, m in target.memories.items()
+        if name in peaks
+    }
+
+
+def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
+    graph, rates = candidate.design.variant.graph, target.peak_multiply_adds_per_ns
+    moved = backend_of(target).bytes_moved(candidate.assembly.kernel.body)
+    if moved is None:  # each tensor once, since what the caches keep is not known
+        moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.design.staging)
+    bandwidth = peaks.bandwidth(traffic_bytes(graph)) if peaks else target.peak_bytes_per_ns
+    rates = dict.fromkeys(rates, peaks.multiply_adds) if peaks else rates
+    others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
+    return {
+        "matrix_flops": 2 * sum(node.multiply_adds for node in graph.nodes),
+        "other_flops": sum(node.operands[0].type.size for node in others),
+        "bytes_moved": round(moved),
+        "dtype": str(graph.storage),
+        "peak_flops_per_us": {str(dtype): 2e3 * rate for dtype, rate in rates.items()},
+        "peak_bytes_per_us": 1e3 * bandwidth,
+    }

@@ -1,0 +1,191 @@
+"""Turns the ranked candidates of a search into its winner: the report, proof files and trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.profile import perfetto_trace
+from tilewright.program.ir.graph import Graph
+from tilewright.synthesis.context.context import Context
+from tilewright.synthesis.convolution.propose import is_tiled
+from tilewright.synthesis.ranking.baseline import Baseline
+from tilewright.synthesis.ranking.ranking import Ranking
+from tilewright.synthesis.ranking.weights import Division
+from tilewright.synthesis.results import figures, proof_files
+from tilewright.synthesis.results.floor import floor_entries, peaks_for
+from tilewright.synthesis.results.proof_files import Filed
+from tilewright.synthesis.results.winner import Making, Preparation, Winner
+from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.schedulers.candidates import Candidate
+from tilewright.verifier.verdicts import Proved
+
+Json = dict[str, Any]
+Stop = Literal["exhausted", "budget", "heuristic", "adapted", "inherited"]
+
+_MOST_RANKED = 8  # and the baseline
+_FUNNEL = "variants", "designs", "enumerated", "kernels", "proved", "profiled"
+_OF_PREPARER = "time_us", "floor_us", "workspace_bytes", "rewrites", "float_gate", "preconditions"
+
+
+@dataclass(frozen=True)
+class Findings:
+    ranking: Ranking
+    baseline: Baseline
+    variants: Sequence[Graph]  # the floor is the least of theirs
+    stop: Stop
+    precedent: Winner | None = None  # that was adapted
+
+
+def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -> Winner:
+    """`readings` are those of the source's literals as exact constants."""
+    context, scheduler = findings.ranking.context, findings.ranking.scheduler
+    ranked, baseline, target = _kept(findings), findings.baseline, context.machine
+    best, gated = ranked[0], findings.ranking.gated
+    kernel, variant, staging = best.assembly.kernel, best.design.variant, best.design.staging
+    filed, steps = proof_files.of_candidate(best, context.session), variant.derivation
+    before = baseline.design.staging if baseline.design else None
+    backend, partitioner = backend_of(target), scheduler.partitioning(target)
+    peaks = peaks_for(findings.variants, partitioner, best.profile.time_us)
+    report = {
+        "verdict": "proved",
+        "target": target.name,
+        "timing": target.timing,
+        **figures.candidate_figures(best, scheduler),
+        "baseline_us": baseline.candidate.profile.time_us
+        if baseline.candidate
+        else baseline.time_us,
+        "baseline": {"tuning": baseline.tuning, "stages": len(before.stages) if before else None},
+        **floor_entries(findings.variants, partitioner, peaks),
+        "on_chip": figures.on_chip_figure(kernel.body, target),
+        "roofline": figures.roofline(best, target, peaks),
+        "derivation": _derivation(steps, best.rewrites, filed, "rewrite"),
+        "proof": {
+            "rewrites": len(best.rewrites),
+            "instructions": len(best.matches),
+            "kernel": len(best.validation.queries),
+            "queries": len(filed.files),
+        },
+        "float_gate": {
+            "passed": True,
+            "trials": gated[best].trials,
+            "bound": "tile" if is_tiled(best.derivation) else "element",
+        },
+        "preconditions": [*proof_files.preconditions(best), *readings],
+        "graph": {
+            "before": figures.graph_figure(before.graph if before else source, before),
+            "after": figures.graph_figure(variant.graph, staging),
+        },
+        "candidates": [
+            {
+                "rank": rank,
+                "file": f"candidates/{rank}{backend.source_suffix}",
+                **figures.candidate_figures(c, scheduler),
+            }
+            | {"baseline": c is baseline.candidate, "gated": c in gated}
+            for rank, c in enumerate(ranked, start=1)
+        ],
+        "search": _search(findings, context, len(ranked)),
+        **backend.provenance(),
+    }
+    cuts = tuple(node for node in variant.graph.nodes if node in staging.cuts)
+    recipes = tuple(map(scheduler.record, best.schedules))
+    policy = replace(context.policy, budget=context.budget.seconds, const=())
+    return Winner(
+        kernel,
+        variant.graph,
+        report,
+        filed.with_index(),
+        perfetto_trace(best.profile, target),
+        source,
+        replace(policy, reuse_shapes=findings.precedent is not None),
+        Making(steps, cuts, best.design.merged, recipes, best.assembly.holds),
+        tuple(candidate.assembly.kernel for candidate in ranked[1:]),
+    )
+
+
+def prepared(
+    winner: Winner, weights: Sequence[int], division: Division, preparer: Winner
+) -> Winner:
+    """The winner for the rest of a program, joined with the one that prepares its weights."""
+    own, theirs = Filed.of(winner.proofs), Filed.of(preparer.proofs)
+    steps = proof_files.of_steps("split", division.steps, division.proofs)
+    files = steps.files | own.files | {f"prepare_{n}": text for n, text in theirs.files.items()}
+    renamed = [e | {"file": f"prepare_{e['file']}", "function": "prepare"} for e in theirs.entries]
+    later = [e | {"step": e["step"] and e["step"] + len(division.steps)} for e in own.entries]
+    report, other = winner.report, preparer.report
+    earlier = [step.description for step in division.steps]
+    counts = {"rewrites": report["proof"]["rewrites"] + len(earlier), "queries": len(files)}
+    report = report | {
+        "rewrites": earlier + report["rewrites"],
+        "derivation": _derivation(division.steps, division.proofs, steps, "split")
+        + report["derivation"],
+        "proof": report["proof"] | counts,
+        "preconditions": list(dict.fromkeys(report["preconditions"] + other["preconditions"])),
+        "graph": report["graph"] | {"prepare": other["graph"]["after"]},
+        "prepare": {name: other[name] for name in _OF_PREPARER},
+    }
+    return replace(
+        winner,
+        report=report,
+        proofs=Filed(files, [*steps.entries, *later, *renamed]).with_index(),
+        preparation=Preparation(
+            tuple(weights),
+            division.steps,
+            division.parts.rest,
+            replace(preparer, proofs={}, trace="", rivals=()),
+        ),
+    )
+
+
+def _kept(findings: Findings) -> list[Candidate]:
+    ranked = enumerate(findings.ranking.candidates)
+    return [c for rank, c in ranked if rank < _MOST_RANKED or c is findings.baseline.candidate]
+
+
+def _derivation(
+    steps: Sequence[Move], proofs: Sequence[Proved], filed: Filed, layer: str
+) -> list[Json]:
+    """The texts of each step are added later, in the caller's names."""
+    entries = [entry for entry in filed.entries if entry["layer"] == layer]
+    return [
+        {
+            "description": step.description,
+            "proofs": [f"proof/{entry['file']}" for entry in entries if entry["step"] == number],
+            "preconditions": list(proof.preconditions),
+        }
+        for number, (step, proof) in enumerate(zip(steps, proofs, strict=True), start=1)
+    ]
+
+
+def _search(findings: Findings, context: Context, ranked: int) -> Json:
+    seconds, counts, precedent = context.budget.elapsed, context.stats.counts, findings.precedent
+    ends = [*(began for _, began in context.stats.phases[1:]), seconds]
+    funnel = {name: counts[name] for name in _FUNNEL} | {"ranked": ranked}
+    busy = 2 * sum(context.stats.loads) > len(context.stats.loads)
+    measuring = {"measured": counts["measured"], "busy": busy}
+    return {
+        "seconds": round(seconds, 3),
+        "stop": findings.stop,
+        **{name: counts[name] for name in ("enumerated", "proved", "profiled", "variants")},
+        **(measuring if context.target.timing == "measured" else {}),
+        "funnel": [{"stage": name, "count": count} for name, count in funnel.items()],
+        "dropped": dict(context.stats.dropped.most_common()),
+        "bugs": list(context.stats.bugs),
+        "history": [
+            {"seconds": round(when, 3), "time_us": us} for when, us in context.stats.history
+        ],
+        "phases": [
+            {"name": name, "start": round(began, 3), "seconds": round(end - began, 3)}
+            for (name, began), end in zip(context.stats.phases, ends, strict=False)
+        ],
+        "adapted_from": _adapted_from(precedent) if precedent else None,
+    }
+
+
+def _adapted_from(precedent: Winner) -> Json:
+    inputs = precedent.source.inputs
+    types = [{"dtype": str(node.dtype), "shape": list(node.shape)} for node in inputs]
+    return {"inputs": types, "time_us": precedent.report["time_us"]}

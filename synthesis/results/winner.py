@@ -1,0 +1,175 @@
+"""The result of a search, free of any caller's names, and its stored form. Loads no solver."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from tilewright.hardware.ir.kernel import Kernel
+from tilewright.hardware.ir.serialize import dump_kernel, load_kernel
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Graph, Node, Program
+from tilewright.program.ir.operators import Cast
+from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.limits import Limits
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.schedulers.trace import Recipe
+
+VERSION = 2
+INHERITED = "inherited"  # the `stop` of a winner that another version of the optimizer chose
+NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the program was admitted when it was read
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Making:
+    """How a kernel came from its program: all that is needed to adapt it, or prove it again."""
+
+    steps: tuple[Move, ...]
+    cuts: tuple[Node, ...]
+    merged: bool
+    recipes: tuple[Recipe, ...]
+    holds: Mapping[str, Node]  # what each scratch buffer is meant to hold
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """The source, after these steps, is `rest` applied to its other arguments and then to the
+    results of `winner`, which takes the weights."""
+
+    weights: tuple[int, ...]  # positions among the source's arguments
+    steps: tuple[Move, ...]
+    rest: Graph
+    winner: Winner
+
+
+@dataclass(frozen=True, eq=False)
+class Winner:
+    kernel: Kernel
+    variant: Graph  # what the kernel computes: the source, or the rest of it, after its rewrites
+    report: Json
+    proofs: dict[str, str]  # by file name
+    trace: str
+    source: Graph
+    policy: Policy  # without names in `const`
+    making: Making | None = None
+    rivals: tuple[Kernel, ...] = ()  # the ranked candidates after the first
+    preparation: Preparation | None = None
+
+    @property
+    def weights(self) -> tuple[int, ...]:
+        return self.preparation.weights if self.preparation else ()
+
+    def to_json(self) -> str:
+        return json.dumps(_dump(self))
+
+    @staticmethod
+    def from_json(text: str, limits: Limits = NO_LIMITS) -> Winner:
+        return _load(json.loads(text), limits)
+
+
+def _dump(winner: Winner) -> Json:
+    data = {
+        "version": VERSION,
+        "kernel": dump_kernel(winner.kernel),
+        "variant": _dump_graph(winner.variant),
+        "report": winner.report,
+        "proofs": winner.proofs,
+        "trace": winner.trace,
+        "source": _dump_graph(winner.source),
+        "policy": winner.policy.to_json(),
+        "rivals": [dump_kernel(kernel) for kernel in winner.rivals],
+    }
+    if making := winner.making:
+        inputs = winner.variant.inputs
+        data["making"] = {
+            "steps": [_dump_step(step, inputs) for step in making.steps],
+            "cuts": _dump_nodes(making.cuts, inputs),
+            "merged": making.merged,
+            "recipes": [asdict(recipe) for recipe in making.recipes],
+            "scratch": list(making.holds),
+            "holds": _dump_nodes(making.holds.values(), inputs),
+        }
+    if preparation := winner.preparation:
+        data["preparation"] = {
+            "weights": preparation.weights,
+            "steps": [_dump_step(step, winner.source.inputs) for step in preparation.steps],
+            "rest": _dump_graph(preparation.rest),
+            "winner": _dump(preparation.winner),
+        }
+    return data
+
+
+def _load(data: Json, limits: Limits) -> Winner:
+    if data["version"] != VERSION:
+        raise ValueError(f"cannot read a winner of format version {data['version']}")
+    making, preparation = data.get("making"), data.get("preparation")
+    return Winner(
+        load_kernel(data["kernel"]),
+        _load_graph(data["variant"], limits),
+        data["report"],
+        data["proofs"],
+        data["trace"],
+        _load_graph(data["source"], limits),
+        Policy.of(data["policy"]),
+        _load_making(making, limits) if making else None,
+        tuple(map(load_kernel, data["rivals"])),
+        _load_preparation(preparation, limits) if preparation else None,
+    )
+
+
+def _load_making(data: Json, limits: Limits) -> Making:
+    recipes = (
+        Recipe(
+            tuple(recipe["outlines"]),
+            tuple(map(tuple, recipe["choices"])),
+            recipe["narrow"],
+            recipe["blocks"],
+            tuple(recipe["whole"]),
+            tuple(recipe["order"]),
+            recipe["online"],
+        )
+        for recipe in data["recipes"]
+    )
+    steps = tuple(_load_step(step, limits) for step in data["steps"])
+    holds = dict(zip(data["scratch"], _load_nodes(data["holds"], limits), strict=True))
+    return Making(steps, _load_nodes(data["cuts"], limits), data["merged"], tuple(recipes), holds)
+
+
+def _load_preparation(data: Json, limits: Limits) -> Preparation:
+    steps = tuple(_load_step(step, limits) for step in data["steps"])
+    rest, winner = _load_graph(data["rest"], limits), _load(data["winner"], limits)
+    return Preparation(tuple(data["weights"]), steps, rest, winner)
+
+
+def _dump_step(step: Move, inputs: tuple[Node, ...]) -> Json:
+    nodes = _dump_nodes([step.before, step.after, *step.leaves], inputs)
+    return {"description": step.description, "nodes": nodes}
+
+
+def _load_step(data: Json, limits: Limits) -> Move:
+    before, after, *leaves = _load_nodes(data["nodes"], limits)
+    return Move(str(data["description"]), before, after, tuple(leaves))
+
+
+def _dump_nodes(nodes: Iterable[Node], inputs: tuple[Node, ...]) -> Json | None:
+    """As the results of a graph. Those need a stored dtype, so each is wrapped in a cast."""
+    wrapped = tuple(Node(Cast(DType.F32), (node,)) for node in nodes)
+    return _dump_graph(Graph(inputs, wrapped)) if wrapped else None
+
+
+def _load_nodes(data: Json | None, limits: Limits) -> tuple[Node, ...]:
+    return tuple(cast.operands[0] for cast in _load_graph(data, limits).outputs) if data else ()
+
+
+def _dump_graph(graph: Graph) -> Json:
+    arguments = tuple(f"in{position}" for position in range(len(graph.inputs)))
+    return dump_program(Program("variant", arguments, graph, len(graph.outputs) > 1))
+
+
+def _load_graph(data: Json, limits: Limits) -> Graph:
+    return load_program(data, limits=limits).graph

@@ -1,0 +1,1 @@
+"""Finds proved variants of a graph that do less work."""

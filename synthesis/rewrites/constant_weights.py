@@ -1,0 +1,168 @@
+"""Splits a graph in two: the work on its weights alone, and the rest. Loads no solver."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from tilewright.program.interpreter.graph import widens
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Graph, Node, input_node, walk
+from tilewright.program.ir.holding import in_float32
+from tilewright.program.ir.integer_ranges import wide_nodes
+from tilewright.program.ir.operators import Cast, Contract, Reshape, View
+from tilewright.synthesis.rewrites.step import Move
+
+_BATCH, _SUMMED, _OWN = range(3)  # what an axis of a factor is, in the order of storage
+
+
+class Split(NamedTuple):
+    """`rest` takes the other arguments, and then the results of `preparing`."""
+
+    preparing: Graph
+    rest: Graph
+
+
+def split(graph: Graph, weights: Sequence[int], kept: Collection[Node] = ()) -> Split:
+    """As much work as can be stored moves out, but none past a node that is `kept`."""
+    found = _split_at(graph, weights, _frontier(graph, weights, kept, widen=True))
+    if composes(found, graph, weights):
+        return found
+    return _split_at(graph, weights, _frontier(graph, weights, kept, widen=False))
+
+
+def composes(parts: Split, graph: Graph, weights: Sequence[int]) -> bool:
+    """Whether one part after the other is the graph, operator for operator. Only casts that
+    change no value are passed over."""
+    preparing, rest = parts
+    given = [graph.inputs[position] for position in weights]
+    others = [node for node in graph.inputs if node not in given]
+    fitting = (given, preparing.inputs), ([*others, *preparing.outputs], rest.inputs)
+    for one, other in (*fitting, (graph.outputs, rest.outputs)):
+        if [node.type for node in one] != [node.type for node in other]:
+            return False
+    numbers: dict[object, int] = {}
+
+    def values(part: Graph, arguments: Sequence[int]) -> list[int]:
+        known = dict(zip(part.inputs, arguments, strict=True))
+        for node in (node for node in part.nodes if node not in known):
+            operands = tuple(known[operand] for operand in node.operands)
+            number = numbers.setdefault((node.operator, operands), len(numbers))
+            known[node] = operands[0] if widens(node) else number
+        return [known[node] for node in part.outputs]
+
+    own = {node: -1 - position for position, node in enumerate(graph.inputs)}
+    prepared = values(preparing, [own[node] for node in given])
+    return values(rest, [*(own[n] for n in others), *prepared]) == values(graph, [*own.values()])
+
+
+def relaid(
+    graph: Graph, weights: Sequence[int], widths: Sequence[int] = ()
+) -> tuple[Graph, list[Move], list[Node]]:
+    """The graph with each prepared factor of a product stored with its summed axes outermost,
+    after those of the batch; the steps to it; and the nodes to keep. Where one of `widths` divides
+    a factor's last axis, it is stored in panels of the first that does."""
+    steps, kept, frontier = [], [], _frontier(graph, weights, (), widen=True)
+    rest = walk(graph.outputs, stop=frontier)
+    products = [n for n in rest if isinstance(n.operator, Contract) and n not in frontier]
+    for product in reversed(products):  # a step changes only the nodes after its own
+        factor = next((operand for operand in product.operands if operand in frontier), None)
+        if factor and (laid := _laid_out(factor, product, widths)):
+            stored, back = laid
+            kept.append(stored)
+            operands = tuple(back if operand is factor else operand for operand in product.operands)
+            after, leaves = Node(product.operator, operands), tuple(dict.fromkeys(product.operands))
+            steps.append(Move("store a weight as its product reads it", product, after, leaves))
+            graph = graph.replaced(product, after)
+    return graph, steps, kept
+
+
+def _laid_out(factor: Node, product: Node, widths: Sequence[int]) -> tuple[Node, Node] | None:
+    """The factor as it is stored, and as a view of that. None if it is best left as it is."""
+    roles, shape = _roles(factor, product), factor.shape
+    own = [axis for axis, role in enumerate(roles) if role == _OWN and shape[axis] > 1]
+    width = next((n for n in widths if own and shape[own[-1]] % n == 0), None)
+    if not width or width == shape[own[-1]]:
+        order = sorted(range(len(roles)), key=roles.__getitem__)
+        return None if order == sorted(order) else _there_and_back(factor, order)
+    axis = own[-1]
+    split = Node(
+        Reshape((*shape[:axis], shape[axis] // width, width, *shape[axis + 1 :])), (factor,)
+    )
+    roles = [_BATCH if role == _OWN else role for role in roles]
+    roles.insert(axis + 1, _OWN)
+    stored, back = _there_and_back(split, sorted(range(len(roles)), key=roles.__getitem__))
+    return stored, Node(Reshape(shape), (back,))
+
+
+def _there_and_back(node: Node, order: Sequence[int]) -> tuple[Node, Node]:
+    there = _permuted(node, order)
+    return there, _permuted(there, sorted(range(len(order)), key=order.__getitem__))
+
+
+def _roles(factor: Node, product: Node) -> list[int]:
+    contract = product.operator
+    assert isinstance(contract, Contract)
+    own, other = contract.left, contract.right
+    if product.operands[0] is not factor:
+        own, other = other, own
+    return [
+        _SUMMED if label not in contract.result else _BATCH if label in other else _OWN
+        for label in own
+    ]
+
+
+def _permuted(node: Node, order: Sequence[int]) -> Node:
+    """A view of its own, where `arrange.permute` would merge it with the one below."""
+    steps = tuple(tuple(int(axis == source) for source in order) for axis in range(len(order)))
+    return Node(View(tuple(node.shape[a] for a in order), (0,) * len(order), steps), (node,))
+
+
+def _frontier(
+    graph: Graph, weights: Sequence[int], kept: Collection[Node], widen: bool
+) -> dict[Node, DType]:
+    """The values that are prepared, and the dtype in which each is stored."""
+    given = [graph.inputs[position] for position in weights]
+    varying, weighty = set(graph.inputs) - set(given), set(given)
+    for node in graph.nodes:
+        if any(o in varying or o in kept for o in node.operands):
+            varying.add(node)
+        elif not weighty.isdisjoint(node.operands):
+            weighty.add(node)
+    weighty -= wide_nodes(graph.nodes)
+    held = in_float32(graph)
+    stored = {node: dtype for node in weighty if (dtype := _stored_as(node, graph.storage, held))}
+    stops = {node for node, dtype in stored.items() if widen or dtype is node.dtype}
+    found = [node for node in walk(graph.outputs, stop=stops) if node in stops]
+    return {node: stored[node] for node in found} or {node: node.dtype for node in given}
+
+
+def _stored_as(node: Node, storage: DType, held: Collection[Node]) -> DType | None:
+    """None for what is better made where it is used, or cannot be stored."""
+    enlarges = isinstance(node.operator, View) and node.type.size > node.operands[0].type.size
+    if enlarges or widens(node) or not node.dtype.is_stored or node.dtype is DType.I64:
+        return None
+    origin = node
+    while isinstance(origin.operator, View | Reshape) or widens(origin):
+        origin = origin.operands[0]
+    exact = not origin.operands or isinstance(origin.operator, Cast) or not node.dtype.is_float
+    return node.dtype if exact else DType.F32 if origin in held else storage
+
+
+def _split_at(graph: Graph, weights: Sequence[int], frontier: Mapping[Node, DType]) -> Split:
+    given = [graph.inputs[position] for position in weights]
+    results = [n if n.dtype is dtype else Node(Cast(dtype), (n,)) for n, dtype in frontier.items()]
+    others = [node for node in graph.inputs if node not in given]
+    taken = {node: node.dtype for node in others} | dict(frontier)
+    return Split(_over({n: n.dtype for n in given}, results), _over(taken, graph.outputs))
+
+
+def _over(arguments: Mapping[Node, DType], results: Sequence[Node]) -> Graph:
+    """The results, as a graph that takes these nodes as its inputs."""
+    positions = itertools.count()
+    new = {n: input_node(next(positions), dtype, n.shape) for n, dtype in arguments.items()}
+    for node in walk(results, stop=arguments):
+        if node not in new:
+            new[node] = Node(node.operator, tuple(new[operand] for operand in node.operands))
+    return Graph(tuple(new[node] for node in arguments), tuple(new[node] for node in results))

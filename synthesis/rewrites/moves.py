@@ -1,0 +1,197 @@
+"""Generic moves that propose a node's neighbours. Most know nothing of what operators mean, so
+many proposals are wrong: a fingerprint drops those, and Z3 decides the rest."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from tilewright.hardware.target import Target
+from tilewright.program.builders.arithmetic import cast
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.functions import HELD, MARKED_AS
+from tilewright.program.ir.graph import Node, walk
+from tilewright.program.ir.operators import Concatenate, Contract, Input, Map, Reduce, View
+from tilewright.synthesis.rewrites.distribute import distributed, factored
+from tilewright.synthesis.rewrites.fingerprint import look_equal
+from tilewright.synthesis.rewrites.horizontal_fusion import joined_products, views_of
+from tilewright.synthesis.rewrites.idioms import respelled
+from tilewright.synthesis.rewrites.labelled import (
+    Expression,
+    Leaf,
+    Step,
+    axis_labels,
+    built,
+    extent,
+    indices,
+    is_well_formed,
+    labelled,
+    leaves,
+    mapped,
+    moved,
+    new_numbers,
+    opened,
+)
+from tilewright.synthesis.rewrites.reassociate import Product, cheapest, flattened
+from tilewright.synthesis.rewrites.step import Move
+
+
+def moves(node: Node, target: Target) -> Iterator[Move]:
+    numbers, root = new_numbers(), labelled(node)
+    if isinstance(node.operator, Concatenate) and (joined := joined_products(node)):
+        yield Move("merge the products that are concatenated", node, *joined)
+    if (outer := opened(root, numbers)) is None:
+        return
+    if isinstance(node.operator, View):
+        yield from _move(f"move a slice or transposition into the {_name(outer)}", node, outer)
+        return
+    if spelling := respelled(node, target):
+        yield Move(
+            f"write the formula as {spelling.name}", node, spelling.node, (spelling.argument,)
+        )
+    yield from _choices(node, outer)
+    yield from _exchanges(node, outer, [opened(operand, numbers) for operand in outer.operands])
+    for proposal in factored(root, numbers):
+        yield from _move("take a common factor out of the sum", node, proposal)
+    yield from regroupings(node, frozenset())
+
+
+def regroupings(node: Node, kept: frozenset[Node]) -> Iterator[Move]:
+    """Of the whole product that the node is, but for those of its parts that are `kept`."""
+    numbers = new_numbers()
+    product = flattened(Product((labelled(node),)), numbers, kept)
+    if product.bound or product.factors[1:] or node.multiply_adds:
+        yield from _move("multiply and sum in the cheapest order", node, cheapest(product))
+    for proposal in distributed(product, numbers) if product.bound else ():
+        yield from _move("distribute the product over a sum", node, proposal)
+
+
+def repetitions(node: Node, other: Node) -> Iterator[Move]:
+    """The node may be the other, or a part or transposition of it, in another form."""
+    if (own := opened(labelled(node), new_numbers())) is not None:
+        for leaf in itertools.islice(views_of(other, node, own), 1):
+            yield from _move(f"reuse an equal {_name(own)}", node, leaf, inputs=own)
+
+
+def _move(
+    description: str,
+    node: Node,
+    proposal: Expression,
+    detour: bool = False,
+    inputs: Expression | None = None,
+) -> Iterator[Move]:
+    after = built(proposal, axis_labels(node))
+    held = _varying(leaf.node for leaf in leaves(inputs or proposal))
+    if after is not node and node.dtype.holds(after.dtype) and not _may_wrap(node, after, held):
+        yield Move(description, node, cast(after, node.dtype), held, detour)
+
+
+def _varying(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """A proof needs the values of constants and masks, so those are no leaves."""
+    return tuple(node for node in dict.fromkeys(nodes) if _varies(node))
+
+
+@lru_cache(maxsize=4096)
+def _varies(node: Node) -> bool:
+    return any(isinstance(part.operator, Input) for part in walk([node]))
+
+
+def _may_wrap(before: Node, after: Node, leaves: tuple[Node, ...]) -> bool:
+    """Whether it adds arithmetic in a type that a sum or product can leave."""
+    new = set(walk([after], stop=leaves)).difference(walk([before], stop=leaves))
+    arithmetic = (node for node in new if isinstance(node.operator, Map | Reduce | Contract))
+    return any(node.dtype in (DType.BOOL, DType.I8) for node in arithmetic)
+
+
+def _name(step: Step) -> str:
+    if step.kind is Map:
+        return "rounding" if step.function in (*MARKED_AS, HELD, "in_f64") else step.function
+    return "product" if step.kind is Contract else {"add": "sum"}.get(step.function, step.function)
+
+
+def _choices(node: Node, outer: Step) -> Iterator[Move]:
+    """`where(a < b, p, q)` may always choose the larger of `p` and `q`, or always the smaller."""
+    test = opened(outer.operands[0], new_numbers()) if outer.function == "where" else None
+    if test is None or outer.operands[1] == outer.operands[2]:
+        return
+    compared = [leaf.node for leaf in leaves(test)]
+    branches = [
+        o if isinstance(o, Leaf) and o.node in compared else opened(o, new_numbers()) or o
+        for o in outer.operands[1:]
+    ]
+    for function in ("maximum", "minimum"):
+        inputs = mapped("where", test, *branches)
+        if look_equal(inputs, mapped(function, *branches)):
+            proposal = mapped(function, *outer.operands[1:])
+            yield from _move(f"write the choice as a {function}", node, proposal, inputs=inputs)
+
+
+def _with(step: Step, position: int, operand: Expression) -> Step:
+    operands = step.operands
+    return step._replace(operands=(*operands[:position], operand, *operands[position + 1 :]))
+
+
+def _exchanges(node: Node, outer: Step, inners: list[Step | None]) -> Iterator[Move]:
+    labels = frozenset(filter(None, axis_labels(node)))
+    for description, before, after in (*_swaps(outer, inners), *_merges(outer, inners)):
+        if is_well_formed(after, labels) and look_equal(before, after):
+            # Only where a map crosses a product is there more to the order than the work.
+            yield from _move(description, node, after, {outer.kind, after.kind} == {Map, Contract})
+
+
+def _swaps(outer: Step, inners: list[Step | None]) -> Iterator[tuple[str, Step, Step]]:
+    """f(g(a, b)) becomes g(f(a), b), g(a, f(b)) or g(f(a), f(b))."""
+    for position, inner in enumerate(inners):
+        for chosen in _subsets(len(inner.operands)) if inner else ():
+            assert inner is not None
+            operands = tuple(
+                _with(outer, position, operand) if at in chosen else operand
+                for at, operand in enumerate(inner.operands)
+            )
+            if len(chosen) > 1:
+                description = f"distribute the {_name(outer)} over the {_name(inner)}"
+            elif _name(inner) == _name(outer):
+                description = f"regroup two {_name(outer)} operations"
+            else:
+                description = f"move the {_name(inner)} after the {_name(outer)}"
+            yield description, _with(outer, position, inner), inner._replace(operands=operands)
+
+
+def _subsets(count: int) -> Iterator[tuple[int, ...]]:
+    sizes = range(1, count + 1)
+    return itertools.chain(*(itertools.combinations(range(count), size) for size in sizes))
+
+
+def _merges(outer: Step, inners: list[Step | None]) -> Iterator[tuple[str, Step, Step]]:
+    """f(g(a, c), g(b, c)) becomes g(f(a, b), c), and f(g(a), g(b)) becomes g(f(a, b))."""
+    first, *others = inners
+    if first is None or not others:
+        return
+    clones = [_bound_like(first, step) for step in inners if step and step[:2] == first[:2]]
+    for position in range(len(first.operands)) if len(clones) == len(inners) else ():
+        rest = first.operands[:position] + first.operands[position + 1 :]
+        differing = [_without(clone.operands, rest) for clone in clones]
+        if all(len(operands) == 1 for operands in differing):
+            merged = outer._replace(operands=tuple(operands[0] for operands in differing))
+            before = outer._replace(operands=tuple(filter(None, inners)))
+            description = f"factor the {_name(first)} out of the {_name(outer)}"
+            yield description, before, _with(first, position, merged)
+
+
+def _bound_like(model: Step, step: Step) -> Step:
+    """The step over the model's bound labels, if its own have the same extents."""
+    if list(map(extent, model.bound)) != list(map(extent, step.bound)):
+        return step
+    names = dict(zip(step.bound, indices(model.bound), strict=True))
+    return Step(
+        step.kind, step.function, model.bound, tuple(moved(o, names) for o in step.operands)
+    )
+
+
+def _without(operands: tuple[Expression, ...], shared: tuple[Expression, ...]) -> list[Expression]:
+    left = list(operands)
+    for operand in shared:
+        if operand in left:
+            left.remove(operand)
+    return left

@@ -1,0 +1,1 @@
+"""Instruction selection: covers a stage's terms with a chip's instructions."""

@@ -1,0 +1,403 @@
+"""The ways in which one instruction can produce a value of a stage from other values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.hardware.accelerator.simulator.cost import tile_facts
+from tilewright.hardware.accelerator.target import AcceleratorTarget
+from tilewright.hardware.isa.formula import Facts
+from tilewright.hardware.isa.instruction import CONSTANT, INDEX, Slot
+from tilewright.program.interpreter.terms import constant_value
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.functions import MARKED_AS
+from tilewright.program.ir.holding import overflows_early
+from tilewright.program.ir.index import Index, flatten
+from tilewright.program.ir.terms import Apply, Case, Fold, Position, Read, Term, subterms
+from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.instructions.patterns import is_literal
+from tilewright.synthesis.instructions.table import Form, Match
+from tilewright.synthesis.schedulers.accelerator.isel.containment import (
+    Containment,
+    transposes_freely,
+)
+from tilewright.synthesis.schedulers.accelerator.isel.layouts import (
+    EVERY_LANE,
+    Placement,
+    Wanted,
+    placements,
+    tile_count,
+)
+from tilewright.synthesis.schedulers.accelerator.isel.matches import operations, selections
+from tilewright.verifier.kernels.precision import ROUNDED_TO, Precision
+
+
+class Value(NamedTuple):
+    """A term in a memory. On the chip, `lane` is the axis across the partitions, or None for
+    partition 0 alone."""
+
+    term: Term
+    lane: str | None
+    memory: str
+    dtype: DType | None
+
+
+Goal = Value | Store
+_TYPICAL_RUN = 128  # elements
+
+
+@dataclass(frozen=True, eq=False)
+class Way(Placement):
+    operands: Mapping[str, Value]
+    needs: tuple[Value, ...]  # the operands that other instructions must produce
+    cost: float  # nanoseconds for the whole stage, in typical tiles
+    resources: tuple[str, ...]  # its engine, and the ports that it holds
+
+    @property
+    def match(self) -> Match:
+        return self.operation.match
+
+    @property
+    def form(self) -> Form:
+        return self.operation.form
+
+    @cached_property
+    def leaves(self) -> tuple[Term, str | None] | None:
+        """The term and lane of what it reduces, if it also writes that."""
+        instruction, body = self.form.instruction, self.operation.body
+        for name in (name for name in instruction.written if name != instruction.result):
+            meaning = instruction.meaning(self.form.options, self.operands).results[name]
+            slot = instruction.slots[name]
+            needed = any(v.term is body and v.memory in slot.memories for v in self.needs)
+            if meaning is self.form.body and not needed:
+                return body, self.lanes[slot.axes[0]]
+        return None
+
+
+Sift = Callable[[list[Way]], list[Way]]
+
+
+def unfused_ways(ways: list[Way]) -> list[Way]:
+    """Those that do one operation, or else the fewest."""
+    fewest = max(1, min(map(_operations, ways), default=1))
+    return [way for way in ways if _operations(way) <= fewest]
+
+
+def _operations(way: Way) -> int:
+    """The products and sums of a matrix instruction count as one."""
+    applied = sum(isinstance(t, Apply) and bool(t.tensors) for t in subterms(way.match.shape))
+    return applied + bool(way.form.kind and not way.form.accumulates)
+
+
+class _Draft(NamedTuple):
+    """A placement, with all that is the same whatever the result's dtype."""
+
+    placement: Placement
+    tile: Mapping[str, list[tuple[str, int]]]
+    sizes: Mapping[str, int]
+    tiles: int
+    sources: list[list[tuple[Value, Facts]]]  # for each input
+    stacked: str | None  # the instruction's axis that can take several widths of the lane
+    stacks: int
+
+
+class Ways:
+    def __init__(
+        self,
+        stage: Stage,
+        target: AcceleratorTarget,
+        narrow: bool,
+        sift: Sift,
+        interrupt: Callable[[], None],
+    ) -> None:
+        """With `narrow`, tiles between instructions are kept in the program's storage dtype.
+        `interrupt` raises once the time is up."""
+        self.stage, self.target, self.narrow = stage, target, narrow
+        self.precision = Precision(stage.storage, {name: t.dtype for name, t in stage.tensors})
+        self._sifted, self._interrupt = cache(lambda *goal: sift(self._of(*goal))), interrupt
+        self.layout = cache(self._layout)
+        self._drafts, self._dtypes = cache(self._draft_all), cache(self._dtypes_for)
+        self._containment = Containment(stage, target, self.precision)
+        self._rank = _outermost_first(stage)
+
+    def _address(self, term: Term) -> Index | None:
+        term = term.then if isinstance(term, Case) else term
+        if isinstance(term, Read) and term.tensor in self.stage.types:
+            return self.stage.address(term.tensor, term.index)
+        return None
+
+    def _stored_at(self, store: Store) -> Index:
+        """Stores that interleave leave as one, and cost what they would if each were dense."""
+        address = self.stage.address(store.tensor, store.at)
+        count = next(len(group) for group in self.stage.interleaved if store in group)
+        return address.split(count)[0] if not address.split(count)[1].parts else address
+
+    def _layout(self, term: Term) -> tuple[str, ...]:
+        """The order of a value's axes on the chip, outermost first. A tensor keeps its own,
+        but windows that are only copied take that of their copy. So does the result of a stage
+        that is `transposing`."""
+        follows = term in self.stage.halos or (isinstance(term, Apply) and self.transposing)
+        copies = (s for s in self.stage.stores if s.term is term and follows)
+        address = next(map(self._stored_at, copies), None) or self._address(term)
+        return _by_stride(term.free, address) if address else self.in_order(term.free)
+
+    @cached_property
+    def transposing(self) -> bool:
+        """Whether strided operands must do for transpositions: the chip has no fast ones, and
+        tensors that span all the results' axes differ in the innermost."""
+        loops = frozenset(self.stage.loops)
+        spanning = (at for at in _addresses(self.stage) if at.free == loops)
+        innermost = {_by_stride(loops, at)[-1:] for at in spanning}
+        return len(innermost) > 1 and not transposes_freely(self.target)
+
+    def in_order(self, axes: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(axes, key=lambda axis: (self._rank[axis], axis)))
+
+    def of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Way]:
+        """`axes` are those of the result, if it is to have more than its term."""
+        self._interrupt()
+        return self._sifted(goal, axes)
+
+    def _of(self, goal: Goal, axes: tuple[str, ...] | None) -> list[Way]:
+        term, address = goal.term, None
+        if isinstance(goal, Store):
+            address = self._stored_at(goal)
+            memory, dtype = self.target.main_memory.name, self.stage.types[goal.tensor].dtype
+            wanted = Wanted(_by_stride(frozenset(self.stage.loops), address), False, None)
+        else:
+            assert goal.dtype is not None
+            memory, dtype = goal.memory, goal.dtype
+            wanted = Wanted(axes or self.layout(term), True, goal.lane)
+        drafts = list(self._drafts(term, wanted, memory))
+        if isinstance(term, Case) and term not in self.stage.halos:  # a padded region is loaded
+            inner = self._drafts(term.then, wanted, memory)
+            drafts = [
+                draft
+                for draft in inner
+                if not self._is_on_chip(draft.sources[0][0][0].memory)
+                and not draft.placement.operation.instruction.align
+            ]
+        if isinstance(term, Apply) and ROUNDED_TO.get(term.function) is dtype:  # writing it rounds
+            unrounded = self._drafts(term.arguments[0], wanted, memory)
+            drafts += [draft for draft in unrounded if not draft.placement.operation.form.kind]
+        return [way for draft in drafts for way in self._finished(draft, memory, dtype, address)]
+
+    def _draft_all(self, term: Term, wanted: Wanted, memory: str) -> list[_Draft]:
+        drafts, partitions = [], self.target.work_memory.partitions
+        for operation in (*operations(term, self.target), *selections(term, self.target)):
+            instruction = operation.instruction
+            if memory not in instruction.slots[instruction.result].memories:
+                continue
+            reduced = self.in_order(operation.reduced)
+            extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
+            found = placements(operation, wanted, reduced, partitions)
+            for placement in filter(self._containment.allows, found):
+                tile = placement.typical_tile(extents)
+                sources = [self._inputs(placement, name, term, tile) for name in operation.inputs]
+                if all(sources):
+                    sizes = {own: math.prod(n for _, n in some) for own, some in tile.items()}
+                    tiles, stacking = (
+                        tile_count(tile, extents),
+                        placement.stacking(sizes, extents, wanted.axes),
+                    )
+                    drafts.append(_Draft(placement, tile, sizes, tiles, sources, *stacking))
+        return drafts
+
+    def _finished(
+        self, draft: _Draft, memory: str, dtype: DType, address: Index | None
+    ) -> Iterator[Way]:
+        placement, operation = draft.placement, draft.placement.operation
+        instruction, options = operation.instruction, operation.form.options
+        written = {}
+        for name in instruction.written:
+            where = memory if name == instruction.result else self.target.work_memory.name
+            written[name] = self._facts(where, dtype, instruction.slots[name], draft.tile, address)
+        for chosen in itertools.product(*draft.sources):
+            values, facts = zip(*chosen, strict=True)
+            known = dict(zip(operation.inputs, facts, strict=True)) | written
+            if instruction.refusal(options, known) is None:
+                held = self._duration(draft, known)
+                bulk = sum(fact.bytes for fact in known.values())  # breaks ties
+                operands = dict(zip(operation.inputs, values, strict=True))
+                needs = tuple(dict.fromkeys(v for v in values if self._is_on_chip(v.memory)))
+                cost = draft.tiles * held * (1 + bulk / 1000)
+                held_by = self._resources(instruction.engine.name, known.values())
+                yield Way(
+                    operation, placement.lanes, placement.groups, operands, needs, cost, held_by
+                )
+
+    def _duration(self, draft: _Draft, known: Mapping[str, Facts]) -> float:
+        """Of the typical tile. A real one is smaller where an input must fit a bank, and larger
+        where widths of the lane can lie side by side."""
+        operation, memories, sizes = draft.placement.operation, self.target.memories, draft.sizes
+        instruction, share = operation.instruction, 1.0
+        own = draft.stacked or max(draft.placement.groups, key=sizes.__getitem__, default=None)
+        if own:
+            inputs = (known[name] for name in operation.inputs if known[name].memory in memories)
+            rooms = (bank // f.bytes for f in inputs if (bank := memories[f.memory].bank))
+            size = min([sizes[own] * draft.stacks, *rooms])
+            if size != sizes[own]:
+                known = {
+                    name: f._replace(run=size)
+                    if f.run == sizes[own] and self._is_on_chip(f.memory)
+                    else f
+                    for name, f in known.items()
+                }
+                share, sizes = sizes[own] / size, {**sizes, own: size}
+        held = instruction.duration(operation.form.options, known, sizes)
+        return share * max(held, instruction.engine.issue / instruction.engine.ghz)
+
+    def _resources(self, engine: str, operands: Iterable[Facts]) -> tuple[str, ...]:
+        memories = {operand.memory for operand in operands}
+        shared = (p for p in self.target.ports if engine in p.engines and p.memory in memories)
+        return engine, *(f"{port.name} port" for port in shared if not port.per_bank)
+
+    def _is_on_chip(self, memory: str) -> bool:
+        return memory in self.target.memories and self.target.memories[memory].on_chip
+
+    def _facts(
+        self,
+        memory: str,
+        dtype: DType,
+        slot: Slot,
+        tile: Mapping[str, list[tuple[str, int]]],
+        address: Index | None,
+    ) -> Facts:
+        """Without an address, the tile is taken to be contiguous."""
+        place = self.target.memories[memory]
+        members = [member for own in slot.axes[place.on_chip :] for member in tile[own]]
+        if address:
+            return tile_facts(place, dtype, [(address.factor(axis), n) for axis, n in members])
+        return tile_facts(place, dtype, [(1, math.prod(n for _, n in members))])
+
+    def _inputs(
+        self,
+        placement: Placement,
+        name: str,
+        result: Term,
+        tile: Mapping[str, list[tuple[str, int]]],
+    ) -> list[tuple[Value, Facts]]:
+        slot, found = placement.operation.instruction.slots[name], []
+        term = placement.operation.inputs[name]
+        for value in self._sources(placement, name, result):
+            facts = Facts(value.memory)
+            if value.dtype:
+                dense = value.term is term and self._is_on_chip(value.memory)
+                address = self._dense(value, tile) if dense else self._address(term)
+                facts = self._facts(value.memory, value.dtype, slot, tile, address)
+            found.append((value, facts))
+        return found
+
+    def _dense(self, value: Value, tile: Mapping[str, list[tuple[str, int]]]) -> Index:
+        """Where the value's elements lie in a partition, if its block is just the tile. Where
+        layouts cross, a block must also span the value's innermost axis."""
+        sizes = dict(itertools.chain(*tile.values()))
+        axes = [axis for axis in self.layout(value.term) if axis in sizes and axis != value.lane]
+        for axis in axes[-1:] if self.transposing else ():
+            sizes[axis] = max(sizes[axis], min(self.stage.extents[axis], _TYPICAL_RUN))
+        return flatten(map(Index.of, axes), tuple(sizes[axis] for axis in axes))
+
+    def _sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
+        """Where an input may come from. A window may be read from its region, in place."""
+        for value in self._own_sources(placement, name, result):
+            yield value
+            halo = self.stage.halos.get(value.term)
+            if halo and value.memory == self.target.work_memory.name:
+                summed = frozenset().union(*(position.free for _, position in halo.at))
+                if value.lane not in summed:
+                    yield value._replace(term=halo.region)
+
+    def _own_sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
+        operation = placement.operation
+        slot, term = operation.instruction.slots[name], operation.inputs[name]
+        if CONSTANT in slot.memories and is_literal(term):
+            yield Value(term, None, CONSTANT, None)
+            return
+        if INDEX in slot.memories and isinstance(term, Position):
+            yield Value(term, None, INDEX, None)
+        for memory in (m for m in self.target.memories.values() if m.name in slot.memories):
+            if not memory.on_chip:
+                if isinstance(term, Read) and term.tensor in self.stage.types:
+                    yield Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
+            elif not memory.bank or self._may_be_banked(placement, name, result, memory.bank):
+                lane = placement.lanes[slot.axes[0]]
+                lane = lane if lane is None or lane in term.free else EVERY_LANE
+                dtypes = [d for d in self._dtypes(term) if d in (slot.dtypes or [d])]
+                rules = operation.instruction.requires
+                picky = term is result or any("dtype" in rule.attributes for rule in rules)
+                yield from (
+                    Value(term, lane, memory.name, d) for d in dtypes[: None if picky else 1]
+                )
+
+    def _may_be_banked(self, placement: Placement, name: str, result: Term, bank: int) -> bool:
+        """A banked input is made afresh for every tile, so it must not be one that tiles share,
+        and what is reduced along several axes at once must fit in the bank."""
+        operation = placement.operation
+        term, lane = (
+            operation.inputs[name],
+            placement.lanes[operation.instruction.slots[name].axes[0]],
+        )
+        spread = {lane} if isinstance(term, Read) and term.free else set()
+        if (
+            name == operation.instruction.result
+            or term.free | spread != operation.body.free | spread
+        ):
+            return False
+        reduced = self._size(operation.reduced)
+        return (len(operation.reduced) == 1 or reduced * DType.F32.bytes <= bank) and (
+            term is result or isinstance(term, Fold | Read)
+        )
+
+    def _size(self, axes: Iterable[str]) -> int:
+        return math.prod(self.stage.extents[axis] for axis in axes)
+
+    def _dtypes_for(self, term: Term) -> list[DType]:
+        """Those that can hold the term on the chip, the most natural first."""
+        storage, exact = self.stage.storage, self.precision.exact(term)
+        if isinstance(term, Read | Apply | Case) and exact and not is_literal(term):
+            natural = exact
+        else:
+            # Narrowing a statistic of a row would save nothing, and shift the whole row.
+            tiled = (
+                isinstance(term, Apply)
+                and self._size(term.free) >= self._size(self.stage.loops) > 1
+            )
+            narrows = self.narrow and tiled and not overflows_early(storage)
+            natural = storage if narrows else DType.F32
+        options = [natural, exact, DType.F32, storage]
+        marked = isinstance(term, Apply) and term.function in MARKED_AS
+        if marked or term in self.stage.delicate or (isinstance(term, Read) and exact is DType.F32):
+            options = [exact, DType.F32]
+        if is_literal(term):  # it must match whatever it is multiplied with
+            options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
+            value = DType.F32.round(np.asarray(constant_value(term)))
+            options = [d for d in options if d and (d is DType.F32 or d.round(value) == value)]
+        stored = (d for d in dict.fromkeys(options) if d and d in self.target.dtypes)
+        return [dtype for dtype in stored if self.precision.keeps(term, dtype)]
+
+
+def _by_stride(axes: frozenset[str], address: Index) -> tuple[str, ...]:
+    return tuple(sorted(axes, key=lambda axis: (-abs(address.factor(axis)), axis)))
+
+
+def _addresses(stage: Stage) -> list[Index]:
+    reads = [t for t in subterms(*(store.term for store in stage.stores)) if isinstance(t, Read)]
+    addresses = [stage.address(read.tensor, read.index) for read in reads]
+    return addresses + [stage.address(store.tensor, store.at) for store in stage.stores]
+
+
+def _outermost_first(stage: Stage) -> dict[str, float]:
+    """A rank for each axis: those with long strides in main memory go outside."""
+    addresses, ranks = _addresses(stage), {}
+    for axis in stage.extents:
+        logs = [math.log(abs(stride)) for at in addresses if (stride := at.factor(axis))]
+        ranks[axis] = -sum(logs) / max(len(logs), 1)
+    return ranks

@@ -1,0 +1,152 @@
+"""Assigns the axes of a stage to the axes of an instruction."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tilewright.synthesis.schedulers.accelerator.isel.matches import Operation
+
+EVERY_LANE = "*"  # as a lane: the same value in every partition
+_TYPICAL_TILE = 4096  # elements in a partition, for costing an instruction before it is tiled
+
+
+class Wanted(NamedTuple):
+    """The layout of a result. Off the chip it has no lane, and any may be used to write it."""
+
+    axes: tuple[str, ...]  # outermost first
+    on_chip: bool
+    lane: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """`lanes` gives the stage's axis for each instruction axis that takes just one, and `groups`
+    the axes that each other one may take, outermost first. The remaining axes become loops."""
+
+    operation: Operation
+    lanes: Mapping[str, str | None]
+    groups: Mapping[str, tuple[str, ...]]
+
+    def typical_tile(self, extents: Mapping[str, int]) -> dict[str, list[tuple[str, int]]]:
+        """For each instruction axis, the stage's axes with their sizes."""
+        limits, tile = self.operation.instruction.limits, dict[str, list[tuple[str, int]]]()
+        singles = {own: (lane,) if lane else () for own, lane in self.lanes.items()}
+        for own, members in (singles | dict(self.groups)).items():
+            room, tile[own] = limits.get(own, _TYPICAL_TILE), []
+            for axis in reversed(members):
+                tile[own].insert(0, (axis, min(extents.get(axis, room), room)))
+                room = max(room // extents.get(axis, room), 1)
+        return tile
+
+    @cached_property
+    def tiled(self) -> frozenset[str | None]:
+        """The stage's axes that its tile spans. It loops over the others."""
+        return frozenset([*self.lanes.values(), *itertools.chain(*self.groups.values())])
+
+    def can_feed(self, consumer: Placement) -> bool:
+        """Whether it can make the consumer's input tile by tile. It cannot start amid a lane."""
+        lanes = set(self.lanes.values()) - {None, EVERY_LANE, *self.operation.reduced}
+        return lanes <= consumer.tiled
+
+    def stackable(self, own: str) -> bool:
+        """Whether this axis of the instruction can take several widths of the lane side by side."""
+        operation, lane = self.operation, next(iter(self.lanes.values()), None)
+        if len(self.lanes) != 1 or lane in (None, EVERY_LANE, *operation.reduced):
+            return False
+        varying = (name for name, term in operation.inputs.items() if lane in term.free)
+        slots = operation.instruction.slots
+        return own != operation.form.axis and all(own in slots[name].axes for name in varying)
+
+    def stacking(
+        self, sizes: Mapping[str, int], extents: Mapping[str, int], axes: Sequence[str]
+    ) -> tuple[str | None, int]:
+        """The axis along which a typical tile of these sizes would be stacked, and how high.
+        A block spans the innermost of the result's `axes` even if the tile does not."""
+        for own in filter(self.stackable, self.groups):
+            ((across, lane),) = self.lanes.items()
+            room = _TYPICAL_TILE // math.prod(sizes[group] for group in self.groups)
+            room //= math.prod(extents[axis] for axis in axes[-1:] if axis not in self.tiled)
+            return own, max(min(room, extents[str(lane)] // sizes[across]), 1)
+        return None, 1
+
+
+def tile_count(tile: Mapping[str, list[tuple[str, int]]], extents: Mapping[str, int]) -> int:
+    sizes = dict(itertools.chain(*tile.values()))
+    return math.prod(-(-extent // sizes.get(axis, 1)) for axis, extent in extents.items())
+
+
+def placements(
+    operation: Operation, wanted: Wanted, reduced: Sequence[str], partitions: int
+) -> Iterator[Placement]:
+    """`reduced` has the operation's reduced axes, outermost first."""
+    instruction = operation.instruction
+    candidates = {
+        own: _candidates(operation, own, wanted.axes, reduced) for own in instruction.axes
+    }
+    choices: dict[str, list[str | None]] = {
+        own: [*candidates[own], *([] if own in instruction.single else [None])]
+        for own in instruction.axes
+        if own in instruction.partition_axes or own in instruction.single
+    }
+    if wanted.on_chip:
+        own = instruction.slots[instruction.result].axes[0]
+        limit = instruction.limits[own]
+        if wanted.lane == EVERY_LANE:
+            possible = limit >= partitions and None in choices[own]
+        else:
+            possible = wanted.lane in choices[own] and (limit > 1 or wanted.lane is None)
+        choices[own] = [wanted.lane] if possible else []
+    for chosen in itertools.product(*choices.values()):
+        taken, groups = [axis for axis in chosen if axis], {}
+        for own in (own for own in instruction.axes if own not in choices):
+            groups[own] = tuple(axis for axis in candidates[own] if axis not in taken)
+            taken += groups[own]
+        placement = Placement(operation, dict(zip(choices, chosen, strict=True)), groups)
+        distinct = len(set(taken)) == len(taken)
+        if (
+            distinct
+            and _covers_reduction(operation, taken)
+            and not _wasteful(placement, wanted, taken)
+        ):
+            yield placement
+
+
+def _candidates(
+    operation: Operation, own: str, axes: Sequence[str], reduced: Sequence[str]
+) -> list[str]:
+    """An axis can be `own` only if every input that varies along it has `own`."""
+    if own == operation.form.axis:
+        axes = [operation.scanned] if operation.scanned else reduced
+    else:
+        axes = [axis for axis in axes if axis != operation.scanned]
+    slots = operation.instruction.slots
+    without = [term for name, term in operation.inputs.items() if own not in slots[name].axes]
+    return [axis for axis in axes if not any(axis in term.free for term in without)]
+
+
+def _covers_reduction(operation: Operation, taken: Sequence[str]) -> bool:
+    """Only an instruction that accumulates can leave reduced axes to loops."""
+    covered = [axis in taken for axis in operation.reduced]
+    return all(covered) or (any(covered) and bool(operation.form.accumulates))
+
+
+def _wasteful(placement: Placement, wanted: Wanted, taken: Sequence[str]) -> bool:
+    """Whether it surely does no better than another placement or instruction."""
+    operation, looped = placement.operation, not set(wanted.axes) <= set(taken)
+    if operation.reduced or operation.scanned:
+        return False
+    if operation.form.accumulates:  # an outer product, which must spread something out
+        copies = operation.body in operation.inputs.values()
+        return wanted.lane is None or (copies and wanted.lane != EVERY_LANE)
+    if looped and wanted.lane and None in placement.lanes.values():
+        return True
+    slots = operation.instruction.slots
+    return looped and any(
+        len(slots[name].axes) < 2 and term.free.issuperset(wanted.axes)
+        for name, term in operation.inputs.items()
+    )

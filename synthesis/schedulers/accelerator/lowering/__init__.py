@@ -1,0 +1,1 @@
+"""Lowers a schedule to calls of a chip's instructions."""

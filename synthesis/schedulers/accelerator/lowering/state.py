@@ -1,0 +1,317 @@
+"""The state of one stage's lowering. Each value is computed a block at a time, in the outermost
+loop that fixes its block; a value in a banked memory is computed tile by tile where it is used."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from tilewright.hardware.ir.kernel import Buffer, Call
+from tilewright.hardware.isa.instruction import CONSTANT
+from tilewright.program.ir.index import ZERO, Index, options_of
+from tilewright.program.ir.terms import Case, Fold, Read, Term
+from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.halos import unpadded
+from tilewright.synthesis.fusion.masks import edge, guard_of, unmasked
+from tilewright.synthesis.fusion.spans import Span
+from tilewright.synthesis.instructions.table import Match
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Value, Way
+from tilewright.synthesis.schedulers.accelerator.isel.selection import leavers
+from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Allocator, Placed, stand_in
+from tilewright.synthesis.schedulers.accelerator.lowering.tiles import Tile, fit
+from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
+from tilewright.synthesis.schedulers.loop_nest import Namer, Scope, loops, trips_over
+
+# Where an operand comes from, if not from the plan: a block, or the part of a reduction that
+# the current block contributes.
+_Given = Mapping[Term, Placed | Value]
+_WORTH_PEELING = 4  # widths of a lane
+
+
+class Lowering(ABC):
+    def __init__(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> None:
+        self.schedule, self.plan, self.ways = schedule, schedule.plan, schedule.selector.ways
+        self.target, self.buffers, self.namer = self.ways.target, buffers, namer
+        self.stage = self.ways.stage
+        self.whole = {axis: Span.whole(extent) for axis, extent in self.stage.extents.items()}
+        self.allocate = Allocator(self.target, schedule.widths, buffers, namer)
+        self.unborn: set[str] = set()  # buffers that are allocated just before their first write
+        self.placed: dict[tuple[Scope, Value], Placed] = {}
+        self.moving: dict[Value | None, Scope] = {}  # running extremes, with their loops' bodies
+        self.origins: dict[Call, tuple[Term, Match]] = {}
+        self.leavers = leavers(self.plan)
+
+    @abstractmethod
+    def accumulate(self, value: Value, scope: Scope) -> None:
+        """Place a reduction over several blocks."""
+
+    @abstractmethod
+    def scan_on(self, value: Value, scope: Scope, result: Placed) -> Placed:
+        """Compute one block of a longer scan."""
+
+    def is_blocked(self, axis: str) -> bool:
+        return self.schedule.blocks[axis] < self.whole[axis].most
+
+    def block_loops(self, scope: Scope, axes: Sequence[str]) -> AbstractContextManager[Scope]:
+        steps = {axis: self.schedule.blocks[axis] for axis in axes}
+        spans = {axis: self._needed(axis, scope.spans) for axis in axes}
+        return loops(scope, steps, spans, self.namer, self._derived, always=self.is_blocked)
+
+    def part_loops(self, scope: Scope, sizes: Mapping[str, int]) -> AbstractContextManager[Scope]:
+        """Loops over parts of these axes, each of several blocks."""
+        spans = {axis: self._needed(axis, scope.spans) for axis in sizes}
+        return loops(scope, sizes, spans, self.namer, self._derived)
+
+    def blocks_of_part(self, scope: Scope, axes: Sequence[str]) -> AbstractContextManager[Scope]:
+        steps = {axis: self.schedule.blocks[axis] for axis in axes}
+        return loops(scope, steps, {}, self.namer, self._derived, always=self.is_blocked)
+
+    def _needed(self, axis: str, spans: Mapping[str, Span]) -> Span:
+        """All of the axis that is not masked for these spans of the others."""
+        if guards := self.stage.supports.get(axis):
+            extent, unit = self.whole[axis].most, self.schedule.widths.get(axis, 1)
+            return unmasked(axis, extent, guards, spans, unit, self.namer.trips)
+        return self.whole[axis]
+
+    def _unblocked(self, axes: Sequence[str], scope: Scope) -> dict[str, Span]:
+        return {axis: self._needed(axis, scope.spans) for axis in axes if not self.is_blocked(axis)}
+
+    def _derived(self, spans: Mapping[str, Span]) -> dict[str, Span]:
+        masked = (axis for axis in self.stage.supports if not self.is_blocked(axis))
+        derived = {axis: self._needed(axis, spans) for axis in masked}
+        return derived | {axis: halo.span(spans) for axis, halo in self.stage.halo_axes}
+
+    def _in_bank(self, value: Value) -> bool:
+        return self.target.memories[value.memory].bank > 0
+
+    def _spans_blocks(self, value: Value) -> bool:
+        return any(map(self.is_blocked, self.plan[value].operation.reduced))
+
+    def new(self, value: Value, scope: Scope, axes: tuple[str, ...] | None = None) -> Placed:
+        unit = 1 if axes else self._alignment(value)
+        block = self.allocate(value, axes or self._layout(value), scope.spans, unit)
+        self.unborn.add(block.buffer.name)
+        return block
+
+    def _alignment(self, value: Value) -> int:
+        """In elements, of each tile that the value's instruction writes."""
+        if not (value in self.plan and value.dtype):
+            return 1
+        instruction, memory = self.plan[value].form.instruction, self.target.memories[value.memory]
+        return instruction.alignment(instruction.result, memory, value.dtype)
+
+    def _layout(self, value: Value) -> tuple[str, ...]:
+        """Tiles that must be aligned cannot interleave, so the axes that they span go inside."""
+        axes = self.ways.layout(value.term)
+        if self._alignment(value) == 1:
+            return axes
+        return tuple(sorted(axes, key=self.plan[value].tiled.__contains__))
+
+    def home(self, value: Value, scope: Scope) -> Scope:
+        """The outermost scope in which the value's block is the same as here."""
+        axes = self.stage.own_axes(value.term.free)
+        for extreme, loop in self.moving.items():
+            if loop.block and (value == extreme or extreme in self.schedule.beneath[value]):
+                axes |= {loop.block}
+        return scope.home(axes)
+
+    def block(self, value: Value, scope: Scope) -> Placed:
+        home = self.home(value, scope)
+        if (reduction := self.leavers.pop(value[:2], None)) and not self._spans_blocks(reduction):
+            self.block(reduction, home)  # which leaves this value behind
+        if (home, value) not in self.placed:
+            if self._spans_blocks(value):
+                self.accumulate(value, home)
+            else:
+                self.placed[home, value] = self._patched(value, home) or self.compute(value, home)
+        return self.placed[home, value]
+
+    def compute(self, value: Value, scope: Scope, result: Placed | None = None) -> Placed:
+        way, result = self.plan[value], result or self.new(value, scope)
+        if way.operation.scanned and self.is_blocked(way.operation.scanned):
+            return self.scan_on(value, scope, result)
+        inside = {}
+        if isinstance(value.term, Case) and not way.needs:  # fill the padding, and load the rest
+            self.assign(result, value.term.otherwise, scope, {})
+            inside = unpadded(value.term, scope.spans, self.namer.trips)
+            sizes = (size for span in inside.values() for size in options_of(span.size))
+            if any(size.bounds(self.namer.trips)[0] < 1 for size in sizes):
+                raise Infeasible("would have a block of nothing but padding")
+        for part in self._peeled(value, scope):
+            with loops(scope, {}, inside | part, self.namer) as narrowed:
+                self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
+        return result
+
+    def _peeled(self, value: Value, scope: Scope) -> list[dict[str, Span]]:
+        """Only full widths of a lane can go side by side in one tile, so the tail of a long one
+        is copied apart."""
+        way, lane = self.plan[value], value.lane
+        steps = [way, *(self.plan[need] for need in way.needs if self._in_bank(need))]
+        copies = all(set(step.operation.inputs.values()) == {value.term} for step in steps)
+        if not (copies and lane and lane in scope.spans) or len(way.lanes) > 1:
+            return [{}]
+        (start, size, most), width = scope.spans[lane], self.schedule.widths[lane]
+        full = most - most % width
+        if size.parts or full == most or full < _WORTH_PEELING * width:
+            return [{}]
+        parts = (start, full), (start + full, most - full)
+        return [{lane: Span(at, Index.of(count), count)} for at, count in parts]
+
+    def compute_into(self, result: Placed, value: Value, scope: Scope) -> None:
+        """A load goes by way of a block of its own, or each element would be a run of the DMA."""
+        way = self.plan[value]
+        loads = isinstance(value.term, Read) and not way.needs
+        apart = loads or way.operation.scanned or self._alignment(value) > 1
+        if apart or self._spans_blocks(value):
+            source = stand_in("source", block := self.block(value, scope))
+            self.assign(result, source, scope, {source: block})
+        else:
+            self.compute(value, scope, result)
+
+    def _patched(self, value: Value, scope: Scope) -> Placed | None:
+        """A selection that masks only an edge of its operand's block, in place."""
+        way, guard = self.plan[value], guard_of(value.term)
+        axis = next((a for a, guards in self.stage.supports.items() if guard in guards), None)
+        if not (guard and axis) or self.is_blocked(axis) or axis == value.lane:
+            return None
+        kept = value._replace(term=value.term.children[1])
+        users = sum(kept in other.needs for other in self.plan.values())
+        span = edge(guard, axis, scope.spans, self.schedule.widths.get(axis, 1), self.namer.trips)
+        if not span or way.needs != (kept,) or users > 1 or kept.term.free != value.term.free:
+            return None
+        result = self.block(kept, scope)
+        with loops(scope, {}, {axis: span}, self.namer) as narrowed:
+            self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
+        return result
+
+    def assign(self, result: Placed, term: Term, scope: Scope, given: _Given) -> None:
+        """Issue the cheapest single instruction that computes `term` from what is given. The engine
+        that makes an operand is preferred: on another, the wait for it would break up idle time."""
+        makers = {self.plan[s].resources[0] for s in given.values() if isinstance(s, Value)}
+        memories = {t: (s.buffer if isinstance(s, Placed) else s).memory for t, s in given.items()}
+        goal = Value(term, result.lane, result.buffer.memory, result.buffer.dtype)
+        ways = self.ways.of(goal, result.spanned)
+        for way in sorted(ways, key=lambda way: way.cost / (1 + (way.resources[0] in makers))):
+            direct = all(memories.get(v.term, CONSTANT) == v.memory for v in way.operands.values())
+            plain = len(way.lanes) == len(way.form.instruction.written) == 1
+            if direct and plain and self.schedule.selector.is_proved(way.match):
+                return self.issue(goal, way, scope, {way.form.instruction.result: result}, given)
+        raise Infeasible("has no instruction to fill, copy or combine blocks")
+
+    def issue(
+        self, goal: Goal, way: Way, scope: Scope, results: dict[str, Placed], given: _Given
+    ) -> None:
+        """Cover the goal's block with the instruction's tiles."""
+        reduced, main = way.operation.reduced, way.form.instruction.result
+        blocks, banked = self._operands(way, scope, given)
+        along = self._unblocked(reduced, scope)
+        if source := given.get(way.operation.body):  # which says how much there is to reduce
+            along = {axis: source.origin[axis] for axis in reduced if isinstance(source, Placed)}
+        if old := blocks.get(main):  # the instruction only updates its result
+            term = stand_in("old", results[main])
+            self.assign(results[main], term, scope, {term: old})
+        tile = self._fit(way, {**scope.spans, **along}, banked)
+        axes = self.stage.loops if isinstance(goal, Store) else results[main].spanned
+        whole = results.get(main)
+        if tile.parted and whole:
+            results[main] = self._parts(goal, whole, tile, {**scope.spans, **along})
+        with loops(scope, tile.steps_along(axes), along, self.namer) as outer:
+            inner_steps = tile.steps_along(sorted(reduced, key=lambda axis: axis in tile.steps))
+            with loops(outer, inner_steps, {}, self.namer) as inner:
+                made = {v: self.compute(v, inner) for v in dict.fromkeys(banked.values())}
+                results |= self._side_results(goal, way, scope)
+                blocks |= {name: made[value] for name, value in banked.items()} | results
+                if tile.parted:
+                    blocks[main] = replace(results[main], halo=((tile.parted, inner.counter),))
+                for block in results.values():
+                    if block.buffer.name in self.unborn:
+                        self.unborn.remove(block.buffer.name)
+                        scope.body.append(block.buffer)
+                call = tile.call(goal, inner.spans, blocks, self.buffers, inner.trips_since(outer))
+                inner.body.append(call)
+                self.origins[call] = goal.term, way.match
+        if tile.parted and whole and isinstance(goal.term, Fold):
+            part = stand_in("part", results[main])
+            self.assign(
+                whole, goal.term.rebuilt((part,), goal.term.indices), scope, {part: results[main]}
+            )
+
+    def _parts(self, goal: Goal, whole: Placed, tile: Tile, spans: Mapping[str, Span]) -> Placed:
+        """A place for the result of each tile, where no instruction reduces the block at once."""
+        assert isinstance(goal, Value) and tile.parted
+        span, step = spans[tile.parted], tile.steps[tile.parted]
+        counted = Span(ZERO, trips_over(span, step, self.namer), -(-span.most // step))
+        return self.new(goal, Scope({**spans, tile.parted: counted}), (*whole.spanned, tile.parted))
+
+    def _operands(
+        self, way: Way, scope: Scope, given: _Given
+    ) -> tuple[dict[str, Placed], dict[str, Value]]:
+        """The blocks that are ready, and the values to compute for each tile.
+
+        Reductions go first, since they may leave behind blocks that other operands need."""
+        blocks, banked = {}, {}
+        needed = [item for item in way.operands.items() if item[1] in way.needs]
+        for name, value in sorted(needed, key=lambda item: len(item[1].term.free)):
+            source = given.get(value.term, value)
+            if isinstance(source, Placed):
+                blocks[name] = source
+            elif self._in_bank(source) and (value.term in given or not self._spans_blocks(source)):
+                banked[name] = source
+            else:
+                blocks[name] = (self.compute if value.term in given else self.block)(source, scope)
+            if (term := way.operation.inputs[name]) is not value.term:
+                blocks[name] = replace(blocks[name], halo=self.stage.halos[term].at)
+        return blocks, banked
+
+    def _side_results(self, goal: Goal, way: Way, scope: Scope) -> dict[str, Placed]:
+        """An instruction that reduces may also write what it reduced, which the plan may want."""
+        instruction, body, found = way.form.instruction, way.operation.body, {}
+        for name in (name for name in instruction.written if name != instruction.result):
+            lane = way.lanes[instruction.slots[name].axes[0]]
+            side = Value(body, lane, self.target.work_memory.name, self.stage.storage)
+            axes = goal.term.free.union(way.operation.reduced)
+            usable = way.leaves and scope.home(axes) is scope and axes == body.free
+            alike = (v for v in self.plan if isinstance(v, Value) and v[:3] == side[:3])
+            wanted = [v for v in alike if usable and (scope, v) not in self.placed][:1]
+            whole = self._unblocked(way.operation.reduced, scope)
+            layout = self.ways.layout(body) if wanted else self.ways.in_order(axes)
+            found[name] = self.new([*wanted, side][0], Scope({**scope.spans, **whole}), layout)
+            self.placed.update({(scope, value): found[name] for value in wanted})
+        return found
+
+    def _fit(self, way: Way, spans: Mapping[str, Span], banked: Mapping[str, Value]) -> Tile:
+        widths, rooms = self.schedule.widths, [self._room(v, spans) for v in banked.values()]
+        producers = [self.plan[value] for value in banked.values()]
+        if not all(producer.can_feed(way) for producer in producers):
+            raise Infeasible("would start an instruction amid the partitions")
+        units = {
+            axis: min(spans[axis].most, self.target.work_memory.partitions)
+            for producer in producers
+            for axis in _starved(producer, way)
+        }
+        lanes = (a for p in producers for a in p.lanes.values() if a not in p.operation.reduced)
+        units |= {lane: widths[lane] for lane in lanes if lane in widths}
+        return fit(way, spans, widths, self.target, min(rooms, default=None), units)
+
+    def _room(self, value: Value, spans: Mapping[str, Span]) -> int:
+        """The elements of the value that fit in a bank, once its runs are padded."""
+        assert value.dtype is not None
+        room = self.target.memories[value.memory].bank // value.dtype.bytes
+        runs = [spans[axis].most for axis in self._layout(value) if axis != value.lane]
+        if not runs or (padded := runs[-1] + -runs[-1] % self._alignment(value)) > room:
+            return room
+        return room if padded == runs[-1] else room // padded * runs[-1]
+
+
+def _starved(producer: Way, consumer: Way) -> Iterator[str]:
+    """Axes along which the producer's tile is wide, and that the consumer's would leave no room
+    for, as it first takes one that the producer only loops over."""
+    tiled = producer.tiled
+    for axes in consumer.groups.values():
+        if axes and axes[-1] not in tiled:
+            wide = (a for a in reversed(axes) if a in tiled and a not in producer.lanes.values())
+            yield from itertools.islice(wide, 1)

@@ -1,0 +1,237 @@
+"""Tunes one stage by local search over instructions, block sizes and loop order together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from tilewright.program.ir.dtypes import DType
+from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.schedulers.accelerator.balancing import alternatives, balanced, loads
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Way
+from tilewright.synthesis.schedulers.accelerator.isel.selection import Plan, Selector
+from tilewright.synthesis.schedulers.accelerator.schedule import (
+    Schedule,
+    block_sizes,
+    lane_widths,
+    scheduled,
+)
+from tilewright.synthesis.schedulers.accelerator.scoring import NEAR, Estimator, Simulator, Tuned
+
+_GAIN = 0.997  # a step must bring the score below this share
+_FAR_WORSE = 2.5
+_HOPELESS = 1.1  # times the score, for the busiest engine of a plan that is not worth lowering
+_MISLED = 1.06  # how far above its estimate a simulated schedule must be to tune by simulation
+# In partitions' worth: of the lane, of the results' other axes, and of the reduced axes.
+_SEEDS = (1, 32, 64), (4, 8, 64), (2, 4, 64), (1, 8, 16), (1, 1, 64), (1, 1, 4)
+
+
+Move = Callable[[Tuned], Iterable[Tuned]]
+
+
+class Tuner:
+    """`selector(narrow)` gives the stage's selector, and `tick` hears of each candidate and
+    answers whether there is time for more."""
+
+    def __init__(self, selector: Callable[[bool], Selector], tick: Callable[[], bool]) -> None:
+        self.selector, self.tick = cache(selector), tick
+        self.stage, self.target = self.selector(False).stage, self.selector(False).target
+        self.estimator = Estimator(self.stage, self.target, tick)
+        self.scorer: Estimator | Simulator = self.estimator
+        self._first: Tuned | None = None
+
+    def first(self) -> Tuned:
+        """A schedule that fits, found quickly."""
+        if self._first is None:
+            best = self._tiled(self.selector(False), {})
+            for pins in self._other_lanes(best) if self._disappoints(best) else ():
+                best = min(best, self._tiled(self.selector(False), pins), key=_score)
+            best = self._climb(best, self._retiled, enough=lambda t: not self._disappoints(t))
+            self._first = best
+        if not self._first.fits:
+            raise Infeasible("has too little memory on the chip for one of the operators")
+        return self._first
+
+    def _disappoints(self, tuned: Tuned) -> bool:
+        """Whether its tiles do far worse than the typical ones by which its plan was chosen."""
+        promised = max(loads(tuned.schedule.selector, tuned.schedule.plan).values()) / 1e3
+        return not tuned.fits or tuned.score > _FAR_WORSE * promised + self.target.launch_us
+
+    def best(self, count: int) -> list[Tuned]:
+        """The best schedules after a thorough search, each clearly different in its estimate."""
+        if self.scorer is self.estimator:
+            self._search()
+            self._polish()
+        return self._leaders(count)
+
+    def _search(self) -> None:
+        self.estimator.in_time = self.tick()
+        first = self._climb(self.first(), self._retiled)
+        starts = [first]
+        for narrow, pins in self._other_starts(first):
+            if not self._is_done(min(starts, key=_score)):
+                starts.append(self._tiled(self.selector(narrow), pins))
+        for start in sorted(starts, key=_score)[:2]:
+            leader = min(self.scorer.tried.values(), key=_score)
+            if start.score < 1.5 * leader.score and not self._is_done(leader):
+                self._climb(start, self._reselected, self._retiled)
+
+    def _polish(self) -> None:
+        ranked = sorted(self.estimator.tried.values(), key=_score)
+        if self._is_done(ranked[0]):
+            return
+        simulator = Simulator(self.estimator)
+        if simulator(ranked[0].schedule).score > _MISLED * ranked[0].score:
+            self.scorer = simulator
+            self._climb(simulator(ranked[0].schedule), self._one_reselected, self._retiled)
+
+    def _leaders(self, count: int) -> list[Tuned]:
+        leaders: list[Tuned] = []
+        for tuned in sorted(self.scorer.tried.values(), key=_score):
+            if len(leaders) == count or (leaders and tuned.score > NEAR * leaders[0].score):
+                break
+            simulated = self.scorer is not self.estimator
+            if simulated or all(tuned.schedule.blocks != one.schedule.blocks for one in leaders):
+                leaders.append(tuned)
+        # In case a running extreme fails its proof or the floating-point gate.
+        twice = self.estimator(replace(leaders[0].schedule, online=False))
+        return (
+            [*leaders, twice] if twice.fits and twice.estimate != leaders[0].estimate else leaders
+        )
+
+    def _is_done(self, tuned: Tuned) -> bool:
+        """Whether time is up, or the schedule takes hardly longer than moving each tensor once."""
+        if not tuned.fits or not tuned.estimate:
+            return False
+        traffic = sum(t.size * t.dtype.bytes for t in self.stage.types.values())
+        least_us = traffic / self.target.peak_bytes_per_ns / 1e3
+        return (
+            not self.scorer.in_time
+            or least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
+        )
+
+    def _other_starts(self, first: Tuned) -> Iterator[tuple[bool, Plan]]:
+        yield from ((False, pins) for pins in self._other_lanes(first))
+        if self.stage.storage is not DType.F32:
+            yield True, {}
+
+    def _other_lanes(self, tuned: Tuned) -> Iterator[Plan]:
+        """Pins that lay another axis of the results across the partitions."""
+        selector, stores = tuned.schedule.selector, self.stage.stores
+        used = set(tuned.schedule.plan[stores[0]].lanes.values())
+        longest = sorted(self.stage.loops, key=self.stage.extents.__getitem__, reverse=True)
+        for axis in [axis for axis in longest if axis not in used][:2]:
+            ways = ((s, w) for s in stores for w in reversed(selector.ranking({})(s)))
+            yield {store: way for store, way in ways if axis in way.lanes.values()}
+
+    def _tiled(self, selector: Selector, pins: Plan) -> Tuned:
+        """Loads are those of typical tiles, so a balanced plan must prove itself on real ones."""
+        plan = selector.plan(pins.get)
+        best = self._seeded(selector, plan)
+        if not self._is_done(best) and (other := balanced(selector, plan, pins)) is not plan:
+            best = min(best, self._seeded(selector, other), key=_score)
+        return self._climb(best, self._retiled, enough=lambda tuned: tuned.fits)
+
+    def _seeded(self, selector: Selector, plan: Plan) -> Tuned:
+        seeds = (scheduled(selector, plan, *seed) for seed in self._seeds(selector, plan))
+        return min(map(self.scorer, seeds), key=_score)
+
+    def _seeds(
+        self, selector: Selector, plan: Plan
+    ) -> Iterator[tuple[dict[str, int], tuple[str, ...]]]:
+        """Of the results, a few lane widths by a stretch of the other axes. Reductions are whole
+        if they are short enough."""
+        loops, extents, widths = self.stage.loops, self.stage.extents, lane_widths(plan)
+        way, unit = plan[self.stage.stores[0]], self.target.work_memory.partitions
+        lanes, others = set(way.lanes.values()), list(itertools.chain(*way.groups.values()))
+        reduced = selector.ways.in_order(dict(self.stage.axes).keys() - set(loops))
+
+        def shared_out(axes: Sequence[str], room: int) -> Iterator[tuple[str, int]]:
+            for axis in reversed(axes):
+                yield axis, max(room, widths.get(axis, 1))
+                room = max(room // extents[axis], 1)
+
+        for tall, wide, deep in _SEEDS:
+            blocks = dict(shared_out(others, wide * unit)) | dict(shared_out(reduced, deep * unit))
+            blocks |= {axis: widths[axis] * tall for axis in loops if axis in lanes}
+            yield blocks, loops
+            yield blocks, tuple(sorted(loops, key=lambda axis: axis in lanes))
+        if len(others) > 1:  # tiles that span only the innermost, and many widths of the lane
+            blocks = dict.fromkeys(others[:-1], 1) | {a: 8 * widths[a] for a in loops if a in lanes}
+            yield blocks, tuple(sorted(loops, key=lambda axis: axis in others))
+        if len(others) > 1 and selector.ways.transposing:  # tiles with runs along every axis
+            longest = sorted(others, key=extents.__getitem__, reverse=True)
+            for wide in (32, 128):
+                blocks = {axis: widths[axis] for axis in loops if axis in lanes}
+                yield blocks | dict(shared_out(longest, wide * unit)), loops
+        if len(loops) > 2:  # one item of the batch at a time
+            yield {axis: widths.get(axis, 4 * unit) for axis in loops} | {loops[0]: 1}, loops
+
+    def _climb(
+        self, best: Tuned, *moves: Move, enough: Callable[[Tuned], bool] | None = None
+    ) -> Tuned:
+        """Take each kind of move for as long as it pays, in turn, until none does."""
+        enough, stale = enough or self._is_done, 0
+        for move in itertools.cycle(moves):
+            stale += 1
+            while not enough(best):
+                found = min(move(best), key=_score, default=best)
+                if found.score >= best.score * _GAIN:
+                    break
+                best, stale = found, 1
+            if stale == len(moves) or enough(best):
+                break
+        return best
+
+    def _retiled(self, tuned: Tuned) -> Iterator[Tuned]:
+        now = tuned.schedule
+        for change in self._block_changes(now):
+            yield self.scorer(
+                scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order)
+            )
+        for axis in now.order:
+            rest = tuple(other for other in now.order if other != axis)
+            for order in ((axis, *rest), (*rest, axis)):
+                yield self.scorer(scheduled(now.selector, now.plan, now.blocks, order))
+
+    def _block_changes(self, schedule: Schedule) -> Iterator[Mapping[str, int]]:
+        """One axis a little or much smaller or larger; or one smaller and another larger."""
+        widths, less, more = lane_widths(schedule.plan), {}, {}
+        for axis, extent in self.stage.axes:
+            sizes = block_sizes(extent, widths.get(axis), self.target.work_memory.partitions)
+            less[axis] = [size for size in reversed(sizes) if size < schedule.blocks[axis]]
+            more[axis] = [size for size in sizes if size > schedule.blocks[axis]]
+            near = *less[axis][:2], *less[axis][3:4], *more[axis][:2], *more[axis][-1:]
+            yield from ({axis: size} for size in near)
+        for one, other in itertools.permutations(less, 2):
+            pairs = zip(less[one][:2], more[other][:2], strict=False)
+            yield from ({one: smaller, other: larger} for smaller, larger in pairs)
+
+    def _reselected(self, tuned: Tuned) -> Iterator[Tuned]:
+        """Each value in turn takes the best of a few other ways."""
+        for goal in reversed(list(tuned.schedule.plan)):
+            if goal in tuned.schedule.plan and not self._is_done(tuned):
+                ways = alternatives(tuned.schedule.selector, tuned.schedule.plan, goal)
+                tuned = min([tuned, *(self._pinned(tuned, goal, way) for way in ways)], key=_score)
+        yield tuned
+
+    def _one_reselected(self, tuned: Tuned) -> Iterator[Tuned]:
+        """All changes of one value's way. Taking the first that pays would often idle an engine."""
+        now = tuned.schedule
+        for goal in now.plan:
+            for way in alternatives(now.selector, now.plan, goal) if self.scorer.in_time else ():
+                yield self._pinned(tuned, goal, way)
+
+    def _pinned(self, tuned: Tuned, goal: Goal, way: Way) -> Tuned:
+        now = tuned.schedule
+        plan = now.selector.plan({**now.plan, goal: way}.get)
+        before, after = (max(loads(now.selector, one).values()) / 1e3 for one in (now.plan, plan))
+        if after > _HOPELESS * max(before, tuned.score):
+            return tuned
+        return self.scorer(scheduled(now.selector, plan, now.blocks, now.order))
+
+
+def _score(tuned: Tuned) -> float:
+    return tuned.score

@@ -1,0 +1,193 @@
+"""What a stage is made of: its folds, and the values that are worth a buffer of their own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
+
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.hardware.ir.arithmetic import Kind, Kinds
+from tilewright.program.analysis.divisors import is_never_denormal
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.terms import Apply, Case, Fold, Position, Read, Term, subterms
+from tilewright.synthesis.fusion.stage import Stage
+
+WORTH_COPYING = 12  # uses of each element of a factor
+_WORTH_KEEPING = 3  # cycles for each vector; anything cheaper is computed again where it is used
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Directly nested folds of one function, or one scan."""
+
+    term: Fold
+    axes: tuple[str, ...]
+    body: Term
+
+    @staticmethod
+    def of(term: Fold) -> Chain:
+        axes, body = [term.variable], term.body
+        while isinstance(body, Fold) and body.function == term.function:
+            if term.stop.parts or body.stop.parts:
+                break
+            axes, body = [*axes, body.variable], body.body
+        return Chain(term, tuple(axes), body)
+
+    @property
+    def scanned(self) -> str | None:
+        return (self.term.stop - 1).variable
+
+    @property
+    def factors(self) -> tuple[Term, ...]:
+        """None unless it is a sum of products."""
+        body = self.body
+        multiplies = isinstance(body, Apply) and body.function == "multiply"
+        sums = self.term.function == "add" and not self.scanned
+        return body.children if multiplies and sums else ()
+
+    def sides(self, lanes: str | None) -> tuple[frozenset[str], frozenset[str]]:
+        """The axes that the factor along the lanes lacks, and those that the other lacks."""
+        own, factors = self.term.free, sorted(self.factors, key=lambda f: lanes not in f.free)
+        if not factors or lanes not in factors[0].free:
+            return frozenset(), frozenset()
+        return own - factors[0].free, own - factors[1].free
+
+
+class _Use(NamedTuple):
+    """The sweep that computes `root` evaluates a term for all of `axes`."""
+
+    root: object
+    axes: frozenset[str]
+    folded: bool = False
+
+
+@lru_cache(maxsize=65536)
+def is_leaf(term: Term) -> bool:
+    """Whether there is nothing to compute: it is read, padded, counted or constant."""
+    if term.is_constant:
+        return not any(isinstance(part, Fold) for part in subterms(term))
+    return isinstance(term, Read | Case | Position)
+
+
+class Anatomy:
+    """With `keeps`, a costly value that several sweeps use is computed once."""
+
+    def __init__(self, stage: Stage, target: CpuTarget, keeps: bool) -> None:
+        self.stage, self.target, self.keeps = stage, target, keeps
+        self.kept: set[Term] = set()
+        self.fused: dict[object, Fold] = {}  # the one fold that each root's own sweep can take in
+        self.chains: list[Chain] = []
+        self.uses: dict[Term, set[_Use]] = {}
+        self.kinds = Kinds({name: tensor.dtype for name, tensor in stage.tensors})
+        self._cycles = cache(self._own_cycles)
+        self._orders: dict[tuple[Term, frozenset[str]], tuple[str, ...]] = {}
+        for store in stage.stores:
+            self.uses.setdefault(store.term, set()).add(_Use(store, frozenset(stage.loops)))
+        for term in _parents_first(store.term for store in stage.stores):
+            if term in self.uses and not is_leaf(term):
+                self._place(term)
+
+    def _place(self, term: Term) -> None:
+        uses = self.uses[term]
+        if self._fold_apart(term, uses) if isinstance(term, Fold) else self._apart(term, uses):
+            self.kept.add(term)
+            uses = {_Use(term, term.free)}
+        children = term.children
+        if isinstance(term, Fold):
+            self.chains.append(chain := Chain.of(term))
+            self.fused |= {use.root: term for use in uses}
+            axes = term.free.difference([chain.scanned]).union(chain.axes)
+            uses = {_Use(use.root, axes, True) for use in uses}
+            children = chain.body.children if chain.term.function == "linear" else (chain.body,)
+        for child in children:
+            self.uses.setdefault(child, set()).update(uses)
+
+    def dtype(self, term: Term) -> DType:
+        """Of a block that holds it."""
+        return DType.I32 if self.kinds.of(term) is Kind.I32 else DType.F32
+
+    def fold_of(self, root: object) -> Fold | None:
+        return root if isinstance(root, Fold) else self.fused.get(root)
+
+    def _apart(self, term: Term, uses: set[_Use]) -> bool:
+        if self.kinds.of(term) is Kind.F64:  # which no buffer holds
+            return False
+        inverts = isinstance(term, Apply) and term.function == "reciprocal"
+        if inverts and not is_never_denormal(term.children[0]):  # each use divides instead
+            return False
+        repeats = any(use.axes != term.free for use in uses)
+        shared = len(uses) > 1 and self._cycles(term) >= (
+            _WORTH_KEEPING if self.keeps else math.inf
+        )
+        return repeats or shared
+
+    def _fold_apart(self, term: Fold, uses: set[_Use]) -> bool:
+        use = next(iter(uses))
+        alone = len(uses) == 1 and use.axes == term.free and not use.folded
+        is_root = getattr(use.root, "term", None) is term
+        return not alone or use.root in self.fused or (bool(term.stop.parts) and not is_root)
+
+    def _own_cycles(self, term: Term) -> float:
+        """Of what has the term's own axes."""
+        if not isinstance(term, Apply):
+            return math.inf if isinstance(term, Fold) else 0
+        inner = (self._cycles(child) for child in term.children if child.free == term.free)
+        return self.target.functions[term.function].cycles + sum(inner)
+
+    @cached_property
+    def extents(self) -> dict[str, int]:
+        """Those of the scans' variables too."""
+        extents = dict(self.stage.axes)
+        for chain in self.chains:
+            if chain.scanned:
+                extents.setdefault(chain.term.variable, extents[chain.scanned])
+        return extents
+
+    def size(self, axes: Iterable[str]) -> int:
+        return math.prod(self.extents[axis] for axis in axes)
+
+    def work(self, chain: Chain) -> int:
+        return self.size(chain.term.free.difference([chain.scanned]).union(chain.axes))
+
+    def uses_of(self, factor: Term, chain: Chain) -> int:
+        return self.size(chain.body.free - factor.free)
+
+    def address(self, read: Read) -> Index:
+        return self.stage.address(read.tensor, read.index)
+
+    def in_order(self, term: Term, axes: Iterable[str]) -> tuple[str, ...]:
+        """The axes as the tensors that the term reads have them, the largest tensor deciding."""
+        key = term, frozenset(axes)
+        if key not in self._orders:
+            reads = [part for part in subterms(term) if isinstance(part, Read)]
+            reads.sort(key=lambda read: -self.size(read.free & key[1]))
+            order = [axis for axis in self.extents if axis in key[1]]
+            for address in map(self.address, reversed(reads[:2])):
+                own = [axis for axis in order if address.factor(axis)]
+                moved = iter(sorted(own, key=lambda axis: -abs(address.factor(axis))))
+                order = [next(moved) if axis in own else axis for axis in order]
+            self._orders[key] = tuple(order)
+        return self._orders[key]
+
+
+@lru_cache(maxsize=512)
+def anatomy_of(stage: Stage, target: CpuTarget, keeps: bool = True) -> Anatomy:
+    return Anatomy(stage, target, keeps)
+
+
+def _parents_first(roots: Iterable[Term]) -> list[Term]:
+    done: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        if term not in done:
+            for child in term.children:
+                visit(child)
+            done[term] = None
+
+    for root in roots:
+        visit(root)
+    return list(reversed(done))

@@ -1,0 +1,380 @@
+"""Lowers a stage to sweeps. A kept value is computed a block at a time, in the outermost loop
+that fixes its block; everything else is inlined into the sweeps that use it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tilewright.hardware.ir.kernel import Access, Body, Buffer, Hints, Sweep
+from tilewright.program.ir.index import ZERO, Index
+from tilewright.program.ir.terms import IDENTITIES, Case, Fold, Read, Term, apply, case
+from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.masks import unmasked
+from tilewright.synthesis.fusion.spans import Span, Spans
+from tilewright.synthesis.schedulers.cpu.analysis import Chain, is_leaf
+from tilewright.synthesis.schedulers.cpu.prefetch import hinted
+from tilewright.synthesis.schedulers.cpu.schedule import Microkernel, SweepSchedule
+from tilewright.synthesis.schedulers.cpu.vectorize import Lanes
+from tilewright.synthesis.schedulers.loop_nest import (
+    ADDENDS_IN_PART,
+    MOST_ADDENDS,
+    Namer,
+    Scope,
+    cut,
+    trips_over,
+)
+from tilewright.synthesis.schedulers.loops.blocks import CACHE, Block, Frame, frame
+from tilewright.synthesis.schedulers.loops.halos import region_of
+
+_WORTH_SHARING = 2**15  # elements, from which a value outside all loops is made by all threads
+_SHARES = 16
+_LONG_FOLD = 32  # elements, beside which a scalar epilogue costs little
+_MOST_UNROLLED = 9
+
+Places = Mapping[str, Index]
+
+
+def lower_sweeps(schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer) -> Body:
+    """`buffers` has the buffer in main memory for each of the stage's tensors."""
+    lowering, top = _Lowering(schedule, buffers, namer), Scope({})
+    steps = [(axis, schedule.blocks[axis]) for axis in schedule.looped]
+    shared, own = steps[: schedule.parallel], steps[schedule.parallel :]
+
+    def nest(scope: Scope, spans: Spans, steps: Sequence[tuple[str, int]]) -> None:
+        if not steps:
+            for store in schedule.stage.stores:
+                lowering.store(store, scope, spans)
+            return
+        with cut(scope, spans, dict(steps[:1]), namer) as inside:
+            nest(*inside, steps[1:])
+
+    with cut(top, lowering.whole, dict(shared), namer, parallel=True) as inside:
+        nest(*inside, own)
+    return hinted(tuple(top.body), schedule)
+
+
+class _Goal(NamedTuple):
+    """A term to compute over `axes`, outermost first, and where each element goes."""
+
+    root: object
+    term: Term
+    axes: tuple[str, ...]
+    lanes: str | None  # along which the result is contiguous
+    at: Callable[[Places], Access]
+    panels: tuple[str, int] | None = None
+
+
+class _Lowering:
+    def __init__(self, schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer):
+        self.schedule, self.anatomy, self.buffers = schedule, schedule.anatomy, buffers
+        self.namer, self.lanes = namer, Lanes(schedule)
+        self.blocks: dict[object, Block] = {}
+        self.whole = {axis: Span.whole(extent) for axis, extent in self.anatomy.extents.items()}
+
+    def store(self, store: Store, scope: Scope, spans: Spans) -> None:
+        def at(places: Places) -> Access:
+            index = tuple(digit.substitute(places) for digit in store.at)
+            return Access(self.buffers[store.tensor], index)
+
+        stage = self.schedule.stage
+        address = stage.address(store.tensor, store.at)
+        axes = tuple(sorted(stage.loops, key=lambda axis: -abs(address.factor(axis))))
+        lanes = self.lanes.of_store(store, spans)
+        self._compute(_Goal(store, store.term, axes, lanes, at), scope, spans)
+
+    def block(self, term: Term, scope: Scope, spans: Spans) -> Block:
+        """The term with its own lanes last."""
+        own = self._own(term, self.lanes.layout(term), spans)
+        if isinstance(term, Fold) and (along := Chain.of(term).scanned):
+            own[along] = self.whole[along]
+
+        def make(home: Scope) -> Block:
+            block = Block.allocated(
+                self._name(term), self.anatomy.dtype(term), {Index.of(a): s for a, s in own.items()}
+            )
+            goal = _Goal(term, term, tuple(own), self.lanes.of(term), block.at)
+            return self._filled(block, goal, home, own)
+
+        return self._known((term, "block"), own, scope, make)
+
+    def panels(self, term: Term, chain: Chain, scope: Scope, spans: Spans) -> Block:
+        """A product's factor, in the order in which its microkernel reads it."""
+        microkernel = self.schedule.microkernel_of[chain.term]
+        lanes, folded = str(microkernel.lanes), self.lanes.folded(chain)
+        width, axes = dict(microkernel.tile)[lanes], self.anatomy.in_order(term, term.free)
+        outer = [axis for axis in axes if axis != lanes and axis not in folded]
+        own = self._own(term, (*outer, *folded, lanes), spans)
+
+        def make(home: Scope) -> Block:
+            block = Block.in_panels(
+                self._name(term), self.anatomy.dtype(term), own, width, len(outer)
+            )
+            root = term if len(self.anatomy.uses[term]) == 1 else None
+            goal = _Goal(root, term, axes, lanes, block.at, (lanes, width))
+            return self._filled(block, goal, home, own)
+
+        return self._known((term, width), own, scope, make)
+
+    def region(self, term: Term, scope: Scope, spans: Spans) -> Block:
+        """A copy in float32 of what a read takes of its tensor, with any padding."""
+        own = self._own(term, sorted(term.free), spans)
+
+        def make(home: Scope) -> Block:
+            region = region_of(term, own)
+            axes = self.anatomy.in_order(region.term, region.spans)
+            block = Block.allocated(
+                self._name(term),
+                self.anatomy.dtype(term),
+                {Index.of(a): region.spans[a] for a in axes},
+            )
+            goal = _Goal(None, region.term, axes, axes[-1] if axes else None, block.at)
+            self._filled(block, goal, home, region.spans)
+            return replace(block, digits=tuple(region.digits[axis] for axis in axes))
+
+        return self._known((term, "region"), own, scope, make)
+
+    def _own(self, term: Term, axes: Sequence[str], spans: Spans) -> dict[str, Span]:
+        """A value that no mask touches is computed whole, so that it can be hoisted."""
+        masks = self.schedule.stage.supports
+        whole = {a for a, guards in masks.items() if any(g.free - term.free for g in guards)}
+        return {a: (self.whole if a in whole else spans)[a] for a in axes if a in term.free}
+
+    def _needed(self, axis: str, spans: Spans) -> Span:
+        """All of a folded axis that is not masked for these spans of the others."""
+        if not (guards := self.schedule.stage.supports.get(axis)):
+            return self.whole[axis]
+        starts_late = any(guard.factor(axis) > 0 for guard in guards)
+        tiles = (dict(own.tile).get(axis, 1) for own in self.schedule.microkernels if starts_late)
+        extent, trips = self.whole[axis].most, self.namer.trips
+        span = unmasked(axis, extent, guards, spans, math.lcm(*tiles), trips)
+        return span if span.size.parts else self.whole[axis]
+
+    def _name(self, term: Term) -> str:
+        read = term.then if isinstance(term, Case) else term
+        stem = f"{self.buffers[read.tensor].name}_block" if isinstance(read, Read) else "block"
+        return self.namer(stem)
+
+    def _known(
+        self, what: object, spans: Spans, scope: Scope, make: Callable[[Scope], Block]
+    ) -> Block:
+        home, key = scope.home_of(spans), (what, *spans.items())
+        if (home, key) not in self.blocks:
+            self.blocks[home, key] = make(home)
+        return self.blocks[home, key]
+
+    def _filled(self, block: Block, goal: _Goal, home: Scope, spans: Spans) -> Block:
+        home.body.append(block.buffer)
+        steps = {} if home.parent else self._shares(goal, spans)
+        with cut(home, {**self.whole, **spans}, steps, self.namer, parallel=True) as inside:
+            self._compute(goal, *inside)
+        return block
+
+    def _shares(self, goal: _Goal, spans: Spans) -> dict[str, int]:
+        """How to cut a value that no loop encloses among the threads."""
+        fold = self.anatomy.fold_of(goal.root)
+        chain, tile = fold and Chain.of(fold), dict([goal.panels] if goal.panels else [])
+        work = math.prod(spans[axis].most for axis in goal.axes)
+        if fold and chain:
+            microkernel = self.schedule.microkernel_of[fold]
+            work, tile = self.anatomy.work(chain), dict(microkernel.tile) | tile
+            if self._step(chain):
+                return {}
+        if work < _WORTH_SHARING:
+            return {}
+        for axis in (axis for axis in goal.axes if not chain or axis != chain.scanned):
+            unit = tile.get(axis, 2 * self.schedule.target.lanes if axis == goal.lanes else 1)
+            if (count := -(-spans[axis].most // unit)) >= 4:
+                return {axis: -(-count // _SHARES) * unit}
+        return {}
+
+    def _compute(self, goal: _Goal, scope: Scope, spans: Spans) -> None:
+        fold = self.anatomy.fold_of(goal.root)
+        if fold and self._takes_in(goal, fold, spans):
+            self._fold(goal, Chain.of(fold), scope, spans)
+            return
+        variables = frame(goal.axes, spans, self.namer, goal.panels)
+        inliner = _Inliner(self, scope, spans, variables.places)
+        own = goal.root is goal.term and not isinstance(goal.term, Fold)
+        value = inliner.opened(goal.term) if own else inliner.of(goal.term)
+        sweep = inliner.sweep(variables, goal.at(variables.places), value, goal.lanes)
+        scope.body.append(self.lanes.transposing(sweep, self.namer.trips))
+
+    def _takes_in(self, goal: _Goal, fold: Fold, spans: Spans) -> bool:
+        """Whether the goal can be the epilogue of the fold's own sweep."""
+        chain, microkernel = Chain.of(fold), self.schedule.microkernel_of[fold]
+        if goal.panels:
+            return False
+        if chain.scanned:
+            return spans[chain.scanned] == self.whole[chain.scanned]
+        if goal.root is fold:
+            return True
+        if microkernel.lanes in fold.free:
+            return microkernel.lanes == goal.lanes and not self._step(chain)
+        long = goal.term is fold or self.anatomy.size(chain.axes) >= _LONG_FOLD
+        return long and not self._step(chain)
+
+    def _step(self, chain: Chain) -> int:
+        """The block size of the outermost folded axis, or 0 if it is one block."""
+        outermost, *others = self.lanes.folded(chain)
+        depth = self.schedule.microkernel_of[chain.term].depth
+        if outermost in self.schedule.stage.supports:
+            return 0
+        step = depth and max(depth // self.anatomy.size(others), 1)
+        return step if step < self.whole[outermost].most else 0
+
+    def _fold(self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans) -> None:
+        microkernel = self.schedule.microkernel_of[chain.term]
+        inner = {**spans, **{axis: self._needed(axis, spans) for axis in chain.axes}}
+        if chain.scanned:
+            self._scan(goal, chain, microkernel, scope, inner)
+        elif not (step := self._step(chain)):
+            self._reduce(goal, chain, scope, inner)
+        elif scope.parent and not self._has_many_blocks(chain, step):
+            self._accumulate(goal, chain, step, scope, inner)
+        else:
+            self._in_parts(goal, chain, step, scope, inner)
+
+    def _has_many_blocks(self, chain: Chain, depth: int) -> bool:
+        """Whether one accumulator for all of them would lose digits."""
+        rounds = chain.term.function == "add" and self.anatomy.dtype(chain.term).is_float
+        return rounds and self.whole[self.lanes.folded(chain)[0]].most > depth * MOST_ADDENDS
+
+    def _scan(
+        self, goal: _Goal, chain: Chain, microkernel: Microkernel, scope: Scope, spans: Spans
+    ) -> None:
+        along, step = str(chain.scanned), chain.term.variable
+        variables = frame(
+            [*(axis for axis in goal.axes if axis != along), along], spans, self.namer
+        )
+        inliner = _Inliner(self, scope, spans, {**variables.places, step: Index.of(step)}, True)
+        value = Fold(chain.term.function, step, ZERO, Index.of(along) + 1, inliner.of(chain.body))
+        result = goal.at(variables.places)
+        scope.body.append(inliner.sweep(variables, result, value, *microkernel[:2]))
+
+    def _accumulate(
+        self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans
+    ) -> None:
+        with cut(scope, spans, {self.lanes.folded(chain)[0]: depth}, self.namer) as inside:
+            (counter,) = inside[0].loops
+            self._reduce(goal, chain, *inside, earlier=Index.of(counter))
+
+    def _in_parts(self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans) -> None:
+        """The parts are reduced apart, and then in order. Outside all loops, each is one block
+        and the threads share them."""
+        axis, shared = self.lanes.folded(chain)[0], not scope.parent
+        length = depth if shared else depth * ADDENDS_IN_PART
+        count = trips_over(spans[axis], length, self.namer)
+        shape = (count.constant, *(spans[own].most for own in goal.axes))
+        scope.body.append(
+            parts := Buffer(self.namer("parts"), CACHE, self.anatomy.dtype(chain.term), shape)
+        )
+
+        def part(number: Index, places: Places) -> Access:
+            return Access(parts, (number, *(places[own] - spans[own].start for own in goal.axes)))
+
+        with cut(scope, spans, {axis: length}, self.namer, parallel=shared) as inside:
+            (counter,) = inside[0].loops
+            own = goal._replace(at=lambda at: part(Index.of(counter), at))
+            if shared:
+                self._reduce(own, chain, *inside)
+            else:
+                self._accumulate(own, chain, depth, *inside)
+        variables = frame(goal.axes, spans, self.namer)
+        inliner = _Inliner(self, scope, spans, variables.places)
+        each = inliner.read(part(Index.of("part"), variables.places))
+        value = Fold(chain.term.function, "part", ZERO, count, each)
+        scope.body.append(inliner.sweep(variables, goal.at(variables.places), value, goal.lanes))
+
+    def _reduce(
+        self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans, earlier: Index | None = None
+    ) -> None:
+        """`earlier` is above 0 where earlier blocks have begun the result."""
+        microkernel = self.schedule.microkernel_of[chain.term]
+        lanes, tile, function = microkernel.lanes, dict(microkernel.tile), chain.term.function
+        packed = self.lanes.packed(chain)
+        panels = (str(lanes), tile[str(lanes)]) if packed else None
+        variables = frame(self.lanes.tile_order(chain, goal.axes), spans, self.namer, panels)
+        folded = frame(self.lanes.folded(chain), spans, self.namer)
+        inside = _Inliner(self, scope, spans, variables.places | folded.places, True)
+        for factor in chain.factors:
+            if factor in packed:
+                inside.given(factor, self.panels(factor, chain, scope, spans))
+            elif factor in self.lanes.copied(chain):
+                inside.given(factor, self.region(factor, scope, spans))
+        value, unrolled = inside.of(chain.body), 1
+        for name, extent in reversed(folded.extents.items()):
+            value = Fold(function, name, ZERO, extent, value)
+            unrolled *= spans[name].most
+            if (
+                chain.factors
+                and name not in tile
+                and not extent.parts
+                and unrolled <= _MOST_UNROLLED
+            ):
+                tile[name] = extent.constant
+        outside = _Inliner(self, scope, spans, variables.places, sources=inside.sources)
+        result = goal.at(variables.places)
+        if earlier is not None:
+            old = case([earlier - 1], outside.read(result), IDENTITIES[function])
+            value = apply(function, old, value)
+        outside.done[chain.term] = value
+        if goal.term is not chain.term:
+            value = outside.opened(goal.term)
+        scope.body.append(outside.sweep(variables, result, value, lanes, tuple(tile.items())))
+
+
+@dataclass
+class _Inliner:
+    """Writes a stage's terms in one sweep's variables, with kept values read from their blocks."""
+
+    lowering: _Lowering
+    scope: Scope
+    spans: Spans
+    places: Places
+    folded: bool = False
+    sources: dict[str, Buffer] = field(default_factory=dict)
+    done: dict[Term, Term] = field(default_factory=dict)
+
+    def read(self, access: Access) -> Term:
+        self.sources[access.buffer.name] = access.buffer
+        return Read(access.buffer.name, access.index)
+
+    def given(self, term: Term, block: Block) -> Term:
+        self.done[term] = self.read(block.at(self.places))
+        return self.done[term]
+
+    def of(self, term: Term) -> Term:
+        lowering = self.lowering
+        if term in self.done:
+            return self.done[term]
+        if isinstance(term, Fold) or term in lowering.anatomy.kept:
+            return self.given(term, lowering.block(term, self.scope, self.spans))
+        if isinstance(term, Case) and self.folded:
+            return self.given(term, lowering.region(term, self.scope, self.spans))
+        return self.done.setdefault(term, self.opened(term))
+
+    def opened(self, term: Term) -> Term:
+        if term.is_constant and is_leaf(term):
+            return term
+        indices = tuple(index.substitute(self.places) for index in term.indices)
+        if isinstance(term, Read):
+            return self.read(Access(self.lowering.buffers[term.tensor], indices))
+        return term.rebuilt(tuple(map(self.of, term.children)), indices)
+
+    def sweep(
+        self,
+        variables: Frame,
+        result: Access,
+        value: Term,
+        lanes: str | None,
+        tile: Sequence[tuple[str, int]] = (),
+    ) -> Sweep:
+        """A block of one element has no variable, and so neither lanes nor a tile."""
+        sources = tuple(buffer for name, buffer in self.sources.items() if name in value.tensors)
+        sweep = Sweep(variables.extents, result, value, sources)
+        names = {*variables.extents, *(fold.variable for fold in sweep.folds)}
+        kept = {name: size for name, size in tile if name in names and (name != lanes or size > 1)}
+        return replace(sweep, hints=Hints(lanes if lanes in names else None, kept))

@@ -1,0 +1,156 @@
+"""The register tiles that suit a fold, for each axis that could lie across the lanes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from tilewright.hardware.cpu.compute_cost import load_cycles, tile_cycles
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.terms import Read, Term, subterms
+from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING, Anatomy, Chain, is_leaf
+from tilewright.synthesis.schedulers.cpu.schedule import Microkernel
+
+Tile = dict[str, int]  # the lanes' axis counts vectors here
+_TILES_KEPT = 3
+_CLOSE = 1.12
+# More rows than the nearest cache has ways may push each other out. A narrow tile needs them still.
+_MOST_ROWS, _MOST_NARROW_ROWS = 8, 12
+_MOST_VECTORS = 6  # side by side in a product's tile
+
+
+@lru_cache(maxsize=2048)
+def microkernels(chain: Chain, anatomy: Anatomy) -> list[Microkernel]:
+    """The most promising first."""
+    own = anatomy.in_order(chain.term, chain.term.free)
+    lanes = [*own, *(() if chain.scanned else chain.axes)]
+    scored = [found for axis in reversed(lanes) for found in _along(axis, chain, anatomy)]
+    return [found for _, found in sorted(scored, key=lambda pair: pair[0])] or [Microkernel(None)]
+
+
+def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Microkernel]]:
+    width, reused = anatomy.target.lanes, _reused(chain)
+    factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
+    uses = anatomy.uses_of(factor, chain) if factor else 0
+    in_panels = anatomy.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, anatomy)
+    packs = (uses >= WORTH_COPYING and not in_panels) or (
+        uses > 1 and _loading(chain.body, lanes, anatomy) > 3
+    )
+    copies = any(_is_narrow(other, anatomy) for other in reused if other is not factor)
+    along = chain.term.variable if lanes == chain.scanned else lanes
+    loads = {
+        part: 0.5 if packs and part is factor else _loading(part, along, anatomy)
+        for part in chain.factors or [chain.body]
+    }
+    # Packing costs a pass over the factor, and turning the result one over that.
+    extra = _loading(factor, lanes, anatomy) / uses / width if packs and factor else 0
+    extra += (lanes != _stored_along(anatomy)) * 0.5 / anatomy.size(chain.axes)
+    tiles = [(_cycles(t, lanes, chain, loads, anatomy), t) for t in _tiles(lanes, chain, anatomy)]
+    tiles.sort(key=lambda pair: pair[0])
+    beside = chain.sides(lanes)[1]
+    widths = {(t[lanes], *(t.get(a, 1) for a in beside)): (c, t) for c, t in reversed(tiles)}
+    return [
+        (cycles + extra, Microkernel(lanes, (*(tile | {lanes: n * width}).items(),), packs, copies))
+        for (n, *_), (cycles, tile) in sorted(widths.items(), key=lambda item: item[1][0])[
+            :_TILES_KEPT
+        ]
+        if cycles <= _CLOSE * tiles[0][0]
+    ]
+
+
+def _reused(chain: Chain) -> list[Term]:
+    return [factor for factor in chain.factors if factor.free < chain.body.free]
+
+
+def _is_dense(factor: Term | None, lanes: str, chain: Chain, anatomy: Anatomy) -> bool:
+    """Whether a step of the fold finds its vectors just after those of the step before."""
+    if not isinstance(factor, Read) or _is_narrow(factor, anatomy):
+        return False
+    address = anatomy.address(factor)
+    return address.factor(lanes) == 1 and anatomy.extents[lanes] in map(address.factor, chain.axes)
+
+
+def _is_narrow(factor: Term, anatomy: Anatomy) -> bool:
+    return isinstance(factor, Read) and anatomy.stage.types[factor.tensor].dtype is not DType.F32
+
+
+def _stored_along(anatomy: Anatomy) -> str | None:
+    return anatomy.stage.loops[-1] if anatomy.stage.loops else None
+
+
+def _loading(term: Term, lanes: str, anatomy: Anatomy) -> float:
+    """What is computed is taken to be laid out as what it is computed from."""
+    if not is_leaf(term):
+        order = anatomy.in_order(term, term.free)
+        return 0.5 if lanes not in order[:-1] else 1.5
+    reads = (part for part in subterms(term) if isinstance(part, Read))
+    strides = (anatomy.address(read).factor(lanes) for read in reads)
+    return sum(load_cycles(stride, anatomy.target.lanes, False) for stride in strides)
+
+
+def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
+    registers, extents, reused = anatomy.target.registers, anatomy.extents, _reused(chain)
+    most = -(-extents[lanes] // anatomy.target.lanes)
+    own = [axis for axis in anatomy.in_order(chain.term, chain.term.free) if axis != lanes]
+    rows, beside = ([axis for axis in own if axis in side] for side in chain.sides(lanes))
+    if chain.scanned:
+        yield {lanes: 1 if lanes == chain.scanned else min(most, 4)}
+    elif lanes in chain.axes and reused:
+        sides = [[a for a in own if a not in factor.free][-1:] for factor in reused]
+        axes = [axis for side in sides for axis in side]
+        for sizes in itertools.product(*(range(1, min(extents[a], 6) + 1) for a in axes)):
+            for vectors in (1, 2, 4):
+                need = (math.prod(sizes) + min(sizes, default=0)) * vectors + 1
+                if vectors <= most and need <= registers:
+                    yield dict(zip(axes, sizes, strict=True)) | {lanes: vectors}
+    elif rows:
+        for columns in _columns(lanes, most, beside, extents):
+            vectors = math.prod(columns.values())
+            limit = _MOST_ROWS if most > 2 else _MOST_NARROW_ROWS
+            room = min((registers - 1 - vectors) // vectors, limit)
+            yield from (tile | columns for tile in _rows(rows, room, extents))
+    else:
+        wanted = 8 if chain.factors and lanes not in chain.axes else 4
+        yield {lanes: (vectors := min(most, wanted))}
+        for axis in (
+            (beside or own)[-1:] if 2 * vectors <= wanted and lanes not in chain.axes else ()
+        ):
+            yield {axis: min(extents[axis], wanted // vectors), lanes: vectors}
+
+
+def _columns(lanes: str, most: int, beside: list[str], extents: Mapping[str, int]) -> list[Tile]:
+    """A short axis of lanes is taken whole, for several places along another."""
+    found = [{lanes: vectors} for vectors in range(1, min(most, _MOST_VECTORS) + 1)]
+    for axis in beside[-1:]:
+        counts = range(2, min(_MOST_VECTORS // most, extents[axis]) + 1)
+        found += [{axis: count, lanes: most} for count in counts]
+    return found
+
+
+def _rows(axes: list[str], room: int, extents: Mapping[str, int]) -> Iterator[Tile]:
+    """Along one axis, or along all of a short one and some of another."""
+    for axis in reversed(axes):
+        yield from ({axis: size} for size in range(min(room, extents[axis]), 0, -1))
+        for other in (other for other in axes if other != axis):
+            for size in range(min(room // extents[axis], extents[other]), 1, -1):
+                yield {other: size, axis: extents[axis]}
+
+
+def _cycles(
+    tile: Tile, lanes: str, chain: Chain, loads: Mapping[Term, float], anatomy: Anatomy
+) -> float:
+    """For each element and step, with the tails."""
+    total, width = 0.0, anatomy.target.lanes
+    counts = {a: -(-anatomy.extents[a] // (width if a == lanes else 1)) for a in tile}
+    kinds = (((a, n, counts[a] // n), (a, counts[a] % n, 1)) for a, n in tile.items())
+    for shape in itertools.product(*kinds):
+        if vectors := math.prod(n for _, n, _ in shape):
+            loading = sum(
+                cycles * math.prod(n for axis, n, _ in shape if axis in part.free)
+                for part, cycles in loads.items()
+            )
+            total += tile_cycles(vectors / 2, loading) * math.prod(times for *_, times in shape)
+    ending = 5 / anatomy.size(chain.axes) if lanes in chain.axes else 0
+    return total / anatomy.size(tile) + ending

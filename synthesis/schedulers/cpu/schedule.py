@@ -1,0 +1,65 @@
+"""How a stage runs on a processor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tilewright.hardware.cpu.target import CpuTarget
+from tilewright.program.ir.terms import Term
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.schedulers.cpu.analysis import Anatomy, anatomy_of
+
+
+class Microkernel(NamedTuple):
+    """How one fold runs."""
+
+    lanes: str | None
+    tile: tuple[tuple[str, int], ...] = ()
+    packs: bool = False  # whether the factor along the lanes is copied into panels of one tile
+    copies: bool = False  # whether the factors that are not packed are copied into blocks
+    depth: int = 0  # about how many elements of the fold are in one block, if it has blocks
+    rows_first: bool = True  # whether the loop along the lanes is the innermost over tiles
+
+    def __str__(self) -> str:
+        words = [" x ".join(f"{size} {axis}" for axis, size in self.tile) or "scalar"]
+        words += ["packed"] * self.packs + ["copied"] * self.copies
+        return ", ".join(words + [f"{self.depth} deep"] * bool(self.depth))
+
+
+@dataclass(frozen=True, eq=False)
+class SweepSchedule:
+    """`microkernels` are for the anatomy's chains. The first `parallel` loops over blocks are
+    shared among the threads."""
+
+    stage: Stage
+    target: CpuTarget
+    microkernels: tuple[Microkernel, ...]
+    blocks: Mapping[str, int]
+    order: tuple[str, ...]
+    parallel: int = 8
+    keeps: bool = True
+    streams: bool = False
+    prefetches: bool = False
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        return anatomy_of(self.stage, self.target, self.keeps)
+
+    @cached_property
+    def microkernel_of(self) -> dict[Term, Microkernel]:
+        chains = anatomy_of(self.stage, self.target).chains
+        return {chain.term: own for chain, own in zip(chains, self.microkernels, strict=True)}
+
+    @cached_property
+    def looped(self) -> tuple[str, ...]:
+        return tuple(axis for axis in self.order if self.blocks[axis] < self.stage.extents[axis])
+
+    @cached_property
+    def key(self) -> object:
+        """The same for schedules that lower alike."""
+        loops = tuple((axis, self.blocks[axis]) for axis in self.looped)
+        hints = self.keeps, self.streams, self.prefetches
+        return self.microkernels, loops, min(self.parallel, len(loops)), hints

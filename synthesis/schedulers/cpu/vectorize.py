@@ -1,0 +1,133 @@
+"""Which axis of each value lies across the vectors, and the layouts and orders that follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from tilewright.hardware.cpu.compute_cost import load_cycles, store_cycles
+from tilewright.hardware.ir.kernel import Hints, Sweep
+from tilewright.program.ir.index import Index, flatten
+from tilewright.program.ir.terms import Fold, Read, Term
+from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.spans import Spans
+from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING, Chain
+from tilewright.synthesis.schedulers.cpu.schedule import SweepSchedule
+
+_TYPICAL_CYCLES = 2  # of the arithmetic for one vector
+
+
+class Lanes:
+    def __init__(self, schedule: SweepSchedule) -> None:
+        self.schedule, self.anatomy = schedule, schedule.anatomy
+        self.width = schedule.target.lanes
+        self.of, self.layout = cache(self._of), cache(self._layout)
+
+    def _of(self, term: Term) -> str | None:
+        """A fold's microkernel decides for its epilogue, and otherwise what a term reads does."""
+        fold = self.anatomy.fold_of(term)
+        if fold and (lanes := self.schedule.microkernel_of[fold].lanes) in term.free:
+            return lanes
+        axes = self.anatomy.in_order(term, term.free)
+        return self._cheapest(term, {axis: self.anatomy.extents[axis] for axis in axes}, None)
+
+    def _layout(self, term: Term) -> tuple[str, ...]:
+        axes = self.anatomy.in_order(term, term.free)
+        return tuple(sorted(axes, key=lambda axis: axis == self.of(term)))
+
+    def of_store(self, store: Store, spans: Spans) -> str | None:
+        stage = self.schedule.stage
+        sizes = {axis: spans[axis].most for axis in stage.loops}
+        return self._cheapest(store.term, sizes, stage.address(store.tensor, store.at))
+
+    def _cheapest(self, term: Term, sizes: Mapping[str, int], result: Index | None) -> str | None:
+        addresses = [*self._addresses(term, own=result is None)]
+
+        def cycles(axis: str) -> float:
+            loads = sum(
+                load_cycles(address.factor(axis), self.width, bool(self._turn(address, sizes)))
+                for address in addresses
+            )
+            stores = 1 if result is None else store_cycles(result.factor(axis), self.width)
+            return (_TYPICAL_CYCLES + loads + stores) * -(-sizes[axis] // self.width) / sizes[axis]
+
+        return min(reversed([axis for axis in sizes if sizes[axis] > 1]), key=cycles, default=None)
+
+    def _addresses(self, root: Term, own: bool) -> Iterator[Index]:
+        """Of what a sweep of the root reads."""
+        if own and isinstance(root, Fold):
+            return
+        seen, stack = set(), [*root.children] if own else [root]
+        while stack:
+            if (term := stack.pop()) in seen:
+                continue
+            seen.add(term)
+            if isinstance(term, Read):
+                yield self.anatomy.address(term)
+            elif isinstance(term, Fold) or term in self.anatomy.kept:
+                axes = self.layout(term)
+                yield flatten(map(Index.of, axes), tuple(self.anatomy.extents[a] for a in axes))
+            else:
+                stack += term.children
+
+    def _turn(self, address: Index, sizes: Mapping[str, int]) -> str | None:
+        """An axis along which whole vectors can be loaded, to be transposed."""
+        return next(
+            (a for a, n in sizes.items() if address.factor(a) == 1 and n >= self.width), None
+        )
+
+    def transposing(self, sweep: Sweep, trips: Mapping[str, int]) -> Sweep:
+        """The sweep with a square tile, if it reads something across its lanes."""
+        lanes, deciding = (
+            sweep.hints.lanes,
+            frozenset().union(*(n.free for n in sweep.extents.values())),
+        )
+        sizes = {v: n.bounds(trips)[1] for v, n in sweep.extents.items() if v not in deciding}
+        for access in sweep.reads.values() if lanes else ():
+            turn = self._turn(access.address, sizes)
+            if turn and turn != lanes and abs(access.address.factor(str(lanes))) > 2:
+                return replace(sweep, hints=Hints(lanes, {turn: self.width}))
+        return sweep
+
+    def folded(self, chain: Chain) -> tuple[str, ...]:
+        """Outermost first."""
+        lanes = self.schedule.microkernel_of[chain.term].lanes
+        across = [factor for factor in chain.factors if lanes not in factor.free]
+        axes = self.anatomy.in_order(across[0] if across else chain.body, chain.axes)
+        return tuple(sorted(axes, key=lambda axis: axis == lanes))
+
+    def packed(self, chain: Chain) -> list[Term]:
+        """The factor that goes into panels, if any. One with other lanes of its own must."""
+        microkernel = self.schedule.microkernel_of[chain.term]
+        lanes = microkernel.lanes
+        return [
+            factor
+            for factor in chain.factors
+            if lanes in chain.term.free & factor.free and factor.free < chain.body.free
+            if microkernel.packs or (factor in self.anatomy.kept and self.of(factor) != lanes)
+        ]
+
+    def copied(self, chain: Chain) -> list[Term]:
+        """The factors that are copied to a block. One that is loaded by whole vectors must be used
+        often for that to pay."""
+        microkernel = self.schedule.microkernel_of[chain.term]
+        reads = (f for f in chain.factors if isinstance(f, Read) and f.free < chain.body.free)
+        return [
+            factor
+            for factor in (reads if microkernel.copies else ())
+            if microkernel.lanes not in factor.free
+            or self.anatomy.uses_of(factor, chain) >= WORTH_COPYING
+        ]
+
+    def tile_order(self, chain: Chain, axes: Sequence[str]) -> list[str]:
+        """Axes of a batch go outside those along which a factor is used again."""
+        microkernel = self.schedule.microkernel_of[chain.term]
+        rows, columns = chain.sides(microkernel.lanes)
+
+        def depth(axis: str) -> tuple[int, bool]:
+            if axis == microkernel.lanes or axis in columns:
+                return 3 if microkernel.rows_first else 1, axis == microkernel.lanes
+            return 2 * (axis in rows), False
+
+        return sorted(axes, key=depth)

@@ -1,0 +1,76 @@
+"""The buffers that hold blocks, and the variables that run over them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.hardware.ir.kernel import Access, Buffer
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.index import Index
+from tilewright.synthesis.fusion.spans import Span, Spans
+from tilewright.synthesis.schedulers.loop_nest import Namer, divided
+
+CACHE = "cache"
+_LINE, _CLASHING = 16, 128  # floats: rows that are a multiple of the latter share few cache sets
+_SHORT_ROW = 48  # floats: a longer row starts on a cache line
+
+
+@dataclass(frozen=True)
+class Block:
+    """Each axis of the buffer runs along one of `digits`, which are in the stage's axes, from its
+    origin. With `panels`, the last digit is split, and its high part is that axis of the buffer."""
+
+    buffer: Buffer
+    digits: tuple[Index, ...]
+    origins: tuple[Index, ...]
+    panels: int | None = None
+
+    @staticmethod
+    def allocated(name: str, dtype: DType, spans: Mapping[Index, Span]) -> Block:
+        shape = [span.most for span in spans.values()]
+        if len(shape) > 1 and shape[-1] > _SHORT_ROW:
+            shape[-1] += -shape[-1] % _LINE
+            shape[-1] += _LINE * (shape[-1] % _CLASHING == 0)
+        origins = tuple(span.start for span in spans.values())
+        return Block(Buffer(name, CACHE, dtype, tuple(shape)), tuple(spans), origins)
+
+    @staticmethod
+    def in_panels(name: str, dtype: DType, spans: Spans, width: int, position: int) -> Block:
+        *shape, last = (span.most for span in spans.values())
+        shape.insert(position, -(-last // width))
+        buffer = Buffer(name, CACHE, dtype, (*shape, width))
+        origins = tuple(span.start for span in spans.values())
+        return Block(buffer, tuple(map(Index.of, spans)), origins, position)
+
+    def at(self, places: Mapping[str, Index]) -> Access:
+        pairs = zip(self.digits, self.origins, strict=True)
+        index = [digit.substitute(places) - origin for digit, origin in pairs]
+        if self.panels is not None:
+            panel, index[-1] = index[-1].split(self.buffer.shape[-1])
+            index.insert(self.panels, panel)
+        return Access(self.buffer, tuple(index))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A sweep's variables with their extents, and where they put each axis of the stage."""
+
+    extents: dict[str, Index]
+    places: dict[str, Index]
+
+
+def frame(
+    axes: Sequence[str], spans: Spans, namer: Namer, panels: tuple[str, int] | None = None
+) -> Frame:
+    """A variable for each axis, of its name. That of `panels` gets another for the panel, which
+    takes its place in the order."""
+    extents, places = dict[str, Index](), dict[str, Index]()
+    for axis in axes:
+        span = spans[axis]
+        if panels and axis == panels[0] and span.most > panels[1]:
+            extents[f"{axis}_panel"], span = divided(span, panels[1], f"{axis}_panel", namer)
+        places[axis] = span.start
+        if span.most > 1:
+            extents[axis], places[axis] = span.size, span.start + Index.of(axis)
+    return Frame(extents, places)

@@ -1,0 +1,70 @@
+"""Tells which stages are alike, so that the choices for one can be made again for another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import lru_cache
+
+from tilewright.program.ir.index import Index
+from tilewright.program.ir.terms import Apply, Fold, Read, Term
+from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.shape_key import short_digest
+
+
+class Likeness(IntEnum):
+    """How alike two things must be to have one digest."""
+
+    EXACT = 0
+    BUT_SIZES = 1
+    BUT_CONSTANTS = 2  # and sizes
+
+
+def outlines_of(stage: Stage) -> tuple[str, ...]:
+    return tuple(stage_digest(stage, likeness) for likeness in Likeness)
+
+
+def counterpart(stage: Stage, recipes: Sequence[Recipe]) -> int | None:
+    """The position of the recipe for the stage that is most like this one."""
+    for likeness in Likeness:
+        for position, recipe in enumerate(recipes):
+            if recipe.outlines[likeness] == stage_digest(stage, likeness):
+                return position
+    return None
+
+
+@lru_cache(maxsize=1024)
+def stage_digest(stage: Stage, likeness: Likeness) -> str:
+    types = [str(t.dtype if likeness else t) for t in stage.types.values()]
+    stores = [store_digest(store, likeness) for store in stage.stores]
+    return short_digest(stage.loops, () if likeness else stage.axes, types, stores)
+
+
+def store_digest(store: Store, likeness: Likeness) -> str:
+    at = "" if likeness else [*map(str, store.at)]
+    return f"{term_digest(store.term, likeness)} {store.tensor} {at}"
+
+
+@lru_cache(maxsize=16384)
+def term_digest(term: Term, likeness: Likeness) -> str:
+    if term.is_constant and likeness is Likeness.BUT_CONSTANTS:
+        return "constant"
+    own = ""
+    if isinstance(term, Read):
+        own = term.tensor
+    elif isinstance(term, Apply | Fold):
+        own = term.function + (term.variable if isinstance(term, Fold) else "")
+    elif not term.children and not term.indices:
+        own = str(term)
+    children = [term_digest(child, likeness) for child in term.children]
+    indices = [_index(index, likeness) for index in term.indices]
+    return short_digest(type(term).__name__, own, children, indices)
+
+
+def _index(index: Index, likeness: Likeness) -> object:
+    if likeness is Likeness.EXACT:
+        return str(index)
+    keeps_offset = likeness is Likeness.BUT_SIZES and index.parts
+    return sorted(index.free), index.constant if keeps_offset else 0

@@ -1,1 +1,0 @@
-"""Stages as vector loops for a processor, chosen by measurement."""

@@ -1,0 +1,221 @@
+"""`torch.compile(..., backend="tilewright")` from end to end, against torch without it."""
+
+import gc
+import logging
+import weakref
+
+import pytest
+from support.torches import torch
+
+# isort: split
+from support import servers
+from torch import nn
+
+from tilewright import InputError
+from tilewright.api import models
+from tilewright.program.frontends.aten.tensors import Layout
+from tilewright.synthesis.driver import call_timing
+from tilewright.torch_backend import backend
+from tilewright.torch_backend.options import read_options
+from tilewright.torch_backend.report import summary
+
+close = torch.testing.assert_close
+CALL = {"time_us": 1234.0, "host_us": 0.0, "runs": 7, "busy": False}
+
+
+@pytest.fixture(autouse=True)
+def _inference(monkeypatch):
+    monkeypatch.setattr(models, "cores", lambda: 0)  # searches start no process of their own
+    monkeypatch.setattr(call_timing, "ask_child", lambda *_: CALL)  # nor does the timing of a call
+    torch.compiler.reset()
+    backend._say_that_gradients_stay.cache_clear()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def compiled(model, dynamic=None, **options):
+    """The compiled model, and the list that its reports go to."""
+    reports = []
+    options = {"strategy": "heuristic", "threads": 1, "report": reports.append} | options
+    return torch.compile(model, backend="tilewright", dynamic=dynamic, options=options), reports
+
+
+@pytest.mark.parametrize("target", ["cpu", "trn1"])
+def test_f16_operators_keep_their_inner_products_in_float32(target):
+    def block(q, x):
+        attended = nn.functional.scaled_dot_product_attention(q, q, q)
+        return attended, nn.functional.layer_norm(x, (64,)), torch.floor(x * 0.37)
+
+    q, x = (torch.randn(1, 1, 32, 64) * 60).half(), (torch.randn(8, 64) * 400).half()
+    close(compiled(block, target=target, threads=None)[0](q, x), block(q, x), rtol=2e-3, atol=2e-3)
+
+
+def layer():
+    return nn.Sequential(nn.Linear(96, 48), nn.ReLU())
+
+
+@pytest.mark.parametrize("options", [{}, {"freeze": True}])
+def test_a_model_runs_as_proved_kernels_and_follows_its_parameters(options):
+    model, x = layer(), torch.randn(4, 96)
+    ours, reports = compiled(model, **options)
+    first = ours(x)
+    close(first, kept := model(x))
+    changes = (
+        lambda weight: weight[3, 5].add_(9),
+        lambda _: model.load_state_dict(layer().state_dict()),
+        lambda weight: setattr(weight, "data", torch.randn(48, 96)),
+        lambda _: model.load_state_dict(layer().state_dict(), assign=True),
+    )
+    for change in changes:
+        change(model[0].weight)
+        close(ours(x), model(x))
+    close(first, kept)
+    ((taken,),) = (report["taken"] for report in reports)
+    assert (taken["ops"], reports[0]["left"]) == (["addmm", "relu"], [])
+    assert (taken["plan"]["verdict"], taken["plan"]["covered"]) == ("proved", 1)
+    assert "us measured for a whole call" in summary(reports[0])
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights_and_can_be_freed():
+    run, reports = compiled(lambda model, x: model(x), freeze=True)
+    one, other, x = layer(), layer(), torch.randn(4, 96)
+    close([run(model, x) for model in (one, other, one)], [one(x), other(x), one(x)])
+    assert len(reports) == 1
+    storage = weakref.ref(other[0].weight.untyped_storage())
+    del other
+    gc.collect()
+    assert storage() is None
+
+
+def test_changes_that_torch_does_not_count_are_seen_by_default():
+    model, x = layer(), torch.ones(4, 96)
+    ours, _ = compiled(model)
+    ours(x)
+    changes = (
+        lambda weight: weight.data[3, 5].fill_(50),
+        lambda weight: weight.detach().numpy()[7].fill(1),
+        lambda weight: weight.data.mul_(-2),
+    )
+    for change in changes:
+        change(model[0].weight)
+        close(ours(x), model(x))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_weights_are_followed_when_torch_moves_their_memory(freeze):
+    """The table is read in place, and is large enough to be unmapped when it is freed."""
+    model, ids = nn.Sequential(nn.Embedding(2**20 + 1, 8), nn.Tanh()), torch.tensor([5, 2**20])
+    ours, _ = compiled(model, freeze=freeze)
+    ours(ids)
+    model.share_memory()
+    close(ours(ids), model(ids))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_call_leaves_arguments_weights_and_results_resizable(freeze):
+    model, x = layer(), torch.randn(4, 96)
+    y, expected = compiled(model, freeze=freeze)[0](x), model(x)
+    for tensor in (x, y, model[0].weight.detach()):
+        assert tensor.untyped_storage().resizable()
+    close(y.resize_(100, 48)[:4], expected)
+
+
+@pytest.mark.parametrize("target", ["cpu", "trn1"])
+def test_activations_keep_their_tails(target):
+    def activations(x):
+        F = nn.functional
+        softplus = F.softplus(x), F.softplus(x, beta=2, threshold=5), F.mish(x), F.logsigmoid(x)
+        return *softplus, F.elu(x), F.celu(x, 0.5)
+
+    sizes = torch.tensor([1e-20, 1e-7, 1e-3, 0.7, 5, 12, 17, 40])
+    x = torch.cat([sizes, -sizes])
+    ours, reports = compiled(activations, target=target, threads=1 if target == "cpu" else None)
+    close(ours(x), [y.float() for y in activations(x.double())], rtol=3e-6, atol=0)
+    assert (reports[0]["left"], reports[0]["taken"][0]["plan"]["host_ops"]) == ([], [])
+
+
+def test_each_shape_is_compiled_once_until_the_limit(caplog):
+    def scaled(x):
+        return x * x.shape[0] + 1
+
+    ours, reports = compiled(scaled, dynamic=True, max_shapes=2)
+    for rows in (2, 3, 2, 4, 5, 3):
+        close(ours(x := torch.randn(rows, 7)), scaled(x))
+    assert [report["inputs"] for report in reports] == [["float32[2, 7]"], ["float32[3, 7]"]]
+    assert caplog.text.count("max_shapes") == 1
+
+
+def test_mutation_aliasing_and_strides_are_as_in_torch(caplog):
+    def awkward(x, gaps, turned):
+        x[0].add_(gaps[0])
+        y = turned * gaps
+        return x[1], y, y[1:], turned * gaps, y.sort().values, x.double().exp()
+
+    def arguments():
+        torch.manual_seed(1)
+        return torch.randn(3, 4), torch.randn(3, 8)[:, ::2], torch.randn(4, 3).T
+
+    ours, reports = compiled(awkward)
+    with caplog.at_level(logging.INFO, "tilewright.torch"):
+        results = ours(*(given := arguments()))
+    close(results, awkward(*(theirs := arguments())), check_stride=True)
+    close(given, theirs)
+    row, y, tail, twin = (result.untyped_storage().data_ptr() for result in results[:4])
+    assert row == given[0].data_ptr()
+    assert y == tail != twin
+    assert "mul" in reports[0]["taken"][0]["ops"]
+    assert f"left to torch: sort at {__file__}" in caplog.text
+
+
+def test_an_embedding_in_bfloat16_refuses_the_indices_that_torch_does():
+    with torch.inference_mode():
+        model = nn.Sequential(nn.Embedding(9, 8), nn.Tanh()).bfloat16()
+        ours, reports = compiled(model)
+        close(ours(ids := torch.tensor([8, 0, 3])), model(ids))
+        for stray in (9, -1):
+            with pytest.raises(IndexError):
+                ours(torch.tensor([0, stray, 0]))
+    assert reports[0]["taken"][0]["ops"] == ["embedding", "tanh"]
+
+
+def test_graphs_that_need_gradients_stay_with_torch_and_say_so_once(caplog):
+    model, x = layer(), torch.randn(4, 96)
+    ours, reports = compiled(model)
+    with torch.enable_grad():
+        for batch in (x, x[:2]):
+            actual, expected = (f(batch).sum() for f in (ours, model))
+            close(*(torch.autograd.grad(loss, model[0].weight) for loss in (actual, expected)))
+    assert reports == []
+    assert caplog.text.count("inference only") == 1
+
+
+def test_a_service_does_the_searches(home):
+    model, x = layer(), torch.randn(4, 96)
+    with servers.serving(home.with_name("service")) as service:
+        close(compiled(model, server=service.url)[0](x), model(x))
+        assert [run["status"] for run in service.get("/v1/runs").json()["runs"]] == ["succeeded"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dense_tensors_are_not_copied_in_or_out(dtype):
+    tensor = torch.randn(2, 3, 4).to(dtype).permute(2, 0, 1)
+    layout = Layout.of(tensor)
+    assert layout.array(tensor).ctypes.data == tensor.data_ptr()
+    layout.array(result := layout.empty())[...] = layout.array(tensor)
+    close(result, tensor, check_stride=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"thread": 2}, "no option 'thread'"),
+        ({"threads": 0}, "threads cannot be 0"),
+        ({"target": "gpu"}, "unknown target"),
+        ({"strategy": "best"}, "strategy cannot be"),
+        ({"report": True}, "`report` cannot be True"),
+    ],
+)
+def test_bad_options_are_refused(options, words):
+    with pytest.raises(InputError, match=words):
+        read_options(options, None)

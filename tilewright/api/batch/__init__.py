@@ -1,0 +1,1 @@
+"""Reads a batch's folder or manifest, and writes its results."""

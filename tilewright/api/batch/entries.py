@@ -1,0 +1,144 @@
+"""Turns the items of a folder or manifest into entries that read and write this machine's disk."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tilewright.api.batch.files import kept_table
+from tilewright.api.batch.manifest import Item, read_items
+from tilewright.api.folder import check_folder, check_kernel_folder, check_plan_folder, write_folder
+from tilewright.api.model_kinds import is_model
+from tilewright.api.models import read_onnx
+from tilewright.api.optimizer import read_program
+from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError
+from tilewright.program.frontends.onnx.external import LARGEST_MODEL
+from tilewright.program.frontends.source_text import read_bytes
+from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Model
+from tilewright.program.limits import Limits
+from tilewright.server.settings import read_settings
+from tilewright.server.store.uploaded_model import size_names
+from tilewright.synthesis.driver.batch import Entry
+from tilewright.synthesis.driver.batch_table import AS_CSV, AS_JSON, Row
+from tilewright.synthesis.driver.compile import kernel_file
+
+_LONGEST_FOLDER = 60  # characters, which take up to 4 of a name's 255 bytes each
+
+
+@dataclass(frozen=True)
+class LocalBatch:
+    """There is an entry for each item."""
+
+    name: str
+    items: Sequence[Item]
+    entries: Sequence[Entry]
+    dims: Mapping[str, int]
+    out: Path | None
+
+
+def batch_name(source: Path) -> str:
+    return source.resolve().stem or "batch"
+
+
+def read_batch(source: Path, dims: Mapping[str, int], out: Path | None) -> LocalBatch:
+    items = read_items(source, read_settings().limits)
+    if out:
+        check_folder(out, (AS_CSV, AS_JSON))
+    return LocalBatch(batch_name(source), items, entries_of(items, dims, out), dims, out)
+
+
+def tabulated(
+    batch: LocalBatch,
+    ended: Iterable[tuple[int, Row]],
+    target: str,
+    tell: Callable[[int, Row], None] = lambda *_: None,
+) -> list[Row]:
+    """Keeps each row as its entry ends, and tells how many have."""
+    rows = [Row(entry.name) for entry in batch.entries]
+    with kept_table(batch.out, rows, target) if batch.out else nullcontext() as table:
+        for count, (position, row) in enumerate(ended, 1):
+            rows[position] = row
+            if table:
+                table.add(row)
+            tell(count, row)
+    return rows
+
+
+def entries_of(items: Sequence[Item], dims: Mapping[str, int], out: Path | None) -> list[Entry]:
+    """`dims` are for every item that has such a size and does not give it a value."""
+    names = _distinct(item.name for item in items)
+    plain = (re.sub(r"^\.|[^\w.+=-]", "_", name)[:_LONGEST_FOLDER] for name in names)
+    folders = _distinct(plain, taken=(AS_CSV, AS_JSON))
+    return [
+        _entry(item, name, dims, out and out / folder)
+        for item, name, folder in zip(items, names, folders, strict=True)
+    ]
+
+
+def _entry(item: Item, name: str, dims: Mapping[str, int], folder: Path | None) -> Entry:
+    read = partial(_read, item, dims)
+    if folder is None:
+        return Entry(name, read)
+    return Entry(name, read, partial(write_folder, folder), partial(_check, item, folder))
+
+
+def _check(item: Item, folder: Path, target: Target) -> None:
+    if is_model(item.path):
+        return check_plan_folder(folder)
+    check_kernel_folder(folder, kernel_file(target))
+
+
+def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """They differ in more than case, as folders must on some systems."""
+    seen, found = set(taken), []
+    numbers = defaultdict[str, Iterator[int]](partial(itertools.count, 2))
+    for name in names:
+        options = itertools.chain([name], (f"{name}-{n}" for n in numbers[name.casefold()]))
+        found.append(next(option for option in options if option.casefold() not in seen))
+        seen.add(found[-1].casefold())
+    return found
+
+
+def model_sizes(item: Item, dims: Mapping[str, int]) -> tuple[dict[str, int], bool]:
+    """A model's sizes, and whether it may lack some of them. It must have the item's own."""
+    shared = {**dims, **item.shared_dims}
+    if shared and item.dims and _lacks_own_size(item):
+        return dict(item.dims), False  # so that its reader names the size
+    return {**shared, **item.dims}, bool(shared)
+
+
+def _lacks_own_size(item: Item) -> bool:
+    try:
+        content = read_bytes(str(item.path), Limits(source_bytes=LARGEST_MODEL))
+        return not size_names(content, item.inputs).issuperset(item.dims)
+    except InputError:
+        return False  # its reader meets the same fault
+
+
+def _read(item: Item, dims: Mapping[str, int]) -> Model | Program:
+    if is_model(item.path):
+        sizes, spare = model_sizes(item, dims)
+        return read_onnx(item.path, sizes, item.inputs, item.function, spare_dims=spare)
+    return read_program(item.path, program_sizes(item, dims), item.inputs, item.function)
+
+
+def program_sizes(item: Item, dims: Mapping[str, int]) -> dict[str, int]:
+    shared = {**dims, **item.shared_dims}
+    kept = {name: size for name, size in shared.items() if _has_size(item, name, size)}
+    return {**kept, **item.dims}
+
+
+def _has_size(item: Item, name: str, size: int) -> bool:
+    try:
+        read_program(item.path, {name: size}, item.inputs, item.function)
+    except InputError as error:
+        return error.code != "unknown_dim"
+    return True

@@ -1,0 +1,1 @@
+"""Has a service do the work."""

@@ -1,0 +1,1 @@
+"""Proves terms equal over the reals."""

@@ -1,0 +1,58 @@
+"""Spells out elements for proofs, with each gather moved down to the reads that it picks from."""
+
+from __future__ import annotations
+
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.elements import Elements
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.index import ZERO, Index
+from tilewright.program.ir.operators import At, Gather
+from tilewright.program.ir.operators.movement import where_picked
+from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Fold, Term, apply, unused
+from tilewright.verifier.algebra.definedness import REQUIRING
+
+
+class ProofElements(Elements):
+    """A gather is undefined at an index out of range, and a `bool` is 0 or 1."""
+
+    def of(self, node: Node, index: At) -> Term:
+        term = super().of(node, index)
+        is_flag = node in self.leaves and node.dtype is DType.BOOL
+        return apply("not_equal", term, NOUGHT) if is_flag else term
+
+    def opened(self, node: Node, index: At) -> Term:
+        if not isinstance(node.operator, Gather):
+            return super().opened(node, index)
+        (table, picks), axis = node.operands, node.operator.axis
+        end = axis + len(picks.shape)
+        pick, extent = self.of(picks, index[axis:end]), self.extent(table, axis)
+        row = unused("g", frozenset().union(*(digit.free for digit in index)))
+        value = self.of(table, (*index[:axis], Index.of(row), *index[end:]))
+        lookup = _Lookup(row, pick, extent)
+        return Apply(REQUIRING, (lookup.selected(ONE), lookup(value)))
+
+
+class _Lookup:
+    """Exactly one row is picked, so picking commutes with every function and fold."""
+
+    def __init__(self, row: str, pick: Term, extent: Index) -> None:
+        self.row, self.pick, self.extent = row, pick, extent
+        self._known: dict[Term, Term] = {}
+
+    def selected(self, value: Term) -> Term:
+        picked = where_picked(self.pick, Index.of(self.row), self.extent, value)
+        return Fold("add", self.row, ZERO, self.extent, picked)
+
+    def __call__(self, term: Term) -> Term:
+        if self.row not in term.free:
+            return term
+        if term not in self._known:
+            self._known[term] = self._moved(term)
+        return self._known[term]
+
+    def _moved(self, term: Term) -> Term:
+        if any(self.row in index.free for index in term.indices):
+            return self.selected(term)
+        if isinstance(term, Fold):
+            term = term.renamed(unused("k", term.free | self.pick.free))
+        return term.rebuilt(tuple(map(self, term.children)), term.indices)

@@ -1,0 +1,1 @@
+"""Finds inputs on which two programs differ."""

@@ -1,0 +1,1 @@
+"""What a proof over the reals leaves out: rounding, overflow and NaN."""

@@ -1,0 +1,95 @@
+"""Shows that a processor's int32 arithmetic gives the integers that the rest of a proof is about.
+
+Sums and products wrap around, so in any order they are right up to a multiple of 2^32. A value is
+then exact if it lies in the range of int32, which Z3 shows for each that is used in another way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tilewright.hardware.ir.arithmetic import silent_conversions
+from tilewright.hardware.ir.kernel import Kernel, sweeps
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.integer_ranges import (
+    RANGES,
+    Range,
+    constant_nodes,
+    integer_ranges,
+    term_range,
+    terms_summed,
+)
+from tilewright.program.ir.operators import Map
+from tilewright.verifier.smt.solver import Proof
+from tilewright.verifier.verdicts import Unproved
+
+_MEANINGS = {
+    "add": "(+ a b)",
+    "subtract": "(- a b)",
+    "multiply": "(* a b)",
+    "negative": "(- a)",
+    "square": "(* a a)",
+    "abs": "(ite (< a 0) (- a) a)",
+    "maximum": "(ite (< a b) b a)",
+    "minimum": "(ite (< a b) a b)",
+}
+_PATIENCE = 5.0
+
+
+def require_exact_integers(kernel: Kernel, graph: Graph, proof: Proof) -> None:
+    """A graph whose integers do not fit these bounds has been given steps on the host."""
+    for sweep in sweeps(kernel.body):
+        for fault in silent_conversions(sweep):
+            raise Unproved(fault)
+    ranges, constants = integer_ranges(graph.nodes), constant_nodes(graph.nodes)
+    for node in (n for n in ranges if n not in constants and n.dtype is not DType.BOOL):
+        if all(operand in ranges for operand in node.operands):
+            for claim, assertions in _lemmas(node, ranges):
+                if not proof.shows(claim, assertions, _PATIENCE):
+                    raise Unproved(f"it is not shown that {claim}")
+
+
+def _lemmas(node: Node, ranges: Mapping[Node, Range]) -> list[tuple[str, str]]:
+    """Claims, each with the assertions that would refute it. What only moves values needs none."""
+    operands, own = [ranges[operand] for operand in node.operands], ranges[node]
+    fits = "inside i32" if RANGES[DType.I32].holds(own) else "which may wrap around"
+    ends = f"from {own.low} to {own.high}, {fits}"
+    if count := terms_summed(node):
+        term, product = term_range(node, operands), "(* a b)" if operands[1:] else "a"
+        each = f"each term of a sum is from {term.low} to {term.high}"
+        return [
+            (each, _outside(product, term, operands)),
+            (f"a sum of up to {count} such terms is {ends}", _induction(count, term, own)),
+        ]
+    if isinstance(node.operator, Map) and (meaning := _MEANINGS.get(node.operator.function)):
+        return [
+            (f"an integer {node.operator.function} is {ends}", _outside(meaning, own, operands))
+        ]
+    return []
+
+
+def _number(value: int) -> str:
+    return str(value) if value >= 0 else f"(- {-value})"
+
+
+def _within(value: str, ends: Range, times: str = "1") -> str:
+    low, high = (f"(* {_number(end)} {times})" for end in ends)
+    return f"(<= {low} {value} {high})"
+
+
+def _script(variables: Mapping[str, str], goal: str) -> str:
+    lines = [f"(declare-const {name} Int)" for name in variables]
+    lines += [f"(assert {known})" for known in variables.values()]
+    return "\n".join([*lines, f"(assert (not {goal}))"])
+
+
+def _outside(value: str, ends: Range, operands: Sequence[Range]) -> str:
+    known = {name: _within(name, given) for name, given in zip("ab", operands, strict=False)}
+    return _script(known, _within(value, ends))
+
+
+def _induction(count: int, term: Range, own: Range) -> str:
+    """A sum `s` of `n` terms lies within `n` times their bounds, as the empty one does."""
+    known = {"n": f"(<= 0 n {count - 1})", "s": _within("s", term, "n"), "t": _within("t", term)}
+    return _script(known, f"(and {_within('(+ s t)', term, '(+ n 1)')} {_within('(+ s t)', own)})")

@@ -1,0 +1,319 @@
+"""Validates a kernel against a graph by running it once, with symbols for its loop counters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.ir.kernel import (
+    Access,
+    Body,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Sweep,
+    calls,
+    statements,
+)
+from tilewright.hardware.target import Target
+from tilewright.program.ir.elements import Elements
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.index import ZERO, Index, flatten, unflatten
+from tilewright.program.ir.operators import At
+from tilewright.program.ir.terms import Fold, Read, Term, substitute
+from tilewright.verifier.kernels.integers import require_exact_integers
+from tilewright.verifier.kernels.invariants import Recurrence
+from tilewright.verifier.kernels.loops import Trip, mapped, with_own_tiles_read, with_parts_joined
+from tilewright.verifier.kernels.memory import (
+    Lost,
+    Write,
+    never_collide,
+    read_back,
+    require_covered,
+    whole,
+)
+from tilewright.verifier.kernels.outputs import require_result
+from tilewright.verifier.kernels.precision import Precision
+from tilewright.verifier.kernels.statements import Instance, sweep_write
+from tilewright.verifier.smt import text
+from tilewright.verifier.smt.context import Context
+from tilewright.verifier.smt.solver import Proof, Solver
+from tilewright.verifier.verdicts import Query, Unproved, Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelQuery(Query):
+    """`calls` are those of the kernel that it is about."""
+
+    calls: tuple[Call, ...]
+
+
+def validate(
+    kernel: Kernel,
+    graph: Graph,
+    target: Target,
+    solver: Solver,
+    holds: Mapping[str, Node] | None = None,
+) -> Verdict:
+    """Prove that the kernel obeys the target's rules and that its results are the graph's.
+
+    `holds` may say which node a scratch buffer off the chip is meant to hold. That is proved, not
+    believed: it only lets the proof go one stage at a time."""
+
+    def argument(proof: Proof) -> None:
+        for violation in backend_of(target).faults(kernel):
+            raise Unproved(violation)
+        for buffers, nodes in ((kernel.arguments, graph.inputs), (kernel.results, graph.outputs)):
+            if [(buffer.dtype, buffer.shape) for buffer in buffers] != [n.type for n in nodes]:
+                raise Unproved("the kernel's arguments or results are not the program's")
+        if any(node not in graph.nodes for node in (holds or {}).values()):
+            raise Unproved("a scratch buffer is meant to hold what is no part of the program")
+        if backend_of(target).arithmetic.integers:
+            require_exact_integers(kernel, graph, proof)
+        _Validator(kernel, graph, target, Context(proof), holds or {}).run()
+
+    return solver.attempt(argument)
+
+
+@dataclass
+class _Frame:
+    """The state of one body. `carried` names what outer buffers held when this trip began."""
+
+    carried: dict[str, str] = field(default_factory=dict)
+    parallel: bool = False
+    allocated: dict[str, Buffer] = field(default_factory=dict)
+    writes: dict[str, list[Write | Lost]] = field(default_factory=dict)
+
+
+class _Validator:
+    def __init__(
+        self, kernel: Kernel, graph: Graph, target: Target, top: Context, holds: Mapping[str, Node]
+    ) -> None:
+        self.kernel, self.target, self.top = kernel, target, top
+        self.frames = [_Frame()]
+        self.serials = itertools.count()
+        self.meant = dict(holds) | {
+            b.name: n for b, n in zip(kernel.results, graph.outputs, strict=True)
+        }
+        # Buffers that are proved whole and final, and those of them that hold a node unrounded.
+        self.sealed = {buffer.name: buffer.dtype for buffer in kernel.arguments}
+        self.inputs = dict(zip(graph.inputs, self.sealed, strict=False))
+        written = self._written(kernel.body)
+        # If any write to a buffer is by flat position, all are taken to be.
+        self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
+        self.nodes: dict[str, Node] = {}
+        own = backend_of(target).arithmetic
+        self.precision = Precision(graph.storage, self.sealed, own.integers, own.rounds_by_storing)
+
+    def run(self) -> None:
+        self._body((*self.kernel.arguments, *self.kernel.results, *self.kernel.body), {}, self.top)
+        for result in self.kernel.results:
+            self._seal(result)
+
+    def _body(self, body: Body, names: Mapping[str, Index], context: Context) -> None:
+        for statement in body:
+            if isinstance(statement, Buffer):
+                if self._allocation(statement.name):
+                    raise Unproved(f"{statement.name} is allocated twice")
+                self.frames[-1].allocated[statement.name] = statement
+            elif isinstance(statement, Loop):
+                with self._about(calls(statement.body)):
+                    self._loop(statement, names, context)
+            elif isinstance(statement, Sweep):
+                self._sweep(statement, names, context)
+            else:
+                with self._about([statement]):
+                    self._call(statement, names, context)
+
+    @contextmanager
+    def _about(self, subjects: Iterable[Call]) -> Iterator[None]:
+        """Attributes to these calls the new queries that nothing further in has claimed."""
+        queries = self.top.proof.queries
+        known = len(queries)
+        yield
+        about = tuple(subjects)
+        for key, query in list(queries.items())[known:]:
+            if not isinstance(query, KernelQuery):
+                queries[key] = KernelQuery(**vars(query), calls=about)
+
+    def _allocation(self, name: str) -> Buffer | None:
+        return next((f.allocated[name] for f in self.frames if name in f.allocated), None)
+
+    def _fresh(self, name: str) -> str:
+        return f"{name}~{next(self.serials)}"
+
+    def _loop(self, loop: Loop, names: Mapping[str, Index], context: Context) -> None:
+        counter, trips = self._fresh(loop.counter), loop.trips.substitute(names)
+        context.require(text.nonnegative(trips - 1), f"the loop over {loop.counter} has a trip")
+        carried = {a.buffer.name: self._fresh(a.buffer.name) for a in self._written(loop.body)}
+        self.frames.append(_Frame(carried, loop.parallel))
+        inside = context.ranging({counter: trips})
+        self._body(loop.body, {**names, loop.counter: Index.of(counter)}, inside)
+        written = {
+            Trip(counter, trips, buffer, carried[name], partial(self._held, buffer), context): some
+            for name, some in self.frames.pop().writes.items()
+            if (buffer := self._allocation(name))
+        }
+        if loop.parallel:  # no trip has read from outside what any writes, and no two write alike
+            for trip, some in written.items():
+                self.frames[-1].writes.setdefault(trip.buffer.name, []).extend(
+                    mapped(whole(some), trip)
+                )
+            return
+        recurrence = Recurrence(with_own_tiles_read(written))
+        # Every summary reads the buffers as they were before the loop, so none is added earlier.
+        for name, summary in [(trip.buffer.name, recurrence.summary(trip)) for trip in written]:
+            self.frames[-1].writes.setdefault(name, []).extend(summary)
+
+    def _written(self, body: Body) -> Iterator[Access]:
+        for statement in statements(body):
+            if isinstance(statement, Sweep):
+                yield statement.result
+            elif isinstance(statement, Call):
+                names = self.target.instructions[statement.instruction].written
+                yield from (statement.accesses[name] for name in names)
+
+    def _sweep(self, sweep: Sweep, names: Mapping[str, Index], context: Context) -> None:
+        self._require_allocated([sweep.result.buffer, *sweep.sources])
+        own = {name: Index.of(self._fresh(name)) for name in sweep.extents}
+        readers = {buffer.name: partial(self._read, buffer) for buffer in sweep.sources}
+        write = sweep_write(sweep, {**names, **own}, readers, context)
+        self._add(sweep.result.buffer, self._stored(sweep.result.buffer, write, "a sweep", context))
+
+    def _stored(self, buffer: Buffer, write: Write, writer: str, context: Context) -> Write:
+        at = (Access(buffer, write.index).address,) if buffer in self.flat else write.index
+        write = Write(write.parameters, at, self.precision.stored(write.value, buffer.dtype))
+        claim = f"{writer} writes each element of {buffer.name} once"
+        context.require(never_collide([write], list(write.parameters)), claim)
+        return write
+
+    def _add(self, buffer: Buffer, write: Write) -> None:
+        if buffer.name in self.sealed:
+            raise Unproved(f"{buffer.name} must not be written here")
+        self.frames[-1].writes.setdefault(buffer.name, []).append(write)
+
+    def _require_allocated(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            if self._allocation(buffer.name) != buffer:
+                raise Unproved(f"{buffer.name} is not allocated here")
+
+    def _call(self, call: Call, names: Mapping[str, Index], context: Context) -> None:
+        instruction = self.target.instructions[call.instruction]
+        own = {name: Index.of(self._fresh(name)) for name in call.variables(*instruction.axes)}
+        instance = Instance(call, instruction, {**names, **own})
+        self._require_sound_tiles(instance, context)
+        readers = {a.buffer.name: partial(self._read, a.buffer) for a in call.accesses.values()}
+        writes = []
+        for name, term in instance.results().items():
+            access, parameters = (
+                call.accesses[name],
+                instance.extents(*instruction.slots[name].axes),
+            )
+            value = context.ranging(parameters).simplify(term, readers)
+            if isinstance(term, Fold) and isinstance(term.body, Read):
+                value = with_parts_joined(value, instance.extents(*instruction.axes), context)
+            write = Write(parameters, instance.index(access), value)
+            writes.append((access, self._stored(access.buffer, write, call.instruction, context)))
+        for access, write in writes:
+            self._add(access.buffer, write)
+
+    def _require_sound_tiles(self, instance: Instance, context: Context) -> None:
+        call, instruction = instance.call, instance.instruction
+        self._require_allocated(access.buffer for access in call.accesses.values())
+        for name in instruction.written:
+            if any(
+                self._overlaps(instance, name, other) for other in call.accesses if other != name
+            ):
+                raise Unproved(f"{call.instruction} overwrites an operand that it still needs")
+        extents = instance.extents(*instruction.axes)
+        filled = text.all_of(text.nonnegative(extent - 1) for extent in extents.values())
+        context.require(filled, f"no tile of {call.instruction} is empty")
+        inside = text.all_of(
+            text.within(digit, extent)
+            for access in call.accesses.values()
+            for digit, extent in zip(instance.index(access), access.shape, strict=True)
+        )
+        claim = f"{call.instruction} stays inside {', '.join(sorted(call.buffers))}"
+        context.ranging(extents).require(inside, claim)
+
+    @staticmethod
+    def _overlaps(instance: Instance, written: str, other: str) -> bool:
+        """Two operands may share a buffer only to update each element in place."""
+        accesses: Mapping[str, Access] = instance.call.accesses
+        if accesses[written].buffer != accesses[other].buffer:
+            return False
+        return accesses[written] != accesses[other] or other in instance.instruction.written
+
+    def _read(self, buffer: Buffer, at: At, context: Context) -> Term:
+        name = buffer.name
+        off_chip = not self.target.memories[buffer.memory].on_chip
+        settled = name in self.meant and not any(name in frame.carried for frame in self.frames)
+        if name in self.sealed or (off_chip and settled):
+            self._seal(buffer)
+            return Read(name, (Access(buffer, at).address,))
+        return self._held(buffer, at, context)
+
+    def _held(self, buffer: Buffer, at: At, context: Context) -> Term:
+        """The element by the writes so far, as far back as a trip that may have changed it."""
+        name = buffer.name
+        if len(at) != len(buffer.shape) or buffer in self.flat:
+            raise Unproved(f"{name} is read by flat position while it is being written")
+        writes: list[Write | Lost] = []
+        for frame in reversed(self.frames):
+            writes[:0] = frame.writes.get(name, [])
+            if name in frame.allocated or name in frame.carried:
+                break
+
+        def earlier(at: At, context: Context) -> Term:
+            if name in frame.allocated:
+                raise Unproved(f"{name} may be read before it is written")
+            if frame.parallel:
+                raise Unproved(f"a thread reads {name} where another may write it")
+            return Read(frame.carried[name], at)
+
+        return read_back(name, writes, earlier, at, context)
+
+    def _seal(self, buffer: Buffer) -> None:
+        """Prove that the buffer holds its node. From then on it is known by name alone."""
+        if buffer.name not in self.sealed:
+            writers = (
+                call
+                for call in calls(self.kernel.body)
+                if any(access.buffer.name == buffer.name for access in self._written((call,)))
+            )
+            with self._about(writers):
+                self._require_held(buffer, self.meant[buffer.name])
+            self.sealed[buffer.name] = buffer.dtype
+
+    def _require_held(self, buffer: Buffer, node: Node) -> None:
+        if node.shape != buffer.shape or buffer.name not in self.frames[0].allocated:
+            raise Unproved(f"{buffer.name} cannot hold a tensor of shape {node.shape}")
+        writes = whole(self.frames[0].writes.get(buffer.name, []))
+        shape = (node.type.size,) if buffer in self.flat else buffer.shape
+        require_covered(writes, shape, self.top, buffer.name)
+        read = frozenset().union(*(write.value.tensors for write in writes))
+        leaves = {self.nodes[name]: name for name in sorted(read) if name in self.nodes}
+        elements = Elements(leaves | self.inputs, read=_flat_read)
+        unrounded = True
+        for write in writes:
+            context = self.top.ranging(write.parameters)
+            units = {name: ZERO for name, n in write.parameters.items() if n == Index.of(1)}
+            at = write.index if shape == node.shape else unflatten(write.index[0], node.shape)
+            wanted = context.simplify(substitute(elements.of(node, at), units))
+            wanted = self.precision.essential(wanted)
+            unrounded &= self.precision.keeps(wanted, buffer.dtype)
+            found = context.simplify(substitute(write.value, units))
+            claim = f"the kernel's {buffer.name} equals the program's"
+            wanted = self.precision.stored(wanted, buffer.dtype)
+            require_result(found, wanted, write.parameters, context, claim)
+        if unrounded:
+            self.nodes[buffer.name] = node
+
+
+def _flat_read(name: str, node: Node, index: At) -> Term:
+    return Read(name, (flatten(index, node.shape),))

@@ -1,0 +1,1 @@
+"""Proves rewrites, instruction choices and pairs of programs."""
