@@ -20,7 +20,7 @@ from tilewright.program.files import read_file
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs, tables
 from tilewright.server.store.database import Database
-from tilewright.server.store.outcomes import job_order, success_of
+from tilewright.server.store.outcomes import queued_job, success_of
 from tilewright.synthesis.driver.compile import TRACE, Job, run_job
 from tilewright.synthesis.policy import Policy
 
@@ -48,8 +48,8 @@ ZOOM = """async () => {
 
 
 def long_kernel(database: Database, instructions: int) -> tuple[str, str, int]:
-    """A run as a search stores it, whose trace skips trips of long loops; one whose trace has every
-    instruction; and how many that is."""
+    """A run as a search stores it, whose trace skips iterations of long loops; one whose trace has
+    every instruction; and how many that is."""
     target, rows = load_target("trn1"), 128
     while True:
         program = read_file(ROOT / "examples/rmsnorm_matmul.py", dims={"M": rows})
@@ -60,8 +60,8 @@ def long_kernel(database: Database, instructions: int) -> tuple[str, str, int]:
         rows = 128 * math.ceil(rows / 128 * instructions / count)
     whole, success = profile(answer.winner.kernel.body, target, math.inf), success_of(answer)
     files = {**success.files, TRACE: perfetto_trace(whole, target).encode()}
-    usual = runs.record(database, job_order(job), success)
-    full = runs.record(database, job_order(job), replace(success, files=files))
+    usual = runs.record(database, queued_job(job), success)
+    full = runs.record(database, queued_job(job), replace(success, files=files))
     return usual.id, full.id, whole.instructions
 
 

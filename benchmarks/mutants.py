@@ -15,14 +15,23 @@ import numpy as np
 
 from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.ir.interpreter import execute
-from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Kernel, Loop, Statement, Sweep
+from tilewright.hardware.ir.kernel import (
+    Access,
+    Body,
+    Buffer,
+    Call,
+    Compute,
+    Kernel,
+    Loop,
+    Statement,
+)
 from tilewright.hardware.isa.semantics import FALSE, TRUE
 from tilewright.hardware.target import Target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.graph import Graph
 from tilewright.program.ir.index import Index, options_of
-from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term, subterms
+from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Read, Reduction, Term, subterms
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 from tilewright.verifier.kernels.validate import validate
@@ -30,11 +39,11 @@ from tilewright.verifier.smt.solver import Solver
 from tilewright.verifier.verdicts import Proved
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.cpu_kernels import random_assembly
 from support.forms import FORMS
-from support.sweep_kernels import random_assembly
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Small, but larger than a tile and no multiple of one: loops have several trips and a tail.
+# Small, but larger than a tile and no multiple of one: loops have several iterations and a tail.
 SIZES = {
     "ragged_matmul": {"M": 260, "K": 270, "N": 530},
     "linear_relu": {"M": 140, "K": 270, "N": 150},
@@ -74,38 +83,40 @@ def _changed(body: Body, buffers: tuple[Buffer, ...], target: Target) -> Iterato
 def _changes(old: Statement, buffers: tuple[Buffer, ...], target: Target) -> Iterator[Change]:
     yield "dropped statement", ()
     if isinstance(old, Loop):
-        yield from (("loop trip", (replace(old, trips=old.trips + n),)) for n in (-1, 1))
+        yield from (("loop iteration", (replace(old, trips=old.trips + n),)) for n in (-1, 1))
         for kind, body in _changed(old.body, buffers, target):
             yield kind, (replace(old, body=body),)
         if target.threads and not old.parallel:
             yield "parallel", (replace(old, parallel=True),)
-    elif isinstance(old, Sweep):
-        yield from ((kind, (sweep,)) for kind, sweep in _sweeps(old, buffers))
+    elif isinstance(old, Compute):
+        yield from ((kind, (compute,)) for kind, compute in _computes(old, buffers))
     elif isinstance(old, Call):
         for kind, operands in _operands(old, buffers):
             yield kind, (replace(old, operands={**old.operands, **operands}),)
         yield from ((kind, (call,)) for kind, call in _settings(old, target))
 
 
-def _sweeps(sweep: Sweep, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Sweep]]:
-    for name, extent in sweep.extents.items():
+def _computes(compute: Compute, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Compute]]:
+    for name, extent in compute.extents.items():
         for other in _other_than(extent, extent - 1, extent + 1, *options_of(extent)):
-            yield "tail or extent", replace(sweep, extents={**sweep.extents, name: other})
-    yield from ((kind, replace(sweep, result=a)) for kind, a in _accesses(sweep.result, buffers))
-    for part in subterms(sweep.value):
-        for kind, other in _terms(part, sweep, buffers):
-            value = _with(sweep.value, part, other)
+            yield "tail or extent", replace(compute, extents={**compute.extents, name: other})
+    yield from (
+        (kind, replace(compute, result=a)) for kind, a in _accesses(compute.result, buffers)
+    )
+    for part in subterms(compute.value):
+        for kind, other in _terms(part, compute, buffers):
+            value = _with(compute.value, part, other)
             sources = tuple(buffer for buffer in buffers if buffer.name in value.tensors)
-            yield kind, replace(sweep, value=value, sources=sources)
+            yield kind, replace(compute, value=value, sources=sources)
 
 
-def _terms(term: Term, sweep: Sweep, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Term]]:
+def _terms(term: Term, compute: Compute, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Term]]:
     if term.is_constant:
         yield "constant", term + 1
     elif isinstance(term, Read):
-        changed = _accesses(sweep.reads[term], buffers)
+        changed = _accesses(compute.reads[term], buffers)
         yield from ((kind, Read(other.buffer.name, other.index)) for kind, other in changed)
-    elif isinstance(term, Fold):
+    elif isinstance(term, Reduction):
         yield "tail or extent", term.rebuilt(term.children, (term.start + 1, term.stop))
         yield "tail or extent", term.rebuilt(term.children, (term.start, term.stop + 1))
     elif isinstance(term, Case):

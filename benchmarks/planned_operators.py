@@ -11,7 +11,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from tilewright.api.models import local_searchers
+from tilewright.api.models import local_pool
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.onnx_cases import STATUSES, check, collect
@@ -24,12 +24,12 @@ def main() -> int:
     parser.add_argument("--each", type=int, help="the most cases for one operator")
     options = parser.parse_args()
     totals, reasons, taken = Counter(), Counter(), Counter()
-    with local_searchers("trn1", cache=True) as searchers:
+    with local_pool("trn1", cache=True) as pool:
         for case in (case for case in collect() if re.search(options.pattern, case.name)):
             taken[kinds := frozenset(node.op_type for node in case.model.graph.node)] += 1
             if options.each and taken[kinds] > options.each:
                 continue
-            outcome = check(case, partial(on_plan, searchers, reports=(reports := [])))
+            outcome = check(case, partial(on_plan, pool, reports=(reports := [])))
             totals[outcome.status] += 1
             reasons.update({op["reason"] for report in reports for op in report["host_ops"]})
             if outcome.status == "wrong":

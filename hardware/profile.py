@@ -22,7 +22,7 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """Simulated or measured times. `events` leaves out the trips that were extrapolated."""
+    """Simulated or measured times. `events` leaves out the iterations that were extrapolated."""
 
     time_us: float
     busy_us: dict[str, float]

@@ -24,7 +24,7 @@ from tilewright.server.web.metrics import Observe
 from tilewright.server.web.problems import answer_errors
 from tilewright.server.web.service import Service
 from tilewright.server.workers.cluster import Broker
-from tilewright.server.workers.loop import Crew
+from tilewright.server.workers.loop import WorkerLoop
 from tilewright.server.workers.pool import Pool
 
 
@@ -70,7 +70,7 @@ def serve(
         _listen(host, port, settings) as listener,
         Broker(settings.broker_url) if settings.broker_url else nullcontext() as broker,
         Database(settings) as database,
-        (crew := Crew(database, settings)).tidying(),
+        (crew := WorkerLoop(database, settings)).tidying(),
         Pool(crew, workers) as pool,
     ):
 
@@ -93,7 +93,7 @@ def serve(
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI, crew: Crew) -> None:
+    def __init__(self, app: FastAPI, crew: WorkerLoop) -> None:
         config = uvicorn.Config(
             app,
             log_config=None,

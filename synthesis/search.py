@@ -15,17 +15,17 @@ from tilewright.synthesis.context.context import Context, opened
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.policy import Policy
-from tilewright.synthesis.ranking.algorithms import Rivalry
+from tilewright.synthesis.ranking.algorithms import AlgorithmSelection
 from tilewright.synthesis.ranking.baseline import Baseline, baseline_for
 from tilewright.synthesis.ranking.ranking import Ranking
 from tilewright.synthesis.ranking.strategies import (
     by_estimate,
     first_kernel,
-    promising_designs,
+    promising_fusions,
     tune,
     variants_of,
 )
-from tilewright.synthesis.ranking.weights import Division, best_division
+from tilewright.synthesis.ranking.weights import WeightSplit, best_division
 from tilewright.synthesis.results.adapting import adapt
 from tilewright.synthesis.results.algorithms import with_algorithms
 from tilewright.synthesis.results.report import Findings, Stop, prepared, winner_of
@@ -40,12 +40,12 @@ def search(
     policy: Policy,
     *,
     weights: Sequence[int] = (),
-    precedent: Winner | None = None,
+    nearest: Winner | None = None,
     ablation: Ablation | None = None,
     memo: Memo | None = None,
     progress: Listener | None = None,
 ) -> Winner:
-    """`weights` are the positions of the policy's `const` arguments. A `precedent` is the winner
+    """`weights` are the positions of the policy's `const` arguments. A `nearest` is the winner
     of the same program at other sizes, which is adapted if it can be."""
     source, readings = legalize(graph, target)
     backend_of(target).provenance()  # so that a missing compiler is not blamed on a candidate
@@ -53,66 +53,66 @@ def search(
         division = best_division(source, weights, context) if weights else None
         preparer = _preparer(division, context) if division else None
         ranking = Ranking(division.parts.rest if division else source, context)
-        rivalry = Rivalry(source, context, weights, division)
-        findings = _find(ranking, rivalry, precedent)
-        if (other := rivalry.won and rivalry.won.division) and other is not division:
+        algorithms = AlgorithmSelection(source, context, weights, division)
+        findings = _find(ranking, algorithms, nearest)
+        if (other := algorithms.won and algorithms.won.division) and other is not division:
             division, preparer = other, _preparer(other, context)
         winner = winner_of(graph, findings, readings)
         if division and preparer:
             winner = prepared(winner, weights, division, preparer)
-        return with_algorithms(winner, source, rivalry)
+        return with_algorithms(winner, source, algorithms)
 
 
-def _find(ranking: Ranking, rivalry: Rivalry, precedent: Winner | None) -> Findings:
-    context, whole = ranking.context, rivalry.source
+def _find(ranking: Ranking, algorithms: AlgorithmSelection, nearest: Winner | None) -> Findings:
+    context, whole = ranking.context, algorithms.source
     thorough, first = context.policy.strategy == "profile", None
-    if thorough and not precedent:
+    if thorough and not nearest:
         context.begin("proving a first kernel", share=1.0)
         first = first_kernel(ranking)
 
     context.begin("rewriting", share=0.35)
     variants = variants_of(ranking.source, context)
-    ranked = partial(_ranked, ranking, rivalry, variants)
+    ranked = partial(_ranked, ranking, algorithms, variants)
 
-    if precedent and adapt(ranking, [*variants, *rivalry.variants], precedent):
-        return ranked(baseline_for(ranking, whole, tune=False), "adapted", precedent)
+    if nearest and adapt(ranking, [*variants, *algorithms.variants], nearest):
+        return ranked(baseline_for(ranking, whole, tune=False), "adapted", nearest)
     if not thorough:
         by_estimate(ranking, variants)
-        rivalry.challenge(ranking, share=1.0)
+        algorithms.challenge(ranking, share=1.0)
         return ranked(baseline_for(ranking, whole, tune=False), "heuristic")
 
     for phase, share in ranking.scheduler.phases.items():
         match phase:
             case Phase.PARTITION:
                 context.begin("fusing", share)
-                designs = promising_designs(ranking, variants, first or first_kernel(ranking))
+                fusions = promising_fusions(ranking, variants, first or first_kernel(ranking))
             case Phase.BASELINE:
-                baseline = baseline_for(ranking, whole, tune=True, share=rivalry.share(share))
+                baseline = baseline_for(ranking, whole, tune=True, share=algorithms.share(share))
             case Phase.TUNE:
-                context.begin("tuning", rivalry.share(share))
-                tune(ranking, designs)
+                context.begin("tuning", algorithms.share(share))
+                tune(ranking, fusions)
             case Phase.ALGORITHMS:
-                rivalry.challenge(ranking, share)
+                algorithms.challenge(ranking, share)
     return ranked(baseline, "exhausted")
 
 
 def _ranked(
     ranking: Ranking,
-    rivalry: Rivalry,
+    algorithms: AlgorithmSelection,
     variants: Sequence[Variant],
     baseline: Baseline,
     stop: Stop,
     adapted: Winner | None = None,
 ) -> Findings:
-    context, won = ranking.context, rivalry.settle(ranking)
+    context, won = ranking.context, algorithms.settle(ranking)
     best = won.candidates[0]
     context.stats.conclude(best.profile.time_us)
     graphs = [variant.graph for variant in variants if won is ranking]
     stop = "budget" if context.budget.cuts or context.solver.overruns else stop
-    return Findings(won, baseline, [*graphs, best.design.variant.graph], stop, adapted)
+    return Findings(won, baseline, [*graphs, best.fusion.variant.graph], stop, adapted)
 
 
-def _preparer(division: Division, context: Context) -> Winner:
+def _preparer(division: WeightSplit, context: Context) -> Winner:
     """The kernel that prepares the weights runs once, so it is neither tuned nor compared."""
     ranking = Ranking(graph := division.parts.preparing, context.aside())
     ranking.context.begin("rewriting", share=1.0)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from tilewright.hardware.accelerator.simulator.cost import call_facts
 from tilewright.hardware.accelerator.target import AcceleratorTarget
-from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls, sweeps
+from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Kernel, Loop, calls, computes
 from tilewright.hardware.ir.liveness import peak_bytes
 from tilewright.hardware.isa.instruction import accumulation_flag
 from tilewright.program.ir.index import ZERO, Index, options_of
@@ -15,8 +15,8 @@ from tilewright.program.ir.terms import Term
 
 
 def violations(kernel: Kernel, target: AcceleratorTarget) -> Iterator[str]:
-    if any(sweeps(kernel.body)):
-        yield f"a sweep cannot run on {target.name}"
+    if any(computes(kernel.body)):
+        yield f"a compute statement cannot run on {target.name}"
     yield from body_violations(kernel.body, target, {})
     yield from _mixed_accumulators(kernel.body, target)
     for name, peak in peak_bytes(kernel.body, target).items():

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 
-from tilewright.hardware.ir.kernel import Body, Buffer, Call, Loop, Sweep
+from tilewright.hardware.ir.kernel import Body, Buffer, Call, Compute, Loop
 from tilewright.hardware.target import Target
 
-_SAMPLED_TRIPS = 32  # of a longer loop whose trips differ
+_SAMPLED_ITERATIONS = 32  # of a longer loop whose iterations differ
 
 
 def bytes_moved(body: Body, target: Target) -> float:
@@ -20,17 +20,17 @@ def bytes_moved(body: Body, target: Target) -> float:
         )
 
     @cache
-    def of_statement(statement: Call | Sweep | Loop, known: tuple[tuple[str, int], ...]) -> float:
+    def of_statement(statement: Call | Compute | Loop, known: tuple[tuple[str, int], ...]) -> float:
         counters = dict(known)
         if isinstance(statement, Call):
             return _bytes_of_call(statement, counters, target)
-        if isinstance(statement, Sweep):
+        if isinstance(statement, Compute):
             return 0
         if (last := statement.trips.evaluate(counters) - 1) < 0:
             return 0
         *earlier, final = (
-            of_body(statement.body, counters | {statement.counter: trip})
-            for trip in [*range(0, last, -(-last // _SAMPLED_TRIPS) or 1), last]
+            of_body(statement.body, counters | {statement.counter: iteration})
+            for iteration in [*range(0, last, -(-last // _SAMPLED_ITERATIONS) or 1), last]
         )
         return final + last * sum(earlier) / max(len(earlier), 1)
 

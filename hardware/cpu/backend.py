@@ -16,7 +16,7 @@ from tilewright.hardware.cpu.runtime.compiler import find_compiler
 from tilewright.hardware.cpu.runtime.loading import Native
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.executable import Executable
-from tilewright.hardware.ir.kernel import Body, Kernel, sweeps
+from tilewright.hardware.ir.kernel import Body, Kernel, computes
 from tilewright.hardware.measure import contention
 from tilewright.hardware.peaks import Peaks
 from tilewright.hardware.target import Target
@@ -51,8 +51,10 @@ class CpuBackend(Backend[CpuTarget]):
         return estimate_us(body, self.target)
 
     def violations(self, kernel: Kernel) -> Iterator[str]:
-        for sweep in sweeps(kernel.body):
-            yield from (f"a sweep {fault}" for fault in hint_faults(sweep, self.target.lanes))
+        for compute in computes(kernel.body):
+            yield from (
+                f"a compute statement {fault}" for fault in hint_faults(compute, self.target.lanes)
+            )
 
     def load(self, kernels: Mapping[str, Kernel]) -> Executable:
         return Native(kernels, self.target)

@@ -1,4 +1,4 @@
-"""About how many cycles a sweep takes while its operands are in the nearest cache."""
+"""About how many cycles a compute statement takes while its operands are in the nearest cache."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.kernel import Sweep
+from tilewright.hardware.ir.kernel import Compute
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.terms import Apply, Case, Read, Term
 
 LATENCY = 4.5  # of a multiply-add, and a little: a tile with few accumulators waits for it
-_STEP, _TILE, _SWEEP = 0.25, 2, 10  # overheads
+_STEP, _TILE, _COMPUTE = 0.25, 2, 10  # overheads
 _HORIZONTAL, _WIDENING = 5, 0.9
 
 
@@ -28,13 +28,13 @@ def store_cycles(stride: int, lanes: int) -> float:
 
 
 def tile_cycles(multiply_adds: float, loads: float, chained: float = 1) -> float:
-    """For one step of a fold. The two kinds of work overlap, though not perfectly."""
+    """For one step of a reduction. The two kinds of work overlap, though not perfectly."""
     return max(multiply_adds, loads, LATENCY * chained) + 0.3 * loads + _STEP
 
 
 @lru_cache(maxsize=4096)
 def arithmetic_cycles(term: Term, target: CpuTarget) -> float:
-    """For one vector, as if it had no folds."""
+    """For one vector, as if it had no reductions."""
     parts = (part for part in _parts(term, None) if isinstance(part, Apply))
     return sum(target.functions[part.function].cycles for part in parts)
 
@@ -48,29 +48,29 @@ def _parts(root: Term, without: Term | None) -> Iterator[Term]:
             stack += term.children
 
 
-class SweepCost:
-    def __init__(self, sweep: Sweep, target: CpuTarget) -> None:
-        self.sweep, self.target, self.width = sweep, target, target.lanes
-        folds = sweep.folds
-        self.scans = bool(folds) and not folds[0].stop.free.isdisjoint(sweep.extents)
-        reduces = bool(folds) and not self.scans
-        self.folded = [fold.variable for fold in folds] if reduces else []
-        self.outside = self._costs(sweep.value, folds[0] if reduces else None)
-        self.inside = self._costs(folds[-1].body, None) if reduces else []
-        self.multiplies = reduces and getattr(folds[-1].body, "function", "") == "multiply"
-        self.tile = {sweep.hints.lanes or "": self.width, **sweep.hints.tile}
+class ComputeCost:
+    def __init__(self, compute: Compute, target: CpuTarget) -> None:
+        self.compute, self.target, self.width = compute, target, target.lanes
+        reductions = compute.reductions
+        self.scans = bool(reductions) and not reductions[0].stop.free.isdisjoint(compute.extents)
+        reduces = bool(reductions) and not self.scans
+        self.folded = [reduction.variable for reduction in reductions] if reduces else []
+        self.outside = self._costs(compute.value, reductions[0] if reduces else None)
+        self.inside = self._costs(reductions[-1].body, None) if reduces else []
+        self.multiplies = reduces and getattr(reductions[-1].body, "function", "") == "multiply"
+        self.tile = {compute.hints.lanes or "": self.width, **compute.hints.tile}
 
     def _costs(self, root: Term, without: Term | None) -> list[tuple[frozenset[str], float, float]]:
         """For each part: its variables, and its cycles of arithmetic and of loading."""
-        found, sweep = [], self.sweep
-        lanes = sweep.hints.lanes or ""
-        if self.scans and lanes == [*sweep.extents][-1]:
-            lanes = sweep.folds[0].variable
+        found, compute = [], self.compute
+        lanes = compute.hints.lanes or ""
+        if self.scans and lanes == [*compute.extents][-1]:
+            lanes = compute.reductions[0].variable
         for part in _parts(root, without):
             if isinstance(part, Read):
-                access = sweep.reads[part]
+                access = compute.reads[part]
                 turns = any(
-                    access.address.factor(v) == 1 and n > 1 for v, n in sweep.hints.tile.items()
+                    access.address.factor(v) == 1 and n > 1 for v, n in compute.hints.tile.items()
                 )
                 loading = load_cycles(access.address.factor(lanes), self.width, turns)
                 found.append(
@@ -83,16 +83,16 @@ class SweepCost:
         return found
 
     def cycles(self, sizes: Mapping[str, float]) -> float:
-        """`sizes` has the extent of each variable, also of the folds."""
+        """`sizes` has the extent of each variable, also of the reductions."""
         total = 0.0
-        for shape in itertools.product(*(self._tiles(v, sizes[v]) for v in self.sweep.extents)):
+        for shape in itertools.product(*(self._tiles(v, sizes[v]) for v in self.compute.extents)):
             vectors = {name: size for name, size, _ in shape}
             total += math.prod(count for *_, count in shape) * self._tile(vectors, sizes)
-        return _SWEEP + total
+        return _COMPUTE + total
 
     def _tiles(self, name: str, size: float) -> list[tuple[str, int, float]]:
         """The vectors along it in a full tile and in a tail, with how many such tiles there are."""
-        step, unit = self.tile.get(name, 1), self.width if name == self.sweep.hints.lanes else 1
+        step, unit = self.tile.get(name, 1), self.width if name == self.compute.hints.lanes else 1
         if step == 1:
             return [(name, 1, size)]
         full, tail = divmod(round(size), step)
@@ -100,21 +100,23 @@ class SweepCost:
         return [kind for kind in found if kind[2]]
 
     def _tile(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
-        sweep, count = self.sweep, math.prod(vectors.values())
+        compute, count = self.compute, math.prod(vectors.values())
         stride = (
-            sweep.result.address.factor(str(sweep.hints.lanes))
-            if sweep.hints.lanes in vectors
+            compute.result.address.factor(str(compute.hints.lanes))
+            if compute.hints.lanes in vectors
             else 1
         )
-        storing = store_cycles(stride, self.width) + (sweep.result.buffer.dtype is not DType.F32)
+        storing = store_cycles(stride, self.width) + (compute.result.buffer.dtype is not DType.F32)
         arithmetic, loading = _summed(self.outside, vectors)
         cycles = max(arithmetic, loading + count * storing) + _STEP * 2
         if self.scans:
-            return cycles + (2 * LATENCY if sweep.hints.lanes == [*sweep.extents][-1] else LATENCY)
-        return cycles + self._fold(vectors, sizes) if self.folded else cycles
+            return cycles + (
+                2 * LATENCY if compute.hints.lanes == [*compute.extents][-1] else LATENCY
+            )
+        return cycles + self._reduction(vectors, sizes) if self.folded else cycles
 
-    def _fold(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
-        steps, lanes, ending = math.prod(sizes[v] for v in self.folded), self.sweep.hints.lanes, 0
+    def _reduction(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
+        steps, lanes, ending = math.prod(sizes[v] for v in self.folded), self.compute.hints.lanes, 0
         if lanes in self.folded:
             along = math.ceil(sizes[lanes] / self.width)
             side_by_side = min(self.tile[lanes] // self.width, along)
@@ -123,7 +125,7 @@ class SweepCost:
             vectors = {**vectors, lanes: side_by_side}
         arithmetic, loading = _summed(self.inside, vectors)
         arithmetic += 0 if self.multiplies else 0.5 * math.prod(vectors.values())
-        overlapping = min(steps / 32, 1)  # short folds of neighbouring tiles run side by side
+        overlapping = min(steps / 32, 1)  # short reductions of neighbouring tiles run side by side
         return steps * tile_cycles(arithmetic, loading, overlapping) + ending + _TILE
 
 

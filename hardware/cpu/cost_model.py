@@ -1,6 +1,7 @@
-"""Estimates the time of sweeps in their loops, to choose which kernels are worth measuring.
+"""Estimates the time of a kernel, to choose which kernels are worth measuring.
 
-A cache is taken to keep all that one trip of a loop touches, if that fits, and nothing else."""
+A cache is taken to keep all that one iteration of a loop touches, if that fits, and nothing
+else."""
 
 from __future__ import annotations
 
@@ -10,9 +11,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from tilewright.hardware.cpu.compute_cost import SweepCost
+from tilewright.hardware.cpu.compute_cost import ComputeCost
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.kernel import Access, Body, Loop, Sweep
+from tilewright.hardware.ir.kernel import Access, Body, Compute, Loop
 
 _CYCLES_PER_US = 3200
 _BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
@@ -22,7 +23,7 @@ _EXPOSED = 0.3, 1, 1  # of the waits for scattered runs, at each level
 _LINE, _PAGE = 64, 4096
 _START, _MOST_DELAY = 512, 3  # starting a run takes as long as moving so many bytes
 _STREAMS = 32  # runs that can be followed side by side
-_FORK_US, _TRIP_CYCLES = 1.5, 20
+_FORK_US, _ITERATION_CYCLES = 1.5, 20
 
 
 class _Reach(NamedTuple):
@@ -63,34 +64,36 @@ def _reach(pattern: tuple[tuple[int, int], ...], size: int) -> _Reach:
 
 @dataclass
 class _Site:
-    """A sweep, with its own loops and those around it, outermost first."""
+    """A compute statement, with its own loops and those around it, outermost first."""
 
-    sweep: Sweep
+    compute: Compute
     loops: tuple[Loop, ...]
-    cost: SweepCost
+    cost: ComputeCost
     cycles: float = 0  # in all
-    levels: list[tuple[str, float]] = field(default_factory=list)  # each variable, and its trips
+    levels: list[tuple[str, float]] = field(
+        default_factory=list
+    )  # each variable, and its iterations
     reaches: dict[Access, list[_Reach]] = field(default_factory=dict)  # from each level inwards
 
 
 def estimate_us(body: Body, target: CpuTarget) -> float:
     total = 0.0
-    everything = [[_site(*found, target) for found in _sweeps((s,), ())] for s in body]
+    everything = [[_site(*found, target) for found in _computes((s,), ())] for s in body]
     for statement, sites in zip(body, everything, strict=True):
         cycles = _cycles(sites, target)
         if isinstance(statement, Loop) and statement.parallel:
             levels = max(sites, key=lambda site: site.cycles).levels
             trips = math.prod(count for _, count in levels[: len([*_shared(statement)])])
             share = _longest_turn(trips, target.threads) / trips
-            # A core that other load slows holds up the end by about one trip.
-            cycles = (cycles + trips * _TRIP_CYCLES) * (share + 0.08 / trips)
+            # A core that other load slows holds up the end by about one iteration.
+            cycles = (cycles + trips * _ITERATION_CYCLES) * (share + 0.08 / trips)
             total += _FORK_US
         total += cycles / _CYCLES_PER_US
     return total
 
 
 def _longest_turn(trips: float, threads: int) -> float:
-    """The trips of the thread that ends last. A short last trip counts as a fraction."""
+    """The iterations of the thread that ends last. A short last trip counts as a fraction."""
     rounds, rest = divmod(trips, threads)
     return rounds + min(rest, 1)
 
@@ -101,49 +104,54 @@ def _shared(loop: Loop) -> Iterator[Loop]:
         yield from _shared(inner)
 
 
-def _sweeps(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Sweep, tuple[Loop, ...]]]:
+def _computes(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Compute, tuple[Loop, ...]]]:
     for statement in body:
         if isinstance(statement, Loop):
-            yield from _sweeps(statement.body, (*loops, statement))
-        elif isinstance(statement, Sweep):
+            yield from _computes(statement.body, (*loops, statement))
+        elif isinstance(statement, Compute):
             yield statement, loops
 
 
-def _site(sweep: Sweep, loops: tuple[Loop, ...], target: CpuTarget) -> _Site:
-    site = _Site(sweep, loops, cost := SweepCost(sweep, target))
+def _site(compute: Compute, loops: tuple[Loop, ...], target: CpuTarget) -> _Site:
+    site = _Site(compute, loops, cost := ComputeCost(compute, target))
     counts, middle = dict[str, int](), dict[str, int]()
     for loop in loops:
         counts[loop.counter] = loop.trips.evaluate(middle)
         middle[loop.counter] = (counts[loop.counter] - 1) // 2
-    site.cycles = usual = _sweep_cycles(cost, middle)
-    shaping = sweep.shaping.union(*(fold.stop.free for fold in sweep.folds))
+    site.cycles = usual = _compute_cycles(cost, middle)
+    shaping = compute.shaping.union(*(reduction.stop.free for reduction in compute.reductions))
     for name, count in counts.items():
-        last = _sweep_cycles(cost, middle | {name: count - 1}) if name in shaping else usual
+        last = _compute_cycles(cost, middle | {name: count - 1}) if name in shaping else usual
         site.levels.append((name, count - 1 + last / usual))
         site.cycles *= site.levels[-1][1]
     sizes = _sizes(cost, middle, 0)
-    site.levels += [(v, math.ceil(sizes[v] / cost.tile.get(v, 1))) for v in sweep.extents]
-    tiles = {v: min(n, cost.tile.get(v, 1)) if v in sweep.extents else n for v, n in sizes.items()}
-    for access in dict.fromkeys([*sweep.reads.values(), sweep.result]):
+    site.levels += [(v, math.ceil(sizes[v] / cost.tile.get(v, 1))) for v in compute.extents]
+    tiles = {
+        v: min(n, cost.tile.get(v, 1)) if v in compute.extents else n for v, n in sizes.items()
+    }
+    for access in dict.fromkeys([*compute.reads.values(), compute.result]):
         site.reaches[access] = _reaches(access, site, counts | sizes, tiles)
     return site
 
 
-def _sizes(cost: SweepCost, counters: Mapping[str, int], panel: int) -> dict[str, int]:
+def _sizes(cost: ComputeCost, counters: Mapping[str, int], panel: int) -> dict[str, int]:
     """With each variable that decides another's extent at its first or last value."""
-    sweep, at, sizes = cost.sweep, dict(counters), {}
-    for name, extent in sweep.extents.items():
+    compute, at, sizes = cost.compute, dict(counters), {}
+    for name, extent in compute.extents.items():
         sizes[name] = extent.evaluate(at)
         at[name] = panel % sizes[name]
-    folds = () if cost.scans else sweep.folds
-    return sizes | {fold.variable: (fold.stop - fold.start).evaluate(at) for fold in folds}
+    reductions = () if cost.scans else compute.reductions
+    return sizes | {
+        reduction.variable: (reduction.stop - reduction.start).evaluate(at)
+        for reduction in reductions
+    }
 
 
-def _sweep_cycles(cost: SweepCost, counters: Mapping[str, int]) -> float:
+def _compute_cycles(cost: ComputeCost, counters: Mapping[str, int]) -> float:
     sizes, last = _sizes(cost, counters, 0), _sizes(cost, counters, -1)
     if last == sizes:
         return cost.cycles(sizes)
-    panels = next(v for v in sizes if any(v in n.free for n in cost.sweep.extents.values()))
+    panels = next(v for v in sizes if any(v in n.free for n in cost.compute.extents.values()))
     return cost.cycles(sizes | {panels: sizes[panels] - 1}) + cost.cycles(last | {panels: 1})
 
 
@@ -152,8 +160,8 @@ def _reaches(
 ) -> list[_Reach]:
     size = access.buffer.dtype.bytes
     strides = {str(name): abs(factor) * size for name, factor in access.address.parts}
-    if site.cost.scans and (step := site.sweep.folds[0].variable) in strides:
-        strides[[*site.sweep.extents][-1]] = strides.pop(step)
+    if site.cost.scans and (step := site.compute.reductions[0].variable) in strides:
+        strides[[*site.compute.extents][-1]] = strides.pop(step)
     counts = {name: count for name, count in tiles.items() if name in strides}
 
     def reach() -> _Reach:
@@ -171,11 +179,11 @@ def _cycles(sites: Sequence[_Site], target: CpuTarget) -> float:
     taken: dict[object, dict[str, float]] = {}
     for site in sites:
         for depth in range(len(site.levels) + 1):
-            buffers = taken.setdefault(_trip(site, depth), {})
+            buffers = taken.setdefault(_iteration(site, depth), {})
             for access, reaches in site.reaches.items():
                 name = access.buffer.name
                 buffers[name] = max(buffers.get(name, 0), reaches[depth].taken)
-    needs = {trip: sum(buffers.values()) for trip, buffers in taken.items()}
+    needs = {iteration: sum(buffers.values()) for iteration, buffers in taken.items()}
     levels = zip(target.caches, _USABLE, strict=True)
     rooms = [{size * share: set[object]() for share in shares} for size, shares in levels]
     total = 0.0
@@ -190,9 +198,9 @@ def _cycles(sites: Sequence[_Site], target: CpuTarget) -> float:
     return total
 
 
-def _trip(site: _Site, depth: int) -> object:
+def _iteration(site: _Site, depth: int) -> object:
     """Names what runs inside this many of the site's levels."""
-    return site.loops[:depth] if depth <= len(site.loops) else (site.sweep, depth)
+    return site.loops[:depth] if depth <= len(site.loops) else (site.compute, depth)
 
 
 def _traffic(
@@ -200,21 +208,22 @@ def _traffic(
 ) -> Iterator[tuple[Access, float]]:
     """Bytes that come into a cache. The last level has what fits from before."""
     depths = range(len(site.levels) + 1)
-    depth = next((d for d in depths if needs[_trip(site, d)] <= room), None)
+    depth = next((d for d in depths if needs[_iteration(site, d)] <= room), None)
     if depth == 0:
         return
     outer = len(site.levels) if depth is None else depth - 1
     repeats = math.prod(trips for _, trips in site.levels[:outer])
     for access, reaches in site.reaches.items():
-        key = _trip(site, depth or 0), access.buffer.name
+        key = _iteration(site, depth or 0), access.buffer.name
         if depth is None or key not in seen:
             seen.add(key)
-            written = access == site.sweep.result and not site.sweep.hints.streams
+            written = access == site.compute.result and not site.compute.hints.streams
             if level < 2 or reaches[0].moved >= room / 4:
                 yield access, reaches[outer].moved * (1 + 0.7 * written) * repeats
 
 
 def _delay(site: _Site, access: Access) -> float:
-    """The worst of the runs of the whole sweep, and of those that it reads side by side."""
+    """The worst of the runs of the whole compute statement, and of those that it reads side by
+    side."""
     whole, *parts = site.reaches[access][len(site.loops) :]
     return max([whole.delay(_STREAMS // 4), *(part.delay(_STREAMS) for part in parts)])

@@ -1,21 +1,21 @@
-"""The arithmetic in which a processor computes each term of a sweep."""
+"""The arithmetic in which a processor computes each term of a compute statement."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
 
-from tilewright.hardware.ir.kernel import Sweep
+from tilewright.hardware.ir.kernel import Compute
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS, IN_ONE_STEP
 from tilewright.program.ir.terms import (
     INFINITY,
     Apply,
-    Fold,
     Link,
     Number,
     Position,
     Read,
+    Reduction,
     Symbol,
     Term,
     subterms,
@@ -48,8 +48,8 @@ class Kinds:
         self._known: dict[Term, Kind] = {}
 
     @staticmethod
-    def in_sweep(sweep: Sweep) -> Kinds:
-        return Kinds({buffer.name: buffer.dtype for buffer in sweep.sources})
+    def in_compute(compute: Compute) -> Kinds:
+        return Kinds({buffer.name: buffer.dtype for buffer in compute.sources})
 
     def of(self, term: Term) -> Kind:
         if term not in self._known:
@@ -73,7 +73,7 @@ class Kinds:
         widest = max(map(self.of, term.children[_chooses(term) :]))
         if isinstance(term, Apply) and term.function not in _FUNCTIONS.get(widest, ()):
             return Kind.F32
-        return min(widest, Kind.F32) if isinstance(term, Fold) else widest
+        return min(widest, Kind.F32) if isinstance(term, Reduction) else widest
 
     def operands(self, term: Term) -> list[tuple[Term, Kind]]:
         """Each child, and the kind that it is converted to."""
@@ -85,17 +85,17 @@ def _chooses(term: Term) -> bool:
     return isinstance(term, Apply) and term.function == "where"
 
 
-def silent_conversions(sweep: Sweep) -> Iterator[str]:
+def silent_conversions(compute: Compute) -> Iterator[str]:
     """Where it would round an integer or a float64, or make an integer, with no term to say so."""
-    kinds, result = Kinds.in_sweep(sweep), sweep.result.buffer
-    found, wanted = kinds.of(sweep.value), stored_kind(result.dtype)
+    kinds, result = Kinds.in_compute(compute), compute.result.buffer
+    found, wanted = kinds.of(compute.value), stored_kind(result.dtype)
     if _loses(found, wanted) or (wanted is Kind.I32 and found > wanted):
-        yield f"a sweep stores {found.name.lower()} in {result.name}, which is {result.dtype}"
-    for term in subterms(sweep.value):
+        yield f"{found.name.lower()} is stored in {result.name}, which is {result.dtype}"
+    for term in subterms(compute.value):
         if not (isinstance(term, Apply) and term.function in CONVERSIONS):
             for child, kind in kinds.operands(term):
                 if _loses(kinds.of(child), kind):
-                    yield f"a sweep converts {child} to {kind.name.lower()} unasked"
+                    yield f"a compute statement converts {child} to {kind.name.lower()} unasked"
 
 
 def _loses(found: Kind, wanted: Kind) -> bool:

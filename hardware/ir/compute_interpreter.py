@@ -1,4 +1,5 @@
-"""Runs a sweep in NumPy, in float32: what its C must compute, but for the order of sums."""
+"""Runs a compute statement in NumPy, in float32: what its code must give, but for the order of
+sums."""
 
 from __future__ import annotations
 
@@ -6,32 +7,32 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tilewright.hardware.ir.kernel import Access, Sweep
+from tilewright.hardware.ir.kernel import Access, Compute
 from tilewright.program.interpreter.terms import Tensors, grid, index_values, sample
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.index import Index, strides_of
 from tilewright.program.ir.operators.reductions import linear_states
-from tilewright.program.ir.terms import Fold, Link, Term
+from tilewright.program.ir.terms import Link, Reduction, Term
 
 
-def run_sweep(sweep: Sweep, data: Mapping[str, Array], known: Mapping[str, int]) -> None:
+def run_compute(compute: Compute, data: Mapping[str, Array], known: Mapping[str, int]) -> None:
     """`data` has each buffer flat, and `known` the loop counters."""
-    extents = {name: n for name, n in sweep.extents.items() if name not in known}
+    extents = {name: n for name, n in compute.extents.items() if name not in known}
     deciding = next((name for name in extents for n in extents.values() if name in n.free), None)
     if deciding:
         for value in range(extents[deciding].evaluate(known)):
-            run_sweep(sweep, data, {**known, deciding: value})
+            run_compute(compute, data, {**known, deciding: value})
         return
     shape = tuple(extent.evaluate(known) for extent in extents.values())
     at = {name: np.asarray(value) for name, value in known.items()}
     at |= dict(zip(extents, grid(shape), strict=True))
-    values = np.broadcast_to(_values(sweep, at, shape, _reader(sweep, data)), shape)
-    places = np.broadcast_to(index_values(sweep.result.address, at), shape)
-    data[sweep.result.buffer.name][places] = sweep.result.buffer.dtype.round(values)
+    values = np.broadcast_to(_values(compute, at, shape, _reader(compute, data)), shape)
+    places = np.broadcast_to(index_values(compute.result.address, at), shape)
+    data[compute.result.buffer.name][places] = compute.result.buffer.dtype.round(values)
 
 
-def _reader(sweep: Sweep, data: Mapping[str, Array]) -> Tensors:
-    buffers = {buffer.name: buffer for buffer in sweep.sources}
+def _reader(compute: Compute, data: Mapping[str, Array]) -> Tensors:
+    buffers = {buffer.name: buffer for buffer in compute.sources}
 
     def read(name: str, index: tuple[Array, ...]) -> Array:
         strides = strides_of(Access(buffers[name], (Index(),) * len(index)).shape)
@@ -41,13 +42,13 @@ def _reader(sweep: Sweep, data: Mapping[str, Array]) -> Tensors:
     return read
 
 
-def _values(sweep: Sweep, at: dict[str, Array], shape: tuple[int, ...], read: Tensors) -> Array:
-    scan = sweep.value
-    if not isinstance(scan, Fold) or scan.stop.free.isdisjoint(sweep.extents):
+def _values(compute: Compute, at: dict[str, Array], shape: tuple[int, ...], read: Tensors) -> Array:
+    scan = compute.value
+    if not isinstance(scan, Reduction) or scan.stop.free.isdisjoint(compute.extents):
         return sample(scan, at, read, np.float32)
 
     def steps(term: Term) -> Array:
-        along = at | {scan.variable: at[[*sweep.extents][-1]]}
+        along = at | {scan.variable: at[[*compute.extents][-1]]}
         return np.broadcast_to(sample(term, along, read, np.float32), shape)
 
     if isinstance(scan.body, Link):

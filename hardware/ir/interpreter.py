@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.hardware.ir.compute_interpreter import run_sweep
+from tilewright.hardware.ir.compute_interpreter import run_compute
 from tilewright.hardware.ir.kernel import (
     Access,
     Body,
     Buffer,
     Call,
+    Compute,
     Kernel,
     Loop,
     Operand,
-    Step,
-    Sweep,
+    TraceStep,
 )
 from tilewright.hardware.isa.semantics import PREVIOUS, Recurrence, Restriction
 from tilewright.hardware.target import Target
@@ -28,7 +28,17 @@ from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.functions import FUNCTIONS
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators.reductions import linear_states
-from tilewright.program.ir.terms import ONE, Apply, Case, Fold, Link, Position, Read, Term, subterms
+from tilewright.program.ir.terms import (
+    ONE,
+    Apply,
+    Case,
+    Link,
+    Position,
+    Read,
+    Reduction,
+    Term,
+    subterms,
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,7 @@ class Execution:
 
 
 def execute(
-    kernel: Kernel, target: Target, arrays: Sequence[Array], steps: Iterable[Step] = ()
+    kernel: Kernel, target: Target, arrays: Sequence[Array], steps: Iterable[TraceStep] = ()
 ) -> Execution:
     """Run the kernel's body, and then the `steps` of a recording."""
     machine = _Machine(target)
@@ -71,14 +81,16 @@ class _Machine:
                 self.data[statement.name] = np.full(math.prod(statement.shape), np.nan, np.float32)
             elif isinstance(statement, Loop):
                 trips = range(statement.trips.evaluate(counters))
-                for trip in reversed(trips) if statement.parallel else trips:  # any order must do
-                    self.run(statement.body, counters | {statement.counter: trip})
-            elif isinstance(statement, Sweep):
-                run_sweep(statement, self.data, counters)
+                for iteration in (
+                    reversed(trips) if statement.parallel else trips
+                ):  # any order must do
+                    self.run(statement.body, counters | {statement.counter: iteration})
+            elif isinstance(statement, Compute):
+                run_compute(statement, self.data, counters)
             else:
                 self._call(statement, counters)
 
-    def step(self, step: Step) -> None:
+    def step(self, step: TraceStep) -> None:
         self.run(tuple(step.born), {})
         self.data |= {name: self.data[buffer.name] for name, buffer in step.buffers.items()}
         self._call(step.call, step.counters)
@@ -135,7 +147,7 @@ class _Tile:
             return self._window(operand, counts).reshape(shape)
         if isinstance(operand, Index):
             tile = tuple(counts.values())
-            at = {counter: np.asarray(trip) for counter, trip in self.counters.items()}
+            at = {counter: np.asarray(iteration) for counter, iteration in self.counters.items()}
             values = index_values(operand, at | dict(zip(counts, grid(tile), strict=True)))
             return np.broadcast_to(values, tile).astype(np.float32).reshape(shape)
         return np.broadcast_to(self.machine.constant(operand), shape)
@@ -167,8 +179,8 @@ class _Tile:
                 flags = (guard.substitute(self.call.flags) for guard in guards)
                 taken = all(flag.evaluate(self.counters) >= 0 for flag in flags)
                 return self.value(then if taken else otherwise)
-            case Fold():
-                return self._fold(term)
+            case Reduction():
+                return self._reduction(term)
             case Position(index):
                 places = zip(self.axes, grid(tuple(self.sizes.values())), strict=True)
                 return np.asarray(index_values(index, dict(places)), np.float32)
@@ -189,7 +201,7 @@ class _Tile:
         self.known = outside
         return np.concatenate(states, axis)
 
-    def _fold(self, term: Fold) -> Array:
+    def _reduction(self, term: Reduction) -> Array:
         name = term.variable.partition(".")[0]
         axis = self.axes.index(name)
         if isinstance(term.body, Link):

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index, flatten
-from tilewright.program.ir.terms import Fold, Read, Term, subterms
+from tilewright.program.ir.terms import Read, Reduction, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -93,20 +93,21 @@ class Call:
 
 @dataclass(frozen=True)
 class Hints:
-    """How a back end is to run a sweep. They change no meaning, and no proof reads them."""
+    """How a back end is to run a compute statement. They change no meaning, and no proof reads
+    them."""
 
-    lanes: str | None = None  # the variable, perhaps a fold's, that lies across a vector
+    lanes: str | None = None  # the variable, perhaps a reduction's, that lies across a vector
     tile: Mapping[str, int] = field(default_factory=dict)  # values in registers at once
     streams: bool = False  # whether the result goes past the caches
     ahead: tuple[Access, ...] = ()  # fetched into the cache meanwhile; they may lie outside
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class Compute:
     """Stores `value` for all values of `extents`: any term over a tile.
 
-    The value reads `sources` by name, and has at most one run of directly nested folds. An extent
-    may use loop counters and the variables before it."""
+    The value reads `sources` by name, and has at most one run of directly nested reductions. An
+    extent may use loop counters and the variables before it."""
 
     extents: Mapping[str, Index]
     result: Access
@@ -121,9 +122,9 @@ class Sweep:
         return {read: Access(named[read.tensor], read.index) for read in found}
 
     @cached_property
-    def folds(self) -> tuple[Fold, ...]:
+    def reductions(self) -> tuple[Reduction, ...]:
         """Outermost first."""
-        return tuple(term for term in subterms(self.value) if isinstance(term, Fold))
+        return tuple(term for term in subterms(self.value) if isinstance(term, Reduction))
 
     @cached_property
     def buffers(self) -> frozenset[str]:
@@ -136,7 +137,7 @@ class Sweep:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """The trips of a `parallel` loop may run on any threads, in any order."""
+    """The iterations of a `parallel` loop may run on any threads, in any order."""
 
     counter: str
     trips: Index
@@ -153,12 +154,12 @@ class Loop:
         return self.trips.free.union(*inside)
 
     def is_even(self, counters: Mapping[str, int]) -> bool:
-        """Whether all trips do the same work, but for a tail in the last."""
+        """Whether all iterations do the same work, but for a tail in the last."""
         trips = self.trips.evaluate(counters)
         if trips < 3 or not self._sizes:
             return True
         starts = dict.fromkeys(self.shaping, 0) | dict(counters)
-        places = (starts | {self.counter: trip} for trip in (0, trips // 2, trips - 2))
+        places = (starts | {self.counter: iteration} for iteration in (0, trips // 2, trips - 2))
         return len({tuple(size.evaluate(at) for size in self._sizes) for at in places}) == 1
 
     @cached_property
@@ -173,7 +174,7 @@ class Loop:
         return [size for size in dict.fromkeys(sizes) if self.counter in size.free]
 
 
-Statement: TypeAlias = Buffer | Call | Sweep | Loop
+Statement: TypeAlias = Buffer | Call | Compute | Loop
 Body: TypeAlias = tuple[Statement, ...]
 
 
@@ -184,7 +185,7 @@ class Kernel:
     body: Body
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
     """One execution of a call, in a kernel that was recorded instead of written as loops."""
 
     call: Call
@@ -206,5 +207,5 @@ def calls(body: Body) -> Iterator[Call]:
     return (statement for statement in statements(body) if isinstance(statement, Call))
 
 
-def sweeps(body: Body) -> Iterator[Sweep]:
-    return (statement for statement in statements(body) if isinstance(statement, Sweep))
+def computes(body: Body) -> Iterator[Compute]:
+    return (statement for statement in statements(body) if isinstance(statement, Compute))

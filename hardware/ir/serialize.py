@@ -9,23 +9,23 @@ from tilewright.hardware.ir.kernel import (
     Access,
     Buffer,
     Call,
+    Compute,
     Hints,
     Kernel,
     Loop,
     Operand,
     Statement,
-    Sweep,
 )
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Atom, Index, Least, Quotient
 from tilewright.program.ir.terms import (
     Apply,
     Case,
-    Fold,
     Link,
     Number,
     Position,
     Read,
+    Reduction,
     Symbol,
     Term,
 )
@@ -61,8 +61,8 @@ def _dump_statement(statement: Statement) -> dict[str, Any]:
             inside = [_dump_statement(item) for item in body]
             loop = {"loop": counter, "trips": _dump_index(trips), "body": inside}
             return loop | {"parallel": True} if parallel else loop
-        case Sweep():
-            return _dump_sweep(statement)
+        case Compute():
+            return _dump_compute(statement)
     return {
         "call": statement.instruction,
         "extents": {axis: list(map(_dump_index, ns)) for axis, ns in statement.extents.items()},
@@ -85,7 +85,7 @@ def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Stateme
         body = tuple(_load_statement(item, buffers) for item in data["body"])
         return Loop(data["loop"], _load_index(data["trips"]), body, data.get("parallel", False))
     if "sweep" in data:
-        return _load_sweep(data, buffers)
+        return _load_compute(data, buffers)
     return Call(
         data["call"],
         {axis: tuple(map(_load_index, ns)) for axis, ns in data["extents"].items()},
@@ -95,22 +95,22 @@ def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Stateme
     )
 
 
-def _dump_sweep(sweep: Sweep) -> dict[str, Any]:
+def _dump_compute(compute: Compute) -> dict[str, Any]:
     return {
-        "sweep": [[name, _dump_index(extent)] for name, extent in sweep.extents.items()],
-        "result": _dump_operand(sweep.result),
-        "value": _dump_term(sweep.value),
-        "sources": [buffer.name for buffer in sweep.sources],
-        "lanes": sweep.hints.lanes,
-        "tile": dict(sweep.hints.tile),
-        "streams": sweep.hints.streams,
-        "ahead": [_dump_operand(access) for access in sweep.hints.ahead],
+        "sweep": [[name, _dump_index(extent)] for name, extent in compute.extents.items()],
+        "result": _dump_operand(compute.result),
+        "value": _dump_term(compute.value),
+        "sources": [buffer.name for buffer in compute.sources],
+        "lanes": compute.hints.lanes,
+        "tile": dict(compute.hints.tile),
+        "streams": compute.hints.streams,
+        "ahead": [_dump_operand(access) for access in compute.hints.ahead],
     }
 
 
-def _load_sweep(data: dict[str, Any], buffers: dict[str, Buffer]) -> Sweep:
+def _load_compute(data: dict[str, Any], buffers: dict[str, Buffer]) -> Compute:
     ahead = tuple(_load_access(access, buffers) for access in data["ahead"])
-    return Sweep(
+    return Compute(
         {name: _load_index(extent) for name, extent in data["sweep"]},
         _load_access(data["result"], buffers),
         _load_term(data["value"]),
@@ -141,7 +141,7 @@ def _head(term: Term) -> list[str]:
             return ["read", tensor]
         case Apply(function):
             return ["apply", function]
-        case Fold(function, variable):
+        case Reduction(function, variable):
             return ["fold", function, variable]
         case Number() | Symbol():
             return ["constant", str(term)]
@@ -163,7 +163,7 @@ def _built(head: list[str], children: tuple[Term, ...], indices: tuple[Index, ..
         case ["apply", function]:
             return Apply(function, children)
         case ["fold", function, variable]:
-            return Fold(function, variable, indices[0], indices[1], children[0])
+            return Reduction(function, variable, indices[0], indices[1], children[0])
         case ["constant", text]:
             return _load_constant(text)
         case ["position"]:

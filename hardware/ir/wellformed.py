@@ -11,9 +11,9 @@ from tilewright.hardware.ir.kernel import (
     Body,
     Buffer,
     Call,
+    Compute,
     Kernel,
     Loop,
-    Sweep,
     statements,
 )
 from tilewright.hardware.target import Target
@@ -60,9 +60,10 @@ def _body(
             yield from _body(statement.body, target, functions, counters | {statement.counter})
         elif isinstance(statement, Buffer):
             yield from _buffer(statement, target)
-        elif isinstance(statement, Sweep):
+        elif isinstance(statement, Compute):
             yield from (
-                f"a sweep {fault}" for fault in sweep_faults(statement, functions, counters)
+                f"a compute statement {fault}"
+                for fault in _compute_faults(statement, functions, counters)
             )
         elif statement.instruction not in target.instructions:
             yield f"{target.name} has no instruction {statement.instruction}"
@@ -112,68 +113,70 @@ def _is_arithmetic(term: Term) -> bool:
     return isinstance(term, Number)
 
 
-def sweep_faults(
-    sweep: Sweep, functions: Collection[str], counters: frozenset[str]
+def _compute_faults(
+    compute: Compute, functions: Collection[str], counters: frozenset[str]
 ) -> Iterator[str]:
-    if sorted(buffer.name for buffer in sweep.sources) != sorted(sweep.value.tensors):
+    if sorted(buffer.name for buffer in compute.sources) != sorted(compute.value.tensors):
         yield "must list the buffers that it reads"
     else:
-        yield from _variables(sweep, counters)
-        yield from _folds(sweep, counters)
-        for term in subterms(sweep.value):
-            yield from _term(term, sweep, functions)
+        yield from _variables(compute, counters)
+        yield from _reductions(compute, counters)
+        for term in subterms(compute.value):
+            yield from _term(term, compute, functions)
 
 
-def _variables(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
-    names = [*sweep.extents, *(fold.variable for fold in sweep.folds)]
+def _variables(compute: Compute, counters: frozenset[str]) -> Iterator[str]:
+    names = [*compute.extents, *(reduction.variable for reduction in compute.reductions)]
     if len({*names} - counters) < len(names) or not all(map(str.isidentifier, names)):
         yield "needs a name of its own for each variable"
     known = set(counters)
-    for name, extent in sweep.extents.items():
+    for name, extent in compute.extents.items():
         if not extent.free <= known:
             yield f"has an extent of {name} that uses an unknown variable"
         known.add(name)
-    if not sweep.value.free | sweep.result.address.free <= counters.union(sweep.extents):
+    if not compute.value.free | compute.result.address.free <= counters.union(compute.extents):
         yield "uses an unknown variable"
-    accesses = [sweep.result, *sweep.reads.values(), *sweep.hints.ahead]
+    accesses = [compute.result, *compute.reads.values(), *compute.hints.ahead]
     if any(len(access.index) != len(access.shape) for access in accesses):
         yield "needs one index for each axis of a buffer"
-    indices = [index for term in subterms(sweep.value) for index in term.indices]
-    for index in (*indices, *sweep.result.index):
+    indices = [index for term in subterms(compute.value) for index in term.indices]
+    for index in (*indices, *compute.result.index):
         if any(not isinstance(a, str) and Index.of(a).free - counters for a, _ in index.parts):
             yield f"has the index {index}, which is not affine in its variables"
 
 
-def _folds(sweep: Sweep, counters: frozenset[str]) -> Iterator[str]:
-    folds, last = sweep.folds, [*sweep.extents][-1:]
-    if any(a.body is not b or a.function != b.function for a, b in itertools.pairwise(folds)):
-        yield "has more than one run of folds"
-    for fold in folds:
-        link = fold.body if isinstance(fold.body, Link) else None
-        if fold.function not in ((LINEAR,) if link else REDUCTIONS):
-            yield f"cannot fold with {fold.function}"
-        if link or not fold.start.free | fold.stop.free <= counters:
+def _reductions(compute: Compute, counters: frozenset[str]) -> Iterator[str]:
+    reductions, last = compute.reductions, [*compute.extents][-1:]
+    if any(a.body is not b or a.function != b.function for a, b in itertools.pairwise(reductions)):
+        yield "has more than one run of reductions"
+    for reduction in reductions:
+        link = reduction.body if isinstance(reduction.body, Link) else None
+        if reduction.function not in ((LINEAR,) if link else REDUCTIONS):
+            yield f"cannot reduction with {reduction.function}"
+        if link or not reduction.start.free | reduction.stop.free <= counters:
             scans = (
-                folds == (sweep.value,)
-                and [fold.stop - 1] == [*map(Index.of, last)]
-                and fold.start == ZERO
-                and not sweep.extents[last[0]].parts
-                and last[0] not in fold.body.free
+                reductions == (compute.value,)
+                and [reduction.stop - 1] == [*map(Index.of, last)]
+                and reduction.start == ZERO
+                and not compute.extents[last[0]].parts
+                and last[0] not in reduction.body.free
                 and (not link or link.initial is NOUGHT)
-                and sweep.result.buffer not in sweep.sources
+                and compute.result.buffer not in compute.sources
             )
             if not scans:
-                yield "has a fold that is neither a reduction nor a scan of its last variable"
+                yield "has a reduction that is neither a reduction nor a scan of its last variable"
 
 
-def _term(term: Term, sweep: Sweep, functions: Collection[str]) -> Iterator[str]:
+def _term(term: Term, compute: Compute, functions: Collection[str]) -> Iterator[str]:
     match term:
         case Apply(function, arguments):
             if function not in functions or FUNCTIONS[function].arity != len(arguments):
                 yield f"cannot compute {function}"
         case Symbol(name) if name not in SYMBOLS:
             yield f"has the unknown constant {name}"
-        case Link() if all(fold.body is not term for fold in sweep.folds):
+        case Link() if all(reduction.body is not term for reduction in compute.reductions):
             yield "has a link outside a scan"
-        case Case(_, then, otherwise) if not set(subterms(then, otherwise)).isdisjoint(sweep.folds):
-            yield "has a fold under a guard"
+        case Case(_, then, otherwise) if not set(subterms(then, otherwise)).isdisjoint(
+            compute.reductions
+        ):
+            yield "has a reduction under a guard"

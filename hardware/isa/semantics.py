@@ -20,9 +20,9 @@ from tilewright.program.ir.operators import REDUCTIONS
 from tilewright.program.ir.terms import (
     LINEAR,
     Apply,
-    Fold,
     Link,
     Read,
+    Reduction,
     Symbol,
     Term,
     case,
@@ -143,7 +143,7 @@ def _subscripted(node: ast.expr) -> tuple[str, tuple[str, ...]]:
 
 def _scan(function: str, axis: str, body: Term) -> Term:
     earlier = substitute(body, {axis: Index.of(f"{axis}.earlier")})
-    return Fold(function, f"{axis}.earlier", ZERO, Index.of(axis) + 1, earlier)
+    return Reduction(function, f"{axis}.earlier", ZERO, Index.of(axis) + 1, earlier)
 
 
 def _recurrence(axis: str, initial: Term, step: Term) -> Term:
@@ -210,10 +210,10 @@ class _Reader:
     def _call(self, name: str, arguments: list[ast.expr]) -> Term:
         match name, arguments:
             case "sum", [ast.Name(axis), body]:
-                return Fold("add", axis, ZERO, Index.of(size_of(axis)), self.term(body))
+                return Reduction("add", axis, ZERO, Index.of(size_of(axis)), self.term(body))
             case "fold", [ast.Name(how), ast.Name(axis), body]:
                 stop = Index.of(size_of(axis))
-                return Fold(self._reduction(how), axis, ZERO, stop, self.term(body))
+                return Reduction(self._reduction(how), axis, ZERO, stop, self.term(body))
             case "scan", [ast.Name(how), ast.Name(axis), body]:
                 return _scan(self._reduction(how), axis, self.term(body))
             case "recur", [ast.Name(axis), initial, step] if axis in chain(*self.axes.values()):

@@ -1,4 +1,4 @@
-"""Races kernels of one program: compiles them, checks each once, and times them in turns."""
+"""Benchmarks kernels of one program: compiles them, checks each once, and times them in turns."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Builder(Protocol):
 
 
 @dataclass(eq=False)
-class _Entrant:
+class _Candidate:
     library: Path
     statements: int
     workspace: int
@@ -99,8 +99,8 @@ class Bench:
     def __init__(self, graph: Graph, builder: Builder, loads: list[bool]) -> None:
         self.graph, self.builder, self.loads = graph, builder, loads
         self._looked = -math.inf
-        self._entrants: dict[Kernel, _Entrant] = {}
-        self._by_build: dict[Built | Skipped, _Entrant] = {}
+        self._candidates: dict[Kernel, _Candidate] = {}
+        self._by_build: dict[Built | Skipped, _Candidate] = {}
         self._held = ExitStack()
 
     def close(self) -> None:
@@ -108,17 +108,19 @@ class Bench:
         for name in ("_reference", "_sandbox"):
             vars(self).pop(name, None)
 
-    def race(self, kernels: Sequence[Kernel], seconds: float) -> list[Timed | Skipped]:
-        """Times come from this race alone, unless `seconds` is too short for one more run of each.
-        Then a kernel has the time of its last race, or of the run that checked it."""
-        self._enter([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._entrants])
-        rivals = list(dict.fromkeys(self._entrants[kernel] for kernel in kernels))
-        unchecked = [entrant for entrant in rivals if entrant.outcome is None]
-        for entrant in unchecked:
-            self._check(entrant)
-        spent = sum(entrant.seconds for entrant in unchecked if math.isfinite(entrant.seconds))
+    def benchmark(self, kernels: Sequence[Kernel], seconds: float) -> list[Timed | Skipped]:
+        """Times come from this benchmark alone, unless `seconds` is too short for one more run of
+        each. Then a kernel has the time of its last benchmark, or of the run that checked it."""
+        self._enter([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._candidates])
+        rivals = list(dict.fromkeys(self._candidates[kernel] for kernel in kernels))
+        unchecked = [candidate for candidate in rivals if candidate.outcome is None]
+        for candidate in unchecked:
+            self._check(candidate)
+        spent = sum(
+            candidate.seconds for candidate in unchecked if math.isfinite(candidate.seconds)
+        )
         self._time(rivals, unchecked, seconds - spent)
-        return [outcome for kernel in kernels if (outcome := self._entrants[kernel].outcome)]
+        return [outcome for kernel in kernels if (outcome := self._candidates[kernel].outcome)]
 
     @cached_property
     def _reference(self) -> Reference:
@@ -136,67 +138,69 @@ class Bench:
     def _enter(self, kernels: Sequence[Kernel]) -> None:
         for kernel, built in zip(kernels, self.builder.build(kernels), strict=True):
             if isinstance(built, Built):
-                entrant = _Entrant(built.library, len(kernel.body), built.workspace)
+                candidate = _Candidate(built.library, len(kernel.body), built.workspace)
             else:
-                entrant = _Entrant(Path(), 0, 0, built)
-            self._entrants[kernel] = self._by_build.setdefault(built, entrant)
+                candidate = _Candidate(Path(), 0, 0, built)
+            self._candidates[kernel] = self._by_build.setdefault(built, candidate)
 
-    def _check(self, entrant: _Entrant, again: bool = True) -> None:
+    def _check(self, candidate: _Candidate, again: bool = True) -> None:
         fastest = self._fastest()
         try:
-            self._sandbox.load(entrant.library, entrant.workspace)
+            self._sandbox.load(candidate.library, candidate.workspace)
             with self._turn():
                 limit = fastest + PATIENCE if math.isfinite(fastest) else self._first_limit()
-                sample = self._sandbox.run(entrant.library, entrant.statements, 1, limit)
+                sample = self._sandbox.run(candidate.library, candidate.statements, 1, limit)
             if fault := self._reference.fault(self._sandbox.results()):
                 self._sandbox.end_child()  # it may have written anywhere
                 raise Failure(f"it is wrong: {fault}")
-            entrant.record(sample, 1)
+            candidate.record(sample, 1)
         except Failure as failure:
             if again and isinstance(failure, Killed):
-                return self._check(entrant, again=False)
+                return self._check(candidate, again=False)
             late = isinstance(failure, Late) and math.isfinite(fastest)
             reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
-            entrant.outcome = Skipped(reason)
+            candidate.outcome = Skipped(reason)
 
-    def _time(self, rivals: Sequence[_Entrant], fresh: Sequence[_Entrant], seconds: float) -> None:
+    def _time(
+        self, rivals: Sequence[_Candidate], fresh: Sequence[_Candidate], seconds: float
+    ) -> None:
         """Whole rounds, in alternating order, so that all meet the same noise."""
         slowest = self._fastest() + PATIENCE
-        running = [entrant for entrant in rivals if entrant.seconds < slowest]
+        running = [candidate for candidate in rivals if candidate.seconds < slowest]
         # The run that checked a quick kernel was mostly cold caches and starting threads.
-        due = [entrant for entrant in running if entrant.seconds < _QUICK_SECONDS]
+        due = [candidate for candidate in running if candidate.seconds < _QUICK_SECONDS]
         if not running or (not due and _round_seconds(running) > seconds):
             return
-        rounds: list[dict[_Entrant, list[float]]] = []
+        rounds: list[dict[_Candidate, list[float]]] = []
         with self._turn():
             deadline = time.monotonic() + seconds
-            for entrant in (entrant for entrant in due if entrant in fresh):
-                if sample := self._sample(entrant):
-                    entrant.record(sample, 1)
+            for candidate in (candidate for candidate in due if candidate in fresh):
+                if sample := self._sample(candidate):
+                    candidate.record(sample, 1)
             while running := [e for e in reversed(running) if isinstance(e.outcome, Timed)]:
                 if rounds and time.monotonic() + _round_seconds(running) > deadline:
                     break
-                rounds.append({entrant: self._sample(entrant) for entrant in running})
+                rounds.append({candidate: self._sample(candidate) for candidate in running})
         times = steadied([[samples[e] for samples in rounds] for e in running]) if running else []
-        for entrant, own in zip(running, times, strict=True):
-            entrant.record(own, len(rounds) * entrant.repeats)
+        for candidate, own in zip(running, times, strict=True):
+            candidate.record(own, len(rounds) * candidate.repeats)
 
-    def _sample(self, entrant: _Entrant, again: bool = True) -> list[float]:
+    def _sample(self, candidate: _Candidate, again: bool = True) -> list[float]:
         """Empty if it fails."""
-        repeats = entrant.repeats
-        limit = _FIRST_PATIENCE + _SLOWDOWN * repeats * entrant.seconds
+        repeats = candidate.repeats
+        limit = _FIRST_PATIENCE + _SLOWDOWN * repeats * candidate.seconds
         try:
-            if not self._sandbox.has(entrant.library):
-                self._sandbox.load(entrant.library, entrant.workspace)
-            return self._sandbox.run(entrant.library, entrant.statements, repeats, limit)
+            if not self._sandbox.has(candidate.library):
+                self._sandbox.load(candidate.library, candidate.workspace)
+            return self._sandbox.run(candidate.library, candidate.statements, repeats, limit)
         except Failure as failure:
             if again and isinstance(failure, Killed):
-                return self._sample(entrant, again=False)
-            entrant.outcome = Skipped(str(failure))
+                return self._sample(candidate, again=False)
+            candidate.outcome = Skipped(str(failure))
             return []
 
     def _fastest(self) -> float:
-        return min((entrant.seconds for entrant in self._entrants.values()), default=math.inf)
+        return min((candidate.seconds for candidate in self._candidates.values()), default=math.inf)
 
     def _first_limit(self) -> float:
         operations = sum(max(node.multiply_adds, node.type.size) for node in self.graph.nodes)
@@ -211,5 +215,5 @@ class Bench:
                 self._looked = time.monotonic()
 
 
-def _round_seconds(entrants: Sequence[_Entrant]) -> float:
-    return sum(entrant.seconds * entrant.repeats for entrant in entrants)
+def _round_seconds(candidates: Sequence[_Candidate]) -> float:
+    return sum(candidate.seconds * candidate.repeats for candidate in candidates)

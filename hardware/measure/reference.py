@@ -51,8 +51,8 @@ class Reference:
             for places, excess in self._far(node, found, wanted):
                 unwritten = _unwritten(found[places], wanted[places])
                 if not unwritten.any():
-                    doubt = self._doubts[number][places]
-                    places = places[~(excess <= doubt) & np.isfinite(doubt + wanted[places])]
+                    bound = self._bounds[number][places]
+                    places = places[~(excess <= bound) & np.isfinite(bound + wanted[places])]
                 if unwritten.any() or places.size:
                     at = places[unwritten.argmax()]
                     value = "unwritten" if unwritten.any() else f"{float(found[at]):.7g}"
@@ -62,7 +62,7 @@ class Reference:
 
     def _far(self, node: Node, found: Array, wanted: Array) -> Iterator[tuple[Array, Array]]:
         """Where results are not plainly close, and by how much. Most right kernels have no such
-        place, which saves working out the doubts."""
+        place, which saves working out the error bounds."""
         share = typical = 0.0
         if node.dtype.is_float:
             share = max(_CLOSE, _STORES * max(node.dtype.epsilon, self._graph.storage.epsilon))
@@ -82,7 +82,7 @@ class Reference:
                 yield start + places, excess[places]
 
     @cached_property
-    def _doubts(self) -> list[Array]:
+    def _bounds(self) -> list[Array]:
         return [np.ravel(result.error) for result in bounded_results(self._graph, self.inputs)]
 
 

@@ -10,7 +10,7 @@ from tilewright.program.builders.movement import coordinates
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators import At, Operator, ScatterAdd, TensorType
-from tilewright.program.ir.terms import Fold, Read, Term, subterms
+from tilewright.program.ir.terms import Read, Reduction, Term, subterms
 
 Axis = tuple[Node, int]
 _Local = tuple[int, int]  # an operand's position, or -1 for the result, and an axis
@@ -100,10 +100,12 @@ def _ties(
     variables = {f"i{axis}": (-1, axis) for axis in range(rank)}
     reads: list[tuple[_Local, Index]] = []
     probes = [_Probe(at, operand, reads, variables) for at, operand in enumerate(types[:-1])]
-    folds = (
-        t for t in subterms(operator.element(coordinates(rank), *probes)) if isinstance(t, Fold)
+    reductions = (
+        t
+        for t in subterms(operator.element(coordinates(rank), *probes))
+        if isinstance(t, Reduction)
     )
-    scans = ((fold.variable, (fold.stop - 1).variable) for fold in folds)
+    scans = ((reduction.variable, (reduction.stop - 1).variable) for reduction in reductions)
     pairs = [(variables[binder], variables[along]) for binder, along in scans if along]
     # Indices name a scatter's rows, so it cannot have fewer.
     fixed = [(-1, operator.axis)] if isinstance(operator, ScatterAdd) else []

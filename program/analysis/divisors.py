@@ -13,7 +13,7 @@ from tilewright.program.ir.elements import Elements
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators import Cast, Constant, Map, Reduce, Reshape, View
-from tilewright.program.ir.terms import Apply, Fold, Term, substitute
+from tilewright.program.ir.terms import Apply, Reduction, Term, substitute
 
 _DEPTH = 10  # operators that are looked through
 
@@ -27,7 +27,7 @@ def is_never_denormal(divisor: Term) -> bool:
             least = max(_least(left), _least(right))
             signless = divisor.function == "maximum" or min(_least(left), _least(right)) >= 0
             return signless and least >= DType.F32.smallest
-        case Fold("add"):
+        case Reduction("add"):
             return _has_a_term_of_one(divisor)
     return divisor.is_constant and abs(constant_value(divisor)) >= DType.F32.smallest
 
@@ -52,15 +52,17 @@ def _least(term: Term) -> float:
             return 0 if right is -left else max(_least(left), _least(right))
         case Apply("multiply", (left, right)) if left is right:
             return 0
-        case Apply("add" | "multiply" | "ratio") | Fold("add") if term.tensors:
+        case Apply("add" | "multiply" | "ratio") | Reduction("add") if term.tensors:
             return 0 if all(_least(child) >= 0 for child in term.children) else -1
-    return constant_value(term) if term.is_constant and not isinstance(term, Fold) else -1
+    return constant_value(term) if term.is_constant and not isinstance(term, Reduction) else -1
 
 
-def _has_a_term_of_one(total: Fold) -> bool:
+def _has_a_term_of_one(total: Reduction) -> bool:
     """As `sum(exp(x - max(x)))` has."""
     match total.body:
-        case Apply("exp", (Apply("add", (value, Apply("multiply", (Fold("maximum") as top, _)))),)):
+        case Apply(
+            "exp", (Apply("add", (value, Apply("multiply", (Reduction("maximum") as top, _)))),)
+        ):
             alike = substitute(top.body, {top.variable: Index.of(total.variable)}) is value
             return alike and top.indices == total.indices and total.body.children[0] is value - top
     return False

@@ -16,11 +16,11 @@ from tilewright.program.ir.terms import (
     IDENTITIES,
     Apply,
     Case,
-    Fold,
     Link,
     Number,
     Position,
     Read,
+    Reduction,
     Symbol,
     Term,
 )
@@ -110,11 +110,11 @@ class _Sampler:
             case Case(guards, then, otherwise):
                 taken = reduce(np.logical_and, (self._index(guard) >= 0 for guard in guards))
                 return np.where(taken, self.value(then), self.value(otherwise))
-            case Fold():
-                return self._fold(term)
+            case Reduction():
+                return self._reduction(term)
         raise TypeError(term)
 
-    def _fold(self, term: Fold) -> Array:
+    def _reduction(self, term: Reduction) -> Array:
         start, stop = self._index(term.start)[..., None], self._index(term.stop)[..., None]
         steps = np.arange(start.min(), stop.max())
         inner = {name: np.asarray(self.variables[name])[..., None] for name in term.free}

@@ -136,7 +136,7 @@ class Apply(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold(Term):
+class Reduction(Term):
     """`add`, `maximum` or `minimum` over `body`, for `start <= variable < stop`. Or `LINEAR`,
     whose body is a `Link`: that one alone depends on the order of its elements."""
 
@@ -155,16 +155,16 @@ class Fold(Term):
         return self.start, self.stop
 
     def rebuilt(self, children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
-        return fold(self.function, self.variable, indices[0], indices[1], children[0])
+        return reduction(self.function, self.variable, indices[0], indices[1], children[0])
 
     @cached_property
     def free(self) -> frozenset[str]:
         return self.body.free - {self.variable} | self.start.free | self.stop.free
 
-    def renamed(self, variable: str) -> Fold:
-        """The same fold over another variable, which must not be free in the body."""
+    def renamed(self, variable: str) -> Reduction:
+        """The same reduction over another variable, which must not be free in the body."""
         body = substitute(self.body, {self.variable: Index.of(variable)})
-        return Fold(self.function, variable, self.start, self.stop, body)
+        return Reduction(self.function, variable, self.start, self.stop, body)
 
     def __str__(self) -> str:
         name = {"add": "sum", LINEAR: LINEAR}.get(self.function, self.function[:3])
@@ -173,8 +173,8 @@ class Fold(Term):
 
 @dataclass(frozen=True, eq=False)
 class Link(Term):
-    """The body of a `LINEAR` fold: each element turns the state into `decay * state + drive`.
-    The state begins as `initial`, which does not depend on the fold's variable."""
+    """The body of a `LINEAR` reduction: each element turns the state into `decay * state + drive`.
+    The state begins as `initial`, which does not depend on the reduction's variable."""
 
     decay: Term
     drive: Term
@@ -277,10 +277,10 @@ def position(index: Index) -> Term:
     return Position(index) if index.parts else number(index.constant)
 
 
-def fold(function: str, variable: str, start: Index, stop: Index, body: Term) -> Term:
+def reduction(function: str, variable: str, start: Index, stop: Index, body: Term) -> Term:
     if stop - start == Index.of(1):
         return substitute(body.once if isinstance(body, Link) else body, {variable: start})
-    return Fold(function, variable, start, stop, body)
+    return Reduction(function, variable, start, stop, body)
 
 
 def case(guards: Iterable[Index], then: Term, otherwise: Term) -> Term:
@@ -295,7 +295,7 @@ def unused(stem: str, taken: Collection[str]) -> str:
 
 
 def substitute(term: Term, values: Mapping[str, Index]) -> Term:
-    """Replace index variables, renaming any fold that would capture a replacement."""
+    """Replace index variables, renaming any reduction that would capture a replacement."""
     done: dict[Term, Term] = {}
 
     def visit(term: Term) -> Term:
@@ -303,7 +303,7 @@ def substitute(term: Term, values: Mapping[str, Index]) -> Term:
             return term
         if term not in done:
             indices = tuple([index.substitute(values) for index in term.indices])
-            if isinstance(term, Fold):
+            if isinstance(term, Reduction):
                 done[term] = _substitute_under(term, values, indices)
             else:
                 done[term] = term.rebuilt(tuple([visit(c) for c in term.children]), indices)
@@ -312,20 +312,22 @@ def substitute(term: Term, values: Mapping[str, Index]) -> Term:
     return visit(term)
 
 
-def _substitute_under(term: Fold, values: Mapping[str, Index], ends: tuple[Index, ...]) -> Term:
+def _substitute_under(
+    term: Reduction, values: Mapping[str, Index], ends: tuple[Index, ...]
+) -> Term:
     inner = {name: values[name] for name in term.body.free - {term.variable} if name in values}
     arriving = frozenset().union(*(value.free for value in inner.values()))
     variable = term.variable
     if variable in arriving:
         variable = unused("k", arriving | term.body.free)
         inner[term.variable] = Index.of(variable)
-    return fold(term.function, variable, ends[0], ends[1], substitute(term.body, inner))
+    return reduction(term.function, variable, ends[0], ends[1], substitute(term.body, inner))
 
 
 def replace_reads(term: Term, tensors: Mapping[str, Callable[[tuple[Index, ...]], Term]]) -> Term:
     """Replace each read of these tensors by a function of its index.
 
-    Besides that index, a replacement must mention no variable that a fold of `term` binds."""
+    Besides that index, a replacement must mention no variable that a reduction of `term` binds."""
     done: dict[Term, Term] = {}
 
     def visit(term: Term) -> Term:

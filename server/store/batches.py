@@ -15,7 +15,7 @@ from tilewright.server.store import tables, turns, uses
 from tilewright.server.store.database import Database, Lock, upsert
 from tilewright.server.store.runs import (
     Failure,
-    Order,
+    QueuedRun,
     Run,
     Status,
     Success,
@@ -38,7 +38,7 @@ class NewEntry:
     """It has an outcome if the cache answered it, or if it was refused."""
 
     name: str
-    order: Order
+    order: QueuedRun
     outcome: Success | Failure | None = None
 
 

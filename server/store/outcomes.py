@@ -11,35 +11,35 @@ from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.limits import Limits
-from tilewright.server.store.runs import MODEL, PROGRAM, Order, Success
-from tilewright.synthesis.driver.cache import question_of
-from tilewright.synthesis.driver.compile import REPORT, Answer, Job
+from tilewright.server.store.runs import MODEL, PROGRAM, QueuedRun, Success
+from tilewright.synthesis.driver.cache import key_of
+from tilewright.synthesis.driver.compile import REPORT, Compiled, Job
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results.winner import Winner
 
 WINNER = ".winner.json"  # the kernel as IR, with which a client can run it
 
 
-def job_order(job: Job) -> Order:
+def queued_job(job: Job) -> QueuedRun:
     graph = json.dumps(dump_program(job.program)).encode()
     policy = job.policy.to_json() | {"budget": job.policy.program_budget}
     kind = MODEL if job.needs_plan else PROGRAM
-    return Order(job.question.key, job.program.name, job.target.name, policy, graph, kind)
+    return QueuedRun(job.cache_key.key, job.program.name, job.target.name, policy, graph, kind)
 
 
-def ordered_job(order: Order, limits: Limits) -> Job:
+def job_of_queued(order: QueuedRun, limits: Limits) -> Job:
     program = load_program(json.loads(order.program), file="<graph>", limits=limits)
     policy = Policy.of(order.policy)
     return Job(program, load_target(order.target, policy.threads), policy)
 
 
-def success_of(answer: Answer) -> Success:
+def success_of(answer: Compiled) -> Success:
     return Success(answer.report, answer.files | {WINNER: _runnable(answer.winner)})
 
 
 def using(success: Success, kernels: Mapping[str, Winner], target: Target) -> Success:
     """The same, for a run that got these kernels from the cache, or left them there."""
-    used = {question_of(winner, target).key: name for name, winner in kernels.items()}
+    used = {key_of(winner, target).key: name for name, winner in kernels.items()}
     return replace(success, used=used)
 
 
@@ -59,5 +59,5 @@ def _bare(winner: Winner) -> Winner:
     before = winner.preparation
     before = before and replace(before, winner=_bare(before.winner))
     return replace(
-        winner, report={}, proofs={}, trace="", making=None, rivals=(), preparation=before
+        winner, report={}, proofs={}, trace="", construction=None, rivals=(), preparation=before
     )

@@ -43,7 +43,7 @@ class Given:
 
 
 @dataclass(frozen=True)
-class Order:
+class QueuedRun:
     """All that a worker on any machine needs. Runs with one `key` never run at the same time.
 
     `kind` says how to read `program`. For a program it is a JSON graph, and `key` its cache key.
@@ -146,14 +146,14 @@ _COUNT_HIT = (
 
 
 def enqueue(
-    database: Database, order: Order, most_queued: int, ticket: Ticket | None = None
+    database: Database, order: QueuedRun, most_queued: int, ticket: Ticket | None = None
 ) -> Run:
     with database.writing(Lock.QUEUE) as connection:
         turns.require_room(connection, 1, most_queued, in_batch=False)
         return _insert(connection, ordered(connection, [order])[0], ticket)
 
 
-def ordered(connection: Connection, orders: Sequence[Order]) -> list[dict[str, Any]]:
+def ordered(connection: Connection, orders: Sequence[QueuedRun]) -> list[dict[str, Any]]:
     """The columns of each order's run. All blobs are stored at once, and so in one order."""
     files = [{"": order.program, **order.given.files} for order in orders]
     flat = {f"{n}/{name}": content for n, own in enumerate(files) for name, content in own.items()}
@@ -167,7 +167,9 @@ def ordered(connection: Connection, orders: Sequence[Order]) -> list[dict[str, A
     return rows
 
 
-def record(database: Database, order: Order, success: Success, ticket: Ticket | None = None) -> Run:
+def record(
+    database: Database, order: QueuedRun, success: Success, ticket: Ticket | None = None
+) -> Run:
     """Add a run that the cache answered, and that needs no worker."""
     with database.writing() as connection:
         given = replace(order.given, files={**success.files, **order.given.files})
@@ -251,11 +253,11 @@ def has_succeeded(database: Database, program: bytes) -> bool:
         return connection.scalar(select(runs.c.id).where(*same).limit(1)) is not None
 
 
-def order_of(database: Database, run_id: str) -> Order:
+def queued_run_of(database: Database, run_id: str) -> QueuedRun:
     with database.reading() as connection:
         row = connection.execute(select(runs).where(runs.c.id == run_id)).one()
     program = blobs.get(database, row.program)
-    return Order(row.key, row.function, row.target, row.policy, program, row.kind)
+    return QueuedRun(row.key, row.function, row.target, row.policy, program, row.kind)
 
 
 def cancel(database: Database, run_id: str) -> bool:

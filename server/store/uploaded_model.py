@@ -19,7 +19,7 @@ from tilewright.program.limits import Limits
 from tilewright.server.store import blobs, runs, uploads
 from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
-from tilewright.server.store.runs import Order
+from tilewright.server.store.runs import QueuedRun
 from tilewright.synthesis.driver.cache import StoreError
 from tilewright.synthesis.policy import Policy
 
@@ -54,11 +54,11 @@ class UploadedModel:
             raise InputError("unknown_version", "this worker is too old for the run", "Upgrade it.")
         return UploadedModel(**fields)
 
-    def to_order(self, target: str, policy: Policy) -> Order:
+    def to_queued(self, target: str, policy: Policy) -> QueuedRun:
         described, asked = self.to_json(), policy.to_json()
         key = blobs.digest(json.dumps([described, target, asked]).encode())
         name = PurePosixPath(self.filename).stem
-        return Order(key, name, target, asked, described.encode(), runs.MODEL)
+        return QueuedRun(key, name, target, asked, described.encode(), runs.MODEL)
 
     def claim(self, database: Database, hold: Hold) -> None:
         """Check that its blobs are stored, and keep them until its run is."""

@@ -13,15 +13,15 @@ from tilewright.server.store import batches, holds, runs
 from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
-from tilewright.server.store.runs import Failure, Given, Order, Ticket
+from tilewright.server.store.runs import Failure, Given, QueuedRun, Ticket
 from tilewright.server.web import origins
 from tilewright.server.web.schemas import BatchEntry, BatchRequest
 from tilewright.server.web.submission import (
     cached_success,
     job_of,
-    model_order,
     once,
-    order_of,
+    queued_model,
+    queued_run_of,
     request_digest,
 )
 from tilewright.synthesis.driver.cache import StoreError
@@ -85,20 +85,24 @@ def _entry(
         return NewEntry("", _refused(entry), Failure(entry.error.code, entry.error.detail))
     try:
         if entry.model:
-            return NewEntry("", model_order(entry, database, settings, hold))
+            return NewEntry("", queued_model(entry, database, settings, hold))
         with metered(meter):
             job = job_of(entry, settings)
         success = cached_success(job, entry, database)
-        return NewEntry("", order_of(job, entry), success and runs.stowed(database, success, hold))
+        return NewEntry(
+            "", queued_run_of(job, entry), success and runs.stowed(database, success, hold)
+        )
     except StoreError:
         raise
     except InputError as error:
         return NewEntry("", _refused(entry), Failure(error.code, str(error)))
 
 
-def _refused(entry: BatchEntry) -> Order:
+def _refused(entry: BatchEntry) -> QueuedRun:
     """What a run is listed as when there is nothing that a worker could do."""
     name = PurePosixPath(entry.filename).stem if entry.model else entry.function or "program"
     function, target = (origins.storable(text) for text in (entry.name or name, entry.target))
     given = Given() if entry.model else origins.of_program(entry, None)
-    return Order("", function, target, {}, b"", runs.MODEL if entry.model else runs.PROGRAM, given)
+    return QueuedRun(
+        "", function, target, {}, b"", runs.MODEL if entry.model else runs.PROGRAM, given
+    )

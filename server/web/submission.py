@@ -27,14 +27,14 @@ from tilewright.server.store import blobs, holds, listing, runs
 from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.holds import Hold
-from tilewright.server.store.outcomes import job_order, success_of, using
-from tilewright.server.store.runs import Order, Run, Success, Ticket, TicketUsed
+from tilewright.server.store.outcomes import queued_job, success_of, using
+from tilewright.server.store.runs import QueuedRun, Run, Success, Ticket, TicketUsed
 from tilewright.server.store.uploaded_model import UploadedModel
 from tilewright.server.web import origins
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import RunRequest
 from tilewright.server.workers.inspection import inspect_apart
-from tilewright.synthesis.driver.compile import Job, cached_answer
+from tilewright.synthesis.driver.compile import Job, from_cache
 from tilewright.synthesis.driver.compile_model import check_policy
 from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
 
@@ -80,7 +80,7 @@ class Submitter:
         if hit and recent and (run := runs.repeat(database, hit.run, hit.winner, ticket)):
             return Submitted(run, "hit")
         job = job_of(request, self._settings)
-        order = order_of(job, request)
+        order = queued_run_of(job, request)
         entry = listing.cache_entry(database, order.key)
         if (success := cached_success(job, request, database)) is None:
             return self._queued(order, ticket)
@@ -92,13 +92,13 @@ class Submitter:
     def _model(self, request: RunRequest, _: str, ticket: Ticket | None) -> Submitted:
         self._database.require_room()
         with holds.holding(self._database) as hold:
-            order = model_order(request, self._database, self._settings, hold)
+            order = queued_model(request, self._database, self._settings, hold)
             if not runs.has_succeeded(self._database, order.program):
                 upload = UploadedModel.from_json(order.program)
                 inspect_apart(upload, self._settings, self._is_stopping)
             return self._queued(order, ticket)
 
-    def _queued(self, order: Order, ticket: Ticket | None) -> Submitted:
+    def _queued(self, order: QueuedRun, ticket: Ticket | None) -> Submitted:
         most = self._settings.max_queued_runs
         return Submitted(runs.enqueue(self._database, order, most, ticket), "queued")
 
@@ -139,19 +139,21 @@ def job_of(request: RunRequest, settings: Settings) -> Job:
     return Job(program, target, policy)
 
 
-def order_of(job: Job, request: RunRequest) -> Order:
-    order = replace(job_order(job), given=origins.of_program(request, job.program))
+def queued_run_of(job: Job, request: RunRequest) -> QueuedRun:
+    order = replace(queued_job(job), given=origins.of_program(request, job.program))
     return _with_cache(order, request.cache)
 
 
 def cached_success(job: Job, request: RunRequest, database: Database) -> Success | None:
-    answer = cached_answer(job, SqlCache(database)) if request.cache else None
+    answer = from_cache(job, SqlCache(database)) if request.cache else None
     if answer is None:
         return None
     return using(success_of(answer), {job.program.name: answer.winner}, job.target)
 
 
-def model_order(request: RunRequest, database: Database, settings: Settings, hold: Hold) -> Order:
+def queued_model(
+    request: RunRequest, database: Database, settings: Settings, hold: Hold
+) -> QueuedRun:
     """Checks all that can be checked without reading the model."""
     assert request.model
     target, policy = target_and_policy(request, settings)
@@ -159,11 +161,11 @@ def model_order(request: RunRequest, database: Database, settings: Settings, hol
     given = request.dims, request.inputs, request.spare_dims, request.grad
     upload = UploadedModel(request.model, request.filename, data, *given)
     upload.claim(database, hold)
-    order = replace(upload.to_order(target.name, policy), given=origins.of_model(request))
+    order = replace(upload.to_queued(target.name, policy), given=origins.of_model(request))
     return _with_cache(order, request.cache)
 
 
-def _with_cache(order: Order, cache: bool) -> Order:
+def _with_cache(order: QueuedRun, cache: bool) -> QueuedRun:
     return order if cache else replace(order, policy=order.policy | {"cache": False})
 
 

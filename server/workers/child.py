@@ -18,8 +18,8 @@ from tilewright.server.store import holds, leases, runs
 from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.leases import Lease
-from tilewright.server.store.outcomes import as_cached, ordered_job, success_of, using
-from tilewright.server.store.runs import Failure, Order, Success
+from tilewright.server.store.outcomes import as_cached, job_of_queued, success_of, using
+from tilewright.server.store.runs import Failure, QueuedRun, Success
 from tilewright.server.workers.attempt import SOLVER_DIED, STORE_FULL, STORE_UNAVAILABLE
 from tilewright.synthesis.context.statistics import Listener, Progress
 from tilewright.synthesis.driver.cache import DAMAGED, FULL, Cache, StoreError
@@ -35,33 +35,41 @@ _PROGRESS_SECONDS = 0.25  # between writes within one stage
 
 
 def _optimize(
-    order: Order, database: Database, cache: Cache | None, settings: Settings, progress: Listener
+    order: QueuedRun,
+    database: Database,
+    cache: Cache | None,
+    settings: Settings,
+    progress: Listener,
 ) -> Success:
-    job = ordered_job(order, settings.limits)
+    job = job_of_queued(order, settings.limits)
     answer = run_job(job, cache, progress)
     return using(success_of(answer), {order.function: answer.winner} if cache else {}, job.target)
 
 
 def _plan(
-    order: Order, database: Database, cache: Cache | None, settings: Settings, progress: Listener
+    order: QueuedRun,
+    database: Database,
+    cache: Cache | None,
+    settings: Settings,
+    progress: Listener,
 ) -> Success:
     # A program's run would start later for these.
     from tilewright.program.ir.model import as_model
     from tilewright.server.store.uploaded_model import UploadedModel
     from tilewright.synthesis.driver.compile_model import run_model_job
-    from tilewright.synthesis.driver.pool import Searchers
+    from tilewright.synthesis.driver.pool import SearchPool
 
     progress(Progress("reading the model", 0, 0, 0, 0, None))
     if "nodes" in json.loads(order.program):
-        model, sizes = as_model(ordered_job(order, settings.limits).program), None
+        model, sizes = as_model(job_of_queued(order, settings.limits).program), None
     else:
         upload = UploadedModel.from_json(order.program)
         sizes = upload.sizes(database) if upload.spare_dims and upload.dims else None
         model = upload.read(database, settings.limits)
     limits = settings.child_limits._replace(niceness=0)  # this process has it already
     policy, processes = Policy.of(order.policy), settings.searches_per_model
-    with Searchers(order.target, cache, limits, processes, policy.threads) as searchers:
-        answer = run_model_job(model, policy, searchers, progress)
+    with SearchPool(order.target, cache, limits, processes, policy.threads) as pool:
+        answer = run_model_job(model, policy, pool, progress)
     success = Success(answer.report, answer.files, sizes=sizes)
     return using(success, answer.winners if cache else {}, answer.target)
 
@@ -108,7 +116,7 @@ def _patiently(step: Callable[[], Value], settings: Settings) -> Value:
 
 def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | Failure:
     try:
-        order = runs.order_of(database, lease.run)
+        order = runs.queued_run_of(database, lease.run)
         if order.kind not in _KINDS:
             return Failure("unknown_kind", f"this worker cannot do a {order.kind}; upgrade it")
         policy, progress = dict(order.policy), _reporter(database, lease)

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tilewright.program.errors import InputError
 from tilewright.server import logs, passwords
-from tilewright.server.workers.loop import Crew
+from tilewright.server.workers.loop import WorkerLoop
 from tilewright.server.workers.pool import Pool
 
 log = logging.getLogger("tilewright.cluster")
@@ -73,7 +73,7 @@ class Broker:
 
 
 def work(
-    crew: Crew, url: str, slots: int, announce: Callable[[], None], beat: Callable[[], None]
+    crew: WorkerLoop, url: str, slots: int, announce: Callable[[], None], beat: Callable[[], None]
 ) -> None:
     """Take runs until SIGINT or SIGTERM. `beat` is called each second that runs can be taken."""
 

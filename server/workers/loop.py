@@ -21,7 +21,7 @@ _TIDY_SECONDS, _PRUNE_SECONDS = 1, 600
 _LEAST_SILENCE = 5  # seconds, before a thread counts as stalled
 
 
-class Crew:
+class WorkerLoop:
     """Any number of threads may `work` at once. Nothing that goes wrong escapes from it."""
 
     def __init__(self, database: Database, settings: Settings) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Self
 
-from tilewright.server.workers.loop import Crew
+from tilewright.server.workers.loop import WorkerLoop
 
 _IDLE_SECONDS = 0.5  # between looks for runs that another process queued or dropped
 
@@ -13,7 +13,7 @@ _IDLE_SECONDS = 0.5  # between looks for runs that another process queued or dro
 class Pool:
     """Works while it is entered. Leaving waits for the crew to drain."""
 
-    def __init__(self, crew: Crew, workers: int) -> None:
+    def __init__(self, crew: WorkerLoop, workers: int) -> None:
         self._crew, self._work = crew, threading.Event()
         self._threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(workers)]
 

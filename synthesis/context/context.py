@@ -13,7 +13,7 @@ from tilewright.hardware.target import Target
 from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.context.budget import Budget
 from tilewright.synthesis.context.memo import Memo
-from tilewright.synthesis.context.session import Tools, borrowed
+from tilewright.synthesis.context.session import Session, borrowed
 from tilewright.synthesis.context.statistics import Listener, SearchStats
 from tilewright.synthesis.errors import Infeasible, OutOfTime
 from tilewright.synthesis.policy import Policy
@@ -33,7 +33,7 @@ class _Interrupted(BaseException):
 class Context:
     machine: Target  # that kernels run on
     policy: Policy
-    session: Tools
+    session: Session
     budget: Budget
     stats: SearchStats = field(default_factory=SearchStats)
     ablation: Ablation = field(default_factory=Ablation)
@@ -132,11 +132,11 @@ def opened(
 
 
 @contextmanager
-def _session(target: Target, policy: Policy, ablation: Ablation | None) -> Iterator[Tools]:
+def _session(target: Target, policy: Policy, ablation: Ablation | None) -> Iterator[Session]:
     """A reproducible search must not depend on what came before it, nor others on an ablation."""
     if policy.reproducible or ablation:
         with Solver(steps=_SOLVER_STEPS if policy.reproducible else None) as solver:
-            yield Tools(solver)
+            yield Session(solver)
     else:
         with borrowed(target) as tools:
             yield tools

@@ -23,7 +23,7 @@ _MOST_STAGES = 96
 
 
 @dataclass
-class Tools:
+class Session:
     solver: Solver
     verdicts: dict[Match, Verdict] = field(default_factory=dict)
     firsts: OrderedDict[object, Any] = field(default_factory=OrderedDict)
@@ -48,14 +48,14 @@ class Tools:
             self.firsts.popitem(last=False)
 
 
-_idle: list[tuple[Target, Tools]] = []  # one at most, so a process keeps one solver
+_idle: list[tuple[Target, Session]] = []  # one at most, so a process keeps one solver
 _lock = threading.Lock()
 
 
 @contextmanager
-def borrowed(target: Target) -> Iterator[Tools]:
+def borrowed(target: Target) -> Iterator[Session]:
     """For one thread. After an exception the solver may owe an answer, so it is not kept."""
-    tools = _taken(target) or Tools(Solver())
+    tools = _taken(target) or Session(Solver())
     try:
         yield tools
     except BaseException:
@@ -70,7 +70,7 @@ def borrowed(target: Target) -> Iterator[Tools]:
             _idle.append((target, tools))
 
 
-def _taken(target: Target) -> Tools | None:
+def _taken(target: Target) -> Session | None:
     with _lock:
         if _idle and _idle[0][0] is target:
             return _idle.pop()[1]

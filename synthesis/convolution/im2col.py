@@ -9,7 +9,7 @@ from tilewright.program.builders.movement import coordinates, reshape, view
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.synthesis.convolution.match import Convolution, Slide, arranged
 from tilewright.synthesis.convolution.rewriting import Rewriting
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 
 
 def im2col(conv: Convolution) -> Iterator[Rewriting]:
@@ -35,7 +35,7 @@ def _as_matrix(conv: Convolution, description: str) -> Rewriting:
     copied = not _are_neighbours(summed, labels)
     labels = (*groups, *summed, *conv.features) if copied else labels
     filters = arranged(conv.filters, labels, conv.extents)
-    move = Move(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
+    move = RewriteStep(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
     return Rewriting((move,), frozenset([matrix.node, filters.node][: 1 + copied]))
 
 
@@ -71,5 +71,5 @@ def _as_overlapping_matrix(conv: Convolution, down: Slide) -> Iterator[Rewriting
     labels = (*conv.groups, down.tap, *conv.features)
     filters = Factor(reshape(taps.node, tuple(extents[a] for a in labels)), labels)
     description = "im2col: copy the windows into a matrix whose columns overlap"
-    move = Move(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
+    move = RewriteStep(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
     yield Rewriting((move,), frozenset([rows, taps.node]))

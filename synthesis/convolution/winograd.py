@@ -24,7 +24,7 @@ from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.operators import Pad, View
 from tilewright.synthesis.convolution.match import Convolution, Slide, arranged, convolution
 from tilewright.synthesis.convolution.rewriting import Rewriting
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 
 Matrix = Sequence[Sequence[Fraction | int]]
 _HALF = Fraction(1, 2)
@@ -65,7 +65,9 @@ def winograd(conv: Convolution, transforms: Transforms = F_2_3) -> Iterator[Rewr
     products = Factor(contract(image, filters, (*outer, *inner)), (*outer, *inner))
     after = _untiled(_transformed(products, len(slides), transforms.result), conv, slides)
     tiles, sizes = ("x".join([str(n)] * len(slides)) for n in (tile, taps))
-    moves.append(Move(f"winograd: convolve by F({tiles}, {sizes})", conv.node, after, conv.leaves))
+    moves.append(
+        RewriteStep(f"winograd: convolve by F({tiles}, {sizes})", conv.node, after, conv.leaves)
+    )
     # A result that is cut to size has no whole tiles to store, so it is stored before that.
     kept = frozenset([conv.image, filters.node, *([after] if moves[1:] else [])])
     yield Rewriting(tuple(moves), kept | {image.node, products.node})
@@ -82,7 +84,7 @@ def _suits(slide: Slide, conv: Convolution, tile: int, taps: int) -> bool:
 
 def _in_whole_tiles(
     conv: Convolution, slides: Sequence[Slide], tile: int
-) -> tuple[Move, Convolution]:
+) -> tuple[RewriteStep, Convolution]:
     """The convolution as a part of one with more places, for which the image gets more zeros."""
     windows, image = conv.windows.node.operator, conv.image
     assert isinstance(windows, View)
@@ -102,7 +104,9 @@ def _in_whole_tiles(
     assert whole is not None
     after = view(whole.node, conv.node.shape, coordinates(len(conv.result)))
     leaves = tuple(dict.fromkeys([inside, conv.filters.node]))
-    return Move("winograd: extend the convolution to whole tiles", conv.node, after, leaves), whole
+    return RewriteStep(
+        "winograd: extend the convolution to whole tiles", conv.node, after, leaves
+    ), whole
 
 
 def _operands(

@@ -1,4 +1,4 @@
-"""Optimizes the entries of a batch side by side, on one set of searchers."""
+"""Optimizes the entries of a batch side by side, on one set of pool."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from tilewright.program.ir.model import Model
 from tilewright.synthesis.context.statistics import Progress
 from tilewright.synthesis.driver.batch_table import Row
 from tilewright.synthesis.driver.cache import StoreError
-from tilewright.synthesis.driver.compile import Answer, Job
-from tilewright.synthesis.driver.compile_model import ModelAnswer, run_as_plan, run_model_job
-from tilewright.synthesis.driver.pool import Refused, Searchers
+from tilewright.synthesis.driver.compile import Compiled, Job
+from tilewright.synthesis.driver.compile_model import CompiledModel, run_as_plan, run_model_job
+from tilewright.synthesis.driver.pool import Refused, SearchPool
 from tilewright.synthesis.policy import Policy
 from tilewright.verifier.verdicts import SolverDied
 
@@ -37,34 +37,34 @@ class Entry:
 def run_batch(
     entries: Sequence[Entry],
     policy: Policy,
-    searchers: Searchers,
+    pool: SearchPool,
     progress: Callable[[Entry, Progress], None] = lambda *_: None,
 ) -> Iterator[tuple[int, Row]]:
     """Each entry's position and row, as it ends. The budget is for each entry."""
-    threads = ThreadPoolExecutor(searchers.width)
+    threads = ThreadPoolExecutor(pool.width)
     try:
         positions = {
-            threads.submit(_row, entry, policy, searchers, partial(progress, entry)): position
+            threads.submit(_row, entry, policy, pool, partial(progress, entry)): position
             for position, entry in enumerate(entries)
         }
         yield from ((positions[done], done.result()) for done in as_completed(positions))
-    finally:  # those under way end when the searchers are closed
+    finally:  # those under way end when the pool are closed
         threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _row(
-    entry: Entry, policy: Policy, searchers: Searchers, progress: Callable[[Progress], None]
+    entry: Entry, policy: Policy, pool: SearchPool, progress: Callable[[Progress], None]
 ) -> Row:
     try:
-        entry.check(searchers.target)
+        entry.check(pool.target)
         subject = entry.read()
         if isinstance(subject, Model):
-            outcome: Answer | ModelAnswer | Refused
-            outcome = run_model_job(subject, policy, searchers, progress)
-        elif (job := Job(subject, searchers.target, policy)).needs_plan:
-            outcome = run_as_plan(job, searchers, progress)
+            outcome: Compiled | CompiledModel | Refused
+            outcome = run_model_job(subject, policy, pool, progress)
+        elif (job := Job(subject, pool.target, policy)).needs_plan:
+            outcome = run_as_plan(job, pool, progress)
         else:
-            outcome = searchers.ask(subject, policy).result()
+            outcome = pool.ask(subject, policy).result()
         if isinstance(outcome, Refused):
             return Row.failed(entry.name, outcome.code, outcome.reason)
         if entry.keep:
@@ -79,7 +79,7 @@ def _row(
     except MemoryError:
         return Row.failed(entry.name, "out_of_memory", "the memory ran out")
     except Exception as error:
-        if searchers.closed:
+        if pool.closed:
             raise
         log.exception("%r met a bug", entry.name)
         detail = f"this is a bug in Tilewright: {type(error).__name__}: {error}"

@@ -15,11 +15,11 @@ from pydantic import PositiveFloat, TypeAdapter, ValidationError
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.model import Model
 from tilewright.synthesis.context.statistics import Listener, Progress
-from tilewright.synthesis.driver.cache import caching, question_of
-from tilewright.synthesis.driver.compile import Answer
-from tilewright.synthesis.driver.pool import LOST, Outcome, Refused, Searchers
+from tilewright.synthesis.driver.cache import caching, key_of
+from tilewright.synthesis.driver.compile import Compiled
+from tilewright.synthesis.driver.pool import LOST, Outcome, Refused, SearchPool
 from tilewright.synthesis.plans.assembly import kernel_names
-from tilewright.synthesis.plans.placement import Anatomy
+from tilewright.synthesis.plans.placement import Placement
 from tilewright.synthesis.plans.regions import Region, cut, in_order, without_kernel
 from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
 
@@ -50,22 +50,22 @@ class Record:
             return None
 
 
-class Campaign:
+class ModelSearch:
     def __init__(
         self,
         model: Model,
-        anatomy: Anatomy,
+        placement: Placement,
         policy: Policy,
-        searchers: Searchers,
+        pool: SearchPool,
         progress: Listener | None,
     ) -> None:
-        self.anatomy, self.policy, self.searchers = anatomy, policy, searchers
-        self.regions, self._model = cut(anatomy), model
+        self.placement, self.policy, self.pool = placement, policy, pool
+        self.regions, self._model = cut(placement), model
         self._entries: dict[str, str] = {}  # a region's key, by that of each of its cache entries
-        self.kernels: dict[str, Answer] = {}  # by a region's key
-        self.answers: list[Answer] = []  # every one that was asked for
+        self.kernels: dict[str, Compiled] = {}  # by a region's key
+        self.answers: list[Compiled] = []  # every one that was asked for
         self.split: list[tuple[Region, str]] = []
-        self.record, self.is_measured = Record(), searchers.target.timing == "measured"
+        self.record, self.is_measured = Record(), pool.target.timing == "measured"
         self.cached, self.search_seconds = True, 0.0
         self._progress, self._started, self._lost = progress, time.monotonic(), False
         self._running: dict[Future[Outcome], Region] = {}
@@ -83,9 +83,9 @@ class Campaign:
         return sum(n * float(self.kernels[key].report["time_us"]) for key, n in self.counts.items())
 
     def run(self) -> None:
-        memo = self.searchers.memo()
+        memo = self.pool.memo()
         policy = replace(self.policy, budget=self.policy.model_budget)  # as a service spells it
-        about = sorted(self.counts.items()), self.searchers.target.digest, policy.to_json()
+        about = sorted(self.counts.items()), self.pool.target.digest, policy.to_json()
         key = f"model {json.dumps(about)}"
         earlier = Record.from_json(memo.recall(key)) if memo else None
         self.record = earlier or Record()
@@ -95,7 +95,7 @@ class Campaign:
             self._search_again()
         elif self.policy.strategy == "profile":
             self._search()
-        self.regions = in_order(self.regions, self.anatomy)
+        self.regions = in_order(self.regions, self.placement)
         self._name_entries()
         self.search_seconds = self._search_seconds()
         if memo and not (earlier or self._lost) and self.policy.strategy != "cached":
@@ -112,10 +112,10 @@ class Campaign:
 
     def _name_entries(self) -> None:
         """A cache entry takes its kernel's name from the first model that uses it."""
-        if (cache := self.searchers.cache) is None or self.policy.strategy == "cached":
+        if (cache := self.pool.cache) is None or self.policy.strategy == "cached":
             return
         if titles := cache.titles(self._entries, f"{_UNNAMED}("):
-            names = kernel_names(in_order(self.regions, self.anatomy), self._model)
+            names = kernel_names(in_order(self.regions, self.placement), self._model)
             named = {key: names.get(self._entries[key], _UNNAMED) for key in titles}
             titles = {key: t.replace(_UNNAMED, named[key], 1) for key, t in titles.items()}
             with caching():
@@ -132,7 +132,7 @@ class Campaign:
             waiting = [region for key, region in self._distinct().items() if key not in asked]
             # The longest first, so that no core is left alone with one at the end.
             waiting.sort(key=lambda region: -len(region.graph.nodes))
-            for region in waiting[: 2 * self.searchers.width - len(self._running)]:
+            for region in waiting[: 2 * self.pool.width - len(self._running)]:
                 self._ask(region, policy)
             if not self._running:
                 return
@@ -150,15 +150,15 @@ class Campaign:
             if reason is None:
                 self.regions.append(region)
             else:
-                waiting += without_kernel(region, reason, self.anatomy)
+                waiting += without_kernel(region, reason, self.placement)
                 self.split += [(region, reason)] * (len(region.members) > 1)
-        self.regions.sort(key=lambda region: self.anatomy.position[region.members[0]])
+        self.regions.sort(key=lambda region: self.placement.position[region.members[0]])
 
     def _search(self) -> None:
         budget, waiting = self.policy.model_budget, self._promising()
         most, granted = max(PROGRAM_BUDGET, _MOST_OF_BUDGET * budget), dict[str, float]()
         for number, region in enumerate(waiting, start=1):
-            while len(self._running) >= self.searchers.width:
+            while len(self._running) >= self.pool.width:
                 self._keep_budgets(granted)
             # No clock decides a reproducible plan: each search is charged all that it may take.
             spent = sum(granted.values()) if self.policy.reproducible else self.seconds
@@ -173,7 +173,7 @@ class Campaign:
 
     def _keep_budgets(self, granted: dict[str, float]) -> None:
         for region, outcome in self._next():
-            if isinstance(outcome, Answer):
+            if isinstance(outcome, Compiled):
                 self.record.budgets[region.key] = granted[region.key]
                 if outcome.report["search"]["stop"] == "budget":
                     self.record.stop = "budget"
@@ -208,7 +208,7 @@ class Campaign:
     def _ask(self, region: Region, policy: Policy) -> Future[Outcome]:
         arguments = tuple(f"x{position}" for position in range(len(region.graph.inputs)))
         const = tuple(arguments[position] for position in region.const)
-        future = self.searchers.ask(
+        future = self.pool.ask(
             Program(_UNNAMED, arguments, region.graph), replace(policy, const=const)
         )
         self._running[future] = region
@@ -224,10 +224,10 @@ class Campaign:
                 self._lost |= outcome.code == LOST
                 continue
             self.answers.append(outcome)
-            entry = question_of(outcome.winner, self.searchers.target)
+            entry = key_of(outcome.winner, self.pool.target)
             self._entries[entry.key] = region.key
             best = self.kernels.setdefault(region.key, outcome)
-            # Times measured minutes apart say less than the search's own race did.
+            # Times measured minutes apart say less than the search's own benchmark did.
             if self.is_measured or outcome.report["time_us"] <= best.report["time_us"]:
                 self.kernels[region.key] = outcome
         return ended

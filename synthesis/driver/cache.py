@@ -43,7 +43,7 @@ class StoreError(InputError):
 
 
 @dataclass(frozen=True)
-class Question:
+class CacheKey:
     """What is asked of the cache. `weights` are the positions of the policy's `const` names."""
 
     graph: Graph
@@ -69,7 +69,7 @@ class Question:
         parts = [*own, self.target.digest, choices, OPTIMIZER_VERSION]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def answered_by(self) -> Iterator[Question]:
+    def answered_by(self) -> Iterator[CacheKey]:
         """The questions whose winners will do for this one, the best first."""
         strategies: list[Strategy] = [self.policy.strategy]
         if self.policy.strategy == "cached":
@@ -80,8 +80,8 @@ class Question:
                 yield replace(self, policy=policy)
 
 
-def question_of(winner: Winner, target: Target) -> Question:
-    return Question(winner.source, target, winner.policy, winner.weights)
+def key_of(winner: Winner, target: Target) -> CacheKey:
+    return CacheKey(winner.source, target, winner.policy, winner.weights)
 
 
 class SavedMemo(Memo, Protocol):
@@ -96,9 +96,9 @@ class Cache(Protocol):
     def opener(self) -> Callable[[], AbstractContextManager[Cache]]:
         """It can be pickled, and opens the same cache in another process."""
 
-    def find(self, question: Question) -> Winner | None: ...
+    def find(self, cache_key: CacheKey) -> Winner | None: ...
 
-    def nearest(self, question: Question) -> Winner | None:
+    def nearest(self, cache_key: CacheKey) -> Winner | None:
         """The winner of a search for the same program at the most similar other sizes."""
 
     def keep(self, winner: Winner, target: Target, title: str) -> None: ...

@@ -11,10 +11,10 @@ from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from tilewright.hardware.backend import backend_of
 from tilewright.synthesis.context.memo import Memo
-from tilewright.synthesis.driver.budgeting import Campaign
+from tilewright.synthesis.driver.budgeting import ModelSearch
 from tilewright.synthesis.driver.cache import caching
 from tilewright.synthesis.driver.children import Crashed, Stopped, ask_child
-from tilewright.synthesis.driver.pool import Searchers
+from tilewright.synthesis.driver.pool import SearchPool
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import dump_plan, structure_digest
 
@@ -37,16 +37,16 @@ class _Mishap(Exception):
     """It may not happen again, so it is never remembered."""
 
 
-def call_of(plan: Plan, campaign: Campaign) -> Json:
+def call_of(plan: Plan, search: ModelSearch) -> Json:
     """The report's `call`."""
-    searchers, policy = campaign.searchers, campaign.policy
-    memo = searchers.memo()
-    key = f"call {searchers.target.digest} {structure_digest(plan)}"
-    if memo and (earlier := _recalled(memo, key, searchers)):
+    pool, policy = search.pool, search.policy
+    memo = pool.memo()
+    key = f"call {pool.target.digest} {structure_digest(plan)}"
+    if memo and (earlier := _recalled(memo, key, pool)):
         return earlier
-    campaign.tell("timing a whole call")
+    search.tell("timing a whole call")
     try:
-        call = _in_child(plan, searchers, policy.model_budget - campaign.seconds)
+        call = _in_child(plan, pool, policy.model_budget - search.seconds)
     except _Mishap as mishap:
         return {"error": str(mishap)}
     if memo and policy.strategy != "cached":
@@ -56,12 +56,12 @@ def call_of(plan: Plan, campaign: Campaign) -> Json:
     return call
 
 
-def _recalled(memo: Memo, key: str, searchers: Searchers) -> Json | None:
+def _recalled(memo: Memo, key: str, pool: SearchPool) -> Json | None:
     """A time from a busy machine does not answer for a quiet one."""
     if quiet := _parsed(memo.recall(key)):
         return quiet
     busy = _parsed(memo.recall(f"busy {key}"))
-    return busy if busy and backend_of(searchers.target).is_busy() else None
+    return busy if busy and backend_of(pool.target).is_busy() else None
 
 
 def _parsed(text: str | None) -> Json | None:
@@ -72,16 +72,16 @@ def _parsed(text: str | None) -> Json | None:
         return None
 
 
-def _in_child(plan: Plan, searchers: Searchers, spare_seconds: float) -> Json:
-    limits = searchers.limits
+def _in_child(plan: Plan, pool: SearchPool, spare_seconds: float) -> Json:
+    limits = pool.limits
     # Inside a run's deadline, with a second to compile each kernel if the budget has that left.
     seconds = limits.overrun_seconds / 2 + min(max(int(spare_seconds), 0), len(plan.kernels))
     try:
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
             for name, content in dump_plan(plan, {}).items():
                 Path(folder, name).write_bytes(content)
-            request = Path(folder), searchers.target_loader, limits.memory_bytes
-            answer = ask_child(_CALLER, request, limits.niceness, seconds, lambda: searchers.closed)
+            request = Path(folder), pool.target_loader, limits.memory_bytes
+            answer = ask_child(_CALLER, request, limits.niceness, seconds, lambda: pool.closed)
     except Stopped as stop:
         raise _Mishap(f"{stop} (see TILEWRIGHT_MAX_OVERRUN_SECONDS)") from None
     except Crashed:

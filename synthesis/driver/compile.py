@@ -17,7 +17,7 @@ from tilewright.program.ir.graph import Program
 from tilewright.program.spelling import suggestion
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.statistics import Listener
-from tilewright.synthesis.driver.cache import Cache, Question, caching
+from tilewright.synthesis.driver.cache import Cache, CacheKey, caching
 from tilewright.synthesis.legalize.support import needs_host
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results.naming import PREPARE, Presentation
@@ -51,10 +51,10 @@ class Job:
             raise InputError("bad_name", cause, "Give the program another name.")
 
     @cached_property
-    def question(self) -> Question:
+    def cache_key(self) -> CacheKey:
         names = enumerate(self.program.arguments)
         weights = tuple(position for position, name in names if name in self.policy.const)
-        return Question(self.program.graph, self.target, self.policy, weights)
+        return CacheKey(self.program.graph, self.target, self.policy, weights)
 
     @cached_property
     def needs_plan(self) -> bool:
@@ -73,7 +73,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Compiled:
     """A winner, with its report and kernels printed in the caller's names."""
 
     winner: Winner
@@ -96,18 +96,18 @@ class Answer:
         return {name: text.encode() for name, text in texts.items()}
 
 
-def run_job(job: Job, cache: Cache | None, progress: Listener | None = None) -> Answer:
+def run_job(job: Job, cache: Cache | None, progress: Listener | None = None) -> Compiled:
     """Without a cache, nothing learned before is read, and nothing is kept."""
     if cache is None:
         return _answer(job, _search(job, None, None, progress), cached=False)
-    if answer := cached_answer(job, cache):
+    if answer := from_cache(job, cache):
         return answer
     memo, policy = cache.memo(), job.policy
     if policy.reproducible:  # what it finds must not depend on what others found
         winner = _search(job, None, None, progress)
     else:
-        precedent = cache.nearest(job.question) if policy.reuse_shapes else None
-        winner = _search(job, memo, precedent, progress)
+        nearest = cache.nearest(job.cache_key) if policy.reuse_shapes else None
+        winner = _search(job, memo, nearest, progress)
     answer = _answer(job, winner, cached=False)
     if policy.strategy != "cached" and answer.source:  # what cannot be printed is not kept
         with caching():
@@ -116,24 +116,24 @@ def run_job(job: Job, cache: Cache | None, progress: Listener | None = None) -> 
     return answer
 
 
-def cached_answer(job: Job, cache: Cache) -> Answer | None:
-    winner = cache.find(job.question)
+def from_cache(job: Job, cache: Cache) -> Compiled | None:
+    winner = cache.find(job.cache_key)
     return _answer(job, winner, cached=True) if winner else None
 
 
 def _search(
-    job: Job, memo: Memo | None, precedent: Winner | None, progress: Listener | None
+    job: Job, memo: Memo | None, nearest: Winner | None, progress: Listener | None
 ) -> Winner:
     from tilewright.synthesis.search import search  # a cache hit must not load Z3
 
-    graph, weights, policy = job.program.graph, job.question.weights, job.policy
+    graph, weights, policy = job.program.graph, job.cache_key.weights, job.policy
     policy = replace(policy, strategy="heuristic") if policy.strategy == "cached" else policy
     return search(
         graph,
         job.target,
         policy,
         weights=weights,
-        precedent=precedent,
+        nearest=nearest,
         memo=memo,
         progress=progress,
     )
@@ -143,12 +143,12 @@ def _search(
 _remembered = lru_cache(maxsize=32)(Presentation)
 
 
-def _answer(job: Job, winner: Winner, cached: bool) -> Answer:
+def _answer(job: Job, winner: Winner, cached: bool) -> Compiled:
     presentation = (_remembered if cached else Presentation)(winner, job.program, job.target)
     policy = replace(winner.policy, threads=job.policy.threads).to_json()
     policy["const"] = list(job.policy.const)
     report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
     report |= json.loads(presentation.report) | {"policy": policy}
-    return Answer(
+    return Compiled(
         winner, job.target, report, lambda: presentation.source, candidates=presentation.candidates
     )

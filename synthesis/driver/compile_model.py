@@ -14,13 +14,13 @@ from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.model import Model, as_model
 from tilewright.synthesis.context.statistics import Listener
-from tilewright.synthesis.driver.budgeting import Campaign
+from tilewright.synthesis.driver.budgeting import ModelSearch
 from tilewright.synthesis.driver.call_timing import call_of
 from tilewright.synthesis.driver.compile import PROOFS, REPORT, Job
 from tilewright.synthesis.driver.model_report import file_of_kernel, model_report, with_call
-from tilewright.synthesis.driver.pool import Searchers
+from tilewright.synthesis.driver.pool import SearchPool
 from tilewright.synthesis.plans.assembly import assemble, kernel_names, preparer_name
-from tilewright.synthesis.plans.placement import Anatomy
+from tilewright.synthesis.plans.placement import Placement
 from tilewright.synthesis.plans.plan import Launch, Plan
 from tilewright.synthesis.plans.regions import recomposes
 from tilewright.synthesis.plans.storage import dump_plan
@@ -31,7 +31,7 @@ TRACES = "traces"
 
 
 @dataclass(frozen=True)
-class ModelAnswer:
+class CompiledModel:
     plan: Plan
     target: Target
     report: dict[str, Any]
@@ -74,34 +74,34 @@ class ModelAnswer:
 def run_model_job(
     model: Model,
     policy: Policy,
-    searchers: Searchers,
+    pool: SearchPool,
     progress: Listener | None = None,
     time_call: bool = True,
-) -> ModelAnswer:
-    """`searchers` has the target and the cache. Models that share it share their kernels.
+) -> CompiledModel:
+    """`pool` has the target and the cache. Models that share it share their kernels.
 
     Without `time_call`, a measured plan has only the times of its kernels."""
     check_policy(policy)
-    backend_of(searchers.target).provenance()  # without a compiler, all would be left to NumPy
+    backend_of(pool.target).provenance()  # without a compiler, all would be left to NumPy
     model = exact_model(model)
-    anatomy = Anatomy(model.program.graph, len(model.inputs), searchers.target)
-    campaign = Campaign(model, anatomy, policy, searchers, progress)
-    campaign.run()
-    if not recomposes(campaign.regions, anatomy):
+    placement = Placement(model.program.graph, len(model.inputs), pool.target)
+    search = ModelSearch(model, placement, policy, pool, progress)
+    search.run()
+    if not recomposes(search.regions, placement):
         raise RuntimeError("the regions do not add up to the model")
-    names = kernel_names(campaign.regions, model)
-    winners = {key: campaign.kernels[key].winner for key in names}
-    plan = assemble(model, anatomy, campaign.regions, winners)
-    report = model_report(model, plan, campaign, names)
-    if time_call and searchers.target.timing == "measured":
-        report = with_call(report, call_of(plan, campaign))
-    return ModelAnswer(plan, searchers.target, report, {names[k]: w for k, w in winners.items()})
+    names = kernel_names(search.regions, model)
+    winners = {key: search.kernels[key].winner for key in names}
+    plan = assemble(model, placement, search.regions, winners)
+    report = model_report(model, plan, search, names)
+    if time_call and pool.target.timing == "measured":
+        report = with_call(report, call_of(plan, search))
+    return CompiledModel(plan, pool.target, report, {names[k]: w for k, w in winners.items()})
 
 
-def run_as_plan(job: Job, searchers: Searchers, progress: Listener | None = None) -> ModelAnswer:
+def run_as_plan(job: Job, pool: SearchPool, progress: Listener | None = None) -> CompiledModel:
     """For a program that `needs_plan`. It keeps a program's budget."""
     policy = replace(job.policy, budget=job.policy.program_budget)
-    return run_model_job(as_model(job.program), policy, searchers, progress)
+    return run_model_job(as_model(job.program), policy, pool, progress)
 
 
 def check_policy(policy: Policy) -> None:

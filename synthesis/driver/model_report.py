@@ -12,7 +12,7 @@ from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.model import Model
 from tilewright.program.ir.operators import Contract, Map, Reduce, Scan, TensorType
-from tilewright.synthesis.driver.budgeting import Campaign
+from tilewright.synthesis.driver.budgeting import ModelSearch
 from tilewright.synthesis.driver.compile import REPORT_VERSION
 from tilewright.synthesis.plans.assembly import origin
 from tilewright.synthesis.plans.buffers import allocate
@@ -24,45 +24,45 @@ KERNELS = "kernels"
 Json = dict[str, Any]
 
 
-def model_report(model: Model, plan: Plan, campaign: Campaign, names: Mapping[str, str]) -> Json:
+def model_report(model: Model, plan: Plan, search: ModelSearch, names: Mapping[str, str]) -> Json:
     """`names` are the kernels', by a region's key."""
-    target, kernels = campaign.searchers.target, _kernels(campaign, names)
-    hosted = [region for region in campaign.regions if region.host_reason is not None]
-    launched = [region for region in campaign.regions if region.host_reason is None]
+    target, kernels = search.pool.target, _kernels(search, names)
+    hosted = [region for region in search.regions if region.host_reason is not None]
+    launched = [region for region in search.regions if region.host_reason is None]
     inside, outside = (sum(map(_arithmetic, regions)) for regions in (launched, hosted))
     failed = [kernel["name"] for kernel in kernels if not kernel["float_gate"]["passed"]]
-    stop = campaign.record.stop if campaign.policy.strategy == "profile" else "heuristic"
+    stop = search.record.stop if search.policy.strategy == "profile" else "heuristic"
     return {
         "version": REPORT_VERSION,
         "function": plan.name,
-        "cached": campaign.cached and bool(kernels),
+        "cached": search.cached and bool(kernels),
         "verdict": "proved" if kernels else NO_KERNEL,
         "target": target.name,
         "timing": target.timing,
         **backend_of(target).provenance(),
         **{figure: _total(kernels, figure) for figure in ("time_us", "baseline_us", "floor_us")},
         "kernels_us": _total(kernels, "time_us"),
-        **_floor_entry(campaign),
+        **_floor_entry(search),
         "covered": inside / (inside + outside) if outside else float(bool(kernels)),
         "kernels": kernels,
         "host_ops": [_host_op(region, model) for region in hosted],
         "split": [
             {"nodes": _origins(region.members, model), "reason": reason}
-            for region, reason in campaign.split
+            for region, reason in search.split
         ],
         "plan": _figures(plan, len(launched)),
         "float_gate": {"passed": not failed, "failed": failed},
         "preconditions": sorted({text for k in kernels for text in k["preconditions"]}),
-        "search": {"seconds": round(campaign.search_seconds, 3), "stop": stop}
-        | campaign.totals()
-        | _troubles(campaign),
+        "search": {"seconds": round(search.search_seconds, 3), "stop": stop}
+        | search.totals()
+        | _troubles(search),
     }
 
 
-def _troubles(campaign: Campaign) -> Json:
-    bugs = {bug for answer in campaign.answers for bug in answer.report["search"].get("bugs", ())}
-    busy = any(answer.report["search"].get("busy") for answer in campaign.kernels.values())
-    return {"bugs": sorted(bugs)} | ({"busy": busy} if campaign.is_measured else {})
+def _troubles(search: ModelSearch) -> Json:
+    bugs = {bug for answer in search.answers for bug in answer.report["search"].get("bugs", ())}
+    busy = any(answer.report["search"].get("busy") for answer in search.kernels.values())
+    return {"bugs": sorted(bugs)} | ({"busy": busy} if search.is_measured else {})
 
 
 def with_call(report: Json, call: Json) -> Json:
@@ -85,8 +85,8 @@ def _total(kernels: Sequence[Json], figure: str) -> float | None:
     return float(sum(kernel[figure] * kernel["count"] for kernel in kernels))
 
 
-def _floor_entry(campaign: Campaign) -> Json:
-    bases = {Headline.of(campaign.kernels[key].report).floor_basis for key in campaign.counts}
+def _floor_entry(search: ModelSearch) -> Json:
+    bases = {Headline.of(search.kernels[key].report).floor_basis for key in search.counts}
     basis = " and ".join(sorted(filter(None, bases)))
     return {"floor": {"basis": basis}} if basis else {}
 
@@ -95,13 +95,13 @@ def file_of_kernel(name: str, target: Target) -> str:
     return f"{KERNELS}/{name}{backend_of(target).source_suffix}"
 
 
-def _kernels(campaign: Campaign, names: Mapping[str, str]) -> list[Json]:
-    counts, entries = campaign.counts, []
+def _kernels(search: ModelSearch, names: Mapping[str, str]) -> list[Json]:
+    counts, entries = search.counts, []
     for key, name in names.items():
-        report, kernel = campaign.kernels[key].report, campaign.kernels[key].winner.kernel
+        report, kernel = search.kernels[key].report, search.kernels[key].winner.kernel
         entry = {
             "name": name,
-            "file": file_of_kernel(name, campaign.searchers.target),
+            "file": file_of_kernel(name, search.pool.target),
             "count": counts[key],
         }
         line = Headline.of(report)
@@ -112,7 +112,7 @@ def _kernels(campaign: Campaign, names: Mapping[str, str]) -> list[Json]:
         }
         entry["inputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.arguments]
         entry["outputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.results]
-        entry["searched"] = key in campaign.record.budgets
+        entry["searched"] = key in search.record.budgets
         facts = "busiest_engine", "rewrites", "proof", "float_gate", "preconditions"
         entries.append(entry | {fact: report[fact] for fact in facts})
     return entries

@@ -20,7 +20,7 @@ from tilewright.program.ir.graph import Program
 from tilewright.program.json_graph import dump_program
 from tilewright.synthesis.driver.cache import Cache, SavedMemo, StoreError
 from tilewright.synthesis.driver.children import ChildLimits, child_process, lacked_memory, packed
-from tilewright.synthesis.driver.compile import Answer, Job, cached_answer, run_job
+from tilewright.synthesis.driver.compile import Compiled, Job, from_cache, run_job
 from tilewright.synthesis.errors import NoProvedKernel
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results.winner import Winner
@@ -35,7 +35,7 @@ class Refused:
     reason: str
 
 
-Outcome = Answer | Refused
+Outcome = Compiled | Refused
 
 
 def cores() -> int:
@@ -58,7 +58,7 @@ def attempt(job: Job, cache: Cache | None) -> Outcome:
         return Refused("internal_error", f"the search met a bug: {type(error).__name__}: {error}")
 
 
-class Searchers:
+class SearchPool:
     """Any number of threads may share it, and a search that several ask for is done once.
 
     `target` is a name or a path. With no `processes`, each search runs in the thread that asks.
@@ -101,7 +101,7 @@ class Searchers:
     def ask(self, program: Program, policy: Policy) -> Future[Outcome]:
         job, key = Job(program, self.target, policy), (program, policy)
         future = Future[Outcome]()
-        if self.cache and (answer := cached_answer(job, self.cache)):
+        if self.cache and (answer := from_cache(job, self.cache)):
             future.set_result(answer)
             return future
         with self._lock:
@@ -117,7 +117,7 @@ class Searchers:
         return future
 
     def _leave_to_the_cache(self, key: tuple[Program, Policy], done: Future[Outcome]) -> None:
-        if not (done.cancelled() or done.exception()) and isinstance(done.result(), Answer):
+        if not (done.cancelled() or done.exception()) and isinstance(done.result(), Compiled):
             self._asked.pop(key, None)
 
     def _here(self, job: Job, future: Future[Outcome]) -> None:
@@ -166,4 +166,4 @@ def _outcome(line: str, target: Target) -> Outcome:
     if "refused" in reply:
         return Refused(*reply["refused"])
     winner, source = Winner.from_json(reply["winner"]), reply["source"]
-    return Answer(winner, target, reply["report"], lambda: source, candidates=reply["candidates"])
+    return Compiled(winner, target, reply["report"], lambda: source, candidates=reply["candidates"])

@@ -1,4 +1,4 @@
-"""A process that does one search after another for `Searchers`."""
+"""A process that does one search after another for `SearchPool`."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tilewright.program.ir.functions import ROUNDINGS
 from tilewright.program.ir.index import ZERO, Index, flatten, total
 from tilewright.program.ir.operators import REDUCTIONS, At, TensorType
-from tilewright.program.ir.terms import Fold, Position, Read, Term, subterms
+from tilewright.program.ir.terms import Position, Read, Reduction, Term, subterms
 
 _FULL_RUN = 256  # bytes in a row with which a transfer reaches its full rate
 _ROW = 2048  # elements that a split axis should leave in each partition
@@ -48,15 +48,17 @@ class Axes:
         return list(subterms(*(store.term for store in self.stores)))
 
     @property
-    def _folds(self) -> list[Fold]:
-        return [term for term in self._terms if isinstance(term, Fold)]
+    def _reductions(self) -> list[Reduction]:
+        return [term for term in self._terms if isinstance(term, Reduction)]
 
     @property
     def names(self) -> list[str]:
         """The axes that may be regrouped: all but those of scans."""
-        scans = [f for f in self._folds if f.stop.parts or f.function not in REDUCTIONS]
+        scans = [f for f in self._reductions if f.stop.parts or f.function not in REDUCTIONS]
         fixed = {name for scan in scans for name in (scan.variable, *scan.stop.free)}
-        names = dict.fromkeys([*self.loops, *(fold.variable for fold in self._folds)])
+        names = dict.fromkeys(
+            [*self.loops, *(reduction.variable for reduction in self._reductions)]
+        )
         return [name for name in names if name not in fixed]
 
     @property
@@ -82,9 +84,9 @@ class Axes:
 
     def _paired(self, *pair: str) -> bool:
         """Whether each is a loop, or is reduced, just where the other is."""
-        folds = [fold for fold in self._folds if fold.variable in pair]
-        within = {inner for fold in folds for inner in list(_chain(fold))[1:]}
-        chains = ({inner.variable for inner in _chain(f)} for f in folds if f not in within)
+        reductions = [reduction for reduction in self._reductions if reduction.variable in pair]
+        within = {inner for reduction in reductions for inner in list(_chain(reduction))[1:]}
+        chains = ({inner.variable for inner in _chain(f)} for f in reductions if f not in within)
         return len({axis in self.loops for axis in pair}) == 1 and all(c >= {*pair} for c in chains)
 
     def split(self, axis: str, partitions: int) -> list[Axes]:
@@ -126,10 +128,13 @@ class Axes:
     def _long_extremes(self, partitions: int) -> Iterator[str]:
         """The axes of extremes over a few long rows of a product. With the high digit as the lane,
         only one element of each partition is left to be compared across them."""
-        for fold in self._folds:
-            axis, product = fold.variable, any(isinstance(t, Fold) for t in subterms(fold.body))
+        for reduction in self._reductions:
+            axis, product = (
+                reduction.variable,
+                any(isinstance(t, Reduction) for t in subterms(reduction.body)),
+            )
             if product and axis in self._within_partitions and axis in self.names:
-                few = all(self.extents[row] <= _FEW * partitions for row in fold.free)
+                few = all(self.extents[row] <= _FEW * partitions for row in reduction.free)
                 base = _least_base(self.extents[axis], partitions)
                 if few and 1 / _FEW < base <= partitions < 2 * self.extents[axis] // base:
                     yield axis
@@ -149,8 +154,10 @@ class Axes:
     @cached_property
     def _within_partitions(self) -> frozenset[str]:
         """The axes of scans and extremes. Only sums are fast across the partitions."""
-        folds = (f for f in self._folds if f.function != "add" or f.stop.parts)
-        return frozenset(name for fold in folds for name in (fold.variable, *fold.stop.free))
+        reductions = (f for f in self._reductions if f.function != "add" or f.stop.parts)
+        return frozenset(
+            name for reduction in reductions for name in (reduction.variable, *reduction.stop.free)
+        )
 
     @cached_property
     def _one_lane(self) -> bool:
@@ -168,7 +175,7 @@ class Axes:
         if axis in self._within_partitions and not self._spanning:
             return _least_base(extent, partitions)
         bases = [base for base in range(1, min(extent, 8 * _ROW) + 1) if extent % base == 0]
-        if all(fold.variable != axis for fold in self._folds):
+        if all(reduction.variable != axis for reduction in self._reductions):
             bases.append(min(max(extent // partitions, 1), _ROW))
         inside = min((abs(at.factor(axis)) for _, at in self._large), default=1) or 1
 
@@ -225,11 +232,11 @@ class Axes:
             if isinstance(term, Read):
                 return Read(term.tensor, place(term.tensor, term.index))
             children = tuple(map(visit, term.children))
-            if not (isinstance(term, Fold) and term.variable in digits):
+            if not (isinstance(term, Reduction) and term.variable in digits):
                 return term.rebuilt(children, tuple(i.substitute(values) for i in term.indices))
             (body,) = children
             for name in reversed(list(digits[term.variable])):
-                body = Fold(term.function, name, ZERO, Index.of(self.extents[name]), body)
+                body = Reduction(term.function, name, ZERO, Index.of(self.extents[name]), body)
             return body
 
         loops = tuple(new for old in self.loops for new in digits.get(old, [old]))
@@ -242,8 +249,8 @@ def _least_base(extent: int, partitions: int) -> int:
     return extent // max(high for high in range(1, partitions + 1) if extent % high == 0)
 
 
-def _chain(fold: Fold) -> Iterator[Fold]:
-    """The fold, and those of its kind that are directly inside it."""
-    yield fold
-    if isinstance(fold.body, Fold) and fold.body.function == fold.function:
-        yield from _chain(fold.body)
+def _chain(reduction: Reduction) -> Iterator[Reduction]:
+    """The reduction, and those of its kind that are directly inside it."""
+    yield reduction
+    if isinstance(reduction.body, Reduction) and reduction.body.function == reduction.function:
+        yield from _chain(reduction.body)

@@ -9,7 +9,7 @@ from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.operators import Cast, Contract, Map, Reduce, Reshape, Scan, View
 
 MOST_FUSED = 40  # operators in one stage
-_FOLD_WEIGHT = 6  # choosing instructions for a reduction takes as long as for this many maps
+_REDUCTION_WEIGHT = 6  # choosing instructions for a reduction takes as long as for this many maps
 _LEAST_REPEATS = 4
 _SHORTEST_PERIOD = 12  # operators; shorter repetitions share a stage
 
@@ -19,7 +19,7 @@ def _only_moves(node: Node) -> bool:
     return widens or isinstance(node.operator, View | Reshape) or node.operator == Map(HELD)
 
 
-def is_fold(node: Node) -> bool:
+def is_reduction(node: Node) -> bool:
     return isinstance(node.operator, Contract | Reduce | Scan)
 
 
@@ -66,8 +66,8 @@ def bounded(
     for node in graph.nodes:
         above = frozenset().union(*(inside[o] for o in node.operands if o not in kept))
         inside[node] = above if _only_moves(node) or not node.operands else above | {node}
-        folds = sum(map(is_fold, inside[node])) if weighed else 0
-        length = len(inside[node]) + (_FOLD_WEIGHT - 1) * folds
+        reductions = sum(map(is_reduction, inside[node])) if weighed else 0
+        length = len(inside[node]) + (_REDUCTION_WEIGHT - 1) * reductions
         if length >= most and not _only_moves(node) and node not in graph.outputs:
             kept.add(node)
     return frozenset(kept)

@@ -8,7 +8,7 @@ from functools import cache
 
 from tilewright.program.ir.index import Index, Quotient, total
 from tilewright.program.ir.operators import At
-from tilewright.program.ir.terms import Case, Fold, Read, Term, case, substitute
+from tilewright.program.ir.terms import Case, Read, Reduction, Term, case, substitute
 
 
 @dataclass(frozen=True)
@@ -120,5 +120,5 @@ def _outer_indices(piece: Piece, parts: bool = False) -> Iterator[tuple[Term, In
             seen.add(state)
             atoms = (Index.of(atom) for index in term.indices for atom, _ in index.parts)
             yield from ((term, i) for i in (atoms if parts else term.indices) if i.free <= visible)
-            inside = visible - {term.variable} if isinstance(term, Fold) else visible
+            inside = visible - {term.variable} if isinstance(term, Reduction) else visible
             stack += [(child, inside) for child in reversed(term.children)]

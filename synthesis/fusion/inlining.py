@@ -24,7 +24,7 @@ from tilewright.program.ir.operators import (
     Scan,
     TensorType,
 )
-from tilewright.program.ir.terms import Case, Fold, Read, Term, subterms
+from tilewright.program.ir.terms import Case, Read, Reduction, Term, subterms
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.halos import HaloAxis, halos_of, padded_halo
@@ -45,7 +45,7 @@ class Obstacle(Exception):
 
 
 def _scans(terms: list[Term]) -> bool:
-    return any(isinstance(term, Fold) and term.stop.parts for term in terms)
+    return any(isinstance(term, Reduction) and term.stop.parts for term in terms)
 
 
 def _frame(node: Node, held: Collection[Node]) -> Node:
@@ -172,16 +172,16 @@ class Inliner:
         if not all(index.is_affine for index in term.indices):
             reshapes = (n for n in (*self.inlined, root) if isinstance(n.operator, Reshape))
             raise Obstacle([node.operands[0] for node in reshapes])
-        if isinstance(term, Fold) and not self._is_whole(term):
+        if isinstance(term, Reduction) and not self._is_whole(term):
             scans = [n for n in (*self.inlined, root) if isinstance(n.operator, Scan)]
             raise Obstacle([n for n in scans if n is not root] or [root.operands[0]])
 
-    def _is_whole(self, term: Fold) -> bool:
+    def _is_whole(self, term: Reduction) -> bool:
         """Whether it reduces a whole axis, or scans one that nothing inside it uses otherwise."""
         extent, along = self.extents[term.variable], (term.stop - 1).variable
         if along is None:
             return term.stop == Index.of(extent) and term.function in REDUCTIONS
-        inside = {inner.variable for inner in subterms(term.body) if isinstance(inner, Fold)}
+        inside = {inner.variable for inner in subterms(term.body) if isinstance(inner, Reduction)}
         return self.extents[along] == extent and along not in term.body.free | inside
 
     def stage(
@@ -189,7 +189,7 @@ class Inliner:
     ) -> tuple[Stage, dict[str, Buffer]]:
         terms = list(subterms(*(store.term for store in stores)))
         reduced = [
-            term.variable for term in terms if isinstance(term, Fold) and not term.stop.parts
+            term.variable for term in terms if isinstance(term, Reduction) and not term.stop.parts
         ]
         used = {store.tensor for store in stores}.union(*(store.term.tensors for store in stores))
         buffers = {name: buffer for buffer, name in self.names.items() if name in used}

@@ -13,8 +13,8 @@ from tilewright.program.ir.terms import (
     NOUGHT,
     Apply,
     Case,
-    Fold,
     Position,
+    Reduction,
     Term,
     apply,
     subterms,
@@ -45,7 +45,9 @@ def with_plain_masks(term: Term) -> Term:
     kinds = set(map(type, subterms(term)))
     if Position not in kinds or Case in kinds:
         return term
-    reduced = {fold.variable for fold in subterms(term) if isinstance(fold, Fold)}
+    reduced = {
+        reduction.variable for reduction in subterms(term) if isinstance(reduction, Reduction)
+    }
     return bottom_up(guarded(term, reduced), step)
 
 
@@ -63,23 +65,30 @@ def supports(roots: Sequence[Term], loops: Sequence[str]) -> dict[str, list[Inde
     for guard in dict.fromkeys(filter(None, map(guard_of, terms))):
         if len(reduced := guard.free - set(loops)) == 1 and len(guard.parts) > 1:
             (axis,) = reduced
-            folds = (term for term in terms if isinstance(term, Fold) and term.variable == axis)
-            if abs(guard.factor(axis)) == 1 and all(_vanishes(fold, guard) for fold in folds):
+            reductions = (
+                term for term in terms if isinstance(term, Reduction) and term.variable == axis
+            )
+            if abs(guard.factor(axis)) == 1 and all(
+                _vanishes(reduction, guard) for reduction in reductions
+            ):
                 found.setdefault(axis, []).append(guard)
     return found
 
 
-def _vanishes(fold: Fold, guard: Index) -> bool:
+def _vanishes(reduction: Reduction, guard: Index) -> bool:
     @cache
     def masked(term: Term) -> Term:
-        if fold.variable not in term.free:
+        if reduction.variable not in term.free:
             return term
         children = tuple(map(masked, term.children))
         if (own := guard_of(term)) and (own == guard or children[1] is children[2]):
             return children[2]
         return term.rebuilt(children, term.indices)
 
-    return not fold.stop.parts and vanished(masked(fold.body)) is IDENTITIES[fold.function]
+    return (
+        not reduction.stop.parts
+        and vanished(masked(reduction.body)) is IDENTITIES[reduction.function]
+    )
 
 
 def share_kept(guards: Sequence[Index], extents: Mapping[str, int]) -> float:

@@ -24,7 +24,7 @@ from tilewright.synthesis.fusion.stage import Stage
 
 
 @dataclass
-class Staging:
+class Partition:
     """A graph's stages in order, each with the buffers that its tensors are."""
 
     graph: Graph
@@ -44,8 +44,12 @@ class Partitioner:
     splits_padding: ClassVar[bool] = True  # into pieces without guards, wherever it can
 
     def __call__(
-        self, graph: Graph, cuts: Collection[Node], merge: bool = True, like: Staging | None = None
-    ) -> Staging:
+        self,
+        graph: Graph,
+        cuts: Collection[Node],
+        merge: bool = True,
+        like: Partition | None = None,
+    ) -> Partition:
         """Keep these nodes in main memory, and any more that views force there. With `merge`,
         independent results of one shape share a stage. `like` is the same graph at other sizes,
         whose axes to split."""
@@ -56,7 +60,7 @@ class Partitioner:
         while True:
             builder = _Builder(graph, kept, dimensions, self, like)
             if not (more := builder.build(merge)):
-                return builder.staging
+                return builder.partition
             if more <= kept | set(graph.inputs):
                 raise Infeasible("a view cannot be lowered")
             kept |= more - set(graph.inputs)
@@ -76,7 +80,7 @@ class _Builder:
         cuts: frozenset[Node],
         dimensions: Dimensions,
         partitioner: Partitioner,
-        like: Staging | None,
+        like: Partition | None,
     ) -> None:
         self.partitioner, target = partitioner, partitioner.target
         memory, self.partitions = target.main_memory.name, target.work_memory.partitions
@@ -87,25 +91,27 @@ class _Builder:
         self.graph, self.dimensions, self.memory = graph, dimensions, memory
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
         results = tuple(Buffer(f"out{n}", memory, *x.type) for n, x in enumerate(graph.outputs))
-        self.staging = Staging(graph, cuts, arguments, results)
+        self.partition = Partition(graph, cuts, arguments, results)
         self.held = dict(zip(graph.inputs, arguments, strict=True))
         self.results: dict[Node, list[Buffer]] = {}
         for node, buffer in zip(graph.outputs, results, strict=True):
             self.results.setdefault(node, []).append(buffer)
 
     def build(self, merge: bool) -> set[Node]:
-        """Fill in the staging, or return more nodes to cut at."""
+        """Fill in the partition, or return more nodes to cut at."""
         more: set[Node] = set()
         for group in self._groups(merge):
             try:
                 self._add(group)
             except Obstacle as obstacle:
                 more.update(obstacle.nodes)
-                self.held |= {n: self._scratch(n, n.dtype) for n in group if n in self.staging.cuts}
+                self.held |= {
+                    n: self._scratch(n, n.dtype) for n in group if n in self.partition.cuts
+                }
         return more
 
     def _groups(self, merge: bool) -> list[list[Node]]:
-        cuts, depth = self.staging.cuts, dict[Node, int]()
+        cuts, depth = self.partition.cuts, dict[Node, int]()
         groups: dict[tuple[int, object], list[Node]] = {}
         for node in self.graph.nodes:
             depth[node] = max((depth[o] + (o in cuts) for o in node.operands), default=0)
@@ -114,8 +120,8 @@ class _Builder:
         return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
     def _scratch(self, node: Node, dtype: DType) -> Buffer:
-        buffer = Buffer(f"scratch{len(self.staging.scratch)}", self.memory, dtype, node.shape)
-        self.staging.scratch[buffer] = node
+        buffer = Buffer(f"scratch{len(self.partition.scratch)}", self.memory, dtype, node.shape)
+        self.partition.scratch[buffer] = node
         return buffer
 
     def _add(self, group: list[Node]) -> None:
@@ -132,15 +138,15 @@ class _Builder:
         for loops, some in stores.items():
             stage, buffers = nest.stage(loops, tuple(some))
             if stage.windows or len(stage.interleaved) < len(some):
-                self.staging.stages.append((stage, buffers))
+                self.partition.stages.append((stage, buffers))
             else:
                 parts = self._regrouped(Axes(loops, (*some,), stage.types, nest.extents, nest.part))
-                self.staging.stages += [nest.stage(p.loops, p.stores, False) for p in parts]
+                self.partition.stages += [nest.stage(p.loops, p.stores, False) for p in parts]
 
     def _regrouped(self, axes: Axes) -> list[Axes]:
         axes = self.partitioner.arranged(axes.merged())
         axis = next(self.splits, None) if self.splits else self.partitioner.axis_to_split(axes)
-        self.staging.splits.append(axis)
+        self.partition.splits.append(axis)
         return axes.split(axis, self.partitions) if axis in axes.names else [axes]
 
     def _destinations(self, node: Node, terms: list[Term], nest: Inliner) -> list[Buffer]:
@@ -155,7 +161,7 @@ class _Builder:
             return all(nest.precision.keeps(term, dtype) for term in terms)
 
         buffers = list(self.results.get(node, []))
-        if node in self.staging.cuts:
+        if node in self.partition.cuts:
             if not (buffers and keeps(node.dtype)):
                 own = [node.dtype] if node.dtype.is_stored and node.dtype is not DType.I64 else []
                 own += [DType.I32] * (node in self.integers)

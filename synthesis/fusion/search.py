@@ -15,31 +15,31 @@ from tilewright.synthesis.fusion.cuts import (
     MOST_FUSED,
     bounded,
     cuttable,
-    is_fold,
+    is_reduction,
     repeating,
     shared_products,
 )
-from tilewright.synthesis.fusion.partition import Partitioner, Staging
+from tilewright.synthesis.fusion.partition import Partition, Partitioner
 from tilewright.synthesis.fusion.roofline import floor_us, traffic_ns
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.rewrites.explore import Variant
 
 _SHORTER_STAGES = 12, 5  # tried too, for where a long stage does not fit or cannot be proved
-_WORTH_GAINING = 0.985  # a design must be able to bring the best time below this share
+_WORTH_GAINING = 0.985  # a fusion plan must be able to bring the best time below this share
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class FusionPlan:
     """A variant, cut into stages. `score` is from quick tuning, in microseconds."""
 
     variant: Variant
-    staging: Staging
+    partition: Partition
     merged: bool
     score: float
 
 
-def workspace_bytes(staging: Staging) -> int:
-    return sum(math.prod(buffer.shape) * buffer.dtype.bytes for buffer in staging.scratch)
+def workspace_bytes(partition: Partition) -> int:
+    return sum(math.prod(buffer.shape) * buffer.dtype.bytes for buffer in partition.scratch)
 
 
 class Scorer(Protocol):
@@ -51,29 +51,29 @@ class Scorer(Protocol):
     def score(self, stage: Stage) -> float: ...
 
 
-def least_us(staging: Staging, partitioner: Partitioner) -> float:
+def least_us(partition: Partition, partitioner: Partitioner) -> float:
     """The graph's floor, or else its traffic with each scratch buffer written and read once."""
     target = partitioner.target
-    scratch_ns = 2 * backend_of(target).moving_ns(workspace_bytes(staging))
-    moving_us = target.launch_us + (traffic_ns(staging.graph, target) + scratch_ns) / 1e3
-    return max(floor_us([staging.graph], partitioner), moving_us)
+    scratch_ns = 2 * backend_of(target).moving_ns(workspace_bytes(partition))
+    moving_us = target.launch_us + (traffic_ns(partition.graph, target) + scratch_ns) / 1e3
+    return max(floor_us([partition.graph], partitioner), moving_us)
 
 
-def unfused(variant: Variant, scorer: Scorer) -> Design:
+def unfused(variant: Variant, scorer: Scorer) -> FusionPlan:
     """One stage for each operator. Raises `Infeasible` if the target cannot compute one."""
     cuts = bounded(variant.graph, cuttable(variant.graph))
     return scored(variant, scorer.partitioner(variant.graph, cuts, False), False, scorer)
 
 
-def scored(variant: Variant, staging: Staging, merged: bool, scorer: Scorer) -> Design:
+def scored(variant: Variant, partition: Partition, merged: bool, scorer: Scorer) -> FusionPlan:
     score = 0.0
-    for stage, _ in staging.stages:
+    for stage, _ in partition.stages:
         scorer.context.budget.checkpoint()
         score += scorer.score(stage)
-    return Design(variant, staging, merged, score)
+    return FusionPlan(variant, partition, merged, score)
 
 
-class Cutter:
+class FusionSearch:
     """Tries sets of cuts of one variant, each once."""
 
     def __init__(self, variant: Variant, scorer: Scorer) -> None:
@@ -83,16 +83,16 @@ class Cutter:
         self.factors = frozenset(
             n for n, some in users.items() if any(isinstance(u.operator, Contract) for u in some)
         )
-        self.joints = self.factors.union(filter(is_fold, users))
-        self.least_workspace = math.inf  # of the designs that were past the limit
-        self._tried: dict[frozenset[Node], Design | None] = {}
+        self.joints = self.factors.union(filter(is_reduction, users))
+        self.least_workspace = math.inf  # of the fusion plans that were past the limit
+        self._tried: dict[frozenset[Node], FusionPlan | None] = {}
 
     @property
-    def designs(self) -> list[Design]:
+    def fusions(self) -> list[FusionPlan]:
         return list(filter(None, self._tried.values()))
 
     def start(self) -> None:
-        """Find one design, with the fewest cuts."""
+        """Find one fusion plan, with the fewest cuts."""
         any(self._score(cuts) < math.inf for cuts in self._seeds())
 
     def sample(self) -> None:
@@ -132,34 +132,34 @@ class Cutter:
         if cuts not in self._tried:
             self._tried[cuts] = None
             with self.context.attempt():
-                self._tried[cuts] = self._design(cuts)
-        design = self._tried[cuts]
-        return design.score if design else math.inf
+                self._tried[cuts] = self._fusion(cuts)
+        fusion = self._tried[cuts]
+        return fusion.score if fusion else math.inf
 
-    def _design(self, cuts: frozenset[Node]) -> Design | None:
+    def _fusion(self, cuts: frozenset[Node]) -> FusionPlan | None:
         context, merged = self.context, self.context.ablation.fusion
         context.budget.checkpoint()
         context.stats.counts["designs"] += 1
-        staging = self.scorer.partitioner(self.graph, cuts, merged)
-        if not fits_workspace(staging, context):
-            self.least_workspace = min(self.least_workspace, workspace_bytes(staging))
+        partition = self.scorer.partitioner(self.graph, cuts, merged)
+        if not fits_workspace(partition, context):
+            self.least_workspace = min(self.least_workspace, workspace_bytes(partition))
             return None
-        if not may_win(staging, self.scorer):
+        if not may_win(partition, self.scorer):
             return None
-        return scored(self.variant, staging, merged, self.scorer)
+        return scored(self.variant, partition, merged, self.scorer)
 
 
-def fits_workspace(staging: Staging, context: Context) -> bool:
+def fits_workspace(partition: Partition, context: Context) -> bool:
     limit = context.policy.workspace_limit
-    if limit is not None and workspace_bytes(staging) > limit:
+    if limit is not None and workspace_bytes(partition) > limit:
         context.stats.drop("it needs more workspace than the limit")
         return False
     return True
 
 
-def may_win(staging: Staging, scorer: Scorer) -> bool:
+def may_win(partition: Partition, scorer: Scorer) -> bool:
     stats = scorer.context.stats
-    if stats.best_us and least_us(staging, scorer.partitioner) > stats.best_us * _WORTH_GAINING:
-        stats.drop("the floor of its design is too near the best time, or above it")
+    if stats.best_us and least_us(partition, scorer.partitioner) > stats.best_us * _WORTH_GAINING:
+        stats.drop("the floor of its fusion plan is too near the best time, or above it")
         return False
     return True

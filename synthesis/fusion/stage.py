@@ -11,7 +11,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index, flatten
 from tilewright.program.ir.operators import At, TensorType
-from tilewright.program.ir.terms import Apply, Fold, Term, subterms
+from tilewright.program.ir.terms import Apply, Reduction, Term, subterms
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.halos import Halo, HaloAxis
 from tilewright.synthesis.fusion.masks import supports
@@ -62,7 +62,7 @@ class Stage:
         return frozenset(
             part
             for exponent in exponents
-            if any(isinstance(t, Fold) and t.function in _EXTREMES for t in subterms(exponent))
+            if any(isinstance(t, Reduction) and t.function in _EXTREMES for t in subterms(exponent))
             for part in subterms(exponent)
             if part.children and part.free == exponent.free
         )

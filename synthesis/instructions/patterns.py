@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from tilewright.program.ir.terms import Apply, Fold, Link, Read, Term, subterms
+from tilewright.program.ir.terms import Apply, Link, Read, Reduction, Term, subterms
 from tilewright.verifier.kernels.precision import ROUNDED_TO
 
 MOST_OPERANDS = 3
@@ -29,7 +29,7 @@ def variable(number: int) -> Term:
 @lru_cache(maxsize=4096)
 def is_literal(term: Term) -> bool:
     """Whether it can be printed as a number."""
-    return term.is_constant and not any(isinstance(part, Fold) for part in subterms(term))
+    return term.is_constant and not any(isinstance(part, Reduction) for part in subterms(term))
 
 
 @lru_cache(maxsize=256)

@@ -22,9 +22,9 @@ from tilewright.program.ir.terms import (
     NOUGHT,
     ONE,
     Apply,
-    Fold,
     Link,
     Read,
+    Reduction,
     Symbol,
     Term,
     replace_reads,
@@ -38,7 +38,7 @@ from tilewright.verifier.smt.solver import Solver
 from tilewright.verifier.verdicts import Verdict
 
 Binding = Mapping[str, int | Term]  # for each input: which operand of a pattern, or a constant
-Kind = tuple[str, bool] | None  # a fold's function, and whether it is a scan
+Kind = tuple[str, bool] | None  # a reduction's function, and whether it is a scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,23 +53,28 @@ class Form:
     restrictions: tuple[Restriction, ...]
 
     @cached_property
-    def fold(self) -> Fold | None:
-        return next((term for term in subterms(self.element) if isinstance(term, Fold)), None)
+    def reduction(self) -> Reduction | None:
+        return next((term for term in subterms(self.element) if isinstance(term, Reduction)), None)
 
     @cached_property
     def kind(self) -> Kind:
-        fold = self.fold
-        return (fold.function, fold.variable not in self.instruction.axes) if fold else None
+        reduction = self.reduction
+        return (
+            (reduction.function, reduction.variable not in self.instruction.axes)
+            if reduction
+            else None
+        )
 
     @cached_property
     def axis(self) -> str | None:
         """The instruction's axis along which it reduces or scans."""
-        return self.fold.variable.partition(".")[0] if self.fold else None
+        return self.reduction.variable.partition(".")[0] if self.reduction else None
 
     @property
     def body(self) -> Term:
-        """What is computed from the inputs, before any fold and without a scan's first state."""
-        body = self.fold.body if self.fold else self.element
+        """What is computed from the inputs, before any reduction and without a scan's first
+        state."""
+        body = self.reduction.body if self.reduction else self.element
         return body.starting(NOUGHT) if isinstance(body, Link) else body
 
     @cached_property
@@ -87,7 +92,7 @@ class Match:
     shape: Term
 
     def prove(self, solver: Solver) -> Verdict:
-        slots, fold = self.form.instruction.slots, self.form.fold
+        slots, reduction = self.form.instruction.slots, self.form.reduction
         axes: dict[int, list[str]] = {}
         for name, bound in self.binding.items():
             if isinstance(bound, int):
@@ -108,13 +113,15 @@ class Match:
 
         meaning = replace_reads(self.form.element, {n: partial(operand, n) for n in self.binding})
         operation = replace_reads(self.shape, {f"v{n}": partial(indexed, n) for n in axes})
-        if fold and self.form.axis:
-            body = substitute(operation, {self.form.axis: Index.of(fold.variable)})
-            operation = Fold(fold.function, fold.variable, fold.start, fold.stop, body)
+        if reduction and self.form.axis:
+            body = substitute(operation, {self.form.axis: Index.of(reduction.variable)})
+            operation = Reduction(
+                reduction.function, reduction.variable, reduction.start, reduction.stop, body
+            )
         return prove_instruction(meaning, operation, str(self.form), solver)
 
 
-class Repertoire:
+class InstructionTable:
     def __init__(self, target: Target) -> None:
         self._table: dict[tuple[Kind, int, bytes], list[tuple[Form, Binding]]] = {}
         self._longest: dict[frozenset[str], int] = {}
@@ -155,8 +162,8 @@ class Repertoire:
 
 
 @cache
-def repertoire_of(target: Target) -> Repertoire:
-    return Repertoire(target)
+def instruction_table(target: Target) -> InstructionTable:
+    return InstructionTable(target)
 
 
 def _forms(instruction: Instruction) -> Iterator[Form]:
@@ -177,11 +184,11 @@ def _forms(instruction: Instruction) -> Iterator[Form]:
 
 def _bindings(form: Form) -> Iterator[tuple[int, Binding]]:
     """Each way to share the inputs out among a pattern's operands, up to their order. The inputs
-    of a fold may also be neutral constants: a sum is a product with ones."""
+    of a reduction may also be neutral constants: a sum is a product with ones."""
     inputs = [name for name in form.instruction.slots if name in form.body.tensors]
-    identity = IDENTITIES[form.fold.function] if form.fold else NOUGHT
+    identity = IDENTITIES[form.reduction.function] if form.reduction else NOUGHT
     outside = dict.fromkeys(sorted(form.element.tensors - form.body.tensors), identity)
-    neutral = [NOUGHT, ONE] if form.fold and len(inputs) == 2 else []
+    neutral = [NOUGHT, ONE] if form.reduction and len(inputs) == 2 else []
     candidates: list[int | Term] = [*range(MOST_OPERANDS), *neutral]
     for choice in itertools.product(candidates, repeat=len(inputs)):
         operands = list(dict.fromkeys(bound for bound in choice if isinstance(bound, int)))

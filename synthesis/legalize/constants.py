@@ -19,7 +19,7 @@ from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Cast, Constant, Map, View
 from tilewright.program.ir.terms import Apply, Number, Read, Symbol, Term, inverse, subterms
 from tilewright.program.printing.graph import format_graph
-from tilewright.synthesis.instructions.table import repertoire_of
+from tilewright.synthesis.instructions.table import instruction_table
 
 _COMMON = frozenset(["reciprocal", "maximum"])  # these a program may spell in other ways
 
@@ -74,7 +74,7 @@ def with_exact_constants(graph: Graph, target: Target) -> tuple[Graph, list[str]
 
 def _constants(target: Target, applied: set[str]) -> Iterator[Term]:
     """Those that float32 does not hold; also multiplied out, inverted and negated."""
-    for form in repertoire_of(target).forms:
+    for form in instruction_table(target).forms:
         if (own := form.functions - _COMMON) and own <= applied:
             operands = (c for term in subterms(form.body) if term.tensors for c in term.children)
             inexact = [term for term in operands if term.is_constant and not _is_held(term)]

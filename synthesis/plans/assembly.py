@@ -9,7 +9,7 @@ from tilewright.program.ir.graph import Node
 from tilewright.program.ir.model import Model, Origin, Port
 from tilewright.program.ir.operators import TensorType
 from tilewright.synthesis.plans.host import PreparedWeights
-from tilewright.synthesis.plans.placement import Anatomy, is_alias
+from tilewright.synthesis.plans.placement import Placement, is_alias
 from tilewright.synthesis.plans.plan import Alias, Binding, Launch, OnHost, Plan, Step
 from tilewright.synthesis.plans.regions import Region
 from tilewright.synthesis.results.winner import Winner
@@ -38,10 +38,10 @@ def origin(node: Node, model: Model) -> Origin:
 
 
 def assemble(
-    model: Model, anatomy: Anatomy, regions: Sequence[Region], winners: Mapping[str, Winner]
+    model: Model, placement: Placement, regions: Sequence[Region], winners: Mapping[str, Winner]
 ) -> Plan:
     """`regions` are in order, and `winners` are by a region's key."""
-    names, graph, steps = kernel_names(regions, model), anatomy.graph, list[Step]()
+    names, graph, steps = kernel_names(regions, model), placement.graph, list[Step]()
     numbers: dict[Node, int] = {}
     types: list[TensorType] = []
     setup: dict[tuple[str, tuple[int, ...]], Launch] = {}
@@ -53,7 +53,7 @@ def assemble(
     def tensor(node: Node) -> int:
         if node not in numbers:
             source = (
-                tensor(node.operands[0]) if node in anatomy.varying and is_alias(node) else None
+                tensor(node.operands[0]) if node in placement.varying and is_alias(node) else None
             )
             numbers[node] = new(node.type)
             if source is not None:
@@ -82,7 +82,7 @@ def assemble(
         else:
             steps.append(OnHost(reads, writes, region.graph, str(origin(region.members[0], model))))
     outputs = bound(model.outputs, graph.outputs)
-    prepared = {number: node for node, number in numbers.items() if node not in anatomy.varying}
+    prepared = {number: node for node, number in numbers.items() if node not in placement.varying}
     kernels = {name: winners[key].kernel for key, name in names.items()}
     for key, name in names.items():
         if preparation := winners[key].preparation:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.operators import Contract
-from tilewright.synthesis.plans.placement import Anatomy, Role
+from tilewright.synthesis.plans.placement import Placement, Role
 
 Group = tuple[Node, ...]  # in the graph's order
 
@@ -16,20 +16,20 @@ _MOST_NODES = 48
 _MOST_PRODUCTS = 3
 
 
-def groups(anatomy: Anatomy) -> list[Group]:
+def groups(placement: Placement) -> list[Group]:
     """Every kernel node is in one group, and no two groups wait for each other."""
-    cones = [part for cone in _cones(anatomy) for part in _bounded(cone, anatomy)]
-    grouping = _Grouping(cones, anatomy)
+    cones = [part for cone in _cones(placement) for part in _bounded(cone, placement)]
+    grouping = _Grouping(cones, placement)
     grouping.join_prologues()
     grouping.join_siblings()
     grouping.join_prologues()
     return grouping.groups
 
 
-def halves(group: Group, anatomy: Anatomy) -> tuple[Group, Group]:
+def halves(group: Group, placement: Placement) -> tuple[Group, Group]:
     """Cut a group of several nodes, not too near its ends, where the fewest elements cross."""
     inside = {node: position for position, node in enumerate(group)}
-    last_use = [max(inside.get(user, 0) for user in anatomy.users[n] or [n]) for n in group]
+    last_use = [max(inside.get(user, 0) for user in placement.users[n] or [n]) for n in group]
 
     def crossing(at: int) -> tuple[int, float]:
         size = sum(group[n].type.size for n in range(at) if last_use[n] >= at)
@@ -48,31 +48,31 @@ def _fits(group: Group) -> bool:
     return len(group) <= _MOST_NODES and len(_products(group)) <= _MOST_PRODUCTS
 
 
-def _bounded(group: Group, anatomy: Anatomy) -> Iterator[Group]:
+def _bounded(group: Group, placement: Placement) -> Iterator[Group]:
     if _fits(group):
         yield group
         return
-    for half in halves(group, anatomy):
-        yield from _bounded(half, anatomy)
+    for half in halves(group, placement):
+        yield from _bounded(half, placement)
 
 
-def _cones(anatomy: Anatomy) -> list[Group]:
+def _cones(placement: Placement) -> list[Group]:
     """A node goes with its users if they are all together, which makes it part of an epilogue.
     What a contraction or the host reads starts a group of its own."""
     tips: dict[Node, Node] = {}
     cones: dict[Node, list[Node]] = {}
-    for node in reversed(anatomy.having(Role.KERNEL)):
-        users = anatomy.users[node]
+    for node in reversed(placement.having(Role.KERNEL)):
+        users = placement.users[node]
         theirs = {tips.get(user) for user in users}
-        joins = len(theirs) == 1 and not _products(users) and node not in anatomy.results
+        joins = len(theirs) == 1 and not _products(users) and node not in placement.results
         tips[node] = (theirs.pop() if joins else None) or node
         cones.setdefault(tips[node], []).append(node)
     return [tuple(reversed(cone)) for cone in reversed(cones.values())]
 
 
 class _Grouping:
-    def __init__(self, first: Iterable[Group], anatomy: Anatomy) -> None:
-        self.anatomy = anatomy
+    def __init__(self, first: Iterable[Group], placement: Placement) -> None:
+        self.placement = placement
         self.owners: dict[Node, list[Node]] = {}
         for group in map(list, first):
             self.owners |= dict.fromkeys(group, group)
@@ -91,15 +91,15 @@ class _Grouping:
 
     def join_siblings(self) -> None:
         """Contractions of the same tensors, such as a query, key and value, share one launch."""
-        eldest: dict[frozenset[Node], Node] = {}
+        representative: dict[frozenset[Node], Node] = {}
         for group in filter(_products, self.groups):
-            reads = frozenset(s for node in group for s in self.anatomy.sources[node]) - {*group}
-            first = eldest.setdefault(reads, group[0])
+            reads = frozenset(s for node in group for s in self.placement.sources[node]) - {*group}
+            first = representative.setdefault(reads, group[0])
             if first is not group[0] and not self._join(self.owners[first], self.owners[group[0]]):
-                eldest[reads] = group[0]
+                representative[reads] = group[0]
 
     def _only_reader(self, group: list[Node]) -> list[Node] | None:
-        readers = [self.owners.get(user) for node in group for user in self.anatomy.users[node]]
+        readers = [self.owners.get(user) for node in group for user in self.placement.users[node]]
         others = {id(reader): reader for reader in readers if reader is not group}
         return others.popitem()[1] if len(others) == 1 else None
 
@@ -108,10 +108,10 @@ class _Grouping:
         larger than all that they read."""
         products = _products(first), _products(second)
         operands = (o for node in itertools.chain(*products) for o in node.operands)
-        return all(len(some) == 1 for some in products) and self.anatomy.varying >= {*operands}
+        return all(len(some) == 1 for some in products) and self.placement.varying >= {*operands}
 
     def _join(self, one: list[Node], other: list[Node]) -> bool:
-        joined = sorted([*one, *other], key=self.anatomy.position.__getitem__)
+        joined = sorted([*one, *other], key=self.placement.position.__getitem__)
         if fits := _fits(tuple(joined)):
             self.owners |= dict.fromkeys(joined, joined)
         return fits

@@ -28,7 +28,7 @@ class Role(Enum):
     KERNEL = auto()
 
 
-class Anatomy:
+class Placement:
     """The first `arguments` inputs of the graph change from call to call. The rest are weights."""
 
     def __init__(self, graph: Graph, arguments: int, target: Target) -> None:

@@ -11,7 +11,7 @@ from tilewright.program.builders.movement import coordinates, permute, view
 from tilewright.program.ir.graph import Graph, Node, input_node, walk
 from tilewright.program.ir.operators import Contract, Input, View
 from tilewright.synthesis.plans.grouping import Group, groups, halves
-from tilewright.synthesis.plans.placement import Anatomy, Role, behind_aliases
+from tilewright.synthesis.plans.placement import Placement, Role, behind_aliases
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,48 +31,48 @@ class Region:
         return " ".join([self.graph.key, *map(str, self.const)])
 
 
-def cut(anatomy: Anatomy) -> list[Region]:
-    hosted = [_region((node,), anatomy, reason) for node, reason in anatomy.reasons.items()]
-    return [*hosted, *(_region(group, anatomy) for group in groups(anatomy))]
+def cut(placement: Placement) -> list[Region]:
+    hosted = [_region((node,), placement, reason) for node, reason in placement.reasons.items()]
+    return [*hosted, *(_region(group, placement) for group in groups(placement))]
 
 
-def without_kernel(region: Region, reason: str, anatomy: Anatomy) -> list[Region]:
+def without_kernel(region: Region, reason: str, placement: Placement) -> list[Region]:
     """What stands in for a region that got no kernel: its halves, or in the end the host."""
     if len(region.members) == 1:
-        return [_region(region.members, anatomy, reason)]
-    return [_region(half, anatomy) for half in halves(region.members, anatomy)]
+        return [_region(region.members, placement, reason)]
+    return [_region(half, placement) for half in halves(region.members, placement)]
 
 
-def in_order(regions: Sequence[Region], anatomy: Anatomy) -> list[Region]:
+def in_order(regions: Sequence[Region], placement: Placement) -> list[Region]:
     """Each region after those that it reads, and otherwise as the graph has them."""
     makers = {node: region for region in regions for node in region.members}
     waits: dict[Region, set[Region]] = {}
     readers: dict[Region, list[Region]] = {region: [] for region in regions}
     for region in regions:
-        sources = (s for node in region.members for s in anatomy.sources[node])
+        sources = (s for node in region.members for s in placement.sources[node])
         waits[region] = {makers[s] for s in sources if s in makers} - {region}
         for maker in waits[region]:
             readers[maker].append(region)
-    ready = sorted(anatomy.position[r.members[-1]] for r in regions if not waits[r])
+    ready = sorted(placement.position[r.members[-1]] for r in regions if not waits[r])
     ordered = []
     while ready:
-        ordered.append(region := makers[anatomy.graph.nodes[heapq.heappop(ready)]])
+        ordered.append(region := makers[placement.graph.nodes[heapq.heappop(ready)]])
         for reader in readers[region]:
             waits[reader].remove(region)
             if not waits[reader]:
-                heapq.heappush(ready, anatomy.position[reader.members[-1]])
+                heapq.heappush(ready, placement.position[reader.members[-1]])
     return ordered
 
 
-def recomposes(regions: Sequence[Region], anatomy: Anatomy) -> bool:
+def recomposes(regions: Sequence[Region], placement: Placement) -> bool:
     """Whether the regions, run in this order, build the model's own results node for node.
 
     It trusts only the regions' graphs and their wiring, and not how they were chosen."""
-    plain = _plain([*anatomy.graph.outputs, *(read for r in regions for read in r.reads)])
-    made = set(anatomy.having(Role.ARGUMENT))
+    plain = _plain([*placement.graph.outputs, *(read for r in regions for read in r.reads)])
+    made = set(placement.having(Role.ARGUMENT))
 
     def exists(node: Node) -> bool:
-        return (base := behind_aliases(node)) in made or base not in anatomy.varying
+        return (base := behind_aliases(node)) in made or base not in placement.varying
 
     for region in regions:
         given = [plain[read] for read in region.reads]
@@ -82,7 +82,7 @@ def recomposes(regions: Sequence[Region], anatomy: Anatomy) -> bool:
         if not all(map(exists, region.reads)) or built != tuple(map(plain.get, region.writes)):
             return False
         made.update(region.writes)
-    return all(map(exists, anatomy.graph.outputs))
+    return all(map(exists, placement.graph.outputs))
 
 
 def _applied(graph: Graph, given: Sequence[Node]) -> tuple[Node, ...]:
@@ -104,14 +104,14 @@ def _merged(node: Node, operands: tuple[Node, ...]) -> Node:
     return Node(node.operator, operands)
 
 
-def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) -> Region:
+def _region(members: Group, placement: Placement, host_reason: str | None = None) -> Region:
     inside = set(members)
     writes = tuple(
         node
         for node in members
-        if node in anatomy.results or not inside.issuperset(anatomy.users[node])
+        if node in placement.results or not inside.issuperset(placement.users[node])
     )
-    edge = _Edge(inside, anatomy)
+    edge = _Edge(inside, placement)
     copies: dict[Node, Node] = {}
     reads: dict[Node, Node] = {}
 
@@ -124,14 +124,16 @@ def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) ->
 
     def operand(user: Node, position: int) -> Node:
         node = user.operands[position]
-        if isinstance(user.operator, Contract) and _is_weight(node, anatomy) and not host_reason:
+        if isinstance(user.operator, Contract) and _is_weight(node, placement) and not host_reason:
             return laid_out(node, _layout(user.operator, position))
         if node not in edge:
             return copies[node]
-        return laid_out(node, anatomy.orders[node]) if node in anatomy.orders else argument(node)
+        return (
+            laid_out(node, placement.orders[node]) if node in placement.orders else argument(node)
+        )
 
     def result(node: Node) -> Node:
-        order = anatomy.orders.get(node)
+        order = placement.orders.get(node)
         return permute(copies[node], order) if order else copies[node]
 
     for node in walk(writes, stop=edge):
@@ -139,32 +141,32 @@ def _region(members: Group, anatomy: Anatomy, host_reason: str | None = None) ->
             operands = tuple(operand(node, n) for n in range(len(node.operands)))
             copies[node] = Node(node.operator, operands)
     graph = Graph(tuple(reads.values()), tuple(map(result, writes)))
-    packs = backend_of(anatomy.target).packs_weights and host_reason is None
-    const = (n for n, read in enumerate(reads) if packs and read not in anatomy.varying)
-    stored = tuple(map(anatomy.as_stored, writes))
+    packs = backend_of(placement.target).packs_weights and host_reason is None
+    const = (n for n, read in enumerate(reads) if packs and read not in placement.varying)
+    stored = tuple(map(placement.as_stored, writes))
     return Region(members, graph, tuple(reads), stored, host_reason, tuple(const))
 
 
 class _Edge(set[Node]):
     """The tensors that a group reads from outside, each in the shape that it is read in."""
 
-    def __init__(self, inside: set[Node], anatomy: Anatomy) -> None:
+    def __init__(self, inside: set[Node], placement: Placement) -> None:
         seen, stack = set(inside), list(inside)
         while stack:
             for node in set(stack.pop().operands) - seen:
                 seen.add(node)
-                base = behind_aliases(node) if node in anatomy.varying else node
-                reordered = base is not node and base in anatomy.orders  # and so has no aliases
-                if base in inside or anatomy.roles[base] is Role.INLINE or reordered:
+                base = behind_aliases(node) if node in placement.varying else node
+                reordered = base is not node and base in placement.orders  # and so has no aliases
+                if base in inside or placement.roles[base] is Role.INLINE or reordered:
                     stack.append(node)
                 else:
                     self.add(node)
 
 
-def _is_weight(node: Node, anatomy: Anatomy) -> bool:
+def _is_weight(node: Node, placement: Placement) -> bool:
     """A factor that is one number throughout counts too: a kernel for it would fit no other."""
-    filled = node in anatomy.literals and node.dtype.is_stored
-    return filled or anatomy.roles[node] is Role.PREPARED
+    filled = node in placement.literals and node.dtype.is_stored
+    return filled or placement.roles[node] is Role.PREPARED
 
 
 def _layout(product: Contract, position: int) -> list[int]:

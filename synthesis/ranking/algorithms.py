@@ -13,14 +13,14 @@ from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.convolution.propose import ALGORITHMS, Proposal, Proposer, is_tiled
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.search import (
-    Design,
+    FusionPlan,
     fits_workspace,
     may_win,
     scored,
     workspace_bytes,
 )
 from tilewright.synthesis.ranking.ranking import Ranking
-from tilewright.synthesis.ranking.weights import Division, divisions
+from tilewright.synthesis.ranking.weights import WeightSplit, divisions
 from tilewright.synthesis.rewrites.explore import Variant
 from tilewright.synthesis.schedulers.base import scheduler_for
 from tilewright.synthesis.schedulers.candidates import Candidate
@@ -38,26 +38,27 @@ class Field:
     each algorithm prepares its own."""
 
     ranking: Ranking
-    division: Division | None = None
+    division: WeightSplit | None = None
 
 
 @dataclass
-class Rival:
-    """An algorithm's designs, with their fields. `dropped` is why the last one went no further."""
+class Algorithm:
+    """An algorithm's fusion plans, with their fields. `dropped` is why the last one went no
+    further."""
 
-    designs: dict[Design, Field] = field(default_factory=dict)
-    workspace_bytes: int | None = None  # the least of any design
+    fusions: dict[FusionPlan, Field] = field(default_factory=dict)
+    workspace_bytes: int | None = None  # the least of any fusion plan
     dropped: str = "by the estimate it cannot win"
 
     @property
     def best(self) -> tuple[Candidate, Field] | None:
         entered = (
-            (c, f) for d, f in self.designs.items() for c in f.ranking.candidates if c.design is d
+            (c, f) for d, f in self.fusions.items() for c in f.ranking.candidates if c.fusion is d
         )
         return min(entered, key=lambda pair: pair[1].ranking.scheduler.rank(pair[0]), default=None)
 
 
-class Rivalry:
+class AlgorithmSelection:
     """`division` is the one that the convolutions as written have, if there are `weights`."""
 
     def __init__(
@@ -65,11 +66,11 @@ class Rivalry:
         source: Graph,
         context: Context,
         weights: Sequence[int] = (),
-        division: Division | None = None,
+        division: WeightSplit | None = None,
     ) -> None:
         self.source, self.context, self.weights = source, context, weights
         self.division, self.scheduler = division, scheduler_for(source, context)
-        self.rivals: dict[str, Rival] = {}
+        self.rivals: dict[str, Algorithm] = {}
         self.direct: Field | None = None
         self.won: Field | None = None
         costs = self.scheduler.convolution_costs(context.target)
@@ -98,34 +99,34 @@ class Rivalry:
         return []
 
     def challenge(self, ranking: Ranking, share: float) -> None:
-        """The ranking has the direct kernels. The heuristic tries one rival design at most."""
-        leader, self.direct = ranking.candidates[0].design, Field(ranking, self.division)
+        """The ranking has the direct kernels. The heuristic tries one rival fusion plan at most."""
+        leader, self.direct = ranking.candidates[0].fusion, Field(ranking, self.division)
         base = (self.division.variant if self.division else leader.variant) or Variant(self.source)
         with self.context.attempt():
-            self.rivals = {n: Rival() for n in ALGORITHMS if self._proposer(base).applies(n)}
+            self.rivals = {n: Algorithm() for n in ALGORITHMS if self._proposer(base).applies(n)}
         proposals = self._proposals(base)
         if proposals:
             self.context.begin("trying other convolution algorithms", share)
         for name in dict.fromkeys(proposal.name for proposal in proposals):
-            rival = self.rivals.setdefault(name, Rival())
+            rival = self.rivals.setdefault(name, Algorithm())
             rival.dropped = "the heuristic tries only the algorithm with the best estimate"
             for proposal in (proposal for proposal in proposals if proposal.name == name):
-                if self._searching or not any(other.designs for other in self.rivals.values()):
+                if self._searching or not any(other.fusions for other in self.rivals.values()):
                     with self._trying(rival):
-                        self._design(proposal, rival, self.direct)
+                        self._fusion(proposal, rival, self.direct)
             with self._trying(rival):
                 self._enter(rival, leader)
         if self._searching:
             self._tune(leader)
 
     @contextmanager
-    def _trying(self, rival: Rival) -> Iterator[None]:
+    def _trying(self, rival: Algorithm) -> Iterator[None]:
         before = self.context.stats.dropped.copy()
         with self.context.attempt():
             yield
         rival.dropped = next(reversed(self.context.stats.dropped - before), rival.dropped)
 
-    def _design(self, proposal: Proposal, rival: Rival, direct: Field) -> None:
+    def _fusion(self, proposal: Proposal, rival: Algorithm, direct: Field) -> None:
         context, variant, cuts, own = self.context, proposal.variant, proposal.cuts, direct
         context.budget.checkpoint()
         context.stats.counts["designs"] += 1
@@ -137,18 +138,18 @@ class Rivalry:
             own = self._apart(variant)
             cuts = _counterparts(cuts, variant.graph, own.ranking.source)
             variant = Variant(own.ranking.source)
-        staging = self.scheduler.partitioner(variant.graph, cuts, context.ablation.fusion)
-        needed = workspace_bytes(staging)
+        partition = self.scheduler.partitioner(variant.graph, cuts, context.ablation.fusion)
+        needed = workspace_bytes(partition)
         if rival.workspace_bytes is None or needed < rival.workspace_bytes:
             rival.workspace_bytes = needed
-        if not fits_workspace(staging, context) or (
-            self._prunes and not may_win(staging, self.scheduler)
+        if not fits_workspace(partition, context) or (
+            self._prunes and not may_win(partition, self.scheduler)
         ):
             return
         if isinstance(outcome := self._gate(proposal.variant), Failed):
             context.stats.drop(f"it failed the float gate {outcome.reason}")
             return
-        rival.designs[scored(variant, staging, context.ablation.fusion, self.scheduler)] = own
+        rival.fusions[scored(variant, partition, context.ablation.fusion, self.scheduler)] = own
 
     def _field_apart(self, variant: Variant) -> Field:
         if not (division := next(divisions(variant, self.weights, self.scheduler), None)):
@@ -156,30 +157,30 @@ class Rivalry:
             raise Infeasible("its rewrites were not proved")
         return Field(Ranking(division.parts.rest, self.context), division)
 
-    def _enter(self, rival: Rival, direct: Design) -> None:
-        """Its best design in each field, with quick schedules."""
-        for own in dict.fromkeys(rival.designs.values()):
+    def _enter(self, rival: Algorithm, direct: FusionPlan) -> None:
+        """Its best fusion plan in each field, with quick schedules."""
+        for own in dict.fromkeys(rival.fusions.values()):
             self.context.budget.checkpoint()
-            designs = [design for design, other in rival.designs.items() if other is own]
-            designs.sort(key=lambda design: design.score)
+            fusions = [fusion for fusion, other in rival.fusions.items() if other is own]
+            fusions.sort(key=lambda fusion: fusion.score)
             if self._searching:
-                designs = own.ranking.scheduler.shortlist(designs) or designs
-            elif designs[0].score >= direct.score:
+                fusions = own.ranking.scheduler.shortlist(fusions) or fusions
+            elif fusions[0].score >= direct.score:
                 self.context.stats.drop(
                     "its quick estimate is above that of the direct convolution"
                 )
                 continue
-            own.ranking.enter_quickly(designs[0], stands=self._searching)
+            own.ranking.enter_quickly(fusions[0], stands=self._searching)
 
-    def _tune(self, direct: Design) -> None:
-        """Quick schedules can be poor, so it is enough to be ahead of the direct design's."""
+    def _tune(self, direct: FusionPlan) -> None:
+        """Quick schedules can be poor, so it is enough to be ahead of the direct fusion plan's."""
         bests = [best for rival in self.rivals.values() if (best := rival.best)]
         for found, own in sorted(bests, key=lambda best: best[1].ranking.scheduler.rank(best[0])):
             close = own.ranking.scheduler.rank(found) < _WORTH_TUNING * (
                 self.context.stats.best_us or math.inf
             )
-            if close or found.design.score < direct.score or not self._prunes:
-                own.ranking.enter_tuned(found.design)
+            if close or found.fusion.score < direct.score or not self._prunes:
+                own.ranking.enter_tuned(found.fusion)
 
     def settle(self, ranking: Ranking) -> Ranking:
         """The ranking with the fastest kernel: this one, or that of a rival."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.errors import Infeasible
-from tilewright.synthesis.fusion.search import Design, fits_workspace, unfused
+from tilewright.synthesis.fusion.search import FusionPlan, fits_workspace, unfused
 from tilewright.synthesis.ranking.ranking import Ranking, Schedules
 from tilewright.synthesis.rewrites.explore import Variant
 from tilewright.synthesis.schedulers.candidates import Candidate
@@ -19,7 +19,7 @@ Tuning = Literal["full", "cut short", "none"]
 class Baseline:
     time_us: float | None = None  # none if it was never built
     tuning: Tuning = "none"
-    design: Design | None = None
+    fusion: FusionPlan | None = None
     candidate: Candidate | None = None  # if it was proved and ranked too
 
 
@@ -36,41 +36,41 @@ def baseline_of(ranking: Ranking, tune: bool, enter: bool) -> Baseline:
     context = ranking.context
     with context.attempt():
         with context.budget.until(share=1.0):
-            design = unfused(Variant(ranking.source), ranking.scheduler)
-        enter = enter and fits_workspace(design.staging, context)
+            fusion = unfused(Variant(ranking.source), ranking.scheduler)
+        enter = enter and fits_workspace(fusion.partition, context)
         if tune and not context.budget.expired():
             with context.attempt():
-                return _tuned(design, ranking, enter)
-        return _untuned(design, ranking, enter)
+                return _tuned(fusion, ranking, enter)
+        return _untuned(fusion, ranking, enter)
     return Baseline()
 
 
-def _untuned(design: Design, ranking: Ranking, enter: bool) -> Baseline:
+def _untuned(fusion: FusionPlan, ranking: Ranking, enter: bool) -> Baseline:
     """While it is only timed it may use any function, which can only make it faster."""
     context = ranking.context
-    schedules = [ranking.scheduler.initial(stage) for stage, _ in design.staging.stages]
-    found = ranking.known(design, schedules)
-    time_us = found.profile.time_us if found else _time_us(ranking, design, schedules, exact=False)
+    schedules = [ranking.scheduler.initial(stage) for stage, _ in fusion.partition.stages]
+    found = ranking.known(fusion, schedules)
+    time_us = found.profile.time_us if found else _time_us(ranking, fusion, schedules, exact=False)
     if enter and time_us < (context.stats.best_us or 0):
-        found = ranking.enter_quickly(design)
-    return Baseline(found.profile.time_us if found else time_us, "none", design, found)
+        found = ranking.enter_quickly(fusion)
+    return Baseline(found.profile.time_us if found else time_us, "none", fusion, found)
 
 
-def _tuned(design: Design, ranking: Ranking, enter: bool) -> Baseline:
+def _tuned(fusion: FusionPlan, ranking: Ranking, enter: bool) -> Baseline:
     context, found = ranking.context, None
     before = context.budget.cuts
-    schedules = ranking.scheduler.tune(design, 1)[0]
+    schedules = ranking.scheduler.tune(fusion, 1)[0]
     tuning: Tuning = "full" if context.budget.cuts == before else "cut short"
-    if enter and (tuning == "full" or design.score < (context.stats.best_us or 0)):
+    if enter and (tuning == "full" or fusion.score < (context.stats.best_us or 0)):
         with context.attempt():
-            found = ranking.enter(design, schedules, stands=True)
+            found = ranking.enter(fusion, schedules, stands=True)
     if found:
-        return Baseline(found.profile.time_us, tuning, design, found)
-    return Baseline(_time_us(ranking, design, schedules, exact=tuning == "full"), tuning, design)
+        return Baseline(found.profile.time_us, tuning, fusion, found)
+    return Baseline(_time_us(ranking, fusion, schedules, exact=tuning == "full"), tuning, fusion)
 
 
-def _time_us(ranking: Ranking, design: Design, schedules: Schedules, exact: bool) -> float:
-    kernel = ranking.scheduler.assemble(design.staging, schedules).kernel
+def _time_us(ranking: Ranking, fusion: FusionPlan, schedules: Schedules, exact: bool) -> float:
+    kernel = ranking.scheduler.assemble(fusion.partition, schedules).kernel
     if not (timed := ranking.scheduler.profile(kernel, exact)):
         raise Infeasible("it could not be measured")
     return timed.time_us

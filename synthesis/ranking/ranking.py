@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.hardware.ir.kernel import calls, sweeps
+from tilewright.hardware.ir.kernel import calls, computes
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context
-from tilewright.synthesis.fusion.search import Design, may_win
+from tilewright.synthesis.fusion.search import FusionPlan, may_win
 from tilewright.synthesis.rewrites.explore import Variant
 from tilewright.synthesis.schedulers.base import scheduler_for
 from tilewright.synthesis.schedulers.candidates import Assembly, Candidate
@@ -17,8 +17,8 @@ from tilewright.verifier.kernels.validate import validate
 from tilewright.verifier.programs.rewrites import prove_rewrite
 from tilewright.verifier.verdicts import Proved, Unknown
 
-_SCHEDULES_PROFILED = 4  # of each design
-_WITHIN_REACH = 1.1  # times the best: a design's other schedules are tried only from there
+_SCHEDULES_PROFILED = 4  # of each fusion plan
+_WITHIN_REACH = 1.1  # times the best: a fusion plan's other schedules are tried only from there
 _PROOF_COST = 0.003  # what a reproducible search charges for each instruction, in seconds
 
 Schedules = Sequence[Any]  # the scheduler's, one for each stage
@@ -46,61 +46,63 @@ class Ranking:
             self.context.stats.drop(f"a variant failed the float gate {outcome.reason}")
         return False
 
-    def enter_quickly(self, design: Design, stands: bool = False) -> Candidate | None:
+    def enter_quickly(self, fusion: FusionPlan, stands: bool = False) -> Candidate | None:
         with self.context.attempt():
-            schedules = self.scheduler.schedules(design, self.scheduler.initial)
-            return self.enter(design, schedules, stands)
+            schedules = self.scheduler.schedules(fusion, self.scheduler.initial)
+            return self.enter(fusion, schedules, stands)
         return None
 
-    def enter_tuned(self, design: Design) -> None:
+    def enter_tuned(self, fusion: FusionPlan) -> None:
         context = self.context
         with context.attempt():
             context.budget.checkpoint()
-            if not may_win(design.staging, self.scheduler):
+            if not may_win(fusion.partition, self.scheduler):
                 return
             context.stats.counts["tuned"] += 1
-            for schedules in self.scheduler.tune(design, _SCHEDULES_PROFILED):
+            for schedules in self.scheduler.tune(fusion, _SCHEDULES_PROFILED):
                 found = None
                 with context.attempt():
-                    found = self.enter(design, schedules)
+                    found = self.enter(fusion, schedules)
                 reach = _WITHIN_REACH * (context.stats.best_us or 0)
                 if found and (found.profile.time_us > reach or context.budget.expired()):
                     break
 
-    def enter(self, design: Design, schedules: Schedules, stands: bool = False) -> Candidate | None:
+    def enter(
+        self, fusion: FusionPlan, schedules: Schedules, stands: bool = False
+    ) -> Candidate | None:
         """One that `stands` is ranked even if its bound shows that it cannot win."""
-        key = self._identity(design, schedules)
+        key = self._identity(fusion, schedules)
         if key not in self._entered or (stands and not self.candidates):
             self._entered[key] = None
-            self._entered[key] = self._judged(design, schedules, stands)
+            self._entered[key] = self._judged(fusion, schedules, stands)
         return self._entered[key]
 
-    def known(self, design: Design, schedules: Schedules) -> Candidate | None:
-        return self._entered.get(self._identity(design, schedules))
+    def known(self, fusion: FusionPlan, schedules: Schedules) -> Candidate | None:
+        return self._entered.get(self._identity(fusion, schedules))
 
-    def _identity(self, design: Design, schedules: Schedules) -> object:
+    def _identity(self, fusion: FusionPlan, schedules: Schedules) -> object:
         """Equal schedules may be found twice, as different objects."""
         choices = (
             (r.outlines[0], r.choices[0], *r.blocks.values(), r.order, r.online, r.narrow)
             for r in map(self.scheduler.record, schedules)
         )
-        return design.variant.graph, *choices
+        return fusion.variant.graph, *choices
 
-    def _judged(self, design: Design, schedules: Schedules, stands: bool) -> Candidate | None:
+    def _judged(self, fusion: FusionPlan, schedules: Schedules, stands: bool) -> Candidate | None:
         scheduler, budget, stats = self.scheduler, self.context.budget, self.context.stats
         began, best = budget.spent, stats.best_us
         budget.require(budget.reserve)
         stats.counts["kernels"] += 1
-        assembly = scheduler.assemble(design.staging, schedules)
+        assembly = scheduler.assemble(fusion.partition, schedules)
         if best and not stands and scheduler.lower_bound_us(assembly.kernel) >= best:
             stats.drop("its lower bound is above the best time")
             return None
-        if not (proofs := _proved(design, assembly, self.context)):
+        if not (proofs := _proved(fusion, assembly, self.context)):
             return None
         if not (timed := scheduler.compare(assembly.kernel, self.candidates, exact=stands)):
             return None
         stats.counts["profiled"] += 1
-        found = Candidate(design, tuple(schedules), assembly, (*proofs[:-1],), proofs[-1], timed)
+        found = Candidate(fusion, tuple(schedules), assembly, (*proofs[:-1],), proofs[-1], timed)
         if best is None or timed.time_us < best or scheduler.times_drift:
             if fault := self._float_fault(found):
                 stats.drop(fault)
@@ -110,20 +112,20 @@ class Ranking:
         return found
 
     def _float_fault(self, found: Candidate) -> str | None:
-        outcome = self.scheduler.check_floats(found.design, found.schedules)
+        outcome = self.scheduler.check_floats(found.fusion, found.schedules)
         if isinstance(outcome, Failed):
             return f"a kernel failed the float gate {outcome.reason}"
-        if self.heeds_ranges and self.scheduler.leaves_a_range(found.design, found.schedules):
+        if self.heeds_ranges and self.scheduler.leaves_a_range(found.fusion, found.schedules):
             return "a kernel took a function outside its valid range"
         self.gated[found] = outcome
         return None
 
 
-def _proved(design: Design, assembly: Assembly, context: Context) -> list[Proved] | None:
+def _proved(fusion: FusionPlan, assembly: Assembly, context: Context) -> list[Proved] | None:
     """Of each rewrite, whatever was remembered about it, and then of the kernel."""
-    target, solver, variant = context.target, context.solver, design.variant
+    target, solver, variant = context.target, context.solver, fusion.variant
     body = assembly.kernel.body
-    context.budget.charged += _PROOF_COST * len([*calls(body), *sweeps(body)])
+    context.budget.charged += _PROOF_COST * len([*calls(body), *computes(body)])
     with context.proving():
         verdicts = [prove_rewrite(m.before, m.after, m.leaves, solver) for m in variant.derivation]
         verdicts.append(validate(assembly.kernel, variant.graph, target, solver, assembly.holds))

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.fusion.roofline import floor_us
-from tilewright.synthesis.fusion.search import Cutter
+from tilewright.synthesis.fusion.search import FusionSearch
 from tilewright.synthesis.ranking.ranking import Ranking
 from tilewright.synthesis.ranking.strategies import variants_of
 from tilewright.synthesis.rewrites.constant_weights import Split, relaid, split
-from tilewright.synthesis.rewrites.cost_model import effort
+from tilewright.synthesis.rewrites.cost_model import work_ns
 from tilewright.synthesis.rewrites.explore import Variant
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.base import AnyScheduler
 from tilewright.verifier.programs.rewrites import prove_rewrite
 from tilewright.verifier.verdicts import Proved
@@ -25,23 +25,23 @@ _VARIANTS_SPLIT = 3  # by the search; the heuristic takes one
 
 
 @dataclass(frozen=True)
-class Division:
+class WeightSplit:
     """A source, rewritten by proved steps and then split."""
 
     parts: Split
-    steps: tuple[Move, ...] = ()
+    steps: tuple[RewriteStep, ...] = ()
     proofs: tuple[Proved, ...] = ()
     variant: Variant | None = None  # before its weights were laid out
 
 
-def best_division(source: Graph, weights: Sequence[int], context: Context) -> Division:
+def best_division(source: Graph, weights: Sequence[int], context: Context) -> WeightSplit:
     context.begin("preparing the weights", share=0.3)
     ranking = Ranking(source, context)
 
     def work(graph: Graph) -> float:
         """The floor counts the bytes that the kernel reads, which preparing can shrink or swell."""
         rest = split(graph, weights).rest
-        return effort(rest, context.target) + 1e3 * floor_us([rest], ranking.scheduler.partitioner)
+        return work_ns(rest, context.target) + 1e3 * floor_us([rest], ranking.scheduler.partitioner)
 
     variants = sorted(variants_of(source, context, work), key=lambda v: work(v.graph))
     safe = (v for v in variants if not v.derivation or ranking.is_safe(v))
@@ -50,12 +50,12 @@ def best_division(source: Graph, weights: Sequence[int], context: Context) -> Di
     found = [division for v in chosen for division in divisions(v, weights, ranking.scheduler)]
     if len(found) > 1:
         found.sort(key=lambda division: _quick_score(division, ranking.scheduler))
-    return found[0] if found else Division(split(source, weights))
+    return found[0] if found else WeightSplit(split(source, weights))
 
 
 def divisions(
     variant: Variant, weights: Sequence[int], scheduler: AnyScheduler
-) -> Iterator[Division]:
+) -> Iterator[WeightSplit]:
     """With the weights laid out for their products, and as they are."""
     graph, layouts, kept = relaid(variant.graph, weights, scheduler.panel_widths)
     solver = scheduler.context.solver
@@ -65,12 +65,12 @@ def divisions(
         verdicts = [prove_rewrite(s.before, s.after, s.leaves, solver) for s in steps]
         proofs = tuple(verdict for verdict in verdicts if isinstance(verdict, Proved))
         if len(proofs) == len(steps):
-            yield Division(parts, steps, proofs, variant)
+            yield WeightSplit(parts, steps, proofs, variant)
 
 
-def _quick_score(division: Division, scheduler: AnyScheduler) -> float:
+def _quick_score(division: WeightSplit, scheduler: AnyScheduler) -> float:
     if scheduler.context.budget.expired():
         return math.inf
-    cutter = Cutter(Variant(division.parts.rest), scheduler)
+    cutter = FusionSearch(Variant(division.parts.rest), scheduler)
     cutter.sample() if scheduler.panel_widths else cutter.start()  # panels force some cuts
-    return min((design.score for design in cutter.designs), default=math.inf)
+    return min((fusion.score for fusion in cutter.fusions), default=math.inf)

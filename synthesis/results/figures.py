@@ -10,25 +10,25 @@ from tilewright.hardware.peaks import Peaks
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Constant, Input, Map, Reduce, Scan
-from tilewright.synthesis.fusion.partition import Staging
+from tilewright.synthesis.fusion.partition import Partition
 from tilewright.synthesis.fusion.roofline import traffic_bytes
 from tilewright.synthesis.fusion.search import workspace_bytes
 from tilewright.synthesis.schedulers.base import AnyScheduler
 from tilewright.synthesis.schedulers.candidates import Candidate
 
 Json = dict[str, Any]
-_FOLDS = {"add": "sum", "maximum": "max", "minimum": "min"}
+_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
 
 
-def graph_figure(graph: Graph, staging: Staging | None) -> Json:
+def graph_figure(graph: Graph, partition: Partition | None) -> Json:
     """Nodes in an order in which operands come first. One that is computed anew in several stages
     lists them all."""
-    stages = _stages_of_nodes(staging) if staging else {}
+    stages = _stages_of_nodes(partition) if partition else {}
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     nodes = [
         {"id": number, **_operator(node), "dtype": str(node.dtype), "shape": list(node.shape)}
         | {"stage": stages.get(node, [None])[0], "stages": stages.get(node, [])}
-        | {"stored": bool(staging and node in staging.cuts)}
+        | {"stored": bool(partition and node in partition.cuts)}
         for node, number in numbers.items()
     ]
     edges = [
@@ -48,20 +48,20 @@ def _operator(node: Node) -> Json:
         case Map(function):
             return {"op": function}
         case Reduce(function, axes):
-            return {"op": _FOLDS.get(function, function), "axes": list(axes)}
+            return {"op": _REDUCTIONS.get(function, function), "axes": list(axes)}
         case Scan(function, axis):
-            return {"op": f"cum{_FOLDS.get(function, function)}", "axes": [axis]}
+            return {"op": f"cum{_REDUCTIONS.get(function, function)}", "axes": [axis]}
     return {"op": type(node.operator).__name__.lower()}
 
 
-def _stages_of_nodes(staging: Staging) -> dict[Node, list[int]]:
-    held = dict(zip(staging.results, staging.graph.outputs, strict=True)) | staging.scratch
+def _stages_of_nodes(partition: Partition) -> dict[Node, list[int]]:
+    held = dict(zip(partition.results, partition.graph.outputs, strict=True)) | partition.scratch
     found: dict[Node, list[int]] = {}
-    for number, (stage, buffers) in enumerate(staging.stages):
+    for number, (stage, buffers) in enumerate(partition.stages):
         written = (buffers[store.tensor] for store in stage.stores)
         roots = [held[buffer] for buffer in written if buffer in held]
-        inside = walk([operand for root in roots for operand in root.operands], stop=staging.cuts)
-        for node in dict.fromkeys([*roots, *(n for n in inside if n not in staging.cuts)]):
+        inside = walk([operand for root in roots for operand in root.operands], stop=partition.cuts)
+        for node in dict.fromkeys([*roots, *(n for n in inside if n not in partition.cuts)]):
             if not isinstance(node.operator, Input):
                 found.setdefault(node, []).append(number)
     return found
@@ -77,7 +77,7 @@ def candidate_figures(candidate: Candidate, scheduler: AnyScheduler) -> Json:
             n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
         },
         "memory": {name: peak for name, peak in used.items() if peak},
-        "workspace_bytes": workspace_bytes(candidate.design.staging),
+        "workspace_bytes": workspace_bytes(candidate.fusion.partition),
         "instructions": timed.instructions,
         "rewrites": candidate.derivation,
         "stages": list(map(scheduler.describe, candidate.schedules)),
@@ -94,10 +94,10 @@ def on_chip_figure(body: Body, target: Target) -> Json:
 
 
 def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
-    graph, rates = candidate.design.variant.graph, target.peak_multiply_adds_per_ns
+    graph, rates = candidate.fusion.variant.graph, target.peak_multiply_adds_per_ns
     moved = backend_of(target).bytes_moved(candidate.assembly.kernel.body)
     if moved is None:  # each tensor once, since what the caches keep is not known
-        moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.design.staging)
+        moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.fusion.partition)
     bandwidth = peaks.bandwidth(traffic_bytes(graph)) if peaks else target.peak_bytes_per_ns
     rates = dict.fromkeys(rates, peaks.multiply_adds) if peaks else rates
     others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))

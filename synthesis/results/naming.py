@@ -14,7 +14,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph, Node, Program, input_node, walk
 from tilewright.program.printing.graph import format_graph
 from tilewright.synthesis.results.winner import Winner
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 
 PREPARE = "prepare"
 _LONGEST_STEP = 100  # characters; a longer expression gets letters for the step's operands
@@ -82,9 +82,11 @@ class Presentation:
         return backend_of(self.target).emit(functions)
 
     def _steps(self) -> Iterator[dict[str, Any]]:
-        preparation, making = self.winner.preparation, self.winner.making
+        preparation, construction = self.winner.preparation, self.winner.construction
         yield from (_texts(s, self.program) for s in (preparation.steps if preparation else ()))
-        yield from (_texts(step, self.main) for step in (making.steps if making else ()))
+        yield from (
+            _texts(step, self.main) for step in (construction.steps if construction else ())
+        )
 
 
 class _Ranked(Mapping[str, str]):
@@ -114,7 +116,7 @@ def _numbered(name: str) -> Iterator[str]:
     yield from (f"{name}{number}" for number in range(2, 2**62))
 
 
-def _texts(step: Move, program: Program) -> dict[str, str]:
+def _texts(step: RewriteStep, program: Program) -> dict[str, str]:
     sides, inputs, names = (step.before, step.after), program.graph.inputs, program.arguments
     texts = [format_graph(Graph(inputs, (side,)), names) for side in sides]
     if any("\n" in text or len(text) > _LONGEST_STEP for text in texts):

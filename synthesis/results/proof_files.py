@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from tilewright.hardware.ir.kernel import Call, calls
 from tilewright.hardware.isa.semantics import Ranges
-from tilewright.synthesis.context.session import Tools
+from tilewright.synthesis.context.session import Session
 from tilewright.synthesis.instructions.table import Match
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.candidates import Candidate
 from tilewright.verifier.kernels.validate import KernelQuery
 from tilewright.verifier.verdicts import Proved
@@ -63,7 +63,7 @@ class _Part(NamedTuple):
     preconditions: Sequence[str] = ()  # on values, besides the proof's own
 
 
-def _parts(best: Candidate, tools: Tools) -> Iterator[_Part]:
+def _parts(best: Candidate, tools: Session) -> Iterator[_Part]:
     for step, rewrite in enumerate(zip(best.derivation, best.rewrites, strict=True), start=1):
         yield _Part("rewrite", *rewrite, step)
     for match in best.matches:
@@ -74,12 +74,12 @@ def _parts(best: Candidate, tools: Tools) -> Iterator[_Part]:
     yield _Part("kernel", subject, best.validation, preconditions=preconditions(best))
 
 
-def of_candidate(best: Candidate, tools: Tools) -> Filed:
+def of_candidate(best: Candidate, tools: Session) -> Filed:
     places = {call: n for n, call in enumerate(calls(best.assembly.kernel.body), start=1)}
     return _filed(_parts(best, tools), places)
 
 
-def of_steps(layer: str, steps: Sequence[Move], proofs: Sequence[Proved]) -> Filed:
+def of_steps(layer: str, steps: Sequence[RewriteStep], proofs: Sequence[Proved]) -> Filed:
     pairs = enumerate(zip(steps, proofs, strict=True), start=1)
     return _filed((_Part(layer, step.description, proof, n) for n, (step, proof) in pairs), {})
 

@@ -12,18 +12,18 @@ from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context, opened
 from tilewright.synthesis.convolution.propose import is_tiled
-from tilewright.synthesis.fusion.search import Design, fits_workspace
+from tilewright.synthesis.fusion.search import FusionPlan, fits_workspace
 from tilewright.synthesis.policy import PROGRAM_BUDGET
 from tilewright.synthesis.ranking.baseline import baseline_of
 from tilewright.synthesis.ranking.ranking import Ranking
 from tilewright.synthesis.ranking.strategies import variants_of
-from tilewright.synthesis.ranking.weights import Division
+from tilewright.synthesis.ranking.weights import WeightSplit
 from tilewright.synthesis.results.algorithms import with_algorithms
 from tilewright.synthesis.results.report import Findings, Stop, prepared, winner_of
-from tilewright.synthesis.results.winner import INHERITED, Making, Preparation, Winner
+from tilewright.synthesis.results.winner import INHERITED, Construction, Preparation, Winner
 from tilewright.synthesis.rewrites.constant_weights import Split, composes
 from tilewright.synthesis.rewrites.explore import Variant
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.base import legalize
 from tilewright.verifier.floats.rules import broken_by_step
 from tilewright.verifier.kernels.validate import validate
@@ -70,7 +70,7 @@ def _rechecked(source: Graph, winner: Winner, context: Context) -> Winner:
     return prepared(main, preparation.weights, division, preparer)
 
 
-def _division(source: Graph, preparation: Preparation, context: Context) -> Division:
+def _division(source: Graph, preparation: Preparation, context: Context) -> WeightSplit:
     graph, proofs = _rewritten(source, preparation.steps, context)
     weights, preparing = preparation.weights, preparation.winner.source
     if not weights or list(weights) != [n for n in range(len(source.inputs)) if n in weights]:
@@ -79,11 +79,11 @@ def _division(source: Graph, preparation: Preparation, context: Context) -> Divi
         raise _Fault("`prepare` and the kernel together are not the program")
     if not Ranking(source, context).is_safe(Variant(graph, preparation.steps)):
         raise _Fault(_last_reason(context))
-    return Division(Split(preparing, preparation.rest), preparation.steps, proofs)
+    return WeightSplit(Split(preparing, preparation.rest), preparation.steps, proofs)
 
 
 def _rewritten(
-    graph: Graph, steps: Sequence[Move], context: Context
+    graph: Graph, steps: Sequence[RewriteStep], context: Context
 ) -> tuple[Graph, tuple[Proved, ...]]:
     proofs = []
     for number, step in enumerate(steps, start=1):
@@ -101,16 +101,16 @@ def _rewritten(
 
 
 def _findings(graph: Graph, whole: Graph, winner: Winner, context: Context) -> Findings:
-    if (making := winner.making) is None:
+    if (construction := winner.construction) is None:
         raise _Fault("the record does not say how its kernel was made")
-    if _rewritten(graph, making.steps, context)[0] != winner.variant:
+    if _rewritten(graph, construction.steps, context)[0] != winner.variant:
         raise _Fault("its steps do not lead from the program to the one that its kernel computes")
     target = context.target
-    verdict = validate(winner.kernel, winner.variant, target, context.solver, making.holds)
+    verdict = validate(winner.kernel, winner.variant, target, context.solver, construction.holds)
     if not isinstance(verdict, Proved):
         raise _Fault(f"its kernel is not proved: {verdict.reason}")
     ranking = Ranking(graph, context, heeds_ranges=False)  # they become preconditions
-    _enter(ranking, winner, making)
+    _enter(ranking, winner, construction)
     others = [variant.graph for variant in variants_of(graph, context)]
     tuned = context.policy.strategy == "profile" and not context.policy.reuse_shapes
     baseline = baseline_of(Ranking(whole, context), tuned, enter=False)
@@ -119,20 +119,22 @@ def _findings(graph: Graph, whole: Graph, winner: Winner, context: Context) -> F
     return Findings(ranking, baseline, [*others, winner.variant], stop)
 
 
-def _enter(ranking: Ranking, winner: Winner, making: Making) -> None:
+def _enter(ranking: Ranking, winner: Winner, construction: Construction) -> None:
     """The gate runs a schedule at small sizes, so the kernel must be what that gives. Of an
     inherited winner the schedule is kept, and the kernel that it gives today is proved in turn."""
     context, scheduler = ranking.context, ranking.scheduler
-    staging = scheduler.partitioner(winner.variant, making.cuts, making.merged)
-    design = Design(Variant(winner.variant, making.steps), staging, making.merged, math.inf)
-    pairs = zip(staging.stages, making.recipes, strict=True)
-    schedules = [scheduler.replay(recipe, stage, recipe.blocks) for (stage, _), recipe in pairs]
-    is_same = dump_kernel(scheduler.assemble(staging, schedules).kernel) == dump_kernel(
+    partition = scheduler.partitioner(winner.variant, construction.cuts, construction.merged)
+    fusion = FusionPlan(
+        Variant(winner.variant, construction.steps), partition, construction.merged, math.inf
+    )
+    pairs = zip(partition.stages, construction.traces, strict=True)
+    schedules = [scheduler.replay(trace, stage, trace.blocks) for (stage, _), trace in pairs]
+    is_same = dump_kernel(scheduler.assemble(partition, schedules).kernel) == dump_kernel(
         winner.kernel
     )
     if not is_same and winner.report["search"]["stop"] != INHERITED:
         raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
-    if not (fits_workspace(staging, context) and ranking.enter(design, schedules)):
+    if not (fits_workspace(partition, context) and ranking.enter(fusion, schedules)):
         raise _Fault(_last_reason(context))
 
 

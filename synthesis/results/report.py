@@ -13,12 +13,12 @@ from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.convolution.propose import is_tiled
 from tilewright.synthesis.ranking.baseline import Baseline
 from tilewright.synthesis.ranking.ranking import Ranking
-from tilewright.synthesis.ranking.weights import Division
+from tilewright.synthesis.ranking.weights import WeightSplit
 from tilewright.synthesis.results import figures, proof_files
 from tilewright.synthesis.results.floor import floor_entries, peaks_for
 from tilewright.synthesis.results.proof_files import Filed
-from tilewright.synthesis.results.winner import Making, Preparation, Winner
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.results.winner import Construction, Preparation, Winner
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.candidates import Candidate
 from tilewright.verifier.verdicts import Proved
 
@@ -36,7 +36,7 @@ class Findings:
     baseline: Baseline
     variants: Sequence[Graph]  # the floor is the least of theirs
     stop: Stop
-    precedent: Winner | None = None  # that was adapted
+    nearest: Winner | None = None  # that was adapted
 
 
 def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -> Winner:
@@ -44,9 +44,9 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
     context, scheduler = findings.ranking.context, findings.ranking.scheduler
     ranked, baseline, target = _kept(findings), findings.baseline, context.machine
     best, gated = ranked[0], findings.ranking.gated
-    kernel, variant, staging = best.assembly.kernel, best.design.variant, best.design.staging
+    kernel, variant, partition = best.assembly.kernel, best.fusion.variant, best.fusion.partition
     filed, steps = proof_files.of_candidate(best, context.session), variant.derivation
-    before = baseline.design.staging if baseline.design else None
+    before = baseline.fusion.partition if baseline.fusion else None
     backend, partitioner = backend_of(target), scheduler.partitioning(target)
     peaks = peaks_for(findings.variants, partitioner, best.profile.time_us)
     report = {
@@ -76,7 +76,7 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
         "preconditions": [*proof_files.preconditions(best), *readings],
         "graph": {
             "before": figures.graph_figure(before.graph if before else source, before),
-            "after": figures.graph_figure(variant.graph, staging),
+            "after": figures.graph_figure(variant.graph, partition),
         },
         "candidates": [
             {
@@ -90,8 +90,8 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
         "search": _search(findings, context, len(ranked)),
         **backend.provenance(),
     }
-    cuts = tuple(node for node in variant.graph.nodes if node in staging.cuts)
-    recipes = tuple(map(scheduler.record, best.schedules))
+    cuts = tuple(node for node in variant.graph.nodes if node in partition.cuts)
+    traces = tuple(map(scheduler.record, best.schedules))
     policy = replace(context.policy, budget=context.budget.seconds, const=())
     return Winner(
         kernel,
@@ -100,14 +100,14 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
         filed.with_index(),
         perfetto_trace(best.profile, target),
         source,
-        replace(policy, reuse_shapes=findings.precedent is not None),
-        Making(steps, cuts, best.design.merged, recipes, best.assembly.holds),
+        replace(policy, reuse_shapes=findings.nearest is not None),
+        Construction(steps, cuts, best.fusion.merged, traces, best.assembly.holds),
         tuple(candidate.assembly.kernel for candidate in ranked[1:]),
     )
 
 
 def prepared(
-    winner: Winner, weights: Sequence[int], division: Division, preparer: Winner
+    winner: Winner, weights: Sequence[int], division: WeightSplit, preparer: Winner
 ) -> Winner:
     """The winner for the rest of a program, joined with the one that prepares its weights."""
     own, theirs = Filed.of(winner.proofs), Filed.of(preparer.proofs)
@@ -146,7 +146,7 @@ def _kept(findings: Findings) -> list[Candidate]:
 
 
 def _derivation(
-    steps: Sequence[Move], proofs: Sequence[Proved], filed: Filed, layer: str
+    steps: Sequence[RewriteStep], proofs: Sequence[Proved], filed: Filed, layer: str
 ) -> list[Json]:
     """The texts of each step are added later, in the caller's names."""
     entries = [entry for entry in filed.entries if entry["layer"] == layer]
@@ -161,7 +161,7 @@ def _derivation(
 
 
 def _search(findings: Findings, context: Context, ranked: int) -> Json:
-    seconds, counts, precedent = context.budget.elapsed, context.stats.counts, findings.precedent
+    seconds, counts, nearest = context.budget.elapsed, context.stats.counts, findings.nearest
     ends = [*(began for _, began in context.stats.phases[1:]), seconds]
     funnel = {name: counts[name] for name in _FUNNEL} | {"ranked": ranked}
     busy = 2 * sum(context.stats.loads) > len(context.stats.loads)
@@ -181,11 +181,11 @@ def _search(findings: Findings, context: Context, ranked: int) -> Json:
             {"name": name, "start": round(began, 3), "seconds": round(end - began, 3)}
             for (name, began), end in zip(context.stats.phases, ends, strict=False)
         ],
-        "adapted_from": _adapted_from(precedent) if precedent else None,
+        "adapted_from": _adapted_from(nearest) if nearest else None,
     }
 
 
-def _adapted_from(precedent: Winner) -> Json:
-    inputs = precedent.source.inputs
+def _adapted_from(nearest: Winner) -> Json:
+    inputs = nearest.source.inputs
     types = [{"dtype": str(node.dtype), "shape": list(node.shape)} for node in inputs]
-    return {"inputs": types, "time_us": precedent.report["time_us"]}
+    return {"inputs": types, "time_us": nearest.report["time_us"]}

@@ -15,8 +15,8 @@ from tilewright.program.ir.operators import Cast
 from tilewright.program.json_graph import dump_program, load_program
 from tilewright.program.limits import Limits
 from tilewright.synthesis.policy import Policy
-from tilewright.synthesis.rewrites.step import Move
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.rewrites.step import RewriteStep
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 
 VERSION = 2
 INHERITED = "inherited"  # the `stop` of a winner that another version of the optimizer chose
@@ -26,13 +26,13 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Making:
+class Construction:
     """How a kernel came from its program: all that is needed to adapt it, or prove it again."""
 
-    steps: tuple[Move, ...]
+    steps: tuple[RewriteStep, ...]
     cuts: tuple[Node, ...]
     merged: bool
-    recipes: tuple[Recipe, ...]
+    traces: tuple[ScheduleTrace, ...]
     holds: Mapping[str, Node]  # what each scratch buffer is meant to hold
 
 
@@ -42,7 +42,7 @@ class Preparation:
     results of `winner`, which takes the weights."""
 
     weights: tuple[int, ...]  # positions among the source's arguments
-    steps: tuple[Move, ...]
+    steps: tuple[RewriteStep, ...]
     rest: Graph
     winner: Winner
 
@@ -56,7 +56,7 @@ class Winner:
     trace: str
     source: Graph
     policy: Policy  # without names in `const`
-    making: Making | None = None
+    construction: Construction | None = None
     rivals: tuple[Kernel, ...] = ()  # the ranked candidates after the first
     preparation: Preparation | None = None
 
@@ -84,15 +84,15 @@ def _dump(winner: Winner) -> Json:
         "policy": winner.policy.to_json(),
         "rivals": [dump_kernel(kernel) for kernel in winner.rivals],
     }
-    if making := winner.making:
+    if construction := winner.construction:
         inputs = winner.variant.inputs
         data["making"] = {
-            "steps": [_dump_step(step, inputs) for step in making.steps],
-            "cuts": _dump_nodes(making.cuts, inputs),
-            "merged": making.merged,
-            "recipes": [asdict(recipe) for recipe in making.recipes],
-            "scratch": list(making.holds),
-            "holds": _dump_nodes(making.holds.values(), inputs),
+            "steps": [_dump_step(step, inputs) for step in construction.steps],
+            "cuts": _dump_nodes(construction.cuts, inputs),
+            "merged": construction.merged,
+            "recipes": [asdict(trace) for trace in construction.traces],
+            "scratch": list(construction.holds),
+            "holds": _dump_nodes(construction.holds.values(), inputs),
         }
     if preparation := winner.preparation:
         data["preparation"] = {
@@ -107,7 +107,7 @@ def _dump(winner: Winner) -> Json:
 def _load(data: Json, limits: Limits) -> Winner:
     if data["version"] != VERSION:
         raise ValueError(f"cannot read a winner of format version {data['version']}")
-    making, preparation = data.get("making"), data.get("preparation")
+    construction, preparation = data.get("making"), data.get("preparation")
     return Winner(
         load_kernel(data["kernel"]),
         _load_graph(data["variant"], limits),
@@ -116,28 +116,30 @@ def _load(data: Json, limits: Limits) -> Winner:
         data["trace"],
         _load_graph(data["source"], limits),
         Policy.of(data["policy"]),
-        _load_making(making, limits) if making else None,
+        _load_construction(construction, limits) if construction else None,
         tuple(map(load_kernel, data["rivals"])),
         _load_preparation(preparation, limits) if preparation else None,
     )
 
 
-def _load_making(data: Json, limits: Limits) -> Making:
-    recipes = (
-        Recipe(
-            tuple(recipe["outlines"]),
-            tuple(map(tuple, recipe["choices"])),
-            recipe["narrow"],
-            recipe["blocks"],
-            tuple(recipe["whole"]),
-            tuple(recipe["order"]),
-            recipe["online"],
+def _load_construction(data: Json, limits: Limits) -> Construction:
+    traces = (
+        ScheduleTrace(
+            tuple(trace["outlines"]),
+            tuple(map(tuple, trace["choices"])),
+            trace["narrow"],
+            trace["blocks"],
+            tuple(trace["whole"]),
+            tuple(trace["order"]),
+            trace["online"],
         )
-        for recipe in data["recipes"]
+        for trace in data["recipes"]
     )
     steps = tuple(_load_step(step, limits) for step in data["steps"])
     holds = dict(zip(data["scratch"], _load_nodes(data["holds"], limits), strict=True))
-    return Making(steps, _load_nodes(data["cuts"], limits), data["merged"], tuple(recipes), holds)
+    return Construction(
+        steps, _load_nodes(data["cuts"], limits), data["merged"], tuple(traces), holds
+    )
 
 
 def _load_preparation(data: Json, limits: Limits) -> Preparation:
@@ -146,14 +148,14 @@ def _load_preparation(data: Json, limits: Limits) -> Preparation:
     return Preparation(tuple(data["weights"]), steps, rest, winner)
 
 
-def _dump_step(step: Move, inputs: tuple[Node, ...]) -> Json:
+def _dump_step(step: RewriteStep, inputs: tuple[Node, ...]) -> Json:
     nodes = _dump_nodes([step.before, step.after, *step.leaves], inputs)
     return {"description": step.description, "nodes": nodes}
 
 
-def _load_step(data: Json, limits: Limits) -> Move:
+def _load_step(data: Json, limits: Limits) -> RewriteStep:
     before, after, *leaves = _load_nodes(data["nodes"], limits)
-    return Move(str(data["description"]), before, after, tuple(leaves))
+    return RewriteStep(str(data["description"]), before, after, tuple(leaves))
 
 
 def _dump_nodes(nodes: Iterable[Node], inputs: tuple[Node, ...]) -> Json | None:

@@ -12,7 +12,7 @@ from tilewright.program.ir.graph import Graph, Node, input_node, walk
 from tilewright.program.ir.holding import in_float32
 from tilewright.program.ir.integer_ranges import wide_nodes
 from tilewright.program.ir.operators import Cast, Contract, Reshape, View
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 
 _BATCH, _SUMMED, _OWN = range(3)  # what an axis of a factor is, in the order of storage
 
@@ -59,7 +59,7 @@ def composes(parts: Split, graph: Graph, weights: Sequence[int]) -> bool:
 
 def relaid(
     graph: Graph, weights: Sequence[int], widths: Sequence[int] = ()
-) -> tuple[Graph, list[Move], list[Node]]:
+) -> tuple[Graph, list[RewriteStep], list[Node]]:
     """The graph with each prepared factor of a product stored with its summed axes outermost,
     after those of the batch; the steps to it; and the nodes to keep. Where one of `widths` divides
     a factor's last axis, it is stored in panels of the first that does."""
@@ -73,7 +73,9 @@ def relaid(
             kept.append(stored)
             operands = tuple(back if operand is factor else operand for operand in product.operands)
             after, leaves = Node(product.operator, operands), tuple(dict.fromkeys(product.operands))
-            steps.append(Move("store a weight as its product reads it", product, after, leaves))
+            steps.append(
+                RewriteStep("store a weight as its product reads it", product, after, leaves)
+            )
             graph = graph.replaced(product, after)
     return graph, steps, kept
 

@@ -15,7 +15,7 @@ _SCALES, _SHIFTS = ("multiply", "divide", "negative"), ("add", "subtract")
 _NODE_NS = 1e-6  # so that of two equal graphs the shorter wins
 
 
-def effort(graph: Graph, target: Target) -> float:
+def work_ns(graph: Graph, target: Target) -> float:
     """Nanoseconds, if each lane worked on one element a nanosecond and nothing overlapped."""
     elements = sum(
         share * node.operands[0].type.size for node, share in _passes(graph, target).items()

@@ -14,11 +14,11 @@ from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Map
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
-from tilewright.synthesis.rewrites.cost_model import effort, multiply_adds, product_ns
+from tilewright.synthesis.rewrites.cost_model import multiply_adds, product_ns, work_ns
 from tilewright.synthesis.rewrites.holding import holding_moves
 from tilewright.synthesis.rewrites.horizontal_fusion import base, sibling_pairs
 from tilewright.synthesis.rewrites.moves import moves, regroupings, repetitions
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.verifier.floats.rules import Rule, broken_by_step
 from tilewright.verifier.programs.rewrites import prove_rewrite
 from tilewright.verifier.smt.solver import Solver
@@ -36,7 +36,7 @@ _CLOSE = 1.5  # a variant with up to this many times the work may still make the
 @dataclass(frozen=True)
 class Variant:
     graph: Graph
-    derivation: tuple[Move, ...] = ()
+    derivation: tuple[RewriteStep, ...] = ()
 
 
 def proved_variants(
@@ -46,19 +46,19 @@ def proved_variants(
     memo: Memo | None = None,
     expired: Callable[[], bool] = lambda: False,
     work: Callable[[Graph], float] | None = None,
-    refused: Callable[[Move, Rule], None] = lambda move, rule: None,
+    refused: Callable[[RewriteStep, Rule], None] = lambda move, rule: None,
 ) -> list[Variant]:
     """The source, then a few others in the order in which to try them. Each step to those is
-    proved, or remembered as proved, and keeps the float rules. `work` replaces `effort`."""
+    proved, or remembered as proved, and keeps the float rules. `work` replaces `work_ns`."""
 
     @cache
-    def allows(move: Move) -> bool:
+    def allows(move: RewriteStep) -> bool:
         if rule := broken_by_step(move.before, move.after, move.leaves):
             refused(move, rule)
         return rule is None
 
     holds = cache(partial(_holds, solver=solver, memo=memo))
-    work = cache(work or partial(effort, target=target))
+    work = cache(work or partial(work_ns, target=target))
     explorer = _Explorer(target, work, allows, holds, expired)
     ranked = sorted(explorer.visit(graph), key=lambda variant: explorer.work(variant.graph))
     rivals: dict[object, Variant] = {}
@@ -75,7 +75,7 @@ def proved_variants(
     return [reduce(_longer, holding_moves(graph, v.derivation), v) for v in found]
 
 
-def _longer(variant: Variant, move: Move) -> Variant:
+def _longer(variant: Variant, move: RewriteStep) -> Variant:
     return Variant(variant.graph.rebuilt(move.applied)[0], (*variant.derivation, move))
 
 
@@ -103,8 +103,8 @@ class _Explorer:
         self,
         target: Target,
         work: Callable[[Graph], float],
-        allows: Callable[[Move], bool],
-        holds: Callable[[Move], bool],
+        allows: Callable[[RewriteStep], bool],
+        holds: Callable[[RewriteStep], bool],
         expired: Callable[[], bool],
     ) -> None:
         self.target, self.work, self.holds, self.expired = target, work, holds, expired
@@ -147,7 +147,7 @@ class _Explorer:
                     Variant(moved, (*variant.derivation, move)),
                 )
 
-    def _all_moves(self, graph: Graph) -> Iterator[Move]:
+    def _all_moves(self, graph: Graph) -> Iterator[RewriteStep]:
         """From the largest nodes first."""
         for pair in sibling_pairs(graph):
             yield from self._repetitions(*pair)
@@ -166,7 +166,7 @@ def _bulk(node: Node) -> int:
     return max(n.type.size + multiply_adds(n) for n in (node, *node.operands))
 
 
-def _holds(move: Move, solver: Solver, memo: Memo | None) -> bool:
+def _holds(move: RewriteStep, solver: Solver, memo: Memo | None) -> bool:
     key = f"{OPTIMIZER_VERSION}:{Graph((), (move.before, move.after)).key}"
     if memo is not None and memo.recall(key) == "proved":
         return True

@@ -8,11 +8,11 @@ from tilewright.program.ir.functions import HELD
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.holding import in_float32, overflows_early
 from tilewright.program.ir.operators import Map
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.verifier.floats.rules import new_values
 
 
-def holding_moves(source: Graph, derivation: Sequence[Move]) -> Iterator[Move]:
+def holding_moves(source: Graph, derivation: Sequence[RewriteStep]) -> Iterator[RewriteStep]:
     """Those that follow the derivation."""
     if not derivation or not overflows_early(source.storage):
         return
@@ -24,4 +24,4 @@ def holding_moves(source: Graph, derivation: Sequence[Move]) -> Iterator[Move]:
     new -= in_float32(graph)
     # From the last, since a move changes only the nodes after its own.
     for node in (n for n in reversed(graph.nodes) if n in new and n not in graph.outputs):
-        yield Move("hold a new value in float32", node, Node(Map(HELD), (node,)), (node,))
+        yield RewriteStep("hold a new value in float32", node, Node(Map(HELD), (node,)), (node,))

@@ -12,8 +12,8 @@ from tilewright.program.ir.operators import At, Concatenate, Contract, Map, Redu
 from tilewright.synthesis.legalize.constants import scalar_term
 from tilewright.synthesis.rewrites.fingerprint import look_equal
 from tilewright.synthesis.rewrites.labelled import (
+    LabelledOp,
     Leaf,
-    Step,
     axis_labels,
     extent,
     indices,
@@ -38,12 +38,12 @@ def sibling_pairs(graph: Graph) -> Iterator[tuple[Node, Node]]:
         if isinstance(node.operator, Map | Reduce | Contract) and not scalar_term(node):
             tensors = frozenset(base(o) for o in node.operands if not scalar_term(o))
             families.setdefault((type(node.operator), tensors), []).append(node)
-    for family in families.values():
-        for earlier, later in itertools.combinations(family[:_MOST_SIBLINGS], 2):
+    for class_of in families.values():
+        for earlier, later in itertools.combinations(class_of[:_MOST_SIBLINGS], 2):
             yield (earlier, later) if earlier.type.size < later.type.size else (later, earlier)
 
 
-def views_of(other: Node, node: Node, own: Step) -> Iterator[Leaf]:
+def views_of(other: Node, node: Node, own: LabelledOp) -> Iterator[Leaf]:
     """Those that look equal to the node, whose operator is `own`. A view's indices are guessed
     from those at which the node reads its operands."""
     extents = {label: extent(label) for label in axis_labels(node) if label}
@@ -64,7 +64,7 @@ def _spans(at: At) -> frozenset[str]:
     return frozenset().union(*(digit.free for digit in at))
 
 
-def _lengths(step: Step) -> list[int]:
+def _lengths(step: LabelledOp) -> list[int]:
     return sorted(map(extent, step.bound))
 
 

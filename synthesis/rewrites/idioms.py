@@ -19,7 +19,7 @@ from tilewright.program.ir.functions import FUNCTIONS
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.operators import Map
 from tilewright.program.ir.terms import Apply, Read, Term, number, replace_reads, subterms
-from tilewright.synthesis.instructions.table import repertoire_of
+from tilewright.synthesis.instructions.table import instruction_table
 from tilewright.synthesis.legalize.constants import node_of, scalar_term
 from tilewright.verifier.algebra.congruence import are_alike
 
@@ -91,7 +91,7 @@ def _table(target: Target) -> _Table:
     """Of the target's functions of one operand that are valid for every number."""
     functions = {
         _of(form.body, _X): str(form)
-        for form in reversed(repertoire_of(target).forms)
+        for form in reversed(instruction_table(target).forms)
         if form.functions and len(form.body.tensors) == 1 and not (form.kind or form.restrictions)
     }
     rows = [

@@ -24,7 +24,7 @@ class Leaf(NamedTuple):
     at: At
 
 
-class Step(NamedTuple):
+class LabelledOp(NamedTuple):
     """An operator that reduces the labels in `bound`, if any. Operands broadcast by label."""
 
     kind: type[Map | Reduce | Contract]
@@ -33,11 +33,11 @@ class Step(NamedTuple):
     operands: tuple[Expression, ...]
 
 
-Expression: TypeAlias = Leaf | Step
+Expression: TypeAlias = Leaf | LabelledOp
 
 
-def mapped(function: str, *operands: Expression) -> Step:
-    return Step(Map, function, (), operands)
+def mapped(function: str, *operands: Expression) -> LabelledOp:
+    return LabelledOp(Map, function, (), operands)
 
 
 def moved(expression: Expression, values: Mapping[Label, Index]) -> Expression:
@@ -96,7 +96,7 @@ def _through_view(node: Node, at: At) -> Leaf:
 _source = lru_cache(maxsize=4096)(View.source)
 
 
-def opened(leaf: Expression, numbers: Iterator[int]) -> Step | None:
+def opened(leaf: Expression, numbers: Iterator[int]) -> LabelledOp | None:
     """The leaf's own operator, if moves apply to it. New labels take their numbers from here."""
     if not isinstance(leaf, Leaf):
         return None
@@ -110,7 +110,7 @@ def opened(leaf: Expression, numbers: Iterator[int]) -> Step | None:
             inside = dict(zip(new, indices(tuple(new.values())), strict=True))
             at = tuple(inside[axis] if axis in new else next(kept) for axis in range(len(shape)))
             bound = tuple(filter(None, new.values()))
-            return Step(Reduce, function, bound, (_through_view(node.operands[0], at),))
+            return LabelledOp(Reduce, function, bound, (_through_view(node.operands[0], at),))
         case Contract(left, right, result):
             extents = zip(
                 left + right, node.operands[0].shape + node.operands[1].shape, strict=True
@@ -123,7 +123,7 @@ def opened(leaf: Expression, numbers: Iterator[int]) -> Step | None:
             named = dict(zip((*result, *new), leaf.at + indices(tuple(new.values())), strict=True))
             sides = zip(node.operands, (left, right), strict=True)
             operands = tuple(_through_view(o, tuple(named[n] for n in side)) for o, side in sides)
-            return Step(Contract, "add", tuple(filter(None, new.values())), operands)
+            return LabelledOp(Contract, "add", tuple(filter(None, new.values())), operands)
     return None
 
 
@@ -140,7 +140,7 @@ def is_well_formed(expression: Expression, outer: frozenset[Label]) -> bool:
 
 def built(expression: Expression, labels: Labels) -> Node:
     """The expression's node, with its axes in the order of `labels`."""
-    if isinstance(expression, Step):
+    if isinstance(expression, LabelledOp):
         used = free(expression)
         expression = _node(expression, [label for label in labels if label and label in used])
     return _viewed(expression, labels)
@@ -156,7 +156,7 @@ def _viewed(leaf: Leaf, labels: Labels) -> Node:
     )
 
 
-def _node(step: Step, labels: Sequence[Label]) -> Leaf:
+def _node(step: LabelledOp, labels: Sequence[Label]) -> Leaf:
     own = tuple(labels)
     if step.kind is Contract and not step.bound:
         step = mapped("multiply", *step.operands)

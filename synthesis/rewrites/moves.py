@@ -19,8 +19,8 @@ from tilewright.synthesis.rewrites.horizontal_fusion import joined_products, vie
 from tilewright.synthesis.rewrites.idioms import respelled
 from tilewright.synthesis.rewrites.labelled import (
     Expression,
+    LabelledOp,
     Leaf,
-    Step,
     axis_labels,
     built,
     extent,
@@ -34,20 +34,20 @@ from tilewright.synthesis.rewrites.labelled import (
     opened,
 )
 from tilewright.synthesis.rewrites.reassociate import Product, cheapest, flattened
-from tilewright.synthesis.rewrites.step import Move
+from tilewright.synthesis.rewrites.step import RewriteStep
 
 
-def moves(node: Node, target: Target) -> Iterator[Move]:
+def moves(node: Node, target: Target) -> Iterator[RewriteStep]:
     numbers, root = new_numbers(), labelled(node)
     if isinstance(node.operator, Concatenate) and (joined := joined_products(node)):
-        yield Move("merge the products that are concatenated", node, *joined)
+        yield RewriteStep("merge the products that are concatenated", node, *joined)
     if (outer := opened(root, numbers)) is None:
         return
     if isinstance(node.operator, View):
         yield from _move(f"move a slice or transposition into the {_name(outer)}", node, outer)
         return
     if spelling := respelled(node, target):
-        yield Move(
+        yield RewriteStep(
             f"write the formula as {spelling.name}", node, spelling.node, (spelling.argument,)
         )
     yield from _choices(node, outer)
@@ -57,7 +57,7 @@ def moves(node: Node, target: Target) -> Iterator[Move]:
     yield from regroupings(node, frozenset())
 
 
-def regroupings(node: Node, kept: frozenset[Node]) -> Iterator[Move]:
+def regroupings(node: Node, kept: frozenset[Node]) -> Iterator[RewriteStep]:
     """Of the whole product that the node is, but for those of its parts that are `kept`."""
     numbers = new_numbers()
     product = flattened(Product((labelled(node),)), numbers, kept)
@@ -67,7 +67,7 @@ def regroupings(node: Node, kept: frozenset[Node]) -> Iterator[Move]:
         yield from _move("distribute the product over a sum", node, proposal)
 
 
-def repetitions(node: Node, other: Node) -> Iterator[Move]:
+def repetitions(node: Node, other: Node) -> Iterator[RewriteStep]:
     """The node may be the other, or a part or transposition of it, in another form."""
     if (own := opened(labelled(node), new_numbers())) is not None:
         for leaf in itertools.islice(views_of(other, node, own), 1):
@@ -80,11 +80,11 @@ def _move(
     proposal: Expression,
     detour: bool = False,
     inputs: Expression | None = None,
-) -> Iterator[Move]:
+) -> Iterator[RewriteStep]:
     after = built(proposal, axis_labels(node))
     held = _varying(leaf.node for leaf in leaves(inputs or proposal))
     if after is not node and node.dtype.holds(after.dtype) and not _may_wrap(node, after, held):
-        yield Move(description, node, cast(after, node.dtype), held, detour)
+        yield RewriteStep(description, node, cast(after, node.dtype), held, detour)
 
 
 def _varying(nodes: Iterable[Node]) -> tuple[Node, ...]:
@@ -104,13 +104,13 @@ def _may_wrap(before: Node, after: Node, leaves: tuple[Node, ...]) -> bool:
     return any(node.dtype in (DType.BOOL, DType.I8) for node in arithmetic)
 
 
-def _name(step: Step) -> str:
+def _name(step: LabelledOp) -> str:
     if step.kind is Map:
         return "rounding" if step.function in (*MARKED_AS, HELD, "in_f64") else step.function
     return "product" if step.kind is Contract else {"add": "sum"}.get(step.function, step.function)
 
 
-def _choices(node: Node, outer: Step) -> Iterator[Move]:
+def _choices(node: Node, outer: LabelledOp) -> Iterator[RewriteStep]:
     """`where(a < b, p, q)` may always choose the larger of `p` and `q`, or always the smaller."""
     test = opened(outer.operands[0], new_numbers()) if outer.function == "where" else None
     if test is None or outer.operands[1] == outer.operands[2]:
@@ -127,12 +127,14 @@ def _choices(node: Node, outer: Step) -> Iterator[Move]:
             yield from _move(f"write the choice as a {function}", node, proposal, inputs=inputs)
 
 
-def _with(step: Step, position: int, operand: Expression) -> Step:
+def _with(step: LabelledOp, position: int, operand: Expression) -> LabelledOp:
     operands = step.operands
     return step._replace(operands=(*operands[:position], operand, *operands[position + 1 :]))
 
 
-def _exchanges(node: Node, outer: Step, inners: list[Step | None]) -> Iterator[Move]:
+def _exchanges(
+    node: Node, outer: LabelledOp, inners: list[LabelledOp | None]
+) -> Iterator[RewriteStep]:
     labels = frozenset(filter(None, axis_labels(node)))
     for description, before, after in (*_swaps(outer, inners), *_merges(outer, inners)):
         if is_well_formed(after, labels) and look_equal(before, after):
@@ -140,7 +142,9 @@ def _exchanges(node: Node, outer: Step, inners: list[Step | None]) -> Iterator[M
             yield from _move(description, node, after, {outer.kind, after.kind} == {Map, Contract})
 
 
-def _swaps(outer: Step, inners: list[Step | None]) -> Iterator[tuple[str, Step, Step]]:
+def _swaps(
+    outer: LabelledOp, inners: list[LabelledOp | None]
+) -> Iterator[tuple[str, LabelledOp, LabelledOp]]:
     """f(g(a, b)) becomes g(f(a), b), g(a, f(b)) or g(f(a), f(b))."""
     for position, inner in enumerate(inners):
         for chosen in _subsets(len(inner.operands)) if inner else ():
@@ -163,7 +167,9 @@ def _subsets(count: int) -> Iterator[tuple[int, ...]]:
     return itertools.chain(*(itertools.combinations(range(count), size) for size in sizes))
 
 
-def _merges(outer: Step, inners: list[Step | None]) -> Iterator[tuple[str, Step, Step]]:
+def _merges(
+    outer: LabelledOp, inners: list[LabelledOp | None]
+) -> Iterator[tuple[str, LabelledOp, LabelledOp]]:
     """f(g(a, c), g(b, c)) becomes g(f(a, b), c), and f(g(a), g(b)) becomes g(f(a, b))."""
     first, *others = inners
     if first is None or not others:
@@ -179,12 +185,12 @@ def _merges(outer: Step, inners: list[Step | None]) -> Iterator[tuple[str, Step,
             yield description, before, _with(first, position, merged)
 
 
-def _bound_like(model: Step, step: Step) -> Step:
+def _bound_like(model: LabelledOp, step: LabelledOp) -> LabelledOp:
     """The step over the model's bound labels, if its own have the same extents."""
     if list(map(extent, model.bound)) != list(map(extent, step.bound)):
         return step
     names = dict(zip(step.bound, indices(model.bound), strict=True))
-    return Step(
+    return LabelledOp(
         step.kind, step.function, model.bound, tuple(moved(o, names) for o in step.operands)
     )
 

@@ -19,8 +19,8 @@ from tilewright.synthesis.legalize.constants import scalar_term
 from tilewright.synthesis.rewrites.labelled import (
     Expression,
     Label,
+    LabelledOp,
     Leaf,
-    Step,
     extent,
     free,
     mapped,
@@ -29,7 +29,7 @@ from tilewright.synthesis.rewrites.labelled import (
 )
 
 _MOST_FACTORS = 7
-# Of an elementwise operation's cost. It only shapes proposals: `effort` judges them.
+# Of an elementwise operation's cost. It only shapes proposals: `work_ns` judges them.
 _MULTIPLY_ADD = 0.01
 
 
@@ -72,15 +72,15 @@ def _is_workable(product: Product) -> bool:
 def _opened_at(product: Product, at: int, numbers: Iterator[int]) -> Product | None:
     leaf = product.factors[at]
     match step := opened(leaf, numbers):
-        case Step(kind, "add", bound, operands) if kind is not Map:
+        case LabelledOp(kind, "add", bound, operands) if kind is not Map:
             return product.replaced(at, *operands)._replace(bound=product.bound + bound)
-        case Step(_, "multiply", _, operands):
+        case LabelledOp(_, "multiply", _, operands):
             return product.replaced(at, *operands)
-        case Step(_, "square", _, (Leaf(node) as root,)) if node.multiply_adds:
+        case LabelledOp(_, "square", _, (Leaf(node) as root,)) if node.multiply_adds:
             return product.replaced(at, root, root)
-        case Step(_, "divide", _, (left, right)) if len(free(right)) < len(free(step)):
+        case LabelledOp(_, "divide", _, (left, right)) if len(free(right)) < len(free(step)):
             return product.replaced(at, left, mapped("reciprocal", right))
-        case Step(_, "where", _, (test, value, Leaf(zero))) if scalar_term(zero) is NOUGHT:
+        case LabelledOp(_, "where", _, (test, value, Leaf(zero))) if scalar_term(zero) is NOUGHT:
             return _at_one_point(product.replaced(at, value), test, numbers)
     return _at_one_point(product.replaced(at), leaf, numbers)
 
@@ -128,16 +128,16 @@ def _multiplied(order: _Order, factors: Sequence[Expression], wanted: set[Label]
     )
     bound = tuple(label for label in free(left) if label not in wanted)
     if bound and set(free(left)) != set(free(right)):
-        return Step(Contract, "add", bound, (left, right))
+        return LabelledOp(Contract, "add", bound, (left, right))
     for one, other in ((left, right), (right, left)):
-        if isinstance(other, Step) and other.function == "reciprocal":
+        if isinstance(other, LabelledOp) and other.function == "reciprocal":
             return _summed(mapped("divide", one, *other.operands), wanted)
     return _summed(mapped("multiply", left, right), wanted)
 
 
 def _summed(expression: Expression, wanted: Collection[Label]) -> Expression:
     bound = tuple(label for label in free(expression) if label not in wanted)
-    return Step(Reduce, "add", bound, (expression,)) if bound else expression
+    return LabelledOp(Reduce, "add", bound, (expression,)) if bound else expression
 
 
 @lru_cache(maxsize=1024)

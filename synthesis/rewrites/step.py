@@ -8,7 +8,7 @@ from tilewright.program.ir.graph import Node
 
 
 @dataclass(frozen=True)
-class Move:
+class RewriteStep:
     description: str
     before: Node
     after: Node

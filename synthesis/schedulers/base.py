@@ -20,8 +20,8 @@ from tilewright.program.ir.terms import Term
 from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.convolution.cost_model import ConvolutionCosts
 from tilewright.synthesis.errors import Infeasible
-from tilewright.synthesis.fusion.partition import Partitioner, Staging
-from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.partition import Partition, Partitioner
+from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.instructions.table import Match
 from tilewright.synthesis.legalize.passes import legalized
@@ -30,7 +30,7 @@ from tilewright.synthesis.schedulers.candidates import Assembly, Candidate, Lowe
 from tilewright.synthesis.schedulers.float_check import FloatCheck, bounds_tiles
 from tilewright.synthesis.schedulers.loop_nest import Namer
 from tilewright.synthesis.schedulers.matching import counterpart
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 from tilewright.verifier.floats.differential import Failed, Gate, Passed, in_turn
 
 
@@ -94,10 +94,10 @@ class Scheduler(ABC, Generic[Own, S]):
         """`buffers` has the buffer in main memory for each of the stage's tensors."""
 
     @abstractmethod
-    def record(self, schedule: S) -> Recipe: ...
+    def record(self, schedule: S) -> ScheduleTrace: ...
 
     @abstractmethod
-    def replay(self, recipe: Recipe, stage: Stage, blocks: Mapping[str, int]) -> S:
+    def replay(self, trace: ScheduleTrace, stage: Stage, blocks: Mapping[str, int]) -> S:
         """The stage may have other sizes. An axis that is not in `blocks` is one block."""
 
     @abstractmethod
@@ -116,59 +116,61 @@ class Scheduler(ABC, Generic[Own, S]):
         """What fusion takes the stage to cost, in microseconds."""
         return self.estimate_us(self.initial(stage))
 
-    def adapt(self, stage: Stage, recipes: Sequence[Recipe]) -> S:
+    def adapt(self, stage: Stage, traces: Sequence[ScheduleTrace]) -> S:
         """An axis that was one block may stay one block, or keep that block's size."""
-        if (position := counterpart(stage, recipes)) is None:
+        if (position := counterpart(stage, traces)) is None:
             raise Infeasible("a stage has no counterpart at the nearest shape")
-        recipe = recipes[position]
-        cut = {axis: size for axis, size in recipe.blocks.items() if axis not in recipe.whole}
-        options = (self.replay(recipe, stage, blocks) for blocks in (cut, recipe.blocks))
+        trace = traces[position]
+        cut = {axis: size for axis, size in trace.blocks.items() if axis not in trace.whole}
+        options = (self.replay(trace, stage, blocks) for blocks in (cut, trace.blocks))
         return min(options, key=self.estimate_us)
 
-    # All stages of a design.
+    # All stages of a fusion plan.
 
-    def schedules(self, design: Design, choose: Callable[[Stage], S]) -> Sequence[S]:
+    def schedules(self, fusion: FusionPlan, choose: Callable[[Stage], S]) -> Sequence[S]:
         """Those that `choose` gives, if they are fit to run."""
-        return [choose(stage) for stage, _ in design.staging.stages]
+        return [choose(stage) for stage, _ in fusion.partition.stages]
 
-    def shortlist(self, designs: Sequence[Design]) -> list[Design] | None:
-        """The designs to tune, if it knows better than their scores."""
+    def shortlist(self, fusions: Sequence[FusionPlan]) -> list[FusionPlan] | None:
+        """The fusion plans to tune, if it knows better than their scores."""
         return None
 
-    def tune(self, design: Design, count: int) -> Sequence[Sequence[S]]:
+    def tune(self, fusion: FusionPlan, count: int) -> Sequence[Sequence[S]]:
         """The best few, within the budget."""
-        return [self.schedules(design, self.initial)]
+        return [self.schedules(fusion, self.initial)]
 
-    def assemble(self, staging: Staging, schedules: Sequence[S]) -> Assembly:
+    def assemble(self, partition: Partition, schedules: Sequence[S]) -> Assembly:
         namer, origins = Namer(), dict[Call, tuple[Term, Match]]()
-        body: list[Statement] = list(staging.scratch)
+        body: list[Statement] = list(partition.scratch)
         ends = [len(body)]
-        for (_, buffers), schedule in zip(staging.stages, schedules, strict=True):
+        for (_, buffers), schedule in zip(partition.stages, schedules, strict=True):
             lowered = self.lower(schedule, buffers, namer)
             body += lowered.body
             origins |= lowered.origins
             ends.append(len(body))
-        holds = {buffer.name: node for buffer, node in staging.scratch.items()}
-        kernel = Kernel(staging.arguments, staging.results, tuple(body))
+        holds = {buffer.name: node for buffer, node in partition.scratch.items()}
+        kernel = Kernel(partition.arguments, partition.results, tuple(body))
         return Assembly(kernel, holds, origins, tuple(map(slice, ends, ends[1:])))
 
-    def check_floats(self, design: Design, schedules: Sequence[S]) -> Passed | Failed:
+    def check_floats(self, fusion: FusionPlan, schedules: Sequence[S]) -> Passed | Failed:
         """Replays the schedules at the gate's sizes. A stage that was cut into pieces differently
         at full size has no counterpart there, and is scheduled afresh."""
-        recipes = list(map(self.record, schedules))
+        traces = list(map(self.record, schedules))
 
         def shrunk(stage: Stage) -> S:
-            at = counterpart(stage, recipes)
-            return self.initial(stage) if at is None else self.replay(recipes[at], stage, {})
+            at = counterpart(stage, traces)
+            return self.initial(stage) if at is None else self.replay(traces[at], stage, {})
 
-        def outcome(gate: Gate, staging: Staging) -> Passed | Failed:
-            kernel = self.assemble(staging, [shrunk(stage) for stage, _ in staging.stages]).kernel
-            tiled = bounds_tiles(design.variant)
+        def outcome(gate: Gate, partition: Partition) -> Passed | Failed:
+            kernel = self.assemble(
+                partition, [shrunk(stage) for stage, _ in partition.stages]
+            ).kernel
+            tiled = bounds_tiles(fusion.variant)
             return gate.test(lambda inputs, _: execute(kernel, self.target, inputs).outputs, tiled)
 
-        return in_turn(itertools.starmap(outcome, self.float_check.sizes(design)))
+        return in_turn(itertools.starmap(outcome, self.float_check.sizes(fusion)))
 
-    def leaves_a_range(self, design: Design, schedules: Sequence[S]) -> bool:
+    def leaves_a_range(self, fusion: FusionPlan, schedules: Sequence[S]) -> bool:
         """Whether, on the gate's inputs, it needlessly takes a function where that is invalid."""
         return False
 

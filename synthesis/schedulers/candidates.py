@@ -11,7 +11,7 @@ from tilewright.hardware.ir.kernel import Body, Call, Kernel
 from tilewright.hardware.profile import Profile
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.terms import Term
-from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.instructions.table import Match
 from tilewright.verifier.verdicts import Proved
 
@@ -35,7 +35,7 @@ class Assembly:
 class Candidate:
     """A kernel that is proved and profiled. A measured one may be profiled again."""
 
-    design: Design
+    fusion: FusionPlan
     schedules: Sequence[Any]  # its scheduler's, one for each stage
     assembly: Assembly
     rewrites: tuple[Proved, ...]
@@ -44,7 +44,7 @@ class Candidate:
 
     @property
     def derivation(self) -> list[str]:
-        return [move.description for move in self.design.variant.derivation]
+        return [move.description for move in self.fusion.variant.derivation]
 
     @property
     def matches(self) -> list[Match]:

@@ -7,8 +7,8 @@ from functools import cache, partial
 
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.convolution.propose import is_tiled
-from tilewright.synthesis.fusion.partition import Partitioner, Staging
-from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.partition import Partition, Partitioner
+from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.rewrites.explore import Variant
 from tilewright.verifier.floats.crop import long_versions, small_version
 from tilewright.verifier.floats.differential import Failed, Gate, Passed
@@ -33,11 +33,11 @@ class FloatCheck:
         gate, small = next(self._versions(variant))
         return gate.test_graph(small.variant, bounds_tiles(variant))
 
-    def sizes(self, design: Design) -> Iterator[tuple[Gate, Staging]]:
-        """The design at each of the gate's sizes, the smallest first."""
-        for gate, small in self._versions(design.variant):
-            cuts = [small.counterparts[node] for node in design.staging.cuts]
-            yield gate, self._partitioner(small.variant, cuts, design.merged, design.staging)
+    def sizes(self, fusion: FusionPlan) -> Iterator[tuple[Gate, Partition]]:
+        """The fusion plan at each of the gate's sizes, the smallest first."""
+        for gate, small in self._versions(fusion.variant):
+            cuts = [small.counterparts[node] for node in fusion.partition.cuts]
+            yield gate, self._partitioner(small.variant, cuts, fusion.merged, fusion.partition)
 
 
 def bounds_tiles(variant: Variant) -> bool:

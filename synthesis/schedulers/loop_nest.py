@@ -65,15 +65,15 @@ class Scope:
         """Whether it lies in a loop over the axis's blocks."""
         return self.home([axis]).block == axis
 
-    def trips_since(self, outer: Scope) -> Index:
+    def iterations_since(self, outer: Scope) -> Index:
         """The sum of the counters of the loops between `outer` and here."""
         if self is outer or self.parent is None:
             return ZERO
-        return self.counter + self.parent.trips_since(outer)
+        return self.counter + self.parent.iterations_since(outer)
 
 
 class Namer:
-    """Hands out names that are unique in a kernel, and remembers each counter's most trips."""
+    """Hands out names that are unique in a kernel, and remembers each counter's most iterations."""
 
     def __init__(self) -> None:
         self._used: Counter[str] = Counter()

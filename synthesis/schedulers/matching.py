@@ -7,10 +7,10 @@ from enum import IntEnum
 from functools import lru_cache
 
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Apply, Fold, Read, Term
+from tilewright.program.ir.terms import Apply, Read, Reduction, Term
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 from tilewright.synthesis.shape_key import short_digest
 
 
@@ -26,11 +26,11 @@ def outlines_of(stage: Stage) -> tuple[str, ...]:
     return tuple(stage_digest(stage, likeness) for likeness in Likeness)
 
 
-def counterpart(stage: Stage, recipes: Sequence[Recipe]) -> int | None:
-    """The position of the recipe for the stage that is most like this one."""
+def counterpart(stage: Stage, traces: Sequence[ScheduleTrace]) -> int | None:
+    """The position of the trace for the stage that is most like this one."""
     for likeness in Likeness:
-        for position, recipe in enumerate(recipes):
-            if recipe.outlines[likeness] == stage_digest(stage, likeness):
+        for position, trace in enumerate(traces):
+            if trace.outlines[likeness] == stage_digest(stage, likeness):
                 return position
     return None
 
@@ -54,13 +54,14 @@ def term_digest(term: Term, likeness: Likeness) -> str:
     own = ""
     if isinstance(term, Read):
         own = term.tensor
-    elif isinstance(term, Apply | Fold):
-        own = term.function + (term.variable if isinstance(term, Fold) else "")
+    elif isinstance(term, Apply | Reduction):
+        own = term.function + (term.variable if isinstance(term, Reduction) else "")
     elif not term.children and not term.indices:
         own = str(term)
     children = [term_digest(child, likeness) for child in term.children]
     indices = [_index(index, likeness) for index in term.indices]
-    return short_digest(type(term).__name__, own, children, indices)
+    kind = "Fold" if isinstance(term, Reduction) else type(term).__name__  # as winners store it
+    return short_digest(kind, own, children, indices)
 
 
 def _index(index: Index, likeness: Likeness) -> object:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ScheduleTrace:
     """Of one stage. They are made again at the gate's small sizes, at another shape, or to see
     that a stored kernel is what they give. What `choices` hold is up to the scheduler."""
 

@@ -43,7 +43,7 @@ def test_the_manuals_graph_is_the_manuals_program():
     assert load_program(graph) == read_source(source)
 
 
-def test_an_example_round_trips_and_fits_the_schema(example):
+def test_an_example_round_iterations_and_fits_the_schema(example):
     program = read_file(example)
     dumped = dump_program(program)
     VALIDATOR.validate(dumped)
@@ -58,7 +58,7 @@ def test_a_graph_that_could_be_simplified_keeps_its_key():
     assert load_program(dump_program(program)).graph.key == program.graph.key
 
 
-def test_a_deep_graph_round_trips():
+def test_a_deep_graph_round_iterations():
     node = x = load_program(document()).graph.inputs[0]
     for _ in range(3000):
         node = Node(Map("tanh"), (node,))

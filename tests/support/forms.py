@@ -29,13 +29,13 @@ class Forced(NamedTuple):
 
     def kernel(self, target: Target, solver: Solver) -> Kernel:
         scheduler = scheduler_of(graph := read_source(self.source).graph, target, solver)
-        staging = scheduler.partitioner(graph, ())
+        partition = scheduler.partitioner(graph, ())
         schedules = []
-        for stage, _ in staging.stages:
+        for stage, _ in partition.stages:
             quick = scheduler.initial(stage)
             blocks = {axis: self.blocks.get(extent, extent) for axis, extent in stage.axes}
-            schedules.append(scheduled(quick.selector, quick.plan, blocks, stage.loops))
-        return scheduler.assemble(staging, schedules).kernel
+            schedules.append(scheduled(quick.selector, quick.selection, blocks, stage.loops))
+        return scheduler.assemble(partition, schedules).kernel
 
 
 _QKV = 'q: "f32[{0}, 24]", k: "f32[{1}, 24]", v: "f32[{1}, 40]"'

@@ -13,7 +13,7 @@ from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index, least
 from tilewright.program.ir.terms import IDENTITIES, number
-from tilewright.synthesis.fusion.search import Cutter
+from tilewright.synthesis.fusion.search import FusionSearch
 from tilewright.synthesis.rewrites.explore import Variant
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -39,11 +39,11 @@ def example(name, **dims):
 
 def quickly_lowered(graph, target, solver):
     """The whole graph fused and tiled, without a search."""
-    cutter = Cutter(Variant(graph), scheduler := scheduler_of(graph, target, solver))
+    cutter = FusionSearch(Variant(graph), scheduler := scheduler_of(graph, target, solver))
     cutter.start()
-    (design,) = cutter.designs
-    schedules = [scheduler.initial(stage) for stage, _ in design.staging.stages]
-    return scheduler.assemble(design.staging, schedules)
+    (fusion,) = cutter.fusions
+    schedules = [scheduler.initial(stage) for stage, _ in fusion.partition.stages]
+    return scheduler.assemble(fusion.partition, schedules)
 
 
 def random_inputs(graph, seed=0):
@@ -172,16 +172,16 @@ def column(name, rows, fill=None, dtype=DType.F32):
     return at(place, P, 0), (place,) if fill is None else (place, filling)
 
 
-def tiled(length, width, trip, nesting="flat"):
+def tiled(length, width, iteration, nesting="flat"):
     """`trip(start, count)` for each tile of an axis: in one loop, in blocks of two tiles, or with
     the last tile peeled off the loop."""
     b, t = Index.of("b"), Index.of("t")
     if nesting == "peeled":
         full = (length - 1) // width
-        last = trip(Index.of(full * width), Index.of(length - full * width))
-        return loop("t", full, *trip(t * width, Index.of(width))), *last
+        last = iteration(Index.of(full * width), Index.of(length - full * width))
+        return loop("t", full, *iteration(t * width, Index.of(width))), *last
     start = t * width + (b * 2 * width if nesting == "blocks" else 0)
-    body = trip(start, least(Index.of(width), -start + length) if length % width else width)
+    body = iteration(start, least(Index.of(width), -start + length) if length % width else width)
     tiles = -(-length // width)
     if nesting == "flat":
         return (loop("t", tiles, *body),)
@@ -197,7 +197,7 @@ def blocked_scan(length, op="add", nesting="flat", carry="last", fault=None, wid
     part, allocation = column("part", 4)
     row = {"p": 4, "f": None}
 
-    def trip(start, count):
+    def iteration(start, count):
         extents, data = {"p": 4, "f": count}, at(tile, P, F)
         operands = {"dst": at(scanned, P, F), "data0": data, "data1": at(neutral, P, F)}
         scan = call("tensor_tensor_scan", extents, {"op": op}, initial=kept, **operands)
@@ -215,7 +215,15 @@ def blocked_scan(length, op="add", nesting="flat", carry="last", fault=None, wid
         return load, *steps, store
 
     fill = call("memset", {"p": 4, "f": width}, dst=at(neutral, P, F), value=IDENTITIES[op])
-    body = tile, neutral, scanned, *setup, *allocation, fill, *tiled(length, width, trip, nesting)
+    body = (
+        tile,
+        neutral,
+        scanned,
+        *setup,
+        *allocation,
+        fill,
+        *tiled(length, width, iteration, nesting),
+    )
     return Kernel((x,), (out,), body)
 
 
@@ -242,7 +250,7 @@ def online(length, nesting="flat", weighted=False, fault=None, width=8):
         flags, options = {"reverse0": FALSE}, {"op0": "multiply"}
         return call("tensor_scalar", block, options, flags, dst=mix, data=mix, operand0=by)
 
-    def trip(start, count):
+    def iteration(start, count):
         extents, data = {"p": 4, "f": count}, at(tile, P, F)
         exponentials = {"total": part, "dst": data, "data": data, "bias": shift}
         steps = {
@@ -278,7 +286,10 @@ def online(length, nesting="flat", weighted=False, fault=None, width=8):
         return [step for name, step in steps.items() if fault != f"no {name}"]
 
     body = [tile, turned, values, mixed, product, *(s for _, setup in columns for s in setup)]
-    body += [call("memset", block, dst=mix, value=number(0)), *tiled(length, width, trip, nesting)]
+    body += [
+        call("memset", block, dst=mix, value=number(0)),
+        *tiled(length, width, iteration, nesting),
+    ]
     if weighted:
         body += [call("reciprocal", row, dst=part, data=total), scaled(part)]
         return Kernel((x, v), (out,), (*body, call("store", block, dst=at(out, P, F), src=mix)))

@@ -10,7 +10,7 @@ from tilewright.program.frontends.onnx.entry import read_model_bytes
 from tilewright.program.interpreter.graph import interpret
 from tilewright.synthesis.plans.assembly import assemble
 from tilewright.synthesis.plans.execution import run_plan
-from tilewright.synthesis.plans.placement import Anatomy
+from tilewright.synthesis.plans.placement import Placement
 from tilewright.synthesis.plans.regions import cut, in_order, without_kernel
 
 TARGET = load_target("trn1")
@@ -57,12 +57,12 @@ def on_interpreter(model, inputs):
 
 def on_plan(model, inputs):
     """By the model's plan, with its regions and buffers, where no region has found a kernel."""
-    anatomy = Anatomy(model.program.graph, len(model.inputs), TARGET)
-    regions = in_order(cut(anatomy), anatomy)
+    placement = Placement(model.program.graph, len(model.inputs), TARGET)
+    regions = in_order(cut(placement), placement)
     while any(region.host_reason is None for region in regions):
-        parts = ([r] if r.host_reason else without_kernel(r, "none", anatomy) for r in regions)
-        regions = in_order([part for some in parts for part in some], anatomy)
-    return run_plan(assemble(model, anatomy, regions, {}), TARGET, inputs).arrays
+        parts = ([r] if r.host_reason else without_kernel(r, "none", placement) for r in regions)
+        regions = in_order([part for some in parts for part in some], placement)
+    return run_plan(assemble(model, placement, regions, {}), TARGET, inputs).arrays
 
 
 def agrees(proto, inputs, **options):

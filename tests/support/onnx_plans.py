@@ -47,9 +47,9 @@ def reloaded(answer):
     return saved.plan
 
 
-def on_plan(searchers, model, arrays, reports=None):
+def on_plan(pool, model, arrays, reports=None):
     """The model's results from its saved plan, whose report is added to `reports`."""
-    answer = run_model_job(model, Policy("heuristic"), searchers, time_call=False)
+    answer = run_model_job(model, Policy("heuristic"), pool, time_call=False)
     if reports is not None:
         reports.append(answer.report)
     plan, names = reloaded(answer), (port.name for port in model.inputs)

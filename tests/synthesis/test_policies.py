@@ -122,7 +122,7 @@ def test_the_workspace_is_what_the_kernel_allocates_and_is_limited(trn1):
     assert needed == len(scratch) * 64 * 48 * 4 > 0
     limited = search(graph, trn1, Policy(budget=1, workspace_limit=needed)).report
     assert all(entry["workspace_bytes"] <= needed for entry in limited["candidates"])
-    with pytest.raises(InputError, match=r"leanest design needs [\d,]+ bytes") as refusal:
+    with pytest.raises(InputError, match=r"leanest fusion plan needs [\d,]+ bytes") as refusal:
         search(graph, trn1, Policy(workspace_limit=0))
     assert refusal.value.code == "workspace_limit"
 

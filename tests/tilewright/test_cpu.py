@@ -20,7 +20,7 @@ from tilewright.server.app import create_app
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
-from tilewright.server.store.outcomes import job_order, success_of
+from tilewright.server.store.outcomes import queued_job, success_of
 from tilewright.server.web.service import Service
 
 SOURCE = 'def layer(x: "bf16[5, 19]", w: "bf16[19, 21]"):\n    return x @ w\n'
@@ -83,7 +83,7 @@ def test_threads_are_checked_and_are_part_of_the_key(result, program):
         with pytest.raises(tilewright.InputError, match="threads"):
             tilewright.optimize(program, **ASKED | bad)
     job = result._job
-    assert replace(job, target=load_target("cpu", 3)).question.key != job.question.key
+    assert replace(job, target=load_target("cpu", 3)).cache_key.key != job.cache_key.key
 
 
 def test_a_model_without_a_compiler_is_refused_and_not_left_to_numpy(cli, monkeypatch):
@@ -125,7 +125,7 @@ def test_an_import_takes_another_processor_but_not_other_vectors(result, program
 
 def test_every_page_of_a_run_opens_and_none_says_simulated(result, home):
     with Database(Settings()) as database:
-        run = runs.record(database, job_order(result._job), success_of(result._answer))
+        run = runs.record(database, queued_job(result._job), success_of(result._answer))
         app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
         client = TestClient(app, "http://localhost:8000", headers={"Accept": "text/html"})
         here = f"/runs/{run.id}"

@@ -24,7 +24,7 @@ from tilewright.server.settings import Settings
 from tilewright.server.store import batches
 from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.database import Database
-from tilewright.server.store.runs import MODEL, PROGRAM, Order, Success
+from tilewright.server.store.runs import MODEL, PROGRAM, QueuedRun, Success
 from tilewright.server.web.service import Service
 from tilewright.synthesis.driver import call_timing
 from tilewright.synthesis.driver.batch_table import Row
@@ -81,7 +81,9 @@ def shown(capsys, tmp_path):
         found = {"summary": capsys.readouterr().out}
         print_table([Row.succeeded("f", report)], report["timing"])
         found["table"] = capsys.readouterr().out
-        entry = NewEntry("f", Order("", "f", report["target"], {}, b"", kind), Success(report, {}))
+        entry = NewEntry(
+            "f", QueuedRun("", "f", report["target"], {}, b"", kind), Success(report, {})
+        )
         with Database(settings := Settings(home=tmp_path)) as database:
             batch = batches.add(database, None, [entry], 1)[0]
             run = batches.entries(database, batch)[0][1].id

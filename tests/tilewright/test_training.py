@@ -11,7 +11,7 @@ from tilewright.hardware.backend import load_target
 from tilewright.program.files import read_file
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.graph import walk
-from tilewright.synthesis.fusion.search import Cutter
+from tilewright.synthesis.fusion.search import FusionSearch
 from tilewright.synthesis.rewrites.explore import Variant
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_cnn.py"
@@ -48,11 +48,11 @@ def test_a_steps_loss_and_gradients_are_torchs(name):
         np.testing.assert_allclose(old - new, slope, atol=1e-9)
 
 
-def test_the_first_design_computes_each_convolution_once():
+def test_the_first_fusion_plan_computes_each_convolution_once():
     graph = read_file(EXAMPLE).graph
     scheduler = scheduler_of(graph, load_target("cpu"))
-    staging = scheduler.partitioner(graph, next(Cutter(Variant(graph), scheduler)._seeds()))
-    roots = {*staging.cuts, *graph.outputs}
+    partition = scheduler.partitioner(graph, next(FusionSearch(Variant(graph), scheduler)._seeds()))
+    roots = {*partition.cuts, *graph.outputs}
     inlined = [n for root in roots for n in walk(root.operands, stop=roots) if n not in roots]
     products = [node for node in inlined if node.multiply_adds]
     assert products and len(products) == len(set(products))

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from tilewright.api.calling import Callee
 from tilewright.api.folder import write_folder
-from tilewright.api.models import local_searchers, read_onnx
+from tilewright.api.models import local_pool, read_onnx
 from tilewright.api.result import Result
 from tilewright.hardware.target import Target
 from tilewright.synthesis.driver.compile import Job
@@ -76,10 +76,10 @@ def optimize_model(
     grad: Sequence[str] = (),
 ) -> ModelResult:
     model = read_onnx(path, dims, inputs, function, grad=grad)
-    with local_searchers(os.fspath(target), cache, threads=policy.threads) as searchers:
-        return ModelResult(run_model_job(model, policy, searchers))
+    with local_pool(os.fspath(target), cache, threads=policy.threads) as pool:
+        return ModelResult(run_model_job(model, policy, pool))
 
 
 def plan_program(job: Job, target: str | os.PathLike[str], cache: bool) -> ModelResult:
-    with local_searchers(os.fspath(target), cache, threads=job.policy.threads) as searchers:
-        return ModelResult(run_as_plan(job, searchers), job.program.returns_tuple)
+    with local_pool(os.fspath(target), cache, threads=job.policy.threads) as pool:
+        return ModelResult(run_as_plan(job, pool), job.program.returns_tuple)

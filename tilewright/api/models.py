@@ -17,7 +17,7 @@ from tilewright.program.gradients import model_with_gradients
 from tilewright.program.ir.model import Model
 from tilewright.server.settings import read_settings
 from tilewright.server.store.cache.sql import opened_cache
-from tilewright.synthesis.driver.pool import Searchers, cores
+from tilewright.synthesis.driver.pool import SearchPool, cores
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import (
     WEIGHTS,
@@ -48,17 +48,17 @@ def read_onnx(
 
 
 @contextmanager
-def local_searchers(
+def local_pool(
     target: str, cache: bool, processes: int | None = None, threads: int | None = None
-) -> Iterator[Searchers]:
+) -> Iterator[SearchPool]:
     """One process for each core, unless told. None is started before it has a search to do."""
     settings, count = read_settings(), processes or min(cores(), _MOST_PROCESSES)
     limits = settings.child_limits._replace(niceness=0)  # there is no API to yield to
     with (
         opened_cache(settings) if cache else nullcontext() as opened,
-        Searchers(target, opened, limits, count, threads) as searchers,
+        SearchPool(target, opened, limits, count, threads) as pool,
     ):
-        yield searchers
+        yield pool
 
 
 def read_saved(path: Path) -> Saved:

@@ -21,7 +21,7 @@ from tilewright.server.settings import read_settings
 from tilewright.server.store.cache.sql import opened_cache
 from tilewright.server.store.database import exists
 from tilewright.synthesis.context.statistics import Listener
-from tilewright.synthesis.driver.compile import Answer, Job, run_job
+from tilewright.synthesis.driver.compile import Compiled, Job, run_job
 from tilewright.synthesis.policy import Policy, Strategy
 
 Source = Callable[..., object] | str | os.PathLike[str]
@@ -115,7 +115,7 @@ def read_program(
     return read_function(source, sizes, types, limits)
 
 
-def do_job(job: Job, cache: bool, progress: Listener | None = None) -> Answer:
+def do_job(job: Job, cache: bool, progress: Listener | None = None) -> Compiled:
     if cache and job.policy.strategy == "cached":
         cache = exists(read_settings())  # it writes nothing, not even an empty database
     with opened_cache(read_settings()) if cache else nullcontext() as opened:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from tilewright.api.folder import write_folder
-from tilewright.synthesis.driver.compile import Answer, Job
+from tilewright.synthesis.driver.compile import Compiled, Job
 from tilewright.synthesis.results.headline import Headline
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Result:
     """A proved kernel. Call it as you would the program. It runs natively if its target is `cpu`,
     and otherwise on the simulator. Any threads may call it at once."""
 
-    def __init__(self, job: Job, answer: Answer) -> None:
+    def __init__(self, job: Job, answer: Compiled) -> None:
         self._job, self._answer = job, answer
 
     @property

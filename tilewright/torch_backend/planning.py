@@ -10,50 +10,50 @@ from typing import Any
 
 from tilewright.api.client.client import answer_of
 from tilewright.api.client.http import PATIENCE, Channel
-from tilewright.api.models import local_searchers
+from tilewright.api.models import local_pool
 from tilewright.hardware.backend import backend_of
 from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.model import Model
 from tilewright.server.settings import read_settings
 from tilewright.synthesis.driver.compile import Job
-from tilewright.synthesis.driver.compile_model import ModelAnswer, run_model_job
-from tilewright.synthesis.driver.pool import Outcome, Refused, Searchers
+from tilewright.synthesis.driver.compile_model import CompiledModel, run_model_job
+from tilewright.synthesis.driver.pool import Outcome, Refused, SearchPool
 from tilewright.synthesis.errors import NoProvedKernel
 from tilewright.synthesis.plans.storage import fitted
 from tilewright.synthesis.policy import Policy
 from tilewright.torch_backend.options import Options
 
 
-def planned(models: Sequence[Model], options: Options, reported: bool) -> list[ModelAnswer]:
+def planned(models: Sequence[Model], options: Options, reported: bool) -> list[CompiledModel]:
     """Whole calls are timed only for a report, and only of kernels that were made for here."""
     if not models:
         return []
-    with _searchers(options) as searchers:
+    with _pool(options) as pool:
         timed = reported and options.server is None
-        answers = [run_model_job(m, options.policy, searchers, time_call=timed) for m in models]
-    if not isinstance(searchers, _RemoteSearchers):
+        answers = [run_model_job(m, options.policy, pool, time_call=timed) for m in models]
+    if not isinstance(pool, _RemotePool):
         return answers
-    target, threads = searchers.target, options.policy.threads
-    for report in searchers.reports:  # the kernels may be from several machines
+    target, threads = pool.target, options.policy.threads
+    for report in pool.reports:  # the kernels may be from several machines
         target = backend_of(target).adopt(report, threads)
     here = backend_of(target).provenance()
     return [replace(one, target=fitted(one.plan, target, here, threads)) for one in answers]
 
 
 @contextmanager
-def _searchers(options: Options) -> Iterator[Searchers]:
+def _pool(options: Options) -> Iterator[SearchPool]:
     if options.server is None:
         threads = options.policy.threads
-        with local_searchers(options.target, options.cache, threads=threads) as searchers:
-            yield searchers
+        with local_pool(options.target, options.cache, threads=threads) as pool:
+            yield pool
         return
     channel = Channel(options.server, None, PATIENCE)
-    with closing(channel), _RemoteSearchers(channel, options) as searchers:
-        yield searchers
+    with closing(channel), _RemotePool(channel, options) as pool:
+        yield pool
 
 
-class _RemoteSearchers(Searchers):
+class _RemotePool(SearchPool):
     """Each distinct region is one run of the service. No weight is sent."""
 
     def __init__(self, channel: Channel, options: Options) -> None:

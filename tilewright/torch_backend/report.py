@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tilewright.synthesis.driver.compile_model import ModelAnswer
+from tilewright.synthesis.driver.compile_model import CompiledModel
 from tilewright.synthesis.results.headline import Headline
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.segments import Segment, op_name
@@ -20,7 +20,7 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def graph_report(
-    parts: Partition, answers: Sequence[ModelAnswer], weights: Collection[torch.fx.Node]
+    parts: Partition, answers: Sequence[CompiledModel], weights: Collection[torch.fx.Node]
 ) -> Json:
     inputs = (v for n, v in parts.values.items() if n.op == "placeholder" and n not in weights)
     return {

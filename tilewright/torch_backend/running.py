@@ -11,7 +11,7 @@ import torch
 
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.aten.tensors import Layout
-from tilewright.synthesis.driver.compile_model import ModelAnswer
+from tilewright.synthesis.driver.compile_model import CompiledModel
 from tilewright.synthesis.plans.execution import Runner
 from tilewright.synthesis.plans.host import PreparedWeights
 from tilewright.torch_backend.segments import Segment
@@ -20,7 +20,7 @@ from tilewright.torch_backend.segments import Segment
 class Running:
     """Torch shares one graph among the modules of a class, so each set of weights has a runner."""
 
-    def __init__(self, segment: Segment, answer: ModelAnswer) -> None:
+    def __init__(self, segment: Segment, answer: CompiledModel) -> None:
         self._plan, self._target = answer.plan, answer.target
         self._count = len(segment.model.inputs)
         self._reads, self._writes = list(segment.reads.values()), list(segment.writes.values())

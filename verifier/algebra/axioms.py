@@ -1,4 +1,5 @@
-"""Writes normal forms for Z3, with what is true of each function and fold that occurs in them."""
+"""Writes normal forms for Z3, with what is true of each function and reduction that occurs in
+them."""
 
 from __future__ import annotations
 
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from tilewright.program.ir.functions import FUNCTIONS, Fact, having
-from tilewright.program.ir.terms import Apply, Fold, Number, Symbol, Term
+from tilewright.program.ir.terms import Apply, Number, Reduction, Symbol, Term
 from tilewright.verifier.algebra.definedness import Sign, Signs
 from tilewright.verifier.algebra.polynomial import is_call
 from tilewright.verifier.smt import text as smt
@@ -103,7 +104,7 @@ class Interpreted(smt.Definitions):
             case Apply("sin" | "cos", (x,)):
                 sine, cosine = (self.name(Apply(function, (x,))) for function in ("sin", "cos"))
                 yield f"(= (+ (* {sine} {sine}) (* {cosine} {cosine})) 1.0)"
-            case Fold("add", _, start, stop, body) if sign := self._sign(body):
+            case Reduction("add", _, start, stop, body) if sign := self._sign(body):
                 self.variables |= start.free | stop.free
                 above = ">" if sign is Sign.POSITIVE else ">="
                 yield f"(=> {smt.nonnegative(stop - start - 1).text} ({above} {y} 0.0))"

@@ -1,4 +1,5 @@
-"""The bound variables of nested folds, and the namings among which a canonical one is chosen."""
+"""The bound variables of nested reductions, and the namings among which a canonical one is
+chosen."""
 
 from __future__ import annotations
 
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Fold, Term, substitute, subterms, unused
+from tilewright.program.ir.terms import Reduction, Term, substitute, subterms, unused
 
 BOUND = "%"  # begins the name of every bound variable of a canonical term
 _MOST_NAMINGS = 24
@@ -27,7 +28,7 @@ class Binder(NamedTuple):
 
 def nested(function: str, binders: list[Binder], body: Term) -> Term:
     for binder in binders:
-        body = Fold(function, *binder, body)
+        body = Reduction(function, *binder, body)
     return body
 
 
@@ -35,8 +36,8 @@ def namings(
     binders: list[Binder], body: Term, use: Callable[[Binder], Any]
 ) -> Iterator[tuple[list[Binder], Term]]:
     """The binders sorted by their `use`, in every order that leaves open, and named after how many
-    folds are inside them; each time with the body under those names."""
-    taken = {term.variable for term in subterms(body) if isinstance(term, Fold)} | body.free
+    reductions are inside them; each time with the body under those names."""
+    taken = {term.variable for term in subterms(body) if isinstance(term, Reduction)} | body.free
     taken = taken.union(*(binder.start.free | binder.stop.free for binder in binders))
     names = []
     for _ in binders:

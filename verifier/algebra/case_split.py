@@ -16,14 +16,14 @@ from tilewright.program.ir.terms import (
     ONE,
     Apply,
     Case,
-    Fold,
     Link,
     Number,
     Position,
+    Reduction,
     Term,
     apply,
     case,
-    fold,
+    reduction,
     substitute,
     subterms,
     unused,
@@ -111,8 +111,8 @@ def _cut(term: Term, context: Context) -> Term:
         if isinstance(term, Case):
             (guard,), then, otherwise = term.guards, term.then, term.otherwise
             return _branch(guard, context, lambda c: _cut(then, c), lambda c: _cut(otherwise, c))
-        if isinstance(term, Fold) and any(map(_is_irregular, subterms(term))):
-            return _cut_fold(term, context)
+        if isinstance(term, Reduction) and any(map(_is_irregular, subterms(term))):
+            return _cut_reduction(term, context)
         return term.rebuilt(tuple(map(visit, term.children)), term.indices)
 
     return visit(context.simplify(term))
@@ -135,7 +135,7 @@ def _branch(
     return case([guard], then(context.assuming(holds)), otherwise(context.assuming(fails)))
 
 
-def _cut_fold(term: Fold, context: Context) -> Term:
+def _cut_reduction(term: Reduction, context: Context) -> Term:
     taken = term.free | context.variables
     term = term.renamed(unused("k", taken))
     if digits := _in_digits(term, taken):
@@ -145,8 +145,8 @@ def _cut_fold(term: Fold, context: Context) -> Term:
     return _pieces(term.rebuilt((body,), term.indices), context, frozenset())
 
 
-def _in_digits(term: Fold, taken: frozenset[str]) -> Term | None:
-    """The fold as two nested ones, if its variable is divided by a factor of its length."""
+def _in_digits(term: Reduction, taken: frozenset[str]) -> Term | None:
+    """The reduction as two nested ones, if its variable is divided by a factor of its length."""
     length = term.stop - term.start
     if length.parts or term.variable in term.free or isinstance(term.body, Link):
         return None
@@ -156,14 +156,14 @@ def _in_digits(term: Fold, taken: frozenset[str]) -> Term | None:
             high = unused("k", taken | {term.variable})
             whole = term.start + Index.of(high) * base + Index.of(term.variable)
             body = substitute(term.body, {term.variable: whole})
-            inner = Fold(term.function, term.variable, ZERO, Index.of(base), body)
-            return Fold(term.function, high, ZERO, length // base, inner)
+            inner = Reduction(term.function, term.variable, ZERO, Index.of(base), body)
+            return Reduction(term.function, high, ZERO, length // base, inner)
     return None
 
 
 def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
-    """Cut a fold's range wherever a guard in it changes."""
-    if not isinstance(term, Fold):
+    """Cut a reduction's range wherever a guard in it changes."""
+    if not isinstance(term, Reduction):
         return term
     function, variable, (start, stop), body = term.function, term.variable, term.indices, term.body
     point = next((point for point in _turning_points(term) if point not in tried), None)
@@ -174,7 +174,7 @@ def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
     def piece(start: Index, stop: Index, context: Context, body: Term = body) -> Term:
         if function == "add" and context.proves(text.equal(start, stop), "a piece is empty"):
             return NOUGHT
-        part = context.simplify(fold(function, variable, start, stop, body))
+        part = context.simplify(reduction(function, variable, start, stop, body))
         return _pieces(part, context, tried | {point})
 
     def whole(context: Context) -> Term:
@@ -195,7 +195,7 @@ def _pieces(term: Term, context: Context, tried: frozenset[Index]) -> Term:
     )
 
 
-def _turning_points(term: Fold) -> Iterator[Index]:
+def _turning_points(term: Reduction) -> Iterator[Index]:
     for guard in _guards(term.body):
         step = guard.factor(term.variable)
         rest = guard - Index.of(term.variable) * step
@@ -217,7 +217,7 @@ def unrolled(term: Term) -> Term:
 
     @cache
     def visit(term: Term) -> Term:
-        if isinstance(term, Fold) and term.function == "add":
+        if isinstance(term, Reduction) and term.function == "add":
             count = term.stop - term.start
             if not count.parts and 0 < count.constant <= _LONGEST_SUM:
                 values = ({term.variable: term.start + n} for n in range(count.constant))
@@ -232,14 +232,14 @@ def by_digits(term: Term) -> Term:
 
     @cache
     def visit(term: Term) -> Term:
-        if isinstance(term, Fold) and term.function == "add" and term.start == ZERO:
+        if isinstance(term, Reduction) and term.function == "add" and term.start == ZERO:
             count = 0 if term.stop.parts else term.stop.constant
             divisors = _divisors(Index.of(term.variable), term.body)
             if base := max((n for n in divisors if 1 < n < count and count % n == 0), default=0):
                 low = unused("k", term.body.free | {term.variable})
                 whole = {term.variable: Index.of(term.variable) * base + Index.of(low)}
-                inner = Fold("add", low, ZERO, Index.of(base), substitute(term.body, whole))
-                return Fold("add", term.variable, ZERO, Index.of(count // base), visit(inner))
+                inner = Reduction("add", low, ZERO, Index.of(base), substitute(term.body, whole))
+                return Reduction("add", term.variable, ZERO, Index.of(count // base), visit(inner))
         return term.rebuilt(tuple(map(visit, term.children)), term.indices)
 
     return visit(term)

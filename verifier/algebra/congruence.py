@@ -1,7 +1,7 @@
 """Proves two terms equal over the reals.
 
 Both are brought to sums and products of shared atoms. Z3 checks the arithmetic inside every atom
-and between the two sides. Trusted here are only these laws: sums are linear, nested folds over
+and between the two sides. Trusted here are only these laws: sums are linear, nested reductions over
 independent ranges commute, bound variables can be renamed, and some functions are symmetric."""
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from tilewright.program.ir.terms import (
     NOUGHT,
     ONE,
     Apply,
-    Fold,
     Number,
     Read,
+    Reduction,
     Term,
     apply,
     number,
@@ -103,9 +103,9 @@ class _Normaliser:
                 return self.over_atoms(apply("where", test, then, otherwise))
             case Apply(function, arguments) if function in _SYMMETRIC:
                 return apply(function, *sorted(map(self.canonical, arguments), key=_serial))
-            case Fold("add"):
+            case Reduction("add"):
                 return self._sum(term)
-            case Fold():
+            case Reduction():
                 binders, body = self._opened(term, term.free)
                 return self._closed(term.function, binders, body)
         return term.rebuilt(tuple(map(self.canonical, term.children)), term.indices)
@@ -119,7 +119,7 @@ class _Normaliser:
             factors = tuple(Apply("itself", (self._ordered(factor),)) for factor in factors)
         return apply("multiply", *factors)
 
-    def _sum(self, term: Fold) -> Term:
+    def _sum(self, term: Reduction) -> Term:
         term = term.renamed(unused("%open", term.free))
         binder = Binder(term.variable, term.start, term.stop)
         parts = []
@@ -140,7 +140,7 @@ class _Normaliser:
         taken = count.free.union(binder.start.free, [binder.variable], *(a.free for a in monomial))
         for atom in monomial:
             inner: list[Binder] = []
-            if isinstance(atom, Fold) and atom.function == "add":
+            if isinstance(atom, Reduction) and atom.function == "add":
                 inner, atom = self._opened(atom, taken, frozenset([binder.variable]))
             binders += inner
             taken |= {opened.variable for opened in inner}
@@ -148,13 +148,13 @@ class _Normaliser:
         return self._closed("add", binders, product_of(factors) if factors else ONE)
 
     def _opened(
-        self, term: Fold, taken: frozenset[str], bound: frozenset[str] = frozenset()
+        self, term: Reduction, taken: frozenset[str], bound: frozenset[str] = frozenset()
     ) -> tuple[list[Binder], Term]:
-        """The binders of directly nested folds of one kind, as far as their ranges are independent
-        of each other and of `bound`, under new names; and what is inside them."""
+        """The binders of directly nested reductions of one kind, as far as their ranges are
+        independent of each other and of `bound`, under new names; and what is inside them."""
         binders: list[Binder] = []
         body: Term = term
-        while isinstance(body, Fold) and body.function == term.function:
+        while isinstance(body, Reduction) and body.function == term.function:
             if not bound.isdisjoint(body.start.free | body.stop.free):
                 break
             renamed = body.renamed(unused("%open", taken | bound))
@@ -163,7 +163,8 @@ class _Normaliser:
         return binders, body
 
     def _closed(self, function: str, binders: list[Binder], body: Term) -> Term:
-        """Nested folds in a canonical order, named after how many folds are inside them."""
+        """Nested reductions in a canonical order, named after how many reductions are inside
+        them."""
         body = self.canonical(body)
         named = namings(binders, body, partial(_use, body))
         candidates = [nested(function, new, self.canonical(inner)) for new, inner in named]

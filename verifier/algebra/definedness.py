@@ -12,8 +12,8 @@ from tilewright.program.ir.terms import (
     ONE,
     Apply,
     Case,
-    Fold,
     Number,
+    Reduction,
     Symbol,
     Term,
     apply,
@@ -63,7 +63,7 @@ class Signs:
                 return max(self(x), self(y)) if self(x) and self(y) else Sign.UNKNOWN
             case Apply("where", (_, x, y)):
                 return min(self(x), self(y))
-            case Fold(_, _, start, stop, body):
+            case Reduction(_, _, start, stop, body):
                 length = stop - start
                 return self(body) if not length.parts and length.constant > 0 else Sign.UNKNOWN
             case Apply("multiply" | "minimum" | "reciprocal" | "itself") | Case():
@@ -71,10 +71,11 @@ class Signs:
         return Sign.UNKNOWN
 
     def of_sums(self, *terms: Term) -> Iterator[Term]:
-        """Tests that state the signs of folds as they were written, which expanding them hides."""
+        """Tests that state the signs of reductions as they were written, which expanding them
+        hides."""
         free = frozenset().union(*(term.free for term in terms))
         for term in subterms(*terms):
-            if isinstance(term, Fold) and term.free <= free and (sign := self(term.body)):
+            if isinstance(term, Reduction) and term.free <= free and (sign := self(term.body)):
                 test = apply("less" if sign is Sign.POSITIVE else "less_equal", NOUGHT, term)
                 yield case([term.stop - term.start - 1], test, ONE)
 
@@ -102,7 +103,7 @@ class DomainConditions:
                 yield from self(test)
                 yield from (apply("where", test, need, ONE) for need in self(then))
                 yield from (apply("where", test, ONE, need) for need in self(otherwise))
-            case Fold():
+            case Reduction():
                 yield from (_throughout(term, need) for need in self(term.body))
             case _:
                 yield from (need for child in term.children for need in self(child))
@@ -126,7 +127,7 @@ class DomainConditions:
         return ONE
 
 
-def _throughout(term: Fold, need: Term) -> Term:
+def _throughout(term: Reduction, need: Term) -> Term:
     if term.variable not in need.free:
         return case([term.stop - term.start - 1], need, ONE)
     each = Index.of(unused(EVERY, need.free))

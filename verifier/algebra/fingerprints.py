@@ -10,14 +10,14 @@ import numpy as np
 from tilewright.program.interpreter.terms import constant_value
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.functions import FUNCTIONS, Fact, having
-from tilewright.program.ir.terms import Apply, Fold, Number, Symbol, Term
+from tilewright.program.ir.terms import Apply, Number, Reduction, Symbol, Term
 
 _LANES = 12
 _NOT_BELOW_0 = having(Fact.UNDEFINED_BELOW_ZERO)
 
 
 class Fingerprints:
-    """Values on a few random inputs, where a fold has its body at one point of its range."""
+    """Values on a few random inputs, where a reduction has its body at one point of its range."""
 
     def __init__(self) -> None:
         self._values = cache(self._compute)
@@ -30,9 +30,9 @@ class Fingerprints:
         match term:
             case Number() | Symbol():
                 return np.full(_LANES, constant_value(term))
-            case Fold("add", _, start, stop, body):
+            case Reduction("add", _, start, stop, body):
                 return np.asarray(self._values(body) * (1 + _noise(f"{start}:{stop}") ** 2))
-            case Fold(body=body):
+            case Reduction(body=body):
                 return self._values(body)
             case Apply(function, (x,)) if function in _NOT_BELOW_0:
                 return FUNCTIONS[function].numpy(np.abs(self._values(x)))

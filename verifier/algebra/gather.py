@@ -8,7 +8,7 @@ from tilewright.program.ir.graph import Node
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.operators import At, Gather
 from tilewright.program.ir.operators.movement import where_picked
-from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Fold, Term, apply, unused
+from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Reduction, Term, apply, unused
 from tilewright.verifier.algebra.definedness import REQUIRING
 
 
@@ -33,7 +33,7 @@ class ProofElements(Elements):
 
 
 class _Lookup:
-    """Exactly one row is picked, so picking commutes with every function and fold."""
+    """Exactly one row is picked, so picking commutes with every function and reduction."""
 
     def __init__(self, row: str, pick: Term, extent: Index) -> None:
         self.row, self.pick, self.extent = row, pick, extent
@@ -41,7 +41,7 @@ class _Lookup:
 
     def selected(self, value: Term) -> Term:
         picked = where_picked(self.pick, Index.of(self.row), self.extent, value)
-        return Fold("add", self.row, ZERO, self.extent, picked)
+        return Reduction("add", self.row, ZERO, self.extent, picked)
 
     def __call__(self, term: Term) -> Term:
         if self.row not in term.free:
@@ -53,6 +53,6 @@ class _Lookup:
     def _moved(self, term: Term) -> Term:
         if any(self.row in index.free for index in term.indices):
             return self.selected(term)
-        if isinstance(term, Fold):
+        if isinstance(term, Reduction):
             term = term.renamed(unused("k", term.free | self.pick.free))
         return term.rebuilt(tuple(map(self, term.children)), term.indices)

@@ -13,7 +13,7 @@ from tilewright.program.ir.terms import (
     ONE,
     Apply,
     Case,
-    Fold,
+    Reduction,
     Term,
     apply,
     subterms,
@@ -99,8 +99,8 @@ def _extended(term: Term, parts: list[_Extended]) -> _Extended:
         case Apply(function), _ if function in _TESTS:  # left unknown: they guard against floats
             unknown = Apply(f"extended_{function}", tuple(t for part in parts for t in part))
             return _Extended(apply("not_equal", unknown, NOUGHT))
-        case Fold() as fold, [x]:
-            return _folded(fold, fold.function, x)
+        case Reduction() as reduction, [x]:
+            return _folded(reduction, reduction.function, x)
     raise Unproved(f"an infinity may reach {getattr(term, 'function', 'a guard')}")
 
 
@@ -119,10 +119,12 @@ def _maximum(x: _Extended, y: _Extended) -> _Extended:
     return _Extended(value, _both(x.low, y.low), _either(x.high, y.high))
 
 
-def _folded(term: Fold, function: str, x: _Extended) -> _Extended:
+def _folded(term: Reduction, function: str, x: _Extended) -> _Extended:
     def over(function: str, body: Term) -> Term:
         return (
-            body if body is NOUGHT else Fold(function, term.variable, term.start, term.stop, body)
+            body
+            if body is NOUGHT
+            else Reduction(function, term.variable, term.start, term.stop, body)
         )
 
     if function == "minimum":

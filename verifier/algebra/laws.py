@@ -1,8 +1,8 @@
 """The laws that a proof by induction needs beyond those of `require_equal`.
 
-Trusted here: folds over adjacent ranges join, as does a linear scan with the one that it starts
-from; `exp(a) * exp(b) = exp(a + b)` for finite `a` and `b`; and `exp(-inf) = 0`.
-Z3 checks that the ranges are adjacent and that their bodies agree."""
+Trusted here: reductions over adjacent ranges join, as does a linear scan with the one that it
+starts from; `exp(a) * exp(b) = exp(a + b)` for finite `a` and `b`; and `exp(-inf) = 0`. Z3 checks
+that the ranges are adjacent and that their bodies agree."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from tilewright.program.ir.terms import (
     NOUGHT,
     Apply,
     Case,
-    Fold,
     Link,
     Number,
+    Reduction,
     Symbol,
     Term,
     apply,
@@ -75,7 +75,7 @@ def are_same(found: Term, wanted: Term, context: Context, claim: str) -> bool:
 
 
 def regrouped(term: Term, context: Context) -> Term:
-    return with_folds_joined(bottom_up(without_infinities(term), _absorbing), context)
+    return with_reductions_joined(bottom_up(without_infinities(term), _absorbing), context)
 
 
 def without_infinities(term: Term) -> Term:
@@ -138,7 +138,7 @@ def _infinities(term: Term) -> frozenset[int]:
             return frozenset(sign * _sign(right) for sign in _infinities(left))
         case Apply("where", (_, *options)):
             signs = frozenset().union(*map(_infinities, options))
-        case Apply("add") | Case() | Fold("maximum" | "minimum"):
+        case Apply("add") | Case() | Reduction("maximum" | "minimum"):
             signs = frozenset().union(*map(_infinities, term.children))
         case _:
             return frozenset([-1, 1])
@@ -151,7 +151,7 @@ def unclamped(term: Term) -> Term:
 
     def plain(term: Term) -> Term:
         match term:
-            case Apply(function, (start, Fold() as whole)) if start is FINITE_IDENTITIES.get(
+            case Apply(function, (start, Reduction() as whole)) if start is FINITE_IDENTITIES.get(
                 function
             ):
                 return whole if whole.function == function else term
@@ -166,12 +166,14 @@ def unclamped(term: Term) -> Term:
 
 
 def with_digits_joined(term: Term) -> Term:
-    """Nested folds over the two digits of one number, as one fold."""
+    """Nested reductions over the two digits of one number, as one reduction."""
 
     def step(term: Term) -> Term:
-        chain: list[Fold] = []
+        chain: list[Reduction] = []
         body = term
-        while isinstance(body, Fold) and body.function in REDUCTIONS and _is_plain(body, chain):
+        while (
+            isinstance(body, Reduction) and body.function in REDUCTIONS and _is_plain(body, chain)
+        ):
             chain, body = [*chain, body], body.body
         for high, low in itertools.permutations(chain, 2):
             lower = Index.of(low.variable) - Index.of(high.variable) * low.stop.constant
@@ -179,14 +181,14 @@ def with_digits_joined(term: Term) -> Term:
             if low.variable in body.free and high.variable not in joined.free:
                 for part in (part for part in reversed(chain) if part is not high):
                     stop = part.stop * (high.stop.constant if part is low else 1)
-                    joined = Fold(part.function, part.variable, part.start, stop, joined)
+                    joined = Reduction(part.function, part.variable, part.start, stop, joined)
                 return step(joined)
         return term
 
     return bottom_up(term, step)
 
 
-def _is_plain(part: Fold, around: list[Fold]) -> bool:
+def _is_plain(part: Reduction, around: list[Reduction]) -> bool:
     alike = all(o.function == part.function and o.variable != part.variable for o in around)
     return alike and part.start == Index() and not part.stop.parts and part.stop.constant > 0
 
@@ -213,26 +215,30 @@ def _times_exp(term: Term, exponent: Term) -> Term | None:
             for factor, rest in itertools.permutations(factors):
                 if scaled := _times_exp(factor, exponent):
                     return scaled * rest
-        case Fold("add"):
+        case Reduction("add"):
             term = term.renamed(unused("k", term.body.free | exponent.free))
             if body := _times_exp(term.body, exponent):
                 return term.rebuilt((body,), term.indices)
     return None
 
 
-def with_folds_joined(term: Term, context: Context) -> Term:
-    """The term, with each fold extended by the operands that continue it."""
+def with_reductions_joined(term: Term, context: Context) -> Term:
+    """The term, with each reduction extended by the operands that continue it."""
     known = context.variables
 
     @cache
     def visit(term: Term) -> Term:
-        if isinstance(term, Fold) and term.variable in known:  # or assumptions would apply to it
+        if (
+            isinstance(term, Reduction) and term.variable in known
+        ):  # or assumptions would apply to it
             term = term.renamed(unused("k", known | term.body.free))
         term = term.rebuilt(tuple(map(visit, term.children)), term.indices)
         if isinstance(term, Apply) and term.function in REDUCTIONS:
             return _join_operands(term, context)
         match term:
-            case Fold(body=Link(initial=Fold(body=Link(initial=initial)) as first) as link):
+            case Reduction(
+                body=Link(initial=Reduction(body=Link(initial=initial)) as first) as link
+            ):
                 if term.variable not in initial.free:  # a scan that goes on from another's end
                     second = term.rebuilt((link.starting(initial),), term.indices)
                     return _extended(first, second, context) or term
@@ -246,8 +252,8 @@ def _join_operands(term: Apply, context: Context) -> Term:
     for whole, other in itertools.permutations(term.arguments):
         for first, around in _places(whole, term.function):
             for second, beside in _places(other, term.function):
-                is_fold = isinstance(first, Fold) and first.function == term.function
-                if is_fold and (joined := _extended(first, second, context)):
+                is_reduction = isinstance(first, Reduction) and first.function == term.function
+                if is_reduction and (joined := _extended(first, second, context)):
                     for operand in (*around, *beside):
                         joined = apply(term.function, operand, joined)
                     return joined
@@ -262,20 +268,23 @@ def _places(term: Term, function: str) -> Iterator[tuple[Term, tuple[Term, ...]]
 
 
 def _extended(first: Term, second: Term, context: Context) -> Term | None:
-    """One fold, if `second` is the next element of `first`, or a fold over its next elements."""
-    assert isinstance(first, Fold)
+    """One reduction, if `second` is the next element of `first`, or a reduction over its next
+    elements."""
+    assert isinstance(first, Reduction)
     if first.tensors != second.tensors:
         return None
     step = Index.of(unused("step", context.variables | first.free | second.free))
     readings = [(second, Index(), Index.of(1))]
-    if isinstance(second, Fold) and second.function == first.function:
+    if isinstance(second, Reduction) and second.function == first.function:
         body = substitute(second.body, {second.variable: second.start + step})
         readings.insert(0, (body, step, second.stop - second.start))
     for (body, offset, count), seam in itertools.product(readings, options_of(first.stop)):
         ends = [text.equal(first.stop, seam), *map(text.nonnegative, (seam - first.start, count))]
         following = substitute(first.body, {first.variable: seam + offset})
-        if are_same(body, following, context, "the next tile continues a fold") and context.proves(
-            text.all_of(ends), f"a fold ends at {seam}, where the next tile begins"
+        if are_same(
+            body, following, context, "the next tile continues a reduction"
+        ) and context.proves(
+            text.all_of(ends), f"a reduction ends at {seam}, where the next tile begins"
         ):
             return first.rebuilt(first.children, (first.start, least(seam + count)))
     return None

@@ -18,10 +18,10 @@ from tilewright.program.ir.terms import (
     ONE,
     Apply,
     Case,
-    Fold,
     Link,
     Number,
     Position,
+    Reduction,
     Term,
     number,
 )
@@ -43,7 +43,7 @@ from tilewright.verifier.algebra.polynomial import (
     value_of,
     written,
 )
-from tilewright.verifier.algebra.reductions import Effort, Folds
+from tilewright.verifier.algebra.reductions import Effort, Reductions
 
 _LARGEST_PRODUCT = 400  # monomials; a larger product's operands stay unexpanded
 _HIGHEST_POWER = 32
@@ -64,7 +64,7 @@ class NormalForms:
         self.representative, self._tick = representative, tick
         self.known: dict[Term, Polynomial] = {}
         self.sign = Signs()
-        self._folds = Folds(self, effort)
+        self._reductions = Reductions(self, effort)
 
     def __call__(self, term: Term) -> Polynomial:
         if term not in self.known:
@@ -89,8 +89,8 @@ class NormalForms:
                 return plus(constant(index.constant), *parts)
             case Case(guards, then, otherwise):
                 return self._chosen(single(Case(guards, ONE, NOUGHT)), self(then), self(otherwise))
-            case Fold():
-                return self._folds(term)
+            case Reduction():
+                return self._reductions(term)
             case Link():
                 return single(Link(*(self.argument(self(child)) for child in term.children)))
             case Apply(function, (_, value)) if function == REQUIRING:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.terms import NOUGHT, Apply, Case, Fold, Term, substitute
+from tilewright.program.ir.terms import NOUGHT, Apply, Case, Reduction, Term, substitute
 from tilewright.verifier.algebra.axioms import Interpreted
 from tilewright.verifier.algebra.binders import BOUND
 from tilewright.verifier.algebra.definedness import EVERY
@@ -75,7 +75,9 @@ class Reasoner:
         at = next(self._fresh)
         for monomial, coefficient in difference.items():
             sums = [
-                a for a, n in monomial if isinstance(a, Fold) and a.function == "add" and n == 1
+                a
+                for a, n in monomial
+                if isinstance(a, Reduction) and a.function == "add" and n == 1
             ]
             for atom in sums[-1:]:
                 rest = {tuple(part for part in monomial if part[0] is not atom): coefficient}
@@ -155,9 +157,11 @@ class _Query:
 
     def _maxima(self) -> None:
         """A maximum is its body at a witness, and is not below its body anywhere else."""
-        used: dict[Fold, set[Index]] = {}
+        used: dict[Reduction, set[Index]] = {}
         for _ in range(_WITNESS_ROUNDS):
-            maxima = [t for t in self.text.terms if isinstance(t, Fold) and t.function == "maximum"]
+            maxima = [
+                t for t in self.text.terms if isinstance(t, Reduction) and t.function == "maximum"
+            ]
             for term in maxima[:_MOST_INSTANCES]:
                 if term not in used:
                     used[term] = {witness := next(self.fresh)}
@@ -172,7 +176,7 @@ class _Query:
                         inside, value = self._instance(term, at)
                         self.known.append(f"(=> {inside} (>= {self.text.name(term)} {value}))")
 
-    def _instance(self, term: Fold, at: Index) -> tuple[str, str]:
+    def _instance(self, term: Reduction, at: Index) -> tuple[str, str]:
         inside = self._holds(at - term.start, term.stop - at - 1)
         return inside, self._value(substitute(term.body, {term.variable: at}))
 

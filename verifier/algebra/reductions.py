@@ -14,9 +14,9 @@ from tilewright.program.ir.terms import (
     LINEAR,
     NOUGHT,
     ONE,
-    Fold,
     Link,
     Read,
+    Reduction,
     Term,
     apply,
     number,
@@ -63,14 +63,14 @@ class Effort(NamedTuple):
 LEAST_EFFORT = Effort(0, {})
 
 
-class Folds:
+class Reductions:
     def __init__(self, forms: Forms, effort: Effort) -> None:
         self.forms, (self.reach, self.strides) = forms, effort
         self._ends: list[Index] = []
 
-    def __call__(self, term: Fold) -> Polynomial:
+    def __call__(self, term: Reduction) -> Polynomial:
         if term.function == "minimum":
-            negated = Fold("maximum", term.variable, term.start, term.stop, -term.body)
+            negated = Reduction("maximum", term.variable, term.start, term.stop, -term.body)
             return scaled(self.forms(negated), -1)
         term = term.renamed(unused("%open", term.free))
         binder = Binder(term.variable, term.start, term.stop)
@@ -93,17 +93,19 @@ class Folds:
             return self._product(binder, self.forms(link.decay))
 
         def decays(first: Index) -> Term:
-            return Fold(LINEAR, variable, first, stop, Link(link.decay, NOUGHT, ONE))
+            return Reduction(LINEAR, variable, first, stop, Link(link.decay, NOUGHT, ONE))
 
         at = Index.of(name := unused("%open", link.free | start.free | stop.free | {variable}))
         driven = substitute(link.drive, {variable: at}) * decays(at + 1)
-        return self.forms(link.initial * decays(start) + Fold("add", name, start, stop, driven))
+        return self.forms(
+            link.initial * decays(start) + Reduction("add", name, start, stop, driven)
+        )
 
     def _product(self, binder: Binder, factor: Polynomial) -> Polynomial:
         """A product of exponentials is the exponential of a sum. Any other is an atom."""
         if list(factor.values()) == [1] and all(is_call(a, "exp") for m in factor for a, _ in m):
             exponents = [atom.children[0] * number(n) for m in factor for atom, n in m]
-            return self.forms(apply("exp", Fold("add", *binder, sum_of(exponents))))
+            return self.forms(apply("exp", Reduction("add", *binder, sum_of(exponents))))
         link = Link(self.forms.term(factor), NOUGHT, ONE)
         return self._closed(LINEAR, *_aligned([binder], link))
 
@@ -127,7 +129,7 @@ class Folds:
         binders, factors = [binder], []
         taken = frozenset().union(*(atom.free for atom, _ in monomial))
         for atom, power in monomial:
-            if isinstance(atom, Fold):
+            if isinstance(atom, Reduction):
                 factors += [_opened("add", atom, binders, taken) for _ in range(int(power))]
             else:
                 factors.append(self.forms.term(single(atom, power)))
@@ -177,7 +179,8 @@ class Folds:
         return 0
 
     def _closed(self, function: str, binders: list[Binder], body: Term) -> Polynomial:
-        """Nested folds in a canonical order, named after how many folds are inside them."""
+        """Nested reductions in a canonical order, named after how many reductions are inside
+        them."""
         body = self.forms.term(self.forms(body))
         named = namings(binders, body, lambda binder: _uses(binder.variable, body))
         candidates = [
@@ -192,7 +195,7 @@ def _triangle_swapped(binder: Binder, monomial: Monomial) -> Term | None:
     """A sum over `j < i` in the other order, if that is the canonical one."""
     i = binder.variable
     for atom, power in monomial:
-        if isinstance(atom, Fold) and (atom.function, atom.stop.variable, power) == (
+        if isinstance(atom, Reduction) and (atom.function, atom.stop.variable, power) == (
             "add",
             i,
             UNIT,
@@ -202,7 +205,7 @@ def _triangle_swapped(binder: Binder, monomial: Monomial) -> Term | None:
             body = others * atom.renamed(j).body
             if _uses(j, body) > _uses(i, body):
                 upper, lower = (
-                    Fold("add", j, ZERO, end, Fold("add", i, Index.of(j) + 1, end, body))
+                    Reduction("add", j, ZERO, end, Reduction("add", i, Index.of(j) + 1, end, body))
                     for end in (binder.stop, binder.start)
                 )
                 return upper - lower
@@ -210,9 +213,11 @@ def _triangle_swapped(binder: Binder, monomial: Monomial) -> Term | None:
 
 
 def _opened(function: str, term: Term, binders: list[Binder], taken: frozenset[str]) -> Term:
-    """What is inside directly nested folds. Their binders join `binders` under new names, as far
-    as all the ranges are independent."""
-    while isinstance(term, Fold) and term.function == function and len(binders) < _MOST_BINDERS:
+    """What is inside directly nested reductions. Their binders join `binders` under new names, as
+    far as all the ranges are independent."""
+    while (
+        isinstance(term, Reduction) and term.function == function and len(binders) < _MOST_BINDERS
+    ):
         bound = {binder.variable for binder in binders}
         if not bound.isdisjoint(term.start.free | term.stop.free):
             break
@@ -260,7 +265,9 @@ def _alignments(
             known = {a: n for a, n in digit.parts if Index.of(a).free <= outer}
             shift = Index.linear(known, digit.constant).split(abs(step))[0]
             moving = any(name.startswith(BOUND) for name in shift.free)
-            if window := moving and bool(binder.length):  # a fixed range can join the outer fold
+            if window := moving and bool(
+                binder.length
+            ):  # a fixed range can join the outer reduction
                 shift = -start if step > 0 else stop - 1
             if step > 0:
                 new, old = Binder(variable, start + shift, stop + shift), Index.of(variable) - shift

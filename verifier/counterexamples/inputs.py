@@ -16,7 +16,7 @@ from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.integer_ranges import RANGES
 from tilewright.program.ir.operators import Concatenate, Constant, Pad, View
-from tilewright.program.ir.terms import Fold, Link, Read, Term, apply, substitute
+from tilewright.program.ir.terms import Link, Read, Reduction, Term, apply, substitute
 from tilewright.verifier.algebra.axioms import Interpreted
 from tilewright.verifier.floats.hard_inputs import Kind, ordinary, trials
 from tilewright.verifier.smt import text as smt
@@ -173,7 +173,7 @@ def _models(left: Graph, right: Graph, solver: Solver) -> Iterator[list[Array]]:
 
 def _unrolled(term: Term, known: dict[Term, Term]) -> Term:
     if term not in known:
-        if isinstance(term, Fold):
+        if isinstance(term, Reduction):
             steps = range(term.start.constant, term.stop.constant)
             if len(known) + len(steps) > _MOST_TERMS:
                 raise _TooLarge

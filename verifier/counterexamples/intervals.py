@@ -24,11 +24,11 @@ from tilewright.program.ir.integer_ranges import RANGES
 from tilewright.program.ir.terms import (
     Apply,
     Case,
-    Fold,
     Link,
     Number,
     Position,
     Read,
+    Reduction,
     Symbol,
     Term,
 )
@@ -174,9 +174,9 @@ class Enclosures:
         return self._value(term, {}, {})
 
     def _value(self, term: Term, at: dict[str, int], here: dict[Term, Interval]) -> Interval:
-        """`here` holds the values at these indices. Only folds and constants outlive them."""
+        """`here` holds the values at these indices. Only reductions and constants outlive them."""
         if term not in here:
-            if term.free and not isinstance(term, Fold):
+            if term.free and not isinstance(term, Reduction):
                 here[term] = self._compute(term, at, here)
             else:
                 key = term, *(at[name] for name in term.free)
@@ -202,14 +202,14 @@ class Enclosures:
             case Case(guards, then, otherwise):
                 taken = all(guard.evaluate(at) >= 0 for guard in guards)
                 return self._value(then if taken else otherwise, at, here)
-            case Fold(_, variable, start, stop, Link(decay, drive, initial)):
+            case Reduction(_, variable, start, stop, Link(decay, drive, initial)):
                 self._tick()
                 state = self._value(initial, at, here)
                 for step in range(start.evaluate(at), stop.evaluate(at)):
                     a, b = (self._step(x, at | {variable: step}, step) for x in (decay, drive))
                     state = _FUNCTIONS["add"](_FUNCTIONS["multiply"](a, state), b)
                 return state
-            case Fold(function, variable, start, stop, body):
+            case Reduction(function, variable, start, stop, body):
                 self._tick()
                 steps = range(start.evaluate(at), stop.evaluate(at))
                 parts = (self._step(body, at | {variable: step}, step) for step in steps)

@@ -8,7 +8,7 @@ from functools import cache
 
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS
-from tilewright.program.ir.terms import Apply, Case, Fold, Number, Position, Read, Term
+from tilewright.program.ir.terms import Apply, Case, Number, Position, Read, Reduction, Term
 
 
 class _Size(IntEnum):
@@ -38,8 +38,8 @@ class Counts:
                 return _Size.SMALL
             case Apply("where", (_, *options)):
                 return max(map(self._size, options))
-            case Fold("add", body=body):
+            case Reduction("add", body=body):
                 return max(self._size(body), _Size.LARGE)
-            case Apply("add" | "multiply" | "maximum" | "minimum") | Fold() | Case():
+            case Apply("add" | "multiply" | "maximum" | "minimum") | Reduction() | Case():
                 return max(map(self._size, term.children))
         return _Size.FRACTIONAL

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tilewright.hardware.ir.arithmetic import silent_conversions
-from tilewright.hardware.ir.kernel import Kernel, sweeps
+from tilewright.hardware.ir.kernel import Kernel, computes
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.integer_ranges import (
@@ -39,8 +39,8 @@ _PATIENCE = 5.0
 
 def require_exact_integers(kernel: Kernel, graph: Graph, proof: Proof) -> None:
     """A graph whose integers do not fit these bounds has been given steps on the host."""
-    for sweep in sweeps(kernel.body):
-        for fault in silent_conversions(sweep):
+    for compute in computes(kernel.body):
+        for fault in silent_conversions(compute):
             raise Unproved(fault)
     ranges, constants = integer_ranges(graph.nodes), constant_nodes(graph.nodes)
     for node in (n for n in ranges if n not in constants and n.dtype is not DType.BOOL):

@@ -1,7 +1,7 @@
-"""Masks that compare positions, as guards; and folds that leave out what a mask makes vanish.
+"""Masks that compare positions, as guards; and reductions that leave out what a mask makes vanish.
 
 Trusted here: `exp(-inf) = 0`, adding `-inf` or multiplying by 0 absorbs the other operand, and a
-fold may be extended over elements that are its identity. Z3 decides the guards."""
+reduction may be extended over elements that are its identity. Z3 decides the guards."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from tilewright.program.ir.terms import (
     ONE,
     Apply,
     Case,
-    Fold,
     Number,
     Position,
+    Reduction,
     Term,
     case,
     number,
@@ -145,7 +145,7 @@ def vanished(term: Term) -> Term:
                     ROUNDED_TO[function].is_float and infinite_sign(operand)
                 )
                 return operand if kept else term
-            case Fold(function, body=body) if body is IDENTITIES[function]:
+            case Reduction(function, body=body) if body is IDENTITIES[function]:
                 return body
         return _INFINITIES.get(infinite_sign(term), term)
 
@@ -153,20 +153,22 @@ def vanished(term: Term) -> Term:
 
 
 def extended(term: Term, like: Term, context: Context) -> Term:
-    """The term, with each fold whose ends vary taken over the whole range of a fold in `like`, if
-    all that this adds is the fold's identity."""
+    """The term, with each reduction whose ends vary taken over the whole range of a reduction in
+    `like`, if all that this adds is the reduction's identity."""
     models = [
         model
         for model in subterms(like)
-        if isinstance(model, Fold) and model.start == ZERO and not model.stop.parts
+        if isinstance(model, Reduction) and model.start == ZERO and not model.stop.parts
     ]
 
     @cache
     def visit(term: Term, context: Context) -> Term:
-        if not isinstance(term, Fold):
+        if not isinstance(term, Reduction):
             return term.rebuilt(tuple(visit(c, context) for c in term.children), term.indices)
         term, inside = context.entering(term)
-        part = Fold(term.function, term.variable, term.start, term.stop, visit(term.body, inside))
+        part = Reduction(
+            term.function, term.variable, term.start, term.stop, visit(term.body, inside)
+        )
         varies = part.start.parts or part.stop.parts
         found = (_like(part, model, context) for model in models if varies)
         return next(filter(None, found), part)
@@ -174,18 +176,18 @@ def extended(term: Term, like: Term, context: Context) -> Term:
     return visit(term, context)
 
 
-def _edges(part: Fold) -> set[tuple[int, Index]]:
-    """The guards along the fold's variable, each as its factor and the rest."""
+def _edges(part: Reduction) -> set[tuple[int, Index]]:
+    """The guards along the reduction's variable, each as its factor and the rest."""
     cases = (t for t in subterms(part.body) if isinstance(t, Case) and part.variable in t.free)
     factors = ((guard.factor(part.variable), guard) for one in cases for guard in one.guards)
     return {(f, guard - Index.of(part.variable) * f) for f, guard in factors if abs(f) == 1}
 
 
-def _like(part: Fold, model: Fold, context: Context) -> Term | None:
+def _like(part: Reduction, model: Reduction, context: Context) -> Term | None:
     """A kernel counts from where its tiles begin. The guards show where that is in the model."""
     at, claim, edges = (
         Index.of(part.variable),
-        "a fold leaves out only masked elements",
+        "a reduction leaves out only masked elements",
         _edges(model),
     )
     pairs = itertools.product(_edges(part), edges)
@@ -195,7 +197,7 @@ def _like(part: Fold, model: Fold, context: Context) -> Term | None:
         whole = context.assuming(text.within(at, model.stop))
         if context.proves(text.all_of(map(text.nonnegative, [start, model.stop - stop])), claim):
             body = whole.simplify(substitute(part.body, {part.variable: at - shift}))
-            found = Fold(part.function, part.variable, ZERO, model.stop, body)
+            found = Reduction(part.function, part.variable, ZERO, model.stop, body)
             skipped = whole.assuming(text.negation(text.within(at - start, stop - start)))
             if (
                 _edges(found) <= edges

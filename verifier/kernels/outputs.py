@@ -73,5 +73,5 @@ def _forms(found: Term, wanted: Term, context: Context) -> Iterator[tuple[Term, 
         found = context.simplify(extended(guarded(found), wanted, context))
         yield found, wanted
     yield with_digits_joined(found), with_digits_joined(wanted)
-    if (joined := regrouped(found, context)) is not found:  # a trip is peeled off its loop
+    if (joined := regrouped(found, context)) is not found:  # an iteration is peeled off its loop
         yield joined, regrouped(wanted, context)

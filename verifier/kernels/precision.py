@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tilewright.program.ir.dtypes import DType, promote
 from tilewright.program.ir.functions import FUNCTIONS, MARKED_AS, ROUNDINGS
-from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Fold, Read, Term
+from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Read, Reduction, Term
 from tilewright.verifier.kernels.counts import Counts
 
 ROUNDED_TO = {function.name: dtype for dtype, function in ROUNDINGS.items()} | MARKED_AS
@@ -71,7 +71,7 @@ class Precision:
                 return DType.BOOL if self._one_of(factors) is DType.BOOL else None
             case Apply("where", (_, *options)):
                 return self._one_of(tuple(options))
-            case Apply("maximum" | "minimum") | Fold("maximum" | "minimum") | Case():
+            case Apply("maximum" | "minimum") | Reduction("maximum" | "minimum") | Case():
                 return self._one_of(term.children)
         return DType.BOOL if term in (NOUGHT, ONE) else None
 

@@ -1,4 +1,4 @@
-"""What one statement computes: a call by its instruction's meaning, and a sweep by its term."""
+"""What one statement computes: a `Call` by its instruction's meaning, a `Compute` by its term."""
 
 from __future__ import annotations
 
@@ -6,11 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from tilewright.hardware.ir.kernel import Access, Buffer, Call, Sweep, tile_variable
+from tilewright.hardware.ir.kernel import Access, Buffer, Call, Compute, tile_variable
 from tilewright.hardware.isa.instruction import Instruction
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.operators import At
-from tilewright.program.ir.terms import Case, Fold, Read, Term, case, fold, position, substitute
+from tilewright.program.ir.terms import (
+    Case,
+    Read,
+    Reduction,
+    Term,
+    case,
+    position,
+    reduction,
+    substitute,
+)
 from tilewright.verifier.kernels.loops import with_parts_joined
 from tilewright.verifier.kernels.memory import Write
 from tilewright.verifier.smt import text
@@ -48,17 +57,17 @@ class Instance:
                     guard.substitute(self.call.flags).substitute(self.names) for guard in guards
                 )
                 return case(flags, *children)
-            case Fold(function, variable) if variable in self.call.extents:
+            case Reduction(function, variable) if variable in self.call.extents:
                 body = children[0]
                 for name, extent in reversed(self.extents(variable).items()):
-                    body = fold(function, name, ZERO, extent, body)
+                    body = reduction(function, name, ZERO, extent, body)
                 return body
-            case Fold(function, variable, _, stop):  # a scan
+            case Reduction(function, variable, _, stop):  # a scan
                 axis = variable.partition(".")[0]
                 if len(self.call.extents.get(axis, ())) != 1 or stop != Index.of(axis) + 1:
                     raise Unproved(f"{self.call.instruction} does not scan one axis of a tile once")
                 here = self.names[tile_variable(axis, 0)]
-                return fold(function, variable, ZERO, here + 1, children[0])
+                return reduction(function, variable, ZERO, here + 1, children[0])
         return term.rebuilt(children, ())
 
     def _operand(self, name: str, index: At) -> Term:
@@ -73,26 +82,32 @@ class Instance:
         return Read(operand.buffer.name, tuple(digit.substitute(names) for digit in operand.index))
 
 
-def sweep_write(
-    sweep: Sweep, names: Mapping[str, Index], readers: Mapping[str, Reader], context: Context
+def compute_write(
+    compute: Compute, names: Mapping[str, Index], readers: Mapping[str, Reader], context: Context
 ) -> Write:
     """`names` has the proof's own name for each loop counter and variable."""
-    if any(a.buffer == sweep.result.buffer and a != sweep.result for a in sweep.reads.values()):
-        raise Unproved(f"a sweep overwrites elements of {sweep.result.buffer.name} that it needs")
-    parameters = {str(names[name]): n.substitute(names) for name, n in sweep.extents.items()}
+    if any(
+        a.buffer == compute.result.buffer and a != compute.result for a in compute.reads.values()
+    ):
+        raise Unproved(
+            f"a compute statement overwrites elements of {compute.result.buffer.name} that it needs"
+        )
+    parameters = {str(names[name]): n.substitute(names) for name, n in compute.extents.items()}
     inside = context
     for name, extent in parameters.items():
-        inside.require(text.nonnegative(extent - 1), "no sweep is empty")
+        inside.require(text.nonnegative(extent - 1), "no compute statement is empty")
         inside = inside.ranging({name: extent})
-    for own in sweep.folds:
+    for own in compute.reductions:
         count = (own.stop - own.start).substitute(names)
-        inside.require(text.nonnegative(count - 1), "no fold is empty")
-    at = tuple(digit.substitute(names) for digit in sweep.result.index)
-    _require_inside(sweep.result.buffer, at, inside)
-    checked = {b.name: partial(_read_inside, b, readers[b.name]) for b in sweep.sources}
-    value = inside.simplify(substitute(sweep.value, names), checked)
-    gathers = sweep.folds == (sweep.value,) and isinstance(sweep.folds[0].body, Read)
-    if gathers and isinstance(value, Fold) and value.stop.free.isdisjoint(parameters):
+        inside.require(text.nonnegative(count - 1), "no reduction is empty")
+    at = tuple(digit.substitute(names) for digit in compute.result.index)
+    _require_inside(compute.result.buffer, at, inside)
+    checked = {b.name: partial(_read_inside, b, readers[b.name]) for b in compute.sources}
+    value = inside.simplify(substitute(compute.value, names), checked)
+    gathers = compute.reductions == (compute.value,) and isinstance(
+        compute.reductions[0].body, Read
+    )
+    if gathers and isinstance(value, Reduction) and value.stop.free.isdisjoint(parameters):
         value = with_parts_joined(value, {**parameters, value.variable: value.stop}, context)
     return Write(parameters, at, value)
 
@@ -105,4 +120,4 @@ def _read_inside(buffer: Buffer, reader: Reader, at: At, context: Context) -> Te
 def _require_inside(buffer: Buffer, at: At, context: Context) -> None:
     digits = zip(at, Access(buffer, at).shape, strict=True)
     inside = text.all_of(text.within(digit, extent) for digit, extent in digits)
-    context.require(inside, f"a sweep stays inside {buffer.name}")
+    context.require(inside, f"a compute statement stays inside {buffer.name}")

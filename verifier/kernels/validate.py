@@ -14,9 +14,9 @@ from tilewright.hardware.ir.kernel import (
     Body,
     Buffer,
     Call,
+    Compute,
     Kernel,
     Loop,
-    Sweep,
     calls,
     statements,
 )
@@ -25,10 +25,15 @@ from tilewright.program.ir.elements import Elements
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.index import ZERO, Index, flatten, unflatten
 from tilewright.program.ir.operators import At
-from tilewright.program.ir.terms import Fold, Read, Term, substitute
+from tilewright.program.ir.terms import Read, Reduction, Term, substitute
 from tilewright.verifier.kernels.integers import require_exact_integers
 from tilewright.verifier.kernels.invariants import Recurrence
-from tilewright.verifier.kernels.loops import Trip, mapped, with_own_tiles_read, with_parts_joined
+from tilewright.verifier.kernels.loops import (
+    Iteration,
+    mapped,
+    with_own_tiles_read,
+    with_parts_joined,
+)
 from tilewright.verifier.kernels.memory import (
     Lost,
     Write,
@@ -39,7 +44,7 @@ from tilewright.verifier.kernels.memory import (
 )
 from tilewright.verifier.kernels.outputs import require_result
 from tilewright.verifier.kernels.precision import Precision
-from tilewright.verifier.kernels.statements import Instance, sweep_write
+from tilewright.verifier.kernels.statements import Instance, compute_write
 from tilewright.verifier.smt import text
 from tilewright.verifier.smt.context import Context
 from tilewright.verifier.smt.solver import Proof, Solver
@@ -82,7 +87,7 @@ def validate(
 
 @dataclass
 class _Frame:
-    """The state of one body. `carried` names what outer buffers held when this trip began."""
+    """The state of one body. `carried` names what outer buffers held when this iteration began."""
 
     carried: dict[str, str] = field(default_factory=dict)
     parallel: bool = False
@@ -124,8 +129,8 @@ class _Validator:
             elif isinstance(statement, Loop):
                 with self._about(calls(statement.body)):
                     self._loop(statement, names, context)
-            elif isinstance(statement, Sweep):
-                self._sweep(statement, names, context)
+            elif isinstance(statement, Compute):
+                self._compute(statement, names, context)
             else:
                 with self._about([statement]):
                     self._call(statement, names, context)
@@ -149,41 +154,52 @@ class _Validator:
 
     def _loop(self, loop: Loop, names: Mapping[str, Index], context: Context) -> None:
         counter, trips = self._fresh(loop.counter), loop.trips.substitute(names)
-        context.require(text.nonnegative(trips - 1), f"the loop over {loop.counter} has a trip")
+        context.require(
+            text.nonnegative(trips - 1), f"the loop over {loop.counter} has an iteration"
+        )
         carried = {a.buffer.name: self._fresh(a.buffer.name) for a in self._written(loop.body)}
         self.frames.append(_Frame(carried, loop.parallel))
         inside = context.ranging({counter: trips})
         self._body(loop.body, {**names, loop.counter: Index.of(counter)}, inside)
         written = {
-            Trip(counter, trips, buffer, carried[name], partial(self._held, buffer), context): some
+            Iteration(
+                counter, trips, buffer, carried[name], partial(self._held, buffer), context
+            ): some
             for name, some in self.frames.pop().writes.items()
             if (buffer := self._allocation(name))
         }
-        if loop.parallel:  # no trip has read from outside what any writes, and no two write alike
-            for trip, some in written.items():
-                self.frames[-1].writes.setdefault(trip.buffer.name, []).extend(
-                    mapped(whole(some), trip)
+        if (
+            loop.parallel
+        ):  # no iteration has read from outside what any writes, and no two write alike
+            for iteration, some in written.items():
+                self.frames[-1].writes.setdefault(iteration.buffer.name, []).extend(
+                    mapped(whole(some), iteration)
                 )
             return
         recurrence = Recurrence(with_own_tiles_read(written))
         # Every summary reads the buffers as they were before the loop, so none is added earlier.
-        for name, summary in [(trip.buffer.name, recurrence.summary(trip)) for trip in written]:
+        for name, summary in [
+            (iteration.buffer.name, recurrence.summary(iteration)) for iteration in written
+        ]:
             self.frames[-1].writes.setdefault(name, []).extend(summary)
 
     def _written(self, body: Body) -> Iterator[Access]:
         for statement in statements(body):
-            if isinstance(statement, Sweep):
+            if isinstance(statement, Compute):
                 yield statement.result
             elif isinstance(statement, Call):
                 names = self.target.instructions[statement.instruction].written
                 yield from (statement.accesses[name] for name in names)
 
-    def _sweep(self, sweep: Sweep, names: Mapping[str, Index], context: Context) -> None:
-        self._require_allocated([sweep.result.buffer, *sweep.sources])
-        own = {name: Index.of(self._fresh(name)) for name in sweep.extents}
-        readers = {buffer.name: partial(self._read, buffer) for buffer in sweep.sources}
-        write = sweep_write(sweep, {**names, **own}, readers, context)
-        self._add(sweep.result.buffer, self._stored(sweep.result.buffer, write, "a sweep", context))
+    def _compute(self, compute: Compute, names: Mapping[str, Index], context: Context) -> None:
+        self._require_allocated([compute.result.buffer, *compute.sources])
+        own = {name: Index.of(self._fresh(name)) for name in compute.extents}
+        readers = {buffer.name: partial(self._read, buffer) for buffer in compute.sources}
+        write = compute_write(compute, {**names, **own}, readers, context)
+        self._add(
+            compute.result.buffer,
+            self._stored(compute.result.buffer, write, "a compute statement", context),
+        )
 
     def _stored(self, buffer: Buffer, write: Write, writer: str, context: Context) -> Write:
         at = (Access(buffer, write.index).address,) if buffer in self.flat else write.index
@@ -215,7 +231,7 @@ class _Validator:
                 instance.extents(*instruction.slots[name].axes),
             )
             value = context.ranging(parameters).simplify(term, readers)
-            if isinstance(term, Fold) and isinstance(term.body, Read):
+            if isinstance(term, Reduction) and isinstance(term.body, Read):
                 value = with_parts_joined(value, instance.extents(*instruction.axes), context)
             write = Write(parameters, instance.index(access), value)
             writes.append((access, self._stored(access.buffer, write, call.instruction, context)))
@@ -259,7 +275,8 @@ class _Validator:
         return self._held(buffer, at, context)
 
     def _held(self, buffer: Buffer, at: At, context: Context) -> Term:
-        """The element by the writes so far, as far back as a trip that may have changed it."""
+        """The element by the writes so far, as far back as an iteration that may have changed
+        it."""
         name = buffer.name
         if len(at) != len(buffer.shape) or buffer in self.flat:
             raise Unproved(f"{name} is read by flat position while it is being written")

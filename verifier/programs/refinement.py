@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tilewright.program.ir.terms import NOUGHT, Apply, Fold, Term, apply
+from tilewright.program.ir.terms import NOUGHT, Apply, Reduction, Term, apply
 from tilewright.verifier.algebra.case_split import cases
 from tilewright.verifier.algebra.congruence import require_equal
 from tilewright.verifier.algebra.definedness import DomainConditions, Signs
@@ -95,9 +95,9 @@ class _Goal:
 
 
 def _choices(terms: Sequence[Term], seen: set[Term]) -> Iterator[Apply]:
-    """Those outside of folds, the innermost first."""
+    """Those outside of reductions, the innermost first."""
     for term in terms:
-        if term not in seen and not isinstance(term, Fold):
+        if term not in seen and not isinstance(term, Reduction):
             seen.add(term)
             yield from _choices(term.children, seen)
             if isinstance(term, Apply) and term.function in ("where", "maximum", "minimum"):
@@ -112,7 +112,7 @@ def _as_where(choice: Apply) -> tuple[Term, ...]:
 
 
 def _replaced(term: Term, known: dict[Term, Term]) -> Term:
-    if term not in known and not isinstance(term, Fold):
+    if term not in known and not isinstance(term, Reduction):
         children = tuple(_replaced(child, known) for child in term.children)
         known[term] = term.rebuilt(children, term.indices)
     return known.get(term, term)

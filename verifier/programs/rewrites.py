@@ -9,7 +9,7 @@ from tilewright.program.builders.movement import coordinates
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators import At
-from tilewright.program.ir.terms import Fold, Term, subterms
+from tilewright.program.ir.terms import Reduction, Term, subterms
 from tilewright.verifier.algebra.case_split import by_digits, phases, unrolled
 from tilewright.verifier.algebra.congruence import require_equal
 from tilewright.verifier.algebra.gather import ProofElements
@@ -73,8 +73,8 @@ def prove_instruction(meaning: Term, operation: Term, name: str, solver: Solver)
     """Prove that an instruction, given its operands, computes a tile operation at any tile size."""
 
     def argument(proof: Proof) -> None:
-        folds = [term for term in subterms(operation) if isinstance(term, Fold)]
-        context = _positive(proof, [size for term in folds if (size := term.stop.variable)])
+        reductions = [term for term in subterms(operation) if isinstance(term, Reduction)]
+        context = _positive(proof, [size for term in reductions if (size := term.stop.variable)])
         require_equal(meaning, operation, context, f"{name} computes {operation}")
 
     return solver.attempt(argument)

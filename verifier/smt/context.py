@@ -6,7 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tilewright.program.ir.index import Index, Quotient, least, options_of, total
-from tilewright.program.ir.terms import Case, Fold, Read, Term, case, fold, substitute, unused
+from tilewright.program.ir.terms import (
+    Case,
+    Read,
+    Reduction,
+    Term,
+    case,
+    reduction,
+    substitute,
+    unused,
+)
 from tilewright.verifier.smt import text
 from tilewright.verifier.smt.solver import Proof
 from tilewright.verifier.verdicts import Unproved
@@ -31,8 +40,9 @@ class Context:
     def ranging(self, extents: Mapping[str, Index]) -> Context:
         return self.assuming(*(text.within(Index.of(name), n) for name, n in extents.items()))
 
-    def entering(self, term: Fold) -> tuple[Fold, Context]:
-        """The fold under a name about which nothing is assumed yet, and the context of its body."""
+    def entering(self, term: Reduction) -> tuple[Reduction, Context]:
+        """The reduction under a name about which nothing is assumed yet, and the context of its
+        body."""
         taken = term.free | self.variables
         if term.variable in taken:
             term = term.renamed(unused("k", taken | term.body.free))
@@ -113,8 +123,8 @@ class _Simplifier:
             return context.simplify(found) if isinstance(found, Case) else found
         if isinstance(term, Case):
             return self._case(term, indices, context)
-        if isinstance(term, Fold):
-            return self._fold(term, *indices, context=context)
+        if isinstance(term, Reduction):
+            return self._reduction(term, *indices, context=context)
         return term.rebuilt(tuple(self.visit(child, context) for child in term.children), indices)
 
     def _case(self, term: Case, guards: tuple[Index, ...], context: Context) -> Term:
@@ -138,10 +148,12 @@ class _Simplifier:
             return then  # which makes the same choice by itself
         return case(guards, then, otherwise)
 
-    def _fold(self, term: Fold, *ends: Index, context: Context) -> Term:
+    def _reduction(self, term: Reduction, *ends: Index, context: Context) -> Term:
         start, stop = ends
-        term, inside = context.entering(Fold(term.function, term.variable, start, stop, term.body))
-        return fold(term.function, term.variable, start, stop, self.visit(term.body, inside))
+        term, inside = context.entering(
+            Reduction(term.function, term.variable, start, stop, term.body)
+        )
+        return reduction(term.function, term.variable, start, stop, self.visit(term.body, inside))
 
 
 def _pinned(guards: tuple[Index, ...]) -> dict[str, Index]:

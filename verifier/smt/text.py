@@ -11,11 +11,11 @@ from tilewright.program.ir.index import Atom, Index, Quotient
 from tilewright.program.ir.terms import (
     Apply,
     Case,
-    Fold,
     Link,
     Number,
     Position,
     Read,
+    Reduction,
     Symbol,
     Term,
 )
@@ -114,7 +114,7 @@ def counterexample(
 
 class Definitions:
     """Names each term once. Tensors and functions other than + and * are uninterpreted, and a
-    fold is a number about which nothing is known."""
+    reduction is a number about which nothing is known."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -133,7 +133,7 @@ class Definitions:
             self.variables.update(*(index.free for index in term.indices))
             text = self._text(term)
             name = self._names[term] = f"$t{len(self._names)}"
-            if isinstance(term, Fold):
+            if isinstance(term, Reduction):
                 self.lines.append(f"(declare-const {name} Real) ; {text}")
             else:
                 self.lines.append(f"(define-fun {name} () Real {text})")
@@ -156,7 +156,7 @@ class Definitions:
                 return self._uninterpreted("link()", "Real", children)
             case Case(guards):
                 return f"(ite {all_of(map(nonnegative, guards)).text} {' '.join(children)})"
-            case Fold(function, variable, start, stop):
+            case Reduction(function, variable, start, stop):
                 return f"{function} over {children[0]}, for {start} <= {variable} < {stop}"
         raise TypeError(term)
 

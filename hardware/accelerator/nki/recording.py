@@ -15,7 +15,7 @@ from tilewright.hardware.accelerator.nki.tiles import Kind, Site, Storage, Tile
 from tilewright.hardware.accelerator.simulator.events import profile_steps
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.interpreter import Execution, execute
-from tilewright.hardware.ir.kernel import Buffer, Call, Kernel, Step
+from tilewright.hardware.ir.kernel import Buffer, Call, Kernel, TraceStep
 from tilewright.hardware.profile import Profile
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.index import Index
@@ -96,7 +96,7 @@ class Recording:
         steps = self._steps(buffers, values=True)
         return execute(Kernel(arguments, results, ()), self.target, arrays, steps)
 
-    def _steps(self, buffers: _Buffers, values: bool) -> Iterator[Step]:
+    def _steps(self, buffers: _Buffers, values: bool) -> Iterator[TraceStep]:
         """Unless `values` are wanted, a form's first numbers stand for all the later ones."""
         for now, (form, storages, offsets, numbers) in self.issued():
             born: list[Buffer] = []
@@ -104,7 +104,7 @@ class Recording:
             last = [s for s in dict.fromkeys(storages) if s.last == now and s.kind.footprint]
             call = _with_numbers(form, numbers) if values and numbers else form.call
             counters = dict(zip(map(counter, form.operands), offsets, strict=True))
-            yield Step(call, counters, used, born, [buffers.free(storage) for storage in last])
+            yield TraceStep(call, counters, used, born, [buffers.free(storage) for storage in last])
 
 
 class _Buffers:

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from tilewright.hardware.accelerator.simulator.cost import duration, ports
 from tilewright.hardware.accelerator.target import AcceleratorTarget
-from tilewright.hardware.ir.kernel import Body, Buffer, Call, Loop, Sweep
+from tilewright.hardware.ir.kernel import Body, Buffer, Call, Compute, Loop
 from tilewright.hardware.ir.liveness import footprint, peak_bytes
 
-_SAMPLES = 4  # stretches into which a loop is cut if its trips differ
+_SAMPLES = 4  # stretches into which a loop is cut if its iterations differ
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class _Estimator:
                 in_work_memory = statement.memory == self.target.work_memory.name
                 buffered += footprint(statement, self.target) if in_work_memory else 0
                 continue
-            assert not isinstance(statement, Sweep)
+            assert not isinstance(statement, Compute)
             part = self.statement(statement, counters)
             span.count(part, 1)
             span.alone += part.alone
@@ -85,20 +85,22 @@ class _Estimator:
         return self.known[key]
 
     def loop(self, loop: Loop, counters: Mapping[str, int]) -> _Span:
-        """A few trips stand for all. Between two of them the work is at least the lesser's."""
+        """A few iterations stand for all. Between two of them the work is at least the lesser's."""
         trips = loop.trips.evaluate(counters)
         if not loop.is_even(counters):
             chosen = sorted({(trips - 1) * part // _SAMPLES for part in range(_SAMPLES + 1)})
         else:
             chosen = [0, trips - 1] if loop.counter in loop.shaping and trips > 1 else [0]
-        parts = [self.body(loop.body, {**counters, loop.counter: trip}) for trip in chosen]
+        parts = [
+            self.body(loop.body, {**counters, loop.counter: iteration}) for iteration in chosen
+        ]
         span, uneven = _Span(), len(chosen) > 2
-        for at, (trip, following) in enumerate(itertools.pairwise([*chosen, trips])):
+        for at, (iteration, following) in enumerate(itertools.pairwise([*chosen, trips])):
             ends = parts[at : at + 1 + uneven]
             span.count(parts[at], 1)
-            span.count(min(ends, key=lambda part: part.steady), following - trip - 1)
+            span.count(min(ends, key=lambda part: part.steady), following - iteration - 1)
             between = sum(part.steady for part in ends) / len(ends)
-            span.steady += parts[at].steady + between * (following - trip - 1)
+            span.steady += parts[at].steady + between * (following - iteration - 1)
         span.alone = span.steady + parts[0].alone - parts[0].steady
         return span
 

@@ -15,12 +15,12 @@ from tilewright.hardware.accelerator.simulator.resources import (
     book_together,
 )
 from tilewright.hardware.accelerator.target import AcceleratorTarget
-from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Loop, Step
+from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Loop, TraceStep
 from tilewright.hardware.ir.liveness import footprint, lifetimes
 from tilewright.hardware.profile import FULL_DETAIL, Event, Profile
 from tilewright.program.ir.index import Index
 
-_LEAST_TRIPS = 6  # two to fill the pipeline, three to measure it, and the tail
+_LEAST_ITERATIONS = 6  # two to fill the pipeline, three to measure it, and the tail
 _SHORT_LOOP = 256  # instructions; such a loop is over before it reaches a steady state
 
 
@@ -31,7 +31,7 @@ def profile(body: Body, target: AcceleratorTarget, detail: float = FULL_DETAIL) 
     return _read(clock, target)
 
 
-def profile_steps(steps: Iterable[Step], target: AcceleratorTarget) -> Profile:
+def profile_steps(steps: Iterable[TraceStep], target: AcceleratorTarget) -> Profile:
     """Simulate every step of a recorded kernel. The buffers must fit."""
     clock = _Clock(target)
     for step in steps:
@@ -98,7 +98,7 @@ class _Clock:
             for buffer in deaths.get(position, ()):
                 self._release(buffer)
 
-    def step(self, step: Step) -> None:
+    def step(self, step: TraceStep) -> None:
         shaped = self._shape(step.call, step.counters)
         self._call(step.call, shaped.on(step.buffers), step.counters)
         for buffer in step.dead:
@@ -117,7 +117,7 @@ class _Clock:
         return self._deaths[id(body)]
 
     def _count(self, loop: Loop, counters: dict[str, int]) -> int:
-        """Instructions in the loop, if every trip is like a typical one."""
+        """Instructions in the loop, if every iteration is like a typical one."""
         key = loop, *[counters.get(name) for name in loop.shaping]
         if key not in self._counts:
             trips = loop.trips.evaluate(counters)
@@ -130,22 +130,24 @@ class _Clock:
 
     def _loop(self, loop: Loop, counters: dict[str, int], detail: float) -> None:
         trips, count = loop.trips.evaluate(counters), max(self._count(loop, counters), 1)
-        timed = min(trips, max(_LEAST_TRIPS, int(min(detail / count, 1) * trips)))
+        timed = min(trips, max(_LEAST_ITERATIONS, int(min(detail / count, 1) * trips)))
         if count <= _SHORT_LOOP or timed == trips:
-            for trip in range(trips):
-                self.run(loop.body, counters | {loop.counter: trip}, detail / trips)
+            for iteration in range(trips):
+                self.run(loop.body, counters | {loop.counter: iteration}, detail / trips)
             return
-        if not loop.is_even(counters):  # no steady state: trips from all over stand for the rest
+        if not loop.is_even(
+            counters
+        ):  # no steady state: iterations from all over stand for the rest
             mark = self.end, self.skipped, self.instructions, dict(self.busy)
             for part in range(timed):
-                trip = (2 * part + 1) * trips // (2 * timed)
-                self.run(loop.body, counters | {loop.counter: trip}, detail / timed)
+                iteration = (2 * part + 1) * trips // (2 * timed)
+                self.run(loop.body, counters | {loop.counter: iteration}, detail / timed)
             return self._extrapolate(*mark, trips / timed - 1)
         warm = timed // 3
-        for trip in range(timed - 1):
-            if trip == warm:
+        for iteration in range(timed - 1):
+            if iteration == warm:
                 mark = self.end, self.skipped, self.instructions, dict(self.busy)
-            self.run(loop.body, counters | {loop.counter: trip}, detail / timed)
+            self.run(loop.body, counters | {loop.counter: iteration}, detail / timed)
         self._extrapolate(*mark, (trips - timed) / (timed - 1 - warm))
         self.run(loop.body, counters | {loop.counter: trips - 1}, detail / timed)
 

@@ -40,7 +40,7 @@ class ChoiceTable(Table):
     valid: Ranges = ()
 
 
-class InstructionTable(Table):
+class InstructionSchema(Table):
     engine: str
     operands: dict[str, str]
     meaning: tuple[str, ...]
@@ -90,7 +90,7 @@ class ChipFile(Table):
     engines: dict[str, EngineTable]
     ports: dict[str, PortTable] = Field(default_factory=dict)
     choices: dict[str, dict[str, ChoiceTable]] = Field(default_factory=dict)
-    instructions: dict[str, InstructionTable]
+    instructions: dict[str, InstructionSchema]
 
 
 def read_tables(tables: Toml) -> ChipFile:

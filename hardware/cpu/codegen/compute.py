@@ -1,4 +1,4 @@
-"""A sweep as the body of a C function: loops over tiles, whose vectors are written out."""
+"""A compute statement as a C function's body: loops over tiles, whose vectors are written out."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from tilewright.hardware.cpu.codegen.tiles import Ranges, possible, tiles
 from tilewright.hardware.cpu.codegen.values import VECTOR, Place, Values
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.arithmetic import Kind, stored_kind
-from tilewright.hardware.ir.kernel import Access, Sweep
+from tilewright.hardware.ir.kernel import Access, Compute
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index, least
 from tilewright.program.ir.terms import (
     IDENTITIES,
     NOUGHT,
     Apply,
-    Fold,
     Link,
     Read,
+    Reduction,
     Term,
     substitute,
     subterms,
@@ -42,36 +42,40 @@ _UNROLLED_CYCLES = 64  # an epilogue that takes longer for one tile is printed a
 _LONGEST_RUN, _SHORT_RUN = 1024, 256
 
 
-def print_sweep(sweep: Sweep, scope: Scope, ranges: Ranges, target: CpuTarget) -> None:
-    """`ranges` has the trips of the loops around it."""
-    _Printer(sweep, {**ranges, **sweep.extents}, target).print(scope)
+def print_compute(compute: Compute, scope: Scope, ranges: Ranges, target: CpuTarget) -> None:
+    """`ranges` has the iterations of the loops around it."""
+    _Printer(compute, {**ranges, **compute.extents}, target).print(scope)
 
 
-def counters_of(sweep: Sweep) -> frozenset[str]:
+def counters_of(compute: Compute) -> frozenset[str]:
     """The loop counters that it uses, among other variables."""
-    addresses = (access.address.free for access in (sweep.result, *sweep.hints.ahead))
-    return sweep.shaping.union(sweep.value.free, *addresses)
+    addresses = (access.address.free for access in (compute.result, *compute.hints.ahead))
+    return compute.shaping.union(compute.value.free, *addresses)
 
 
 class _Printer:
-    def __init__(self, sweep: Sweep, ranges: Ranges, target: CpuTarget) -> None:
-        self.sweep, self.ranges, self.target = sweep, ranges, target
-        self.values, self.width = Values(sweep, target), target.lanes
-        self.lanes, self.ahead, self.folds = sweep.hints.lanes, sweep.hints.ahead, sweep.folds
-        self.variables = {*sweep.extents, *(fold.variable for fold in self.folds)}
-        self.kind = self.values.kinds.of(sweep.value)
+    def __init__(self, compute: Compute, ranges: Ranges, target: CpuTarget) -> None:
+        self.compute, self.ranges, self.target = compute, ranges, target
+        self.values, self.width = Values(compute, target), target.lanes
+        self.lanes, self.ahead, self.reductions = (
+            compute.hints.lanes,
+            compute.hints.ahead,
+            compute.reductions,
+        )
+        self.variables = {*compute.extents, *(reduction.variable for reduction in self.reductions)}
+        self.kind = self.values.kinds.of(compute.value)
         if self.kind is Kind.WHOLE:  # a constant may be too long for float32
-            self.kind = stored_kind(sweep.result.buffer.dtype)
-        self.folding = self.values.kinds.of(self.folds[0]) if self.folds else Kind.F32
+            self.kind = stored_kind(compute.result.buffer.dtype)
+        self.folding = self.values.kinds.of(self.reductions[0]) if self.reductions else Kind.F32
 
     def print(self, scope: Scope) -> None:
-        sweep, folds = self.sweep, self.folds
-        spans = [(variable, ZERO, extent) for variable, extent in sweep.extents.items()]
-        if folds and not folds[0].stop.free.isdisjoint(sweep.extents):
-            self._scan(folds[0], scope, spans)
+        compute, reductions = self.compute, self.reductions
+        spans = [(variable, ZERO, extent) for variable, extent in compute.extents.items()]
+        if reductions and not reductions[0].stop.free.isdisjoint(compute.extents):
+            self._scan(reductions[0], scope, spans)
             return
         for inner, sizes in self._nest(scope, spans, {}):
-            if folds:
+            if reductions:
                 self._reduce(inner, sizes)
             else:
                 self._store(inner, [(p, self._value(inner, p)) for p in self._places(sizes)])
@@ -80,7 +84,7 @@ class _Printer:
         return self.width if variable == self.lanes else 1
 
     def _tile(self, variable: str) -> int:
-        return self.sweep.hints.tile.get(variable, self._unit(variable))
+        return self.compute.hints.tile.get(variable, self._unit(variable))
 
     def _nest(self, scope: Scope, spans: Spans, sizes: Sizes) -> Iterator[tuple[Scope, Sizes]]:
         """The innermost block of each variant of the loops over these variables."""
@@ -107,10 +111,10 @@ class _Printer:
             yield Place(lanes, count, offsets, sizes)
 
     def _value(self, scope: Scope, place: Place) -> str:
-        return self.values.value(self.sweep.value, self.kind, scope, place)
+        return self.values.value(self.compute.value, self.kind, scope, place)
 
     def _store(self, scope: Scope, vectors: Sequence[tuple[Place, str]]) -> None:
-        result, kind = self.sweep.result, self.kind
+        result, kind = self.compute.result, self.kind
         integral = result.buffer.dtype in (DType.I8, DType.I32) and not arithmetic.is_single(kind)
         as_bits = integral and result.buffer.dtype is DType.I32
         dtype = DType.F32 if as_bits else result.buffer.dtype
@@ -120,7 +124,7 @@ class _Printer:
                 vector = f"tw_f32_from_i32(tw_i32_to_i8({vector}))"
             pointer = self.values.pointer(result.buffer, place.at(result.address), scope)
             stride = place.stride(result.address) if place.lanes else 1
-            if self.sweep.hints.streams and (stride, place.count) == (1, Index.of(self.width)):
+            if self.compute.hints.streams and (stride, place.count) == (1, Index.of(self.width)):
                 scope.add(f"tw_stream_{dtype}({pointer}, {vector});")
             else:
                 scope.add(
@@ -150,9 +154,9 @@ class _Printer:
         }
         return lambda place: names[tuple(place.offsets[variable] for variable in sizes)]
 
-    def _states(self, scope: Scope, fold: Fold, sizes: Sizes) -> State:
+    def _states(self, scope: Scope, reduction: Reduction, sizes: Sizes) -> State:
         """Declares an accumulator for each vector of the tile."""
-        start = splat(IDENTITIES[fold.function], self.folding)
+        start = splat(IDENTITIES[reduction.function], self.folding)
         return self._declared(scope, "tw_vector ", sizes, lambda _: start)
 
     def _totals(self, scope: Scope, sizes: Sizes) -> State:
@@ -170,17 +174,20 @@ class _Printer:
 
     def _stride(self, variable: str) -> int:
         """Between two terms of one accumulator. The vectors of a scan's tile share theirs."""
-        own = variable == self.lanes and variable not in self.sweep.extents
+        own = variable == self.lanes and variable not in self.compute.extents
         return self._tile(variable) if own else self._unit(variable)
 
-    def _is_long(self, fold: Fold, spans: Spans) -> bool:
-        rounds = fold.function == "add" and arithmetic.is_single(self.folding)
+    def _is_long(self, reduction: Reduction, spans: Spans) -> bool:
+        rounds = reduction.function == "add" and arithmetic.is_single(self.folding)
         return rounds and self._terms(spans) > (_SHORT_RUN if self._stacks() else _LONGEST_RUN)
 
     def _stacks(self) -> bool:
         """Whether it may be a sum of sums, each of which the program starts from 0. In a single
         product, each variable is in both factors."""
-        variables, parts = {fold.variable for fold in self.folds}, factors(self.folds[-1].body)
+        variables, parts = (
+            {reduction.variable for reduction in self.reductions},
+            factors(self.reductions[-1].body),
+        )
         return len(variables) > 1 and not (parts and all(variables <= p.free for p in parts))
 
     def _runs(
@@ -197,38 +204,38 @@ class _Printer:
         part = name, start + done, least(Index.of(step), extent - done)
         for outer, tile in self._nest(scope, spans[:cut], sizes):
             for run, _ in tiles(outer, counter, ZERO, trips, 1, 1, {}):
-                state = self._states(run, self.folds[0], kept)
+                state = self._states(run, self.reductions[0], kept)
                 yield run, [part, *inside], tile, state
                 for place in self._places(kept):
                     sums = total(place), f"tw_f64_from_f32({state(place)})"
                     run.add(f"{total(place)} = tw_f64_add({', '.join(sums)});")
 
     def _reduce(self, scope: Scope, sizes: Sizes) -> None:
-        fold = self.folds[0]
-        spans = [(f.variable, f.start, f.stop - f.start) for f in self.folds]
+        reduction = self.reductions[0]
+        spans = [(f.variable, f.start, f.stop - f.start) for f in self.reductions]
         variable, _, extent = spans[-1]
         across = {}
         if variable == self.lanes:
             longest = max(possible(extent, self.ranges) or [self._tile(variable)])
             across = {variable: Index.of(max(1, min(longest, self._tile(variable))))}
-        body = self.folds[-1].body
+        body = self.reductions[-1].body
         moving = {v for v, n in sizes.items() if len(self._starts(v, n)) > 1}
-        self.values.shared = {part for part in self._fused(fold, body) if moving - part.free}
+        self.values.shared = {part for part in self._fused(reduction, body) if moving - part.free}
 
         def take_in(scope: Scope, spans: Spans, tile: Sizes, state: State) -> None:
             for inner, whole in self._nest(scope, spans, tile):
                 for place in self._places(self._thrifty(whole, body)):
-                    step = self._step(fold, body, state(place), inner, place, bool(across))
+                    step = self._step(reduction, body, state(place), inner, place, bool(across))
                     inner.add(f"{state(place)} = {step};")
 
         kept = {**sizes, **across}
-        if self._is_long(fold, spans):
+        if self._is_long(reduction, spans):
             total = self._totals(scope, kept)
             for run in self._runs(scope, spans, sizes, kept, total):
                 take_in(*run)
             state = self._rounded(scope, kept, total)
         else:
-            take_in(scope, spans, sizes, state := self._states(scope, fold, kept))
+            take_in(scope, spans, sizes, state := self._states(scope, reduction, kept))
         totals = []
         for place in self._places(sizes):
             parts = [
@@ -237,16 +244,16 @@ class _Printer:
             ]
             folded = reduce(self._combined, parts)
             if across:
-                reducer = arithmetic.own_name(f"reduce_{fold.function}", self.folding)
+                reducer = arithmetic.own_name(f"reduce_{reduction.function}", self.folding)
                 folded = scope.define(VECTOR, "v", f"tw_splat({reducer}({folded}))")
             totals.append(replace(place, folded=folded))
         self._epilogue(scope, sizes, totals)
 
     def _thrifty(self, sizes: Sizes, body: Term) -> Sizes:
         """The tile's variables in the order that keeps the fewest operands in registers. Those
-        of the folds stay first and in order, so each accumulator takes its terms in order."""
+        of the reductions stay first and in order, so each accumulator takes its terms in order."""
         copies = {variable: len(self._starts(variable, n)) for variable, n in sizes.items()}
-        moving = [v for v in self.sweep.extents if copies[v] > 1]
+        moving = [v for v in self.compute.extents if copies[v] > 1]
         reads = [term.free for term in subterms(body) if isinstance(term, Read)]
 
         def held(order: Sequence[str]) -> int:
@@ -257,7 +264,7 @@ class _Printer:
         return {v: sizes[v] for v in (*(v for v in sizes if v not in moving), *best)}
 
     def _step(
-        self, fold: Fold, body: Term, state: str, scope: Scope, place: Place, across: bool
+        self, reduction: Reduction, body: Term, state: str, scope: Scope, place: Place, across: bool
     ) -> str:
         """The state after one more vector of terms. `across` says that its lanes will meet."""
         values = self.values
@@ -266,26 +273,28 @@ class _Printer:
                 values.value(part, self.folding, scope, place) for part in (body.decay, body.drive)
             )
             return f"tw_fma({decay}, {state}, {drive})"
-        fused = self._fused(fold, body)
+        fused = self._fused(reduction, body)
         parts = [values.value(part, self.folding, scope, place) for part in fused or [body]]
         if across:
-            fill = literal(IDENTITIES[fold.function], self.folding)
+            fill = literal(IDENTITIES[reduction.function], self.folding)
             parts = [values.trimmed(part, scope, place, fill) for part in parts]
         if fused:
             return f"tw_fma({', '.join(parts)}, {state})"
         return self._combined(state, *parts)
 
-    def _fused(self, fold: Fold, body: Term) -> tuple[Term, ...]:
+    def _fused(self, reduction: Reduction, body: Term) -> tuple[Term, ...]:
         """The factors of a multiply-add."""
-        fuses = fold.function == "add" and arithmetic.is_single(self.values.kinds.of(body))
+        fuses = reduction.function == "add" and arithmetic.is_single(self.values.kinds.of(body))
         return factors(body) if fuses else ()
 
     def _combined(self, *vectors: str) -> str:
-        return arithmetic.call(self.folds[0].function, self.folding, self.target, *vectors)
+        return arithmetic.call(self.reductions[0].function, self.folding, self.target, *vectors)
 
     def _epilogue(self, scope: Scope, sizes: Sizes, totals: Sequence[Place]) -> None:
-        functions, has_fold = self.target.functions, self.values.has_fold
-        applied = (t for t in subterms(self.sweep.value) if isinstance(t, Apply) and has_fold(t))
+        functions, has_reduction = self.target.functions, self.values.has_reduction
+        applied = (
+            t for t in subterms(self.compute.value) if isinstance(t, Apply) and has_reduction(t)
+        )
         cycles = sum(functions[term.function].cycles for term in applied)
         if len(totals) <= 2 or cycles * len(totals) <= _UNROLLED_CYCLES:
             for place in totals:
@@ -316,14 +325,16 @@ class _Printer:
             here = replace(place, count=count) if variable == self.lanes else place
             yield from self._rolled(inner, sizes[1:], here, at)
 
-    def _scan(self, fold: Fold, scope: Scope, spans: Spans) -> None:
+    def _scan(self, reduction: Reduction, scope: Scope, spans: Spans) -> None:
         time = spans[-1][0]
-        now = {fold.variable: Index.of(time)}
-        body = substitute(fold.body, now)
+        now = {reduction.variable: Index.of(time)}
+        body = substitute(reduction.body, now)
         self.ahead = tuple(Access(a.buffer, (a.address.substitute(now),)) for a in self.ahead)
         for outer, rows in self._nest(scope, spans[:-1], {}):
-            if not self._is_long(fold, spans[-1:]):
-                self._scan_run(body, outer, spans[-1:], rows, self._states(outer, fold, rows), None)
+            if not self._is_long(reduction, spans[-1:]):
+                self._scan_run(
+                    body, outer, spans[-1:], rows, self._states(outer, reduction, rows), None
+                )
                 continue
             total = self._totals(outer, rows)
             for run, part, _, state in self._runs(outer, spans[-1:], rows, rows, total):
@@ -333,24 +344,28 @@ class _Printer:
         self, body: Term, scope: Scope, spans: Spans, rows: Sizes, state: State, base: State | None
     ) -> None:
         """`base` is the sum of the runs before this one."""
-        fold = self.folds[0]
+        reduction = self.reductions[0]
         for inner, sizes in self._nest(scope, spans, rows):
             vectors = []
             for place in self._places(sizes):
                 if spans[0][0] == self.lanes:
-                    vector = self._scan_lanes(fold, body, state(place), inner, place)
+                    vector = self._scan_lanes(reduction, body, state(place), inner, place)
                 else:
-                    step = self._step(fold, body, state(place), inner, place, False)
+                    step = self._step(reduction, body, state(place), inner, place, False)
                     vector = inner.define(VECTOR, "v", step)
                     inner.add(f"{state(place)} = {vector};")
                 vector = self._combined(base(place), vector) if base else vector
                 vectors.append((place, converted(vector, self.folding, self.kind)))
             self._store(inner, vectors)
 
-    def _scan_lanes(self, fold: Fold, body: Term, state: str, scope: Scope, place: Place) -> str:
+    def _scan_lanes(
+        self, reduction: Reduction, body: Term, state: str, scope: Scope, place: Place
+    ) -> str:
         """A scan by doubling inside the vector, which then takes in the state and renews it."""
         terms = (body.decay, body.drive) if isinstance(body, Link) else (body,)
-        fills = ["1.0f"] * (len(terms) - 1) + [literal(IDENTITIES[fold.function], self.folding)]
+        fills = ["1.0f"] * (len(terms) - 1) + [
+            literal(IDENTITIES[reduction.function], self.folding)
+        ]
         parts = [self.values.value(term, self.folding, scope, place) for term in terms]
 
         def after(earlier: str, later: Sequence[str]) -> str:

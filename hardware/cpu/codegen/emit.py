@@ -1,4 +1,4 @@
-"""Prints kernels of sweeps as C: a function for each sweep, and one with the kernel's loops."""
+"""Prints a kernel as C: a function for each compute statement, and one with the kernel's loops."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.hardware.cpu.codegen.compute import counters_of, print_sweep
+from tilewright.hardware.cpu.codegen.compute import counters_of, print_compute
 from tilewright.hardware.cpu.codegen.names import Names, letters
 from tilewright.hardware.cpu.codegen.prelude import prelude
 from tilewright.hardware.cpu.codegen.scopes import INDENT, Scope
@@ -16,7 +16,7 @@ from tilewright.hardware.cpu.codegen.tiles import Ranges
 from tilewright.hardware.cpu.codegen.values import origins_of
 from tilewright.hardware.cpu.codegen.workspace import Layout, bytes_of, is_local, lay_out
 from tilewright.hardware.cpu.target import FLAGS, CpuTarget
-from tilewright.hardware.ir.kernel import Body, Buffer, Kernel, Loop, Sweep, sweeps
+from tilewright.hardware.ir.kernel import Body, Buffer, Compute, Kernel, Loop, computes
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.index import Index
 
@@ -89,7 +89,8 @@ def _function(head: str, parameters: Sequence[str], lines: Sequence[str]) -> str
 
 
 class _File:
-    """The functions of the sweeps so far. Equal ones are printed, and so compiled, once."""
+    """The functions of the compute statements so far. Equal ones are printed, and so compiled,
+    once."""
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
@@ -98,20 +99,20 @@ class _File:
     def pointer(self, buffer: Buffer, names: Names) -> str:
         return f"{self.target.dtypes[buffer.dtype]} *{names[buffer]}"
 
-    def call(self, sweep: Sweep, ranges: Ranges, names: Names) -> str:
-        result, scope = sweep.result.buffer, Scope(Names())
-        read = [*sweep.sources, *(access.buffer for access in sweep.hints.ahead)]
+    def call(self, compute: Compute, ranges: Ranges, names: Names) -> str:
+        result, scope = compute.result.buffer, Scope(Names())
+        read = [*compute.sources, *(access.buffer for access in compute.hints.ahead)]
         buffers = dict.fromkeys([result, *read])
-        counters = [counter for counter in ranges if counter in counters_of(sweep)]
+        counters = [counter for counter in ranges if counter in counters_of(compute)]
         parameters = ["const " * (b != result) + self.pointer(b, scope.names) for b in buffers]
         parameters += [f"ptrdiff_t {scope.names[counter]}" for counter in counters]
-        print_sweep(sweep, scope, ranges, self.target)
+        print_compute(compute, scope, ranges, self.target)
         # Inlined, a register block would compete for registers with the loops around it.
-        head = "TW_APART void @" if sweep.folds else "static void @"
+        head = "TW_APART void @" if compute.reductions else "static void @"
         text = _function(head, parameters, scope.lines)
         key, name = scope.names.anonymous(text), f"tw_sweep_{len(self.functions)}"
         name, _ = self.functions.setdefault(key, (name, text.replace("@", name)))
-        origins = origins_of(sweep)
+        origins = origins_of(compute)
         pointers = (f"{names[b]} + {origins[b]}" if origins.get(b) else names[b] for b in buffers)
         return f"{name}({', '.join([*pointers, *(names[counter] for counter in counters)])});"
 
@@ -140,7 +141,9 @@ class _Loops:
     def __init__(self, file: _File, kernel: Kernel, marks: bool) -> None:
         self.file, self.kernel, self.marks = file, kernel, marks
         self.target = file.target
-        self.fence = ["tw_fence();"] * any(sweep.hints.streams for sweep in sweeps(kernel.body))
+        self.fence = ["tw_fence();"] * any(
+            compute.hints.streams for compute in computes(kernel.body)
+        )
 
     def print(self, scope: Scope) -> None:
         most, body = self.target.threads, self.kernel.body
@@ -163,7 +166,7 @@ class _Loops:
                 scope.add(
                     f"TW_BUFFER({kind}, {name}, {frame.base}, {offset}, {bytes_of(statement)});"
                 )
-        elif isinstance(statement, Sweep):
+        elif isinstance(statement, Compute):
             scope.add(self.file.call(statement, frame.ranges, scope.names))
         elif isinstance(statement, Loop):
             inner = _Frame(scope, frame.ranges, frame.layout.loops[at], frame.base, offset)
@@ -177,9 +180,9 @@ class _Loops:
     def _loop(self, loop: Loop, frame: _Frame) -> None:
         name, trips = frame.scope.names[loop.counter], frame.scope.index(loop.trips)
         with frame.scope.block(f"for (ptrdiff_t {name} = 0; {name} < {trips}; {name}++)") as scope:
-            self._trip(loop, replace(frame, scope=scope))
+            self._iteration(loop, replace(frame, scope=scope))
 
-    def _trip(self, loop: Loop, frame: _Frame) -> None:
+    def _iteration(self, loop: Loop, frame: _Frame) -> None:
         inside = replace(frame, ranges={**frame.ranges, loop.counter: loop.trips})
         for at in range(len(loop.body)):
             self._statement(loop.body, at, inside)
@@ -202,19 +205,19 @@ class _Loops:
                 scope.add(f"void *own = tw_share(workspace, {frame.offset}, {size});")
             taking = f"tw_take({queues}, threads, {scope.index(trips)}, {chunk}, &turn)"
             with scope.block(f"for (tw_turn turn = {{0}}; {taking};)") as inside:
-                self._shared_trip(nest, _Frame(inside, frame.ranges, frame.layout, "own"))
+                self._shared_iteration(nest, _Frame(inside, frame.ranges, frame.layout, "own"))
             scope.add(*self.fence)
 
-    def _shared_trip(self, nest: Sequence[Loop], frame: _Frame, wraps: bool = False) -> None:
+    def _shared_iteration(self, nest: Sequence[Loop], frame: _Frame, wraps: bool = False) -> None:
         loop, *inner = nest
         step = math.prod(part.trips.constant for part in inner)
         value = "turn.trip" + f" / {step}" * (step > 1) + f" % {loop.trips.constant}" * wraps
         frame.scope.add(f"const ptrdiff_t {frame.scope.names[loop.counter]} = {value};")
         if not inner:
-            self._trip(loop, frame)
+            self._iteration(loop, frame)
             return
         ranges, layout = {**frame.ranges, loop.counter: loop.trips}, frame.layout.loops[0]
-        self._shared_trip(inner, replace(frame, ranges=ranges, layout=layout), wraps=True)
+        self._shared_iteration(inner, replace(frame, ranges=ranges, layout=layout), wraps=True)
 
 
 def _only_loop(loop: Loop) -> Loop | None:
@@ -229,14 +232,14 @@ def _most(ranges: Ranges, known: dict[str, int] | None = None) -> dict[str, int]
 
 
 def _work(body: Body, most: dict[str, int]) -> int:
-    """A bound on the elements that its sweeps compute or fold."""
+    """A bound on the elements that its compute statements compute or reduction."""
     total = 0
     for statement in body:
         if isinstance(statement, Loop):
             inside = _most({statement.counter: statement.trips}, most)
             total += inside[statement.counter] * _work(statement.body, inside)
-        elif isinstance(statement, Sweep):
-            folded = {f.variable: f.stop - f.start for f in statement.folds}
+        elif isinstance(statement, Compute):
+            folded = {f.variable: f.stop - f.start for f in statement.reductions}
             scans = any(not n.free.isdisjoint(statement.extents) for n in folded.values())
             spans: dict[str, Index] = {**statement.extents, **({} if scans else folded)}
             total += math.prod(map(_most(spans, most).__getitem__, spans))

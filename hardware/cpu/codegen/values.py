@@ -10,9 +10,9 @@ from tilewright.hardware.cpu.codegen.arithmetic import converted, literal, splat
 from tilewright.hardware.cpu.codegen.scopes import Scope
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.arithmetic import CONVERSIONS, Kind, Kinds
-from tilewright.hardware.ir.kernel import Access, Buffer, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute
 from tilewright.program.ir.index import ZERO, Index, least
-from tilewright.program.ir.terms import Apply, Case, Fold, Position, Read, Term
+from tilewright.program.ir.terms import Apply, Case, Position, Read, Reduction, Term
 
 VECTOR = "const tw_vector "
 
@@ -25,7 +25,7 @@ class Place:
     count: Index
     offsets: Mapping[str, Index]  # from the tile's corner
     sizes: Mapping[str, Index] = field(default_factory=dict)  # of the tile
-    folded: str = ""  # the value of the sweep's fold here
+    folded: str = ""  # the value of the compute statement's reduction here
 
     def at(self, index: Index) -> Index:
         """The index in the first lane."""
@@ -37,33 +37,35 @@ class Place:
         return index.factor(self.lanes) if self.lanes else 0
 
 
-def origins_of(sweep: Sweep) -> dict[Buffer, int]:
-    """The element that each of its pointers begins at. Sweeps that differ only in these share
-    their code."""
-    accesses = (*sweep.reads.values(), sweep.result)
+def origins_of(compute: Compute) -> dict[Buffer, int]:
+    """The element that each of its pointers begins at. Compute statements that differ only in these
+    share their code."""
+    accesses = (*compute.reads.values(), compute.result)
     return {access.buffer: max(0, access.address.constant) for access in accesses}
 
 
 class Values:
-    """Prints the terms of one sweep."""
+    """Prints the terms of one compute statement."""
 
-    def __init__(self, sweep: Sweep, target: CpuTarget) -> None:
+    def __init__(self, compute: Compute, target: CpuTarget) -> None:
         self.types, self.target, self.width = target.dtypes, target, target.lanes
-        self.sweep, self.kinds = sweep, Kinds.in_sweep(sweep)
-        self.origins = origins_of(sweep)
-        self.shared: set[Term] = set()  # by several steps of the fold being printed
+        self.compute, self.kinds = compute, Kinds.in_compute(compute)
+        self.origins = origins_of(compute)
+        self.shared: set[Term] = set()  # by several steps of the reduction being printed
         self.folding: dict[Term, bool] = {}
 
-    def has_fold(self, term: Term) -> bool:
+    def has_reduction(self, term: Term) -> bool:
         if term not in self.folding:
-            self.folding[term] = isinstance(term, Fold) or any(map(self.has_fold, term.children))
+            self.folding[term] = isinstance(term, Reduction) or any(
+                map(self.has_reduction, term.children)
+            )
         return self.folding[term]
 
     def value(self, term: Term, kind: Kind, scope: Scope, place: Place) -> str:
         """The name of a vector of this kind, or an expression that costs little."""
-        if term in self.sweep.folds[:1]:
+        if term in self.compute.reductions[:1]:
             vector = place.folded
-        elif term.is_constant and not self.has_fold(term):
+        elif term.is_constant and not self.has_reduction(term):
             return splat(term, kind)
         else:
             vector = self._once(term, scope, place, "", lambda home: self._new(term, home, place))
@@ -74,7 +76,7 @@ class Values:
     ) -> str:
         offsets = tuple((v, offset) for v, offset in place.offsets.items() if v in term.free)
         across = (place.lanes, place.count) if place.lanes in term.free else None
-        folded = self.has_fold(term) and place.folded
+        folded = self.has_reduction(term) and place.folded
         key = term, role, offsets, across, folded
         if name := scope.find(key):
             return name
@@ -99,7 +101,7 @@ class Values:
             case Case():
                 return self._choice(term, scope, place)
             case _:
-                raise ValueError(f"a sweep cannot compute {term}")
+                raise ValueError(f"a compute statement cannot compute {term}")
         kind = self.kinds.of(term)
         text = f"tw_hold({text})" if term in self.shared else text
         return scope.define(f"const {vector_type(kind)} ", "v", text)
@@ -138,14 +140,14 @@ class Values:
         if moving.parts:
             home, key = scope.home(moving.free), (buffer, moving)
             if not scope.find(key):
-                kind = "const " * (buffer != self.sweep.result.buffer) + self.types[buffer.dtype]
+                kind = "const " * (buffer != self.compute.result.buffer) + self.types[buffer.dtype]
                 home.known[key] = home.define(f"{kind} *", "p", f"{base} + {home.factor(moving)}")
             base = scope.find(key) or base
         step = address.constant - self.origins.get(buffer, 0)
         return f"{base} {'+' if step > 0 else '-'} {abs(step)}" if step else base
 
     def _access(self, read: Read) -> Access:
-        return Access(next(b for b in self.sweep.sources if b.name == read.tensor), read.index)
+        return Access(next(b for b in self.compute.sources if b.name == read.tensor), read.index)
 
     def _load(self, read: Read, scope: Scope, place: Place) -> str:
         access = self._access(read)
@@ -199,7 +201,7 @@ class Values:
         if abs(place.stride(address)) < 2 or place.count.parts:
             return None
         for variable, size in place.sizes.items():
-            fits = self.sweep.hints.tile.get(variable, 1) % self.width == 0 and size.constant > 1
+            fits = self.compute.hints.tile.get(variable, 1) % self.width == 0 and size.constant > 1
             if fits and address.factor(variable) == 1 and not size.parts:
                 return variable
         return None

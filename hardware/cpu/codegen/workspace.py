@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from tilewright.hardware.allocation import skewed
-from tilewright.hardware.ir.kernel import Body, Buffer, Loop, Sweep
+from tilewright.hardware.ir.kernel import Body, Buffer, Compute, Loop
 
 _STACK_BYTES = 256  # a buffer up to this size is a local array
 
@@ -17,7 +17,7 @@ class Layout:
 
     bytes: int
     offsets: dict[int, int]  # of buffers and loops, by their position in the body
-    loops: dict[int, Layout]  # of one trip; each thread of a parallel loop has its own
+    loops: dict[int, Layout]  # of one iteration; each thread of a parallel loop has its own
 
 
 def bytes_of(buffer: Buffer) -> int:
@@ -52,4 +52,4 @@ def lay_out(body: Body, threads: int) -> Layout:
 
 
 def _uses(statement: object, buffer: Buffer) -> bool:
-    return isinstance(statement, Loop | Sweep) and buffer.name in statement.buffers
+    return isinstance(statement, Loop | Compute) and buffer.name in statement.buffers

@@ -23,7 +23,7 @@ from tilewright.program.ir.operators.base import (
     require_count,
     with_item,
 )
-from tilewright.program.ir.terms import NOUGHT, Term, apply, case, fold, position, unused
+from tilewright.program.ir.terms import NOUGHT, Term, apply, case, position, reduction, unused
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class Gather(Operator):
         pick, extent = picks(index[self.axis : end]), table.extent(self.axis)
         row = Index.of(binder := unused("g", free_in(index)))
         value = table((*index[: self.axis], row, *index[end:]))
-        return fold("add", binder, ZERO, extent, where_picked(pick, row, extent, value))
+        return reduction("add", binder, ZERO, extent, where_picked(pick, row, extent, value))
 
     def evaluate(self, *operands: Array) -> Array:
         return np.take(operands[0], operands[1].astype(np.int64), axis=self.axis)
@@ -220,7 +220,7 @@ class ScatterAdd(Operator):
         value = updates((*index[: self.axis], *at, *index[self.axis + 1 :]))
         term = where_picked(picks(at), index[self.axis], ZERO + self.extent, value)
         for axis, binder in reversed(list(enumerate(binders))):
-            term = fold("add", binder, ZERO, picks.extent(axis), term)
+            term = reduction("add", binder, ZERO, picks.extent(axis), term)
         return term
 
     def evaluate(self, *operands: Array) -> Array:

@@ -19,7 +19,7 @@ from tilewright.program.ir.operators.base import (
     require_count,
     with_item,
 )
-from tilewright.program.ir.terms import LINEAR, NOUGHT, Link, Term, fold
+from tilewright.program.ir.terms import LINEAR, NOUGHT, Link, Term, reduction
 
 REDUCTIONS = ("add", "maximum", "minimum")
 
@@ -50,7 +50,7 @@ class Reduce(Operator):
             inner.insert(axis, Index.of(binders[axis]))
         term = operand(tuple(inner))
         for axis, binder in reversed(binders.items()):
-            term = fold(self.function, binder, ZERO, operand.extent(axis), term)
+            term = reduction(self.function, binder, ZERO, operand.extent(axis), term)
         return term
 
     def evaluate(self, *operands: Array) -> Array:
@@ -97,7 +97,7 @@ class Contract(Operator):
         left = operands[0](tuple(at[label] for label in self.left))
         term = left * operands[1](tuple(at[label] for label in self.right))
         for binder, extent in reversed(summed):
-            term = fold("add", binder, ZERO, extent, term)
+            term = reduction("add", binder, ZERO, extent, term)
         return term
 
     def evaluate(self, *operands: Array) -> Array:
@@ -121,7 +121,7 @@ class Scan(Operator):
     def element(self, index: At, *operands: Operand) -> Term:
         binder = operands[0].binder(self.axis, free_in(index))
         body = operands[0](with_item(index, self.axis, Index.of(binder)))
-        return fold(self.function, binder, ZERO, index[self.axis] + 1, body)
+        return reduction(self.function, binder, ZERO, index[self.axis] + 1, body)
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(getattr(np, self.function).accumulate(operands[0], axis=self.axis))
@@ -144,7 +144,7 @@ class LinearScan(Scan):
     def element(self, index: At, *operands: Operand) -> Term:
         binder = operands[1].binder(self.axis, free_in(index))
         decay, drive = (o(with_item(index, self.axis, Index.of(binder))) for o in operands)
-        return fold(LINEAR, binder, ZERO, index[self.axis] + 1, Link(decay, drive, NOUGHT))
+        return reduction(LINEAR, binder, ZERO, index[self.axis] + 1, Link(decay, drive, NOUGHT))
 
     def evaluate(self, *operands: Array) -> Array:
         return linear_states(operands[0], operands[1], self.axis)

@@ -33,7 +33,7 @@ def draft_like(run: Run, database: Database) -> tuple[Draft, str]:
     if origin := origin_of(database, run):
         sized = _sized(draft, origin.dims, origin.inputs, origin.grad)
         return replace(sized, source=origin.source or "", function=origin.function or ""), ""
-    program = runs.order_of(database, run.id).program
+    program = runs.queued_run_of(database, run.id).program
     if "nodes" in (graph := json.loads(program)):
         return replace(draft, source=_one_item_to_a_line(graph)), _ONLY_A_GRAPH
     model = UploadedModel.from_json(program)

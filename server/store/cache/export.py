@@ -22,7 +22,7 @@ from tilewright.server.store import blobs, listing
 from tilewright.server.store.cache import winners
 from tilewright.server.store.database import Database
 from tilewright.server.store.listing import CacheEntry
-from tilewright.synthesis.driver.cache import StoreError, question_of
+from tilewright.synthesis.driver.cache import StoreError, key_of
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 from tilewright.synthesis.results.winner import INHERITED, Winner
 
@@ -130,7 +130,7 @@ def _inherited(winner: Winner) -> Winner:
 
 def _is_present(database: Database, claimed: Winner, target: Target) -> bool:
     """Saves proving what `keep` would not store."""
-    entry = listing.cache_entry(database, question_of(claimed, target).key)
+    entry = listing.cache_entry(database, key_of(claimed, target).key)
     if entry is None or winners.loaded(database, entry.winner) is None:
         return False
     cut_at = winners.cut_at_of(claimed)

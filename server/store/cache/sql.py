@@ -15,7 +15,7 @@ from tilewright.server.store.cache import winners
 from tilewright.server.store.cache.memo import SqlMemo
 from tilewright.server.store.database import Database
 from tilewright.server.store.tables import winners as table
-from tilewright.synthesis.driver.cache import Cache, Question
+from tilewright.synthesis.driver.cache import Cache, CacheKey
 from tilewright.synthesis.results.winner import Winner
 
 
@@ -27,11 +27,11 @@ class SqlCache:
     def opener(self) -> Callable[[], AbstractContextManager[Cache]]:
         return partial(opened_cache, self.database.settings.without_secrets())
 
-    def find(self, question: Question) -> Winner | None:
-        return winners.find(self.database, question)
+    def find(self, cache_key: CacheKey) -> Winner | None:
+        return winners.find(self.database, cache_key)
 
-    def nearest(self, question: Question) -> Winner | None:
-        return winners.nearest(self.database, question)
+    def nearest(self, cache_key: CacheKey) -> Winner | None:
+        return winners.nearest(self.database, cache_key)
 
     def keep(self, winner: Winner, target: Target, title: str) -> None:
         self.database.require_room()

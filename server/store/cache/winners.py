@@ -16,28 +16,28 @@ from tilewright.server.store import blobs
 from tilewright.server.store.database import Database, upsert
 from tilewright.server.store.tables import winners
 from tilewright.synthesis import shape_key as outlines
-from tilewright.synthesis.driver.cache import DAMAGED, Question, StoreError, question_of
+from tilewright.synthesis.driver.cache import DAMAGED, CacheKey, StoreError, key_of
 from tilewright.synthesis.policy import OPTIMIZER_VERSION
 from tilewright.synthesis.results.winner import INHERITED, Winner
 
 _FIGURES = {"timing", "time_us", "candidates", "search"}  # of a report, which every hit reads
 
 
-def find(database: Database, question: Question) -> Winner | None:
+def find(database: Database, cache_key: CacheKey) -> Winner | None:
     """The winner of a search that was not cut short, or that had at least this budget. One that
     was measured on a busy machine answers only while the machine is busy. The strategy `cached`
     takes any, and does not count its hit."""
-    key, winner = next(_answers(database, question), ("", None))
-    if winner and question.policy.strategy != "cached":
-        if was_busy(winner) and not backend_of(question.target).is_busy():
+    key, winner = next(_answers(database, cache_key), ("", None))
+    if winner and cache_key.policy.strategy != "cached":
+        if was_busy(winner) and not backend_of(cache_key.target).is_busy():
             return None
         _count_hit(database, key)
     return winner
 
 
-def _answers(database: Database, question: Question) -> Iterator[tuple[str, Winner]]:
+def _answers(database: Database, cache_key: CacheKey) -> Iterator[tuple[str, Winner]]:
     """With their keys, the best first."""
-    keys, policy = [other.key for other in question.answered_by()], question.policy
+    keys, policy = [other.key for other in cache_key.answered_by()], cache_key.policy
     query = select(*winners.c["key", "winner", "cut_at", "time_us"]).where(winners.c.key.in_(keys))
     if policy.strategy != "cached":
         query = query.where(
@@ -77,9 +77,9 @@ def was_busy(winner: Winner) -> bool:
     return bool(winner.report["search"].get("busy"))
 
 
-def nearest(database: Database, question: Question) -> Winner | None:
-    sizes = outlines.sizes(question.graph)
-    for shape_key in dict.fromkeys(other.shape_key for other in question.answered_by()):
+def nearest(database: Database, cache_key: CacheKey) -> Winner | None:
+    sizes = outlines.sizes(cache_key.graph)
+    for shape_key in dict.fromkeys(other.shape_key for other in cache_key.answered_by()):
         query = select(winners.c.sizes, winners.c.winner).where(winners.c.shape_key == shape_key)
         with database.reading() as connection:
             rows = connection.execute(query.order_by(winners.c.key)).all()
@@ -94,22 +94,22 @@ def nearest(database: Database, question: Question) -> Winner | None:
 def keep(database: Database, winner: Winner, target: Target, title: str | None = None) -> None:
     """Store a winner, unless that of as long and as quiet a search is there already. One that
     was adapted gets no shape key, so that adaptations do not drift ever further from a search."""
-    question, now = question_of(winner, target), time.time()
+    cache_key, now = key_of(winner, target), time.time()
     cut_at = cut_at_of(winner)
-    is_precedent = not winner.policy.reuse_shapes and cut_at != 0
+    may_be_nearest = not winner.policy.reuse_shapes and cut_at != 0
     shorter = winners.c.cut_at.is_not(None) if cut_at is None else winners.c.cut_at < cut_at
     if not was_busy(winner):
-        shorter |= winners.c.winner == _busy_winner(database, question.key)
+        shorter |= winners.c.winner == _busy_winner(database, cache_key.key)
     content = winner.to_json().encode()
     with database.writing() as connection:
         found = {"cut_at": cut_at, "winner": blobs.put(connection, content)}
         found |= {"created_at": now, "used_at": now, "time_us": winner.report["time_us"]}
-        found |= {"shape_key": question.shape_key if is_precedent else None}
+        found |= {"shape_key": cache_key.shape_key if may_be_nearest else None}
         insert = upsert(connection, winners).values(
-            key=question.key,
+            key=cache_key.key,
             target=target.name,
             optimizer_version=OPTIMIZER_VERSION,
-            sizes=outlines.sizes(question.graph),
+            sizes=outlines.sizes(cache_key.graph),
             title=title,
             **found,
         )

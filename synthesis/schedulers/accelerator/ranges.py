@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 from tilewright.hardware.ir.interpreter import execute
 from tilewright.program.ir.dtypes import Array
-from tilewright.synthesis.fusion.partition import Staging
-from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.partition import Partition
+from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.accelerator.isel.selection import Ban, bans_for
-from tilewright.synthesis.schedulers.accelerator.replay import family, followed, recipe_of
+from tilewright.synthesis.schedulers.accelerator.replay import class_of, followed, trace_of
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
 from tilewright.synthesis.schedulers.accelerator.transplants import transplanted
 from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
 from tilewright.synthesis.schedulers.base import Scheduler
 from tilewright.synthesis.schedulers.float_check import bounds_tiles
 from tilewright.synthesis.schedulers.matching import counterpart
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 from tilewright.verifier.floats.differential import Failed, Gate, Passed
 
 _LEAST_BLOCKS = 3  # of a reduction that has several at full size
@@ -35,24 +35,24 @@ class Checked(NamedTuple):
 class RangeCheck:
     def __init__(self, scheduler: Scheduler[Any, Schedule], tuners: Tuners) -> None:
         self._scheduler, self._tuners = scheduler, tuners
-        self._known: dict[tuple[Design, tuple[Schedule, ...], Gate], Checked] = {}
+        self._known: dict[tuple[FusionPlan, tuple[Schedule, ...], Gate], Checked] = {}
         self._replays: dict[object, Schedule] = {}
 
-    def __call__(self, design: Design, schedules: Sequence[Schedule]) -> Iterator[Checked]:
+    def __call__(self, fusion: FusionPlan, schedules: Sequence[Schedule]) -> Iterator[Checked]:
         """At each of the gate's sizes, the smallest first."""
-        for gate, staging in self._scheduler.float_check.sizes(design):
-            if (key := (design, tuple(schedules), gate)) not in self._known:
+        for gate, partition in self._scheduler.float_check.sizes(fusion):
+            if (key := (fusion, tuple(schedules), gate)) not in self._known:
                 self._scheduler.context.budget.charged += _STAGE_COST * len(schedules)
-                self._known[key] = self._run(gate, staging, design, schedules)
+                self._known[key] = self._run(gate, partition, fusion, schedules)
             yield self._known[key]
 
     def _run(
-        self, gate: Gate, staging: Staging, design: Design, schedules: Sequence[Schedule]
+        self, gate: Gate, partition: Partition, fusion: FusionPlan, schedules: Sequence[Schedule]
     ) -> Checked:
-        recipes = [recipe_of(schedule) for schedule in schedules]
-        replayed = cache(lambda stage: self._replayed(stage, schedules, recipes))
-        shrunk = [replayed(stage) for stage, _ in staging.stages]
-        assembly, strays = self._scheduler.assemble(staging, shrunk), set[Ban]()
+        traces = [trace_of(schedule) for schedule in schedules]
+        replayed = cache(lambda stage: self._replayed(stage, schedules, traces))
+        shrunk = [replayed(stage) for stage, _ in partition.stages]
+        assembly, strays = self._scheduler.assemble(partition, shrunk), set[Ban]()
 
         def run(inputs: Sequence[Array], survived: bool) -> Sequence[Array]:
             execution = execute(assembly.kernel, self._scheduler.target, inputs)
@@ -60,25 +60,27 @@ class RangeCheck:
                 strays.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
             return execution.outputs
 
-        return Checked(gate.test(run, bounds_tiles(design.variant)), frozenset(strays))
+        return Checked(gate.test(run, bounds_tiles(fusion.variant)), frozenset(strays))
 
     def _replayed(
-        self, stage: Stage, schedules: Sequence[Schedule], recipes: Sequence[Recipe]
+        self, stage: Stage, schedules: Sequence[Schedule], traces: Sequence[ScheduleTrace]
     ) -> Schedule:
         """The choices of the stage's counterpart at full size. One that was cut into pieces
         differently there has none, and is tuned afresh."""
-        position = counterpart(stage, recipes)
+        position = counterpart(stage, traces)
         if position is None:
             return self._tuners.first(stage).schedule
-        like, recipe = schedules[position], recipes[position]
-        selector = self._tuners.selector(stage, recipe.narrow, like.selector.bans)
+        like, trace = schedules[position], traces[position]
+        selector = self._tuners.selector(stage, trace.narrow, like.selector.bans)
         # Only the blocks of reductions change any value, and the others would make it slower.
-        blocks = {a: like.blocks[a] for way in like.plan.values() for a in way.operation.reduced}
-        for axis in blocks.keys() & stage.extents.keys() - set(recipe.whole):
+        blocks = {
+            a: like.blocks[a] for cover in like.selection.values() for a in cover.operation.reduced
+        }
+        for axis in blocks.keys() & stage.extents.keys() - set(trace.whole):
             blocks[axis] = min(blocks[axis], -(-stage.extents[axis] // _LEAST_BLOCKS))
-        choices = recipe.choices[-1], recipe.order, recipe.online
-        key = family(stage, frozenset()), *choices, *blocks.items()
+        choices = trace.choices[-1], trace.order, trace.online
+        key = class_of(stage, frozenset()), *choices, *blocks.items()
         earlier = self._replays.get(key)
         schedule = earlier and transplanted(earlier, selector)
-        self._replays[key] = schedule or followed(recipe, selector, blocks)
+        self._replays[key] = schedule or followed(trace, selector, blocks)
         return self._replays[key]

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.instructions.table import Match
-from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Value, Way
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal, Value
 from tilewright.synthesis.schedulers.accelerator.isel.selection import Ban, Selector
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule, scheduled
 from tilewright.synthesis.schedulers.matching import (
@@ -19,24 +19,26 @@ from tilewright.synthesis.schedulers.matching import (
     store_digest,
     term_digest,
 )
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 from tilewright.synthesis.shape_key import short_digest
 
-_recipes: WeakKeyDictionary[Schedule, Recipe] = WeakKeyDictionary()
+_traces: WeakKeyDictionary[Schedule, ScheduleTrace] = WeakKeyDictionary()
 
 
-def recipe_of(schedule: Schedule) -> Recipe:
-    if schedule not in _recipes:
-        _recipes[schedule] = _written(schedule)
-    return _recipes[schedule]
+def trace_of(schedule: Schedule) -> ScheduleTrace:
+    if schedule not in _traces:
+        _traces[schedule] = _written(schedule)
+    return _traces[schedule]
 
 
-def _written(schedule: Schedule) -> Recipe:
-    stage, plan = schedule.stage, schedule.plan
-    return Recipe(
+def _written(schedule: Schedule) -> ScheduleTrace:
+    stage, selection = schedule.stage, schedule.selection
+    return ScheduleTrace(
         outlines=outlines_of(stage),
-        choices=tuple(tuple(_choice(*item, like) for item in plan.items()) for like in Likeness),
-        narrow=schedule.selector.ways.narrow,
+        choices=tuple(
+            tuple(_choice(*item, like) for item in selection.items()) for like in Likeness
+        ),
+        narrow=schedule.selector.covers.narrow,
         blocks=dict(schedule.blocks),
         whole=tuple(a for a, size in schedule.blocks.items() if size == stage.extents[a]),
         order=schedule.order,
@@ -44,34 +46,36 @@ def _written(schedule: Schedule) -> Recipe:
     )
 
 
-def family(stage: Stage, bans: frozenset[Ban]) -> object:
+def class_of(stage: Stage, bans: frozenset[Ban]) -> object:
     """Equal for stages that differ only in constants and offsets, as one schedule suits all."""
     banned = frozenset((term_digest(term, Likeness.BUT_CONSTANTS), name) for term, name in bans)
     return stage_digest(stage, Likeness.BUT_CONSTANTS), stage.axes, stage.tensors, banned
 
 
 def followed(
-    recipe: Recipe, selector: Selector, blocks: Mapping[str, int], heed_bans: bool = False
+    trace: ScheduleTrace, selector: Selector, blocks: Mapping[str, int], heed_bans: bool = False
 ) -> Schedule:
-    """Where the recipe has no choice that applies, the selector makes its own."""
+    """Where the trace has no choice that applies, the selector makes its own."""
     stage = selector.stage
-    likeness = next(n for n in Likeness if recipe.outlines[n] == stage_digest(stage, n))
-    choices = set(recipe.choices[likeness])
+    likeness = next(n for n in Likeness if trace.outlines[n] == stage_digest(stage, n))
+    choices = set(trace.choices[likeness])
 
-    def chosen(goal: Goal) -> Way | None:
-        same = (way for way in selector.ways.of(goal) if _choice(goal, way, likeness) in choices)
+    def chosen(goal: Goal) -> Cover | None:
+        same = (
+            cover for cover in selector.covers.of(goal) if _choice(goal, cover, likeness) in choices
+        )
         return next(
-            (way for way in same if not (heed_bans and selector.is_banned(goal, way))), None
+            (cover for cover in same if not (heed_bans and selector.is_banned(goal, cover))), None
         )
 
-    schedule = scheduled(selector, selector.plan(chosen), blocks, recipe.order)
-    return replace(schedule, online=recipe.online)
+    schedule = scheduled(selector, selector.selection(chosen), blocks, trace.order)
+    return replace(schedule, online=trace.online)
 
 
-def _choice(goal: Goal, way: Way, likeness: Likeness) -> str:
-    operands = [_goal(value, likeness) for value in way.operands.values()]
-    placement = list(way.lanes.values()), () if likeness else list(way.groups.values())
-    return short_digest(_goal(goal, likeness), _match(way.match), placement, operands)
+def _choice(goal: Goal, cover: Cover, likeness: Likeness) -> str:
+    operands = [_goal(value, likeness) for value in cover.operands.values()]
+    layout = list(cover.partitioned.values()), () if likeness else list(cover.groups.values())
+    return short_digest(_goal(goal, likeness), _match(cover.match), layout, operands)
 
 
 @lru_cache(maxsize=4096)

@@ -8,9 +8,9 @@ from functools import cache, cached_property
 
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Value
-from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_LANE
+from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_PARTITION
 from tilewright.synthesis.schedulers.accelerator.isel.matches import LONGEST_WHOLE_SCAN
-from tilewright.synthesis.schedulers.accelerator.isel.selection import Plan, Selector
+from tilewright.synthesis.schedulers.accelerator.isel.selection import Selection, Selector
 from tilewright.synthesis.schedulers.loop_nest import MOST_ADDENDS
 
 _LONGEST_REDUCTION = 2**15  # elements that one instruction reduces, unless it has its own limit
@@ -21,7 +21,7 @@ class Schedule:
     """The instructions, the block size of each axis, and the order of the results' loops."""
 
     selector: Selector
-    plan: Plan
+    selection: Selection
     blocks: Mapping[str, int]
     order: tuple[str, ...]
     online: bool = True  # whether a sum may follow a running extreme
@@ -35,61 +35,67 @@ class Schedule:
         """The same for schedules that lower alike."""
         extents = self.selector.stage.extents
         looped = tuple(axis for axis in self.order if self.blocks[axis] < extents[axis])
-        return frozenset(self.plan.values()), tuple(self.blocks.values()), looped, self.online
+        return frozenset(self.selection.values()), tuple(self.blocks.values()), looped, self.online
 
     @cached_property
     def beneath(self) -> dict[Goal, frozenset[Value]]:
         """The reductions that each value needs, directly or not."""
         found: dict[Goal, frozenset[Value]] = {}
-        for goal, way in self.plan.items():
-            direct = frozenset(value for value in way.needs if self.plan[value].operation.reduced)
-            found[goal] = direct.union(*(found[value] for value in way.needs))
+        for goal, cover in self.selection.items():
+            direct = frozenset(
+                value for value in cover.needs if self.selection[value].operation.reduced
+            )
+            found[goal] = direct.union(*(found[value] for value in cover.needs))
         return found
 
     @cached_property
     def widths(self) -> dict[str, int]:
-        """How many partitions each lane takes."""
-        return {a: min(width, self.blocks[a]) for a, width in lane_widths(self.plan).items()}
+        """How many partitions each partition axis takes."""
+        return {
+            a: min(width, self.blocks[a]) for a, width in partition_widths(self.selection).items()
+        }
 
 
-def lane_widths(plan: Plan) -> dict[str, int]:
+def partition_widths(selection: Selection) -> dict[str, int]:
     """For each axis that lies across the partitions somewhere: the most that all its uses allow."""
     widths: dict[str, int] = {}
-    for way in plan.values():
-        instruction = way.form.instruction
-        for own, axis in way.lanes.items():
-            if axis and axis != EVERY_LANE and own in instruction.partition_axes:
+    for cover in selection.values():
+        instruction = cover.form.instruction
+        for own, axis in cover.partitioned.items():
+            if axis and axis != EVERY_PARTITION and own in instruction.partition_axes:
                 limit = instruction.limits[own]
                 widths[axis] = min(limit, widths.get(axis, limit))
     return widths
 
 
 def scheduled(
-    selector: Selector, plan: Plan, blocks: Mapping[str, int], order: tuple[str, ...]
+    selector: Selector, selection: Selection, blocks: Mapping[str, int], order: tuple[str, ...]
 ) -> Schedule:
-    """With the nearest block sizes that the plan's instructions can work on."""
-    extents, widths = selector.stage.extents, lane_widths(plan)
+    """With the nearest block sizes that the selection's instructions can work on."""
+    extents, widths = selector.stage.extents, partition_widths(selection)
     legal = {axis: min(blocks.get(axis, extent), extent) for axis, extent in extents.items()}
     legal |= {axis: extents[axis] for axis, _ in selector.stage.halo_axes}
-    for way in plan.values():
-        form = way.form
-        if axis := way.operation.scanned:
+    for cover in selection.values():
+        form = cover.form
+        if axis := cover.operation.scanned:
             legal[axis] = min(legal[axis], LONGEST_WHOLE_SCAN)
         elif form.axis and not form.accumulates:
             room = form.instruction.limits.get(form.axis, _LONGEST_REDUCTION)
-            for axis in reversed(way.groups.get(form.axis) or way.operation.reduced):
-                legal[axis] = min(legal[axis], widths[axis] if form.axis in way.lanes else room)
+            for axis in reversed(cover.groups.get(form.axis) or cover.operation.reduced):
+                legal[axis] = min(
+                    legal[axis], widths[axis] if form.axis in cover.partitioned else room
+                )
                 room = max(room // legal[axis], 1)
         elif form.axis:
             room = MOST_ADDENDS
-            for axis in reversed(way.operation.reduced):
-                tile = widths.get(axis, 1) if axis == way.lanes.get(form.axis) else 1
+            for axis in reversed(cover.operation.reduced):
+                tile = widths.get(axis, 1) if axis == cover.partitioned.get(form.axis) else 1
                 legal[axis] = min(legal[axis], room * tile)
                 room = max(room // -(-legal[axis] // tile), 1)
     for axis, width in widths.items():
         if width < legal[axis] < extents[axis]:
             legal[axis] -= legal[axis] % width
-    return Schedule(selector, plan, legal, order)
+    return Schedule(selector, selection, legal, order)
 
 
 @cache

@@ -23,22 +23,22 @@ from tilewright.synthesis.convolution.cost_model import ConvolutionCosts
 from tilewright.synthesis.convolution.match import Convolution
 from tilewright.synthesis.fusion.axes import Axes
 from tilewright.synthesis.fusion.partition import Partitioner
-from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.instructions.table import repertoire_of
+from tilewright.synthesis.instructions.table import instruction_table
 from tilewright.synthesis.legalize.constants import scalar_term
 from tilewright.synthesis.legalize.quotients import with_corrected_quotients
 from tilewright.synthesis.schedulers.accelerator.isel.containment import transposes_freely
 from tilewright.synthesis.schedulers.accelerator.lowering.lower import lower
 from tilewright.synthesis.schedulers.accelerator.periods import with_reduced_sines
 from tilewright.synthesis.schedulers.accelerator.ranges import RangeCheck
-from tilewright.synthesis.schedulers.accelerator.replay import followed, recipe_of
+from tilewright.synthesis.schedulers.accelerator.replay import followed, trace_of
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
 from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Scheduler
 from tilewright.synthesis.schedulers.candidates import Candidate, Lowered
 from tilewright.synthesis.schedulers.loop_nest import Namer
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 from tilewright.verifier.floats.differential import Failed, Passed, in_turn
 
 _MOST_BAN_ROUNDS = 5
@@ -75,7 +75,7 @@ class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
     @staticmethod
     def legalize(graph: Graph, target: Target) -> Graph:
         graph = graph.rebuilt(_as_number)[0]
-        limited = (form for form in repertoire_of(target).forms if form.restrictions)
+        limited = (form for form in instruction_table(target).forms if form.restrictions)
         if any("sin" in form.functions for form in limited):
             graph = with_reduced_sines(graph)
         return with_corrected_quotients(graph)
@@ -89,52 +89,54 @@ class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
     def lower(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
         return lower(schedule, buffers, namer)
 
-    def record(self, schedule: Schedule) -> Recipe:
-        return recipe_of(schedule)
+    def record(self, schedule: Schedule) -> ScheduleTrace:
+        return trace_of(schedule)
 
-    def replay(self, recipe: Recipe, stage: Stage, blocks: Mapping[str, int]) -> Schedule:
-        selector = self.tuners.selector(stage, recipe.narrow, self.tuners.bans_in(stage))
-        return followed(recipe, selector, blocks, heed_bans=True)
+    def replay(self, trace: ScheduleTrace, stage: Stage, blocks: Mapping[str, int]) -> Schedule:
+        selector = self.tuners.selector(stage, trace.narrow, self.tuners.bans_in(stage))
+        return followed(trace, selector, blocks, heed_bans=True)
 
     def describe(self, schedule: Schedule) -> Json:
         return {
             "axes": dict(schedule.stage.extents),
             "blocks": dict(schedule.blocks),
             "order": list(schedule.order),
-            "instructions": sorted({str(way.form) for way in schedule.plan.values()}),
+            "instructions": sorted({str(cover.form) for cover in schedule.selection.values()}),
         }
 
-    def schedules(self, design: Design, choose: Callable[[Stage], Schedule]) -> Sequence[Schedule]:
+    def schedules(
+        self, fusion: FusionPlan, choose: Callable[[Stage], Schedule]
+    ) -> Sequence[Schedule]:
         """Where a function leaves its valid range on the gate's inputs, it is banned, and its
         stage's schedule is chosen again."""
         for _ in range(_MOST_BAN_ROUNDS):
-            schedules, before = super().schedules(design, choose), self.tuners.bans
-            if any(way.form.restrictions for s in schedules for way in s.plan.values()):
+            schedules, before = super().schedules(fusion, choose), self.tuners.bans
+            if any(cover.form.restrictions for s in schedules for cover in s.selection.values()):
                 self.context.budget.require(self.context.budget.reserve)
-                self.tuners.bans |= next(self._checked(design, schedules)).strays
+                self.tuners.bans |= next(self._checked(fusion, schedules)).strays
             if self.tuners.bans == before:
                 break
         return schedules
 
-    def tune(self, design: Design, count: int) -> list[list[Schedule]]:
+    def tune(self, fusion: FusionPlan, count: int) -> list[list[Schedule]]:
         ranked: dict[Stage, list[Schedule]] = {}
 
         def tuned(stage: Stage) -> Schedule:
             ranked[stage] = [found.schedule for found in self.tuners.best(stage, count)]
             return ranked[stage][0]
 
-        self.schedules(design, self.initial)
-        self.schedules(design, tuned)
-        each = [ranked[stage] for stage, _ in design.staging.stages]
+        self.schedules(fusion, self.initial)
+        self.schedules(fusion, tuned)
+        each = [ranked[stage] for stage, _ in fusion.partition.stages]
         ranks = range(max(map(len, each)))
         return [[some[min(rank, len(some) - 1)] for some in each] for rank in ranks]
 
-    def check_floats(self, design: Design, schedules: Sequence[Schedule]) -> Passed | Failed:
-        return in_turn(checked.outcome for checked in self._checked(design, schedules))
+    def check_floats(self, fusion: FusionPlan, schedules: Sequence[Schedule]) -> Passed | Failed:
+        return in_turn(checked.outcome for checked in self._checked(fusion, schedules))
 
-    def leaves_a_range(self, design: Design, schedules: Sequence[Schedule]) -> bool:
+    def leaves_a_range(self, fusion: FusionPlan, schedules: Sequence[Schedule]) -> bool:
         """A schedule that uses a function in spite of its ban has no other choice."""
-        strays = next(self._checked(design, schedules)).strays
+        strays = next(self._checked(fusion, schedules)).strays
         return bool(strays.difference(*(schedule.selector.bans for schedule in schedules)))
 
     def profile(self, kernel: Kernel, exact: bool) -> Profile:

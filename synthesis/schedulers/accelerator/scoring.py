@@ -63,7 +63,7 @@ class Estimator:
         if found.overflow:
             return found, _UNFIT * (1 + found.overflow)
         score = found.time + 0.03 * found.work + 1e-4 * found.instructions
-        score *= 1 + 1000 * schedule.selector.faults(schedule.plan)
+        score *= 1 + 1000 * schedule.selector.faults(schedule.selection)
         leading = all(score <= NEAR * other.score for other in self.tried.values())
         if leading and any(body_violations(body, self.target, {})):
             return found, _UNFIT
@@ -71,8 +71,8 @@ class Estimator:
 
 
 class Simulator:
-    """The estimate lets trips overlap freely. Where long chains of instructions take turns on the
-    engines, the order in which they come to them decides, and only a simulation shows that."""
+    """The estimate lets iterations overlap freely. Where long chains of instructions take turns on
+    the engines, the order in which they come to them decides, and only a simulation shows that."""
 
     def __init__(self, estimator: Estimator) -> None:
         self.estimator, self.target = estimator, estimator.target
@@ -100,7 +100,7 @@ class Simulator:
         return replace(tuned, score=tuned.score + self._time(body) - tuned.estimate.time)
 
     def _time(self, body: Body) -> float:
-        """An outer loop whose trips are long is taken to repeat its first."""
+        """An outer loop whose iterations are long is taken to repeat its first."""
         loops = [statement for statement in body if isinstance(statement, Loop)]
         if len(loops) == 1 and body[-1] is (loop := loops[0]) and not loop.trips.parts:
             once = (*body[:-1], Loop(loop.counter, Index.of(1), loop.body))

@@ -6,7 +6,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilewright.program.ir.terms import Term, subterms
-from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Value, Way
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal, Value
 from tilewright.synthesis.schedulers.accelerator.isel.selection import Selector
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
 
@@ -28,7 +28,7 @@ def transplanted(schedule: Schedule, selector: Selector) -> Schedule | None:
     def value(old: Value) -> Value:
         return old._replace(term=term(old.term))
 
-    def way(old: Way) -> Way:
+    def cover(old: Cover) -> Cover:
         built_in = [*subterms(old.match.shape), *old.match.binding.values()]
         if any(isinstance(t, Term) and t.is_constant and term(t) is not t for t in built_in):
             raise _Unlike
@@ -43,13 +43,13 @@ def transplanted(schedule: Schedule, selector: Selector) -> Schedule | None:
     try:
         for one, other in stores.items():
             _pair(one.term, other.term, terms)
-        plan = {
-            value(goal) if isinstance(goal, Value) else stores[goal]: way(chosen)
-            for goal, chosen in schedule.plan.items()
+        selection = {
+            value(goal) if isinstance(goal, Value) else stores[goal]: cover(chosen)
+            for goal, chosen in schedule.selection.items()
         }
     except _Unlike:
         return None
-    return replace(schedule, selector=selector, plan=plan)
+    return replace(schedule, selector=selector, selection=selection)
 
 
 def _pair(old: Term, new: Term, terms: dict[Term, Term]) -> None:

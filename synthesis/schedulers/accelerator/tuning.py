@@ -10,21 +10,21 @@ from functools import cache
 from tilewright.program.ir.dtypes import DType
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.schedulers.accelerator.balancing import alternatives, balanced, loads
-from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Way
-from tilewright.synthesis.schedulers.accelerator.isel.selection import Plan, Selector
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal
+from tilewright.synthesis.schedulers.accelerator.isel.selection import Selection, Selector
 from tilewright.synthesis.schedulers.accelerator.schedule import (
     Schedule,
     block_sizes,
-    lane_widths,
+    partition_widths,
     scheduled,
 )
 from tilewright.synthesis.schedulers.accelerator.scoring import NEAR, Estimator, Simulator, Tuned
 
 _GAIN = 0.997  # a step must bring the score below this share
 _FAR_WORSE = 2.5
-_HOPELESS = 1.1  # times the score, for the busiest engine of a plan that is not worth lowering
+_HOPELESS = 1.1  # times the score, for the busiest engine of a selection that is not worth lowering
 _MISLED = 1.06  # how far above its estimate a simulated schedule must be to tune by simulation
-# In partitions' worth: of the lane, of the results' other axes, and of the reduced axes.
+# In partitions' worth: of the partition axis, of the results' other axes, and of the reduced axes.
 _SEEDS = (1, 32, 64), (4, 8, 64), (2, 4, 64), (1, 8, 16), (1, 1, 64), (1, 1, 4)
 
 
@@ -46,7 +46,7 @@ class Tuner:
         """A schedule that fits, found quickly."""
         if self._first is None:
             best = self._tiled(self.selector(False), {})
-            for pins in self._other_lanes(best) if self._disappoints(best) else ():
+            for pins in self._other_partition_axes(best) if self._disappoints(best) else ():
                 best = min(best, self._tiled(self.selector(False), pins), key=_score)
             best = self._climb(best, self._retiled, enough=lambda t: not self._disappoints(t))
             self._first = best
@@ -55,8 +55,9 @@ class Tuner:
         return self._first
 
     def _disappoints(self, tuned: Tuned) -> bool:
-        """Whether its tiles do far worse than the typical ones by which its plan was chosen."""
-        promised = max(loads(tuned.schedule.selector, tuned.schedule.plan).values()) / 1e3
+        """Whether its tiles do far worse than the typical ones by which its selection was
+        chosen."""
+        promised = max(loads(tuned.schedule.selector, tuned.schedule.selection).values()) / 1e3
         return not tuned.fits or tuned.score > _FAR_WORSE * promised + self.target.launch_us
 
     def best(self, count: int) -> list[Tuned]:
@@ -112,41 +113,48 @@ class Tuner:
             or least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
         )
 
-    def _other_starts(self, first: Tuned) -> Iterator[tuple[bool, Plan]]:
-        yield from ((False, pins) for pins in self._other_lanes(first))
+    def _other_starts(self, first: Tuned) -> Iterator[tuple[bool, Selection]]:
+        yield from ((False, pins) for pins in self._other_partition_axes(first))
         if self.stage.storage is not DType.F32:
             yield True, {}
 
-    def _other_lanes(self, tuned: Tuned) -> Iterator[Plan]:
+    def _other_partition_axes(self, tuned: Tuned) -> Iterator[Selection]:
         """Pins that lay another axis of the results across the partitions."""
         selector, stores = tuned.schedule.selector, self.stage.stores
-        used = set(tuned.schedule.plan[stores[0]].lanes.values())
+        used = set(tuned.schedule.selection[stores[0]].partitioned.values())
         longest = sorted(self.stage.loops, key=self.stage.extents.__getitem__, reverse=True)
         for axis in [axis for axis in longest if axis not in used][:2]:
-            ways = ((s, w) for s in stores for w in reversed(selector.ranking({})(s)))
-            yield {store: way for store, way in ways if axis in way.lanes.values()}
+            covers = ((s, w) for s in stores for w in reversed(selector.ranking({})(s)))
+            yield {store: cover for store, cover in covers if axis in cover.partitioned.values()}
 
-    def _tiled(self, selector: Selector, pins: Plan) -> Tuned:
-        """Loads are those of typical tiles, so a balanced plan must prove itself on real ones."""
-        plan = selector.plan(pins.get)
-        best = self._seeded(selector, plan)
-        if not self._is_done(best) and (other := balanced(selector, plan, pins)) is not plan:
+    def _tiled(self, selector: Selector, pins: Selection) -> Tuned:
+        """Loads are those of typical tiles, so a balanced selection must prove itself on real
+        ones."""
+        selection = selector.selection(pins.get)
+        best = self._seeded(selector, selection)
+        if (
+            not self._is_done(best)
+            and (other := balanced(selector, selection, pins)) is not selection
+        ):
             best = min(best, self._seeded(selector, other), key=_score)
         return self._climb(best, self._retiled, enough=lambda tuned: tuned.fits)
 
-    def _seeded(self, selector: Selector, plan: Plan) -> Tuned:
-        seeds = (scheduled(selector, plan, *seed) for seed in self._seeds(selector, plan))
+    def _seeded(self, selector: Selector, selection: Selection) -> Tuned:
+        seeds = (scheduled(selector, selection, *seed) for seed in self._seeds(selector, selection))
         return min(map(self.scorer, seeds), key=_score)
 
     def _seeds(
-        self, selector: Selector, plan: Plan
+        self, selector: Selector, selection: Selection
     ) -> Iterator[tuple[dict[str, int], tuple[str, ...]]]:
-        """Of the results, a few lane widths by a stretch of the other axes. Reductions are whole
-        if they are short enough."""
-        loops, extents, widths = self.stage.loops, self.stage.extents, lane_widths(plan)
-        way, unit = plan[self.stage.stores[0]], self.target.work_memory.partitions
-        lanes, others = set(way.lanes.values()), list(itertools.chain(*way.groups.values()))
-        reduced = selector.ways.in_order(dict(self.stage.axes).keys() - set(loops))
+        """Of the results, a few widths of the partition axis by a stretch of the other axes.
+        Reductions are whole if they are short enough."""
+        loops, extents, widths = self.stage.loops, self.stage.extents, partition_widths(selection)
+        cover, unit = selection[self.stage.stores[0]], self.target.work_memory.partitions
+        partitioned, others = (
+            set(cover.partitioned.values()),
+            list(itertools.chain(*cover.groups.values())),
+        )
+        reduced = selector.covers.in_order(dict(self.stage.axes).keys() - set(loops))
 
         def shared_out(axes: Sequence[str], room: int) -> Iterator[tuple[str, int]]:
             for axis in reversed(axes):
@@ -155,16 +163,20 @@ class Tuner:
 
         for tall, wide, deep in _SEEDS:
             blocks = dict(shared_out(others, wide * unit)) | dict(shared_out(reduced, deep * unit))
-            blocks |= {axis: widths[axis] * tall for axis in loops if axis in lanes}
+            blocks |= {axis: widths[axis] * tall for axis in loops if axis in partitioned}
             yield blocks, loops
-            yield blocks, tuple(sorted(loops, key=lambda axis: axis in lanes))
-        if len(others) > 1:  # tiles that span only the innermost, and many widths of the lane
-            blocks = dict.fromkeys(others[:-1], 1) | {a: 8 * widths[a] for a in loops if a in lanes}
+            yield blocks, tuple(sorted(loops, key=lambda axis: axis in partitioned))
+        if (
+            len(others) > 1
+        ):  # tiles that span only the innermost, and many widths of the partition axis
+            blocks = dict.fromkeys(others[:-1], 1) | {
+                a: 8 * widths[a] for a in loops if a in partitioned
+            }
             yield blocks, tuple(sorted(loops, key=lambda axis: axis in others))
-        if len(others) > 1 and selector.ways.transposing:  # tiles with runs along every axis
+        if len(others) > 1 and selector.covers.transposing:  # tiles with runs along every axis
             longest = sorted(others, key=extents.__getitem__, reverse=True)
             for wide in (32, 128):
-                blocks = {axis: widths[axis] for axis in loops if axis in lanes}
+                blocks = {axis: widths[axis] for axis in loops if axis in partitioned}
                 yield blocks | dict(shared_out(longest, wide * unit)), loops
         if len(loops) > 2:  # one item of the batch at a time
             yield {axis: widths.get(axis, 4 * unit) for axis in loops} | {loops[0]: 1}, loops
@@ -189,16 +201,16 @@ class Tuner:
         now = tuned.schedule
         for change in self._block_changes(now):
             yield self.scorer(
-                scheduled(now.selector, now.plan, {**now.blocks, **change}, now.order)
+                scheduled(now.selector, now.selection, {**now.blocks, **change}, now.order)
             )
         for axis in now.order:
             rest = tuple(other for other in now.order if other != axis)
             for order in ((axis, *rest), (*rest, axis)):
-                yield self.scorer(scheduled(now.selector, now.plan, now.blocks, order))
+                yield self.scorer(scheduled(now.selector, now.selection, now.blocks, order))
 
     def _block_changes(self, schedule: Schedule) -> Iterator[Mapping[str, int]]:
         """One axis a little or much smaller or larger; or one smaller and another larger."""
-        widths, less, more = lane_widths(schedule.plan), {}, {}
+        widths, less, more = partition_widths(schedule.selection), {}, {}
         for axis, extent in self.stage.axes:
             sizes = block_sizes(extent, widths.get(axis), self.target.work_memory.partitions)
             less[axis] = [size for size in reversed(sizes) if size < schedule.blocks[axis]]
@@ -210,27 +222,34 @@ class Tuner:
             yield from ({one: smaller, other: larger} for smaller, larger in pairs)
 
     def _reselected(self, tuned: Tuned) -> Iterator[Tuned]:
-        """Each value in turn takes the best of a few other ways."""
-        for goal in reversed(list(tuned.schedule.plan)):
-            if goal in tuned.schedule.plan and not self._is_done(tuned):
-                ways = alternatives(tuned.schedule.selector, tuned.schedule.plan, goal)
-                tuned = min([tuned, *(self._pinned(tuned, goal, way) for way in ways)], key=_score)
+        """Each value in turn takes the best of a few other covers."""
+        for goal in reversed(list(tuned.schedule.selection)):
+            if goal in tuned.schedule.selection and not self._is_done(tuned):
+                covers = alternatives(tuned.schedule.selector, tuned.schedule.selection, goal)
+                tuned = min(
+                    [tuned, *(self._pinned(tuned, goal, cover) for cover in covers)], key=_score
+                )
         yield tuned
 
     def _one_reselected(self, tuned: Tuned) -> Iterator[Tuned]:
-        """All changes of one value's way. Taking the first that pays would often idle an engine."""
+        """All changes of one value's cover. Taking the first that pays would often idle an
+        engine."""
         now = tuned.schedule
-        for goal in now.plan:
-            for way in alternatives(now.selector, now.plan, goal) if self.scorer.in_time else ():
-                yield self._pinned(tuned, goal, way)
+        for goal in now.selection:
+            for cover in (
+                alternatives(now.selector, now.selection, goal) if self.scorer.in_time else ()
+            ):
+                yield self._pinned(tuned, goal, cover)
 
-    def _pinned(self, tuned: Tuned, goal: Goal, way: Way) -> Tuned:
+    def _pinned(self, tuned: Tuned, goal: Goal, cover: Cover) -> Tuned:
         now = tuned.schedule
-        plan = now.selector.plan({**now.plan, goal: way}.get)
-        before, after = (max(loads(now.selector, one).values()) / 1e3 for one in (now.plan, plan))
+        selection = now.selector.selection({**now.selection, goal: cover}.get)
+        before, after = (
+            max(loads(now.selector, one).values()) / 1e3 for one in (now.selection, selection)
+        )
         if after > _HOPELESS * max(before, tuned.score):
             return tuned
-        return self.scorer(scheduled(now.selector, plan, now.blocks, now.order))
+        return self.scorer(scheduled(now.selector, selection, now.blocks, now.order))
 
 
 def _score(tuned: Tuned) -> float:

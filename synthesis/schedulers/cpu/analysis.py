@@ -1,4 +1,4 @@
-"""What a stage is made of: its folds, and the values that are worth a buffer of their own."""
+"""What a stage is made of: its reductions, and the values that are worth a buffer of their own."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tilewright.hardware.ir.arithmetic import Kind, Kinds
 from tilewright.program.analysis.divisors import is_never_denormal
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Apply, Case, Fold, Position, Read, Term, subterms
+from tilewright.program.ir.terms import Apply, Case, Position, Read, Reduction, Term, subterms
 from tilewright.synthesis.fusion.stage import Stage
 
 WORTH_COPYING = 12  # uses of each element of a factor
@@ -22,16 +22,16 @@ _WORTH_KEEPING = 3  # cycles for each vector; anything cheaper is computed again
 
 @dataclass(frozen=True)
 class Chain:
-    """Directly nested folds of one function, or one scan."""
+    """Directly nested reductions of one function, or one scan."""
 
-    term: Fold
+    term: Reduction
     axes: tuple[str, ...]
     body: Term
 
     @staticmethod
-    def of(term: Fold) -> Chain:
+    def of(term: Reduction) -> Chain:
         axes, body = [term.variable], term.body
-        while isinstance(body, Fold) and body.function == term.function:
+        while isinstance(body, Reduction) and body.function == term.function:
             if term.stop.parts or body.stop.parts:
                 break
             axes, body = [*axes, body.variable], body.body
@@ -58,7 +58,7 @@ class Chain:
 
 
 class _Use(NamedTuple):
-    """The sweep that computes `root` evaluates a term for all of `axes`."""
+    """The compute statement that computes `root` evaluates a term for all of `axes`."""
 
     root: object
     axes: frozenset[str]
@@ -69,17 +69,19 @@ class _Use(NamedTuple):
 def is_leaf(term: Term) -> bool:
     """Whether there is nothing to compute: it is read, padded, counted or constant."""
     if term.is_constant:
-        return not any(isinstance(part, Fold) for part in subterms(term))
+        return not any(isinstance(part, Reduction) for part in subterms(term))
     return isinstance(term, Read | Case | Position)
 
 
-class Anatomy:
-    """With `keeps`, a costly value that several sweeps use is computed once."""
+class StageAnalysis:
+    """With `keeps`, a costly value that several compute statements use is computed once."""
 
     def __init__(self, stage: Stage, target: CpuTarget, keeps: bool) -> None:
         self.stage, self.target, self.keeps = stage, target, keeps
         self.kept: set[Term] = set()
-        self.fused: dict[object, Fold] = {}  # the one fold that each root's own sweep can take in
+        self.fused: dict[
+            object, Reduction
+        ] = {}  # the one reduction that each root's own compute statement can take in
         self.chains: list[Chain] = []
         self.uses: dict[Term, set[_Use]] = {}
         self.kinds = Kinds({name: tensor.dtype for name, tensor in stage.tensors})
@@ -93,11 +95,15 @@ class Anatomy:
 
     def _place(self, term: Term) -> None:
         uses = self.uses[term]
-        if self._fold_apart(term, uses) if isinstance(term, Fold) else self._apart(term, uses):
+        if (
+            self._reduce_apart(term, uses)
+            if isinstance(term, Reduction)
+            else self._apart(term, uses)
+        ):
             self.kept.add(term)
             uses = {_Use(term, term.free)}
         children = term.children
-        if isinstance(term, Fold):
+        if isinstance(term, Reduction):
             self.chains.append(chain := Chain.of(term))
             self.fused |= {use.root: term for use in uses}
             axes = term.free.difference([chain.scanned]).union(chain.axes)
@@ -110,8 +116,8 @@ class Anatomy:
         """Of a block that holds it."""
         return DType.I32 if self.kinds.of(term) is Kind.I32 else DType.F32
 
-    def fold_of(self, root: object) -> Fold | None:
-        return root if isinstance(root, Fold) else self.fused.get(root)
+    def reduction_of(self, root: object) -> Reduction | None:
+        return root if isinstance(root, Reduction) else self.fused.get(root)
 
     def _apart(self, term: Term, uses: set[_Use]) -> bool:
         if self.kinds.of(term) is Kind.F64:  # which no buffer holds
@@ -125,7 +131,7 @@ class Anatomy:
         )
         return repeats or shared
 
-    def _fold_apart(self, term: Fold, uses: set[_Use]) -> bool:
+    def _reduce_apart(self, term: Reduction, uses: set[_Use]) -> bool:
         use = next(iter(uses))
         alone = len(uses) == 1 and use.axes == term.free and not use.folded
         is_root = getattr(use.root, "term", None) is term
@@ -134,7 +140,7 @@ class Anatomy:
     def _own_cycles(self, term: Term) -> float:
         """Of what has the term's own axes."""
         if not isinstance(term, Apply):
-            return math.inf if isinstance(term, Fold) else 0
+            return math.inf if isinstance(term, Reduction) else 0
         inner = (self._cycles(child) for child in term.children if child.free == term.free)
         return self.target.functions[term.function].cycles + sum(inner)
 
@@ -175,8 +181,8 @@ class Anatomy:
 
 
 @lru_cache(maxsize=512)
-def anatomy_of(stage: Stage, target: CpuTarget, keeps: bool = True) -> Anatomy:
-    return Anatomy(stage, target, keeps)
+def analysis_of(stage: Stage, target: CpuTarget, keeps: bool = True) -> StageAnalysis:
+    return StageAnalysis(stage, target, keeps)
 
 
 def _parents_first(roots: Iterable[Term]) -> list[Term]:

@@ -1,4 +1,4 @@
-"""Races kernels within a search's budget."""
+"""Benchmarks kernels within a search's budget."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from typing import cast
 
 from tilewright.hardware.cpu.candidates import benchmarking
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.kernel import Buffer, Kernel, sweeps
+from tilewright.hardware.ir.kernel import Buffer, Kernel, computes
 from tilewright.hardware.ir.serialize import dump_kernel
 from tilewright.hardware.measure.benchmark import Bench, Timed
 from tilewright.hardware.profile import Event, Profile
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context
 
-RUNS = 10  # of each kernel in a race, if they fit into its longest time
+RUNS = 10  # of each kernel in a benchmark, if they fit into its longest time
 THREADS = "threads"
 _SHORTEST, _LONGEST = 0.03, 0.25  # seconds for each kernel
 
 
-class Track:
+class Benchmarker:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph, self.context = graph, context
         self.run_seconds = 0.0  # of the fastest kernel
@@ -37,28 +37,28 @@ class Track:
 
     @property
     def run_share(self) -> float:
-        """The seconds that a race is given for each run of a kernel."""
+        """The seconds that a benchmark is given for each run of a kernel."""
         return min(max(self.run_seconds, _SHORTEST / RUNS), _LONGEST / RUNS)
 
     def affordable(self, most: int, share: float) -> int:
-        """How many kernels can race in this share of the activity's time."""
+        """How many kernels can benchmark in this share of the activity's time."""
         if self.context.policy.reproducible:
             return most
         count = max(int(share * self.context.budget.spare / self.entry_seconds), 0)
         return min(count, most)
 
-    def race(self, kernels: Sequence[Kernel], runs: int = RUNS) -> list[Timed | None]:
+    def benchmark(self, kernels: Sequence[Kernel], runs: int = RUNS) -> list[Timed | None]:
         """None for one that was skipped, which is recorded. Equal kernels are compiled once."""
         began, known = time.monotonic(), len(self._kernels)
         same = [self._kernels.setdefault(json.dumps(dump_kernel(k)), k) for k in kernels]
         distinct = list(dict.fromkeys(same))
         seconds = runs * self.run_share * len(distinct)
-        outcomes = dict(zip(distinct, self._bench.race(distinct, seconds), strict=True))
+        outcomes = dict(zip(distinct, self._bench.benchmark(distinct, seconds), strict=True))
         times = {kernel: timed for kernel, timed in outcomes.items() if isinstance(timed, Timed)}
         for outcome in outcomes.values():
             if not isinstance(outcome, Timed):
                 self.context.stats.drop(f"it was skipped: {outcome.reason}")
-        if known and len(self._kernels) > known:  # the first race also computes the reference
+        if known and len(self._kernels) > known:  # the first benchmark also computes the reference
             self.entry_seconds = (time.monotonic() - began) / len(distinct)
         self.run_seconds = min((t.time_us / 1e6 for t in times.values()), default=self.run_seconds)
         self.entry_seconds = max(self.entry_seconds, 2 * self.run_seconds)
@@ -71,10 +71,10 @@ def profile_of(kernel: Kernel, timed: Timed) -> Profile:
     events, start = [], 0.0
     for statement, length in zip(kernel.body, timed.statements_us, strict=True):
         if not isinstance(statement, Buffer):
-            *_, last = sweeps((statement,))
+            *_, last = computes((statement,))
             events.append(Event(THREADS, last.result.buffer.name, start, length, None))
         start += length
-    count = sum(1 for _ in sweeps(kernel.body))
+    count = sum(1 for _ in computes(kernel.body))
     return Profile(timed.time_us, {THREADS: timed.time_us}, count, tuple(events))
 
 

@@ -1,5 +1,6 @@
-"""Lowers a stage to sweeps. A kept value is computed a block at a time, in the outermost loop
-that fixes its block; everything else is inlined into the sweeps that use it."""
+"""Lowers a stage to compute statements. A kept value is computed a block at a time, in the
+outermost loop that fixes its block; everything else is inlined into the compute statements that use
+it."""
 
 from __future__ import annotations
 
@@ -8,15 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tilewright.hardware.ir.kernel import Access, Body, Buffer, Hints, Sweep
+from tilewright.hardware.ir.kernel import Access, Body, Buffer, Compute, Hints
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.terms import IDENTITIES, Case, Fold, Read, Term, apply, case
+from tilewright.program.ir.terms import IDENTITIES, Case, Read, Reduction, Term, apply, case
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.masks import unmasked
 from tilewright.synthesis.fusion.spans import Span, Spans
 from tilewright.synthesis.schedulers.cpu.analysis import Chain, is_leaf
 from tilewright.synthesis.schedulers.cpu.prefetch import hinted
-from tilewright.synthesis.schedulers.cpu.schedule import Microkernel, SweepSchedule
+from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule, Microkernel
 from tilewright.synthesis.schedulers.cpu.vectorize import Lanes
 from tilewright.synthesis.schedulers.loop_nest import (
     ADDENDS_IN_PART,
@@ -31,13 +32,13 @@ from tilewright.synthesis.schedulers.loops.halos import region_of
 
 _WORTH_SHARING = 2**15  # elements, from which a value outside all loops is made by all threads
 _SHARES = 16
-_LONG_FOLD = 32  # elements, beside which a scalar epilogue costs little
+_LONG_REDUCTION = 32  # elements, beside which a scalar epilogue costs little
 _MOST_UNROLLED = 9
 
 Places = Mapping[str, Index]
 
 
-def lower_sweeps(schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer) -> Body:
+def lower(schedule: CpuSchedule, buffers: Mapping[str, Buffer], namer: Namer) -> Body:
     """`buffers` has the buffer in main memory for each of the stage's tensors."""
     lowering, top = _Lowering(schedule, buffers, namer), Scope({})
     steps = [(axis, schedule.blocks[axis]) for axis in schedule.looped]
@@ -68,11 +69,11 @@ class _Goal(NamedTuple):
 
 
 class _Lowering:
-    def __init__(self, schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer):
-        self.schedule, self.anatomy, self.buffers = schedule, schedule.anatomy, buffers
+    def __init__(self, schedule: CpuSchedule, buffers: Mapping[str, Buffer], namer: Namer):
+        self.schedule, self.analysis, self.buffers = schedule, schedule.analysis, buffers
         self.namer, self.lanes = namer, Lanes(schedule)
         self.blocks: dict[object, Block] = {}
-        self.whole = {axis: Span.whole(extent) for axis, extent in self.anatomy.extents.items()}
+        self.whole = {axis: Span.whole(extent) for axis, extent in self.analysis.extents.items()}
 
     def store(self, store: Store, scope: Scope, spans: Spans) -> None:
         def at(places: Places) -> Access:
@@ -88,12 +89,14 @@ class _Lowering:
     def block(self, term: Term, scope: Scope, spans: Spans) -> Block:
         """The term with its own lanes last."""
         own = self._own(term, self.lanes.layout(term), spans)
-        if isinstance(term, Fold) and (along := Chain.of(term).scanned):
+        if isinstance(term, Reduction) and (along := Chain.of(term).scanned):
             own[along] = self.whole[along]
 
         def make(home: Scope) -> Block:
             block = Block.allocated(
-                self._name(term), self.anatomy.dtype(term), {Index.of(a): s for a, s in own.items()}
+                self._name(term),
+                self.analysis.dtype(term),
+                {Index.of(a): s for a, s in own.items()},
             )
             goal = _Goal(term, term, tuple(own), self.lanes.of(term), block.at)
             return self._filled(block, goal, home, own)
@@ -104,15 +107,15 @@ class _Lowering:
         """A product's factor, in the order in which its microkernel reads it."""
         microkernel = self.schedule.microkernel_of[chain.term]
         lanes, folded = str(microkernel.lanes), self.lanes.folded(chain)
-        width, axes = dict(microkernel.tile)[lanes], self.anatomy.in_order(term, term.free)
+        width, axes = dict(microkernel.tile)[lanes], self.analysis.in_order(term, term.free)
         outer = [axis for axis in axes if axis != lanes and axis not in folded]
         own = self._own(term, (*outer, *folded, lanes), spans)
 
         def make(home: Scope) -> Block:
             block = Block.in_panels(
-                self._name(term), self.anatomy.dtype(term), own, width, len(outer)
+                self._name(term), self.analysis.dtype(term), own, width, len(outer)
             )
-            root = term if len(self.anatomy.uses[term]) == 1 else None
+            root = term if len(self.analysis.uses[term]) == 1 else None
             goal = _Goal(root, term, axes, lanes, block.at, (lanes, width))
             return self._filled(block, goal, home, own)
 
@@ -124,10 +127,10 @@ class _Lowering:
 
         def make(home: Scope) -> Block:
             region = region_of(term, own)
-            axes = self.anatomy.in_order(region.term, region.spans)
+            axes = self.analysis.in_order(region.term, region.spans)
             block = Block.allocated(
                 self._name(term),
-                self.anatomy.dtype(term),
+                self.analysis.dtype(term),
                 {Index.of(a): region.spans[a] for a in axes},
             )
             goal = _Goal(None, region.term, axes, axes[-1] if axes else None, block.at)
@@ -174,12 +177,12 @@ class _Lowering:
 
     def _shares(self, goal: _Goal, spans: Spans) -> dict[str, int]:
         """How to cut a value that no loop encloses among the threads."""
-        fold = self.anatomy.fold_of(goal.root)
-        chain, tile = fold and Chain.of(fold), dict([goal.panels] if goal.panels else [])
+        reduction = self.analysis.reduction_of(goal.root)
+        chain, tile = reduction and Chain.of(reduction), dict([goal.panels] if goal.panels else [])
         work = math.prod(spans[axis].most for axis in goal.axes)
-        if fold and chain:
-            microkernel = self.schedule.microkernel_of[fold]
-            work, tile = self.anatomy.work(chain), dict(microkernel.tile) | tile
+        if reduction and chain:
+            microkernel = self.schedule.microkernel_of[reduction]
+            work, tile = self.analysis.work(chain), dict(microkernel.tile) | tile
             if self._step(chain):
                 return {}
         if work < _WORTH_SHARING:
@@ -191,29 +194,29 @@ class _Lowering:
         return {}
 
     def _compute(self, goal: _Goal, scope: Scope, spans: Spans) -> None:
-        fold = self.anatomy.fold_of(goal.root)
-        if fold and self._takes_in(goal, fold, spans):
-            self._fold(goal, Chain.of(fold), scope, spans)
+        reduction = self.analysis.reduction_of(goal.root)
+        if reduction and self._takes_in(goal, reduction, spans):
+            self._reduction(goal, Chain.of(reduction), scope, spans)
             return
         variables = frame(goal.axes, spans, self.namer, goal.panels)
         inliner = _Inliner(self, scope, spans, variables.places)
-        own = goal.root is goal.term and not isinstance(goal.term, Fold)
+        own = goal.root is goal.term and not isinstance(goal.term, Reduction)
         value = inliner.opened(goal.term) if own else inliner.of(goal.term)
-        sweep = inliner.sweep(variables, goal.at(variables.places), value, goal.lanes)
-        scope.body.append(self.lanes.transposing(sweep, self.namer.trips))
+        compute = inliner.compute(variables, goal.at(variables.places), value, goal.lanes)
+        scope.body.append(self.lanes.transposing(compute, self.namer.trips))
 
-    def _takes_in(self, goal: _Goal, fold: Fold, spans: Spans) -> bool:
-        """Whether the goal can be the epilogue of the fold's own sweep."""
-        chain, microkernel = Chain.of(fold), self.schedule.microkernel_of[fold]
+    def _takes_in(self, goal: _Goal, reduction: Reduction, spans: Spans) -> bool:
+        """Whether the goal can be the epilogue of the reduction's own compute statement."""
+        chain, microkernel = Chain.of(reduction), self.schedule.microkernel_of[reduction]
         if goal.panels:
             return False
         if chain.scanned:
             return spans[chain.scanned] == self.whole[chain.scanned]
-        if goal.root is fold:
+        if goal.root is reduction:
             return True
-        if microkernel.lanes in fold.free:
+        if microkernel.lanes in reduction.free:
             return microkernel.lanes == goal.lanes and not self._step(chain)
-        long = goal.term is fold or self.anatomy.size(chain.axes) >= _LONG_FOLD
+        long = goal.term is reduction or self.analysis.size(chain.axes) >= _LONG_REDUCTION
         return long and not self._step(chain)
 
     def _step(self, chain: Chain) -> int:
@@ -222,10 +225,10 @@ class _Lowering:
         depth = self.schedule.microkernel_of[chain.term].depth
         if outermost in self.schedule.stage.supports:
             return 0
-        step = depth and max(depth // self.anatomy.size(others), 1)
+        step = depth and max(depth // self.analysis.size(others), 1)
         return step if step < self.whole[outermost].most else 0
 
-    def _fold(self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans) -> None:
+    def _reduction(self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans) -> None:
         microkernel = self.schedule.microkernel_of[chain.term]
         inner = {**spans, **{axis: self._needed(axis, spans) for axis in chain.axes}}
         if chain.scanned:
@@ -239,7 +242,7 @@ class _Lowering:
 
     def _has_many_blocks(self, chain: Chain, depth: int) -> bool:
         """Whether one accumulator for all of them would lose digits."""
-        rounds = chain.term.function == "add" and self.anatomy.dtype(chain.term).is_float
+        rounds = chain.term.function == "add" and self.analysis.dtype(chain.term).is_float
         return rounds and self.whole[self.lanes.folded(chain)[0]].most > depth * MOST_ADDENDS
 
     def _scan(
@@ -250,9 +253,11 @@ class _Lowering:
             [*(axis for axis in goal.axes if axis != along), along], spans, self.namer
         )
         inliner = _Inliner(self, scope, spans, {**variables.places, step: Index.of(step)}, True)
-        value = Fold(chain.term.function, step, ZERO, Index.of(along) + 1, inliner.of(chain.body))
+        value = Reduction(
+            chain.term.function, step, ZERO, Index.of(along) + 1, inliner.of(chain.body)
+        )
         result = goal.at(variables.places)
-        scope.body.append(inliner.sweep(variables, result, value, *microkernel[:2]))
+        scope.body.append(inliner.compute(variables, result, value, *microkernel[:2]))
 
     def _accumulate(
         self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans
@@ -269,7 +274,7 @@ class _Lowering:
         count = trips_over(spans[axis], length, self.namer)
         shape = (count.constant, *(spans[own].most for own in goal.axes))
         scope.body.append(
-            parts := Buffer(self.namer("parts"), CACHE, self.anatomy.dtype(chain.term), shape)
+            parts := Buffer(self.namer("parts"), CACHE, self.analysis.dtype(chain.term), shape)
         )
 
         def part(number: Index, places: Places) -> Access:
@@ -285,8 +290,8 @@ class _Lowering:
         variables = frame(goal.axes, spans, self.namer)
         inliner = _Inliner(self, scope, spans, variables.places)
         each = inliner.read(part(Index.of("part"), variables.places))
-        value = Fold(chain.term.function, "part", ZERO, count, each)
-        scope.body.append(inliner.sweep(variables, goal.at(variables.places), value, goal.lanes))
+        value = Reduction(chain.term.function, "part", ZERO, count, each)
+        scope.body.append(inliner.compute(variables, goal.at(variables.places), value, goal.lanes))
 
     def _reduce(
         self, goal: _Goal, chain: Chain, scope: Scope, spans: Spans, earlier: Index | None = None
@@ -306,7 +311,7 @@ class _Lowering:
                 inside.given(factor, self.region(factor, scope, spans))
         value, unrolled = inside.of(chain.body), 1
         for name, extent in reversed(folded.extents.items()):
-            value = Fold(function, name, ZERO, extent, value)
+            value = Reduction(function, name, ZERO, extent, value)
             unrolled *= spans[name].most
             if (
                 chain.factors
@@ -323,12 +328,13 @@ class _Lowering:
         outside.done[chain.term] = value
         if goal.term is not chain.term:
             value = outside.opened(goal.term)
-        scope.body.append(outside.sweep(variables, result, value, lanes, tuple(tile.items())))
+        scope.body.append(outside.compute(variables, result, value, lanes, tuple(tile.items())))
 
 
 @dataclass
 class _Inliner:
-    """Writes a stage's terms in one sweep's variables, with kept values read from their blocks."""
+    """Writes a stage's terms in one compute statement's variables, with kept values read from their
+    blocks."""
 
     lowering: _Lowering
     scope: Scope
@@ -350,7 +356,7 @@ class _Inliner:
         lowering = self.lowering
         if term in self.done:
             return self.done[term]
-        if isinstance(term, Fold) or term in lowering.anatomy.kept:
+        if isinstance(term, Reduction) or term in lowering.analysis.kept:
             return self.given(term, lowering.block(term, self.scope, self.spans))
         if isinstance(term, Case) and self.folded:
             return self.given(term, lowering.region(term, self.scope, self.spans))
@@ -364,17 +370,17 @@ class _Inliner:
             return self.read(Access(self.lowering.buffers[term.tensor], indices))
         return term.rebuilt(tuple(map(self.of, term.children)), indices)
 
-    def sweep(
+    def compute(
         self,
         variables: Frame,
         result: Access,
         value: Term,
         lanes: str | None,
         tile: Sequence[tuple[str, int]] = (),
-    ) -> Sweep:
+    ) -> Compute:
         """A block of one element has no variable, and so neither lanes nor a tile."""
         sources = tuple(buffer for name, buffer in self.sources.items() if name in value.tensors)
-        sweep = Sweep(variables.extents, result, value, sources)
-        names = {*variables.extents, *(fold.variable for fold in sweep.folds)}
+        compute = Compute(variables.extents, result, value, sources)
+        names = {*variables.extents, *(reduction.variable for reduction in compute.reductions)}
         kept = {name: size for name, size in tile if name in names and (name != lanes or size > 1)}
-        return replace(sweep, hints=Hints(lanes if lanes in names else None, kept))
+        return replace(compute, hints=Hints(lanes if lanes in names else None, kept))

@@ -1,4 +1,4 @@
-"""The register tiles that suit a fold, for each axis that could lie across the lanes."""
+"""The register tiles that suit a reduction, for each axis that could lie across the lanes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,12 @@ from functools import lru_cache
 from tilewright.hardware.cpu.compute_cost import load_cycles, tile_cycles
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.terms import Read, Term, subterms
-from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING, Anatomy, Chain, is_leaf
+from tilewright.synthesis.schedulers.cpu.analysis import (
+    WORTH_COPYING,
+    Chain,
+    StageAnalysis,
+    is_leaf,
+)
 from tilewright.synthesis.schedulers.cpu.schedule import Microkernel
 
 Tile = dict[str, int]  # the lanes' axis counts vectors here
@@ -22,32 +27,32 @@ _MOST_VECTORS = 6  # side by side in a product's tile
 
 
 @lru_cache(maxsize=2048)
-def microkernels(chain: Chain, anatomy: Anatomy) -> list[Microkernel]:
+def microkernels(chain: Chain, analysis: StageAnalysis) -> list[Microkernel]:
     """The most promising first."""
-    own = anatomy.in_order(chain.term, chain.term.free)
+    own = analysis.in_order(chain.term, chain.term.free)
     lanes = [*own, *(() if chain.scanned else chain.axes)]
-    scored = [found for axis in reversed(lanes) for found in _along(axis, chain, anatomy)]
+    scored = [found for axis in reversed(lanes) for found in _along(axis, chain, analysis)]
     return [found for _, found in sorted(scored, key=lambda pair: pair[0])] or [Microkernel(None)]
 
 
-def _along(lanes: str, chain: Chain, anatomy: Anatomy) -> list[tuple[float, Microkernel]]:
-    width, reused = anatomy.target.lanes, _reused(chain)
+def _along(lanes: str, chain: Chain, analysis: StageAnalysis) -> list[tuple[float, Microkernel]]:
+    width, reused = analysis.target.lanes, _reused(chain)
     factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
-    uses = anatomy.uses_of(factor, chain) if factor else 0
-    in_panels = anatomy.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, anatomy)
+    uses = analysis.uses_of(factor, chain) if factor else 0
+    in_panels = analysis.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, analysis)
     packs = (uses >= WORTH_COPYING and not in_panels) or (
-        uses > 1 and _loading(chain.body, lanes, anatomy) > 3
+        uses > 1 and _loading(chain.body, lanes, analysis) > 3
     )
-    copies = any(_is_narrow(other, anatomy) for other in reused if other is not factor)
+    copies = any(_is_narrow(other, analysis) for other in reused if other is not factor)
     along = chain.term.variable if lanes == chain.scanned else lanes
     loads = {
-        part: 0.5 if packs and part is factor else _loading(part, along, anatomy)
+        part: 0.5 if packs and part is factor else _loading(part, along, analysis)
         for part in chain.factors or [chain.body]
     }
     # Packing costs a pass over the factor, and turning the result one over that.
-    extra = _loading(factor, lanes, anatomy) / uses / width if packs and factor else 0
-    extra += (lanes != _stored_along(anatomy)) * 0.5 / anatomy.size(chain.axes)
-    tiles = [(_cycles(t, lanes, chain, loads, anatomy), t) for t in _tiles(lanes, chain, anatomy)]
+    extra = _loading(factor, lanes, analysis) / uses / width if packs and factor else 0
+    extra += (lanes != _stored_along(analysis)) * 0.5 / analysis.size(chain.axes)
+    tiles = [(_cycles(t, lanes, chain, loads, analysis), t) for t in _tiles(lanes, chain, analysis)]
     tiles.sort(key=lambda pair: pair[0])
     beside = chain.sides(lanes)[1]
     widths = {(t[lanes], *(t.get(a, 1) for a in beside)): (c, t) for c, t in reversed(tiles)}
@@ -64,36 +69,36 @@ def _reused(chain: Chain) -> list[Term]:
     return [factor for factor in chain.factors if factor.free < chain.body.free]
 
 
-def _is_dense(factor: Term | None, lanes: str, chain: Chain, anatomy: Anatomy) -> bool:
-    """Whether a step of the fold finds its vectors just after those of the step before."""
-    if not isinstance(factor, Read) or _is_narrow(factor, anatomy):
+def _is_dense(factor: Term | None, lanes: str, chain: Chain, analysis: StageAnalysis) -> bool:
+    """Whether a step of the reduction finds its vectors just after those of the step before."""
+    if not isinstance(factor, Read) or _is_narrow(factor, analysis):
         return False
-    address = anatomy.address(factor)
-    return address.factor(lanes) == 1 and anatomy.extents[lanes] in map(address.factor, chain.axes)
+    address = analysis.address(factor)
+    return address.factor(lanes) == 1 and analysis.extents[lanes] in map(address.factor, chain.axes)
 
 
-def _is_narrow(factor: Term, anatomy: Anatomy) -> bool:
-    return isinstance(factor, Read) and anatomy.stage.types[factor.tensor].dtype is not DType.F32
+def _is_narrow(factor: Term, analysis: StageAnalysis) -> bool:
+    return isinstance(factor, Read) and analysis.stage.types[factor.tensor].dtype is not DType.F32
 
 
-def _stored_along(anatomy: Anatomy) -> str | None:
-    return anatomy.stage.loops[-1] if anatomy.stage.loops else None
+def _stored_along(analysis: StageAnalysis) -> str | None:
+    return analysis.stage.loops[-1] if analysis.stage.loops else None
 
 
-def _loading(term: Term, lanes: str, anatomy: Anatomy) -> float:
+def _loading(term: Term, lanes: str, analysis: StageAnalysis) -> float:
     """What is computed is taken to be laid out as what it is computed from."""
     if not is_leaf(term):
-        order = anatomy.in_order(term, term.free)
+        order = analysis.in_order(term, term.free)
         return 0.5 if lanes not in order[:-1] else 1.5
     reads = (part for part in subterms(term) if isinstance(part, Read))
-    strides = (anatomy.address(read).factor(lanes) for read in reads)
-    return sum(load_cycles(stride, anatomy.target.lanes, False) for stride in strides)
+    strides = (analysis.address(read).factor(lanes) for read in reads)
+    return sum(load_cycles(stride, analysis.target.lanes, False) for stride in strides)
 
 
-def _tiles(lanes: str, chain: Chain, anatomy: Anatomy) -> Iterator[Tile]:
-    registers, extents, reused = anatomy.target.registers, anatomy.extents, _reused(chain)
-    most = -(-extents[lanes] // anatomy.target.lanes)
-    own = [axis for axis in anatomy.in_order(chain.term, chain.term.free) if axis != lanes]
+def _tiles(lanes: str, chain: Chain, analysis: StageAnalysis) -> Iterator[Tile]:
+    registers, extents, reused = analysis.target.registers, analysis.extents, _reused(chain)
+    most = -(-extents[lanes] // analysis.target.lanes)
+    own = [axis for axis in analysis.in_order(chain.term, chain.term.free) if axis != lanes]
     rows, beside = ([axis for axis in own if axis in side] for side in chain.sides(lanes))
     if chain.scanned:
         yield {lanes: 1 if lanes == chain.scanned else min(most, 4)}
@@ -139,11 +144,11 @@ def _rows(axes: list[str], room: int, extents: Mapping[str, int]) -> Iterator[Ti
 
 
 def _cycles(
-    tile: Tile, lanes: str, chain: Chain, loads: Mapping[Term, float], anatomy: Anatomy
+    tile: Tile, lanes: str, chain: Chain, loads: Mapping[Term, float], analysis: StageAnalysis
 ) -> float:
     """For each element and step, with the tails."""
-    total, width = 0.0, anatomy.target.lanes
-    counts = {a: -(-anatomy.extents[a] // (width if a == lanes else 1)) for a in tile}
+    total, width = 0.0, analysis.target.lanes
+    counts = {a: -(-analysis.extents[a] // (width if a == lanes else 1)) for a in tile}
     kinds = (((a, n, counts[a] // n), (a, counts[a] % n, 1)) for a, n in tile.items())
     for shape in itertools.product(*kinds):
         if vectors := math.prod(n for _, n, _ in shape):
@@ -152,5 +157,5 @@ def _cycles(
                 for part, cycles in loads.items()
             )
             total += tile_cycles(vectors / 2, loading) * math.prod(times for *_, times in shape)
-    ending = 5 / anatomy.size(chain.axes) if lanes in chain.axes else 0
-    return total / anatomy.size(tile) + ending
+    ending = 5 / analysis.size(chain.axes) if lanes in chain.axes else 0
+    return total / analysis.size(tile) + ending

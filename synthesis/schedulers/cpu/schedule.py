@@ -10,17 +10,17 @@ from typing import NamedTuple
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.program.ir.terms import Term
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.schedulers.cpu.analysis import Anatomy, anatomy_of
+from tilewright.synthesis.schedulers.cpu.analysis import StageAnalysis, analysis_of
 
 
 class Microkernel(NamedTuple):
-    """How one fold runs."""
+    """How one reduction runs."""
 
     lanes: str | None
     tile: tuple[tuple[str, int], ...] = ()
     packs: bool = False  # whether the factor along the lanes is copied into panels of one tile
     copies: bool = False  # whether the factors that are not packed are copied into blocks
-    depth: int = 0  # about how many elements of the fold are in one block, if it has blocks
+    depth: int = 0  # about how many elements of the reduction are in one block, if it has blocks
     rows_first: bool = True  # whether the loop along the lanes is the innermost over tiles
 
     def __str__(self) -> str:
@@ -30,8 +30,8 @@ class Microkernel(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SweepSchedule:
-    """`microkernels` are for the anatomy's chains. The first `parallel` loops over blocks are
+class CpuSchedule:
+    """`microkernels` are for the analysis's chains. The first `parallel` loops over blocks are
     shared among the threads."""
 
     stage: Stage
@@ -45,12 +45,12 @@ class SweepSchedule:
     prefetches: bool = False
 
     @cached_property
-    def anatomy(self) -> Anatomy:
-        return anatomy_of(self.stage, self.target, self.keeps)
+    def analysis(self) -> StageAnalysis:
+        return analysis_of(self.stage, self.target, self.keeps)
 
     @cached_property
     def microkernel_of(self) -> dict[Term, Microkernel]:
-        chains = anatomy_of(self.stage, self.target).chains
+        chains = analysis_of(self.stage, self.target).chains
         return {chain.term: own for chain, own in zip(chains, self.microkernels, strict=True)}
 
     @cached_property

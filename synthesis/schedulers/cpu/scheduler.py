@@ -17,22 +17,22 @@ from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.convolution.cost_model import ConvolutionCosts, Work
 from tilewright.synthesis.convolution.match import Convolution
 from tilewright.synthesis.convolution.rewriting import Rewriting
-from tilewright.synthesis.fusion.search import Design
+from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.legalize.quotients import with_real_divisions
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Phase, Scheduler
 from tilewright.synthesis.schedulers.candidates import Candidate, Lowered
-from tilewright.synthesis.schedulers.cpu.autotune import Climber
-from tilewright.synthesis.schedulers.cpu.benchmarker import RUNS, Track, profile_of, scaled
-from tilewright.synthesis.schedulers.cpu.lowering import lower_sweeps
-from tilewright.synthesis.schedulers.cpu.replay import recipe_of_sweeps, sweeps_following
-from tilewright.synthesis.schedulers.cpu.schedule import SweepSchedule
-from tilewright.synthesis.schedulers.cpu.tuning import SweepTuner
+from tilewright.synthesis.schedulers.cpu.autotune import Autotuner
+from tilewright.synthesis.schedulers.cpu.benchmarker import RUNS, Benchmarker, profile_of, scaled
+from tilewright.synthesis.schedulers.cpu.lowering import lower
+from tilewright.synthesis.schedulers.cpu.replay import replayed, trace_of
+from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule
+from tilewright.synthesis.schedulers.cpu.tuning import CpuTuner
 from tilewright.synthesis.schedulers.loop_nest import Namer
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 
-_DESIGNS_RACED, _DESIGNS_TUNED = 6, 2
-_WORTH_RACING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time
+_FUSIONS_BENCHMARKED, _FUSIONS_TUNED = 6, 2
+_WORTH_BENCHMARKING, _WORTH_TUNING = 1.6, 1.12  # times the best estimate, and the best time
 _FINAL_RUNS, _LEAST_FINAL_RUNS = 25, 4
 _FINAL_SHARE = 0.25  # of the time that is left
 _STRIDED = 1.5  # times as long, for a product whose vectors skip elements
@@ -55,12 +55,12 @@ class _ConvolutionCosts(ConvolutionCosts):
         return passes + work.stored - work.prepared + max(products, work.traffic + work.prepared)
 
 
-def _tuners(context: Context) -> Callable[[Stage], SweepTuner]:
+def _tuners(context: Context) -> Callable[[Stage], CpuTuner]:
     target, frugal = cast(CpuTarget, context.target), context.policy.workspace_limit is not None
-    return cache(lambda stage: SweepTuner(stage, target, context.tick, frugal))
+    return cache(lambda stage: CpuTuner(stage, target, context.tick, frugal))
 
 
-class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
+class CpuScheduler(Scheduler[CpuTarget, CpuSchedule]):
     """In a reproducible search the estimate decides, and times are only reported."""
 
     # The baseline comes last, and takes over what was measured on its stages.
@@ -74,8 +74,8 @@ class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
 
     def __init__(self, source: Graph, context: Context) -> None:
         super().__init__(source, context)
-        self.tuner, self.track = context.shared(_tuners), Track(source, context)
-        self.climber = Climber(self.track, self.tuner, self.assemble)
+        self.tuner, self.benchmarker = context.shared(_tuners), Benchmarker(source, context)
+        self.autotuner = Autotuner(self.benchmarker, self.tuner, self.assemble)
         self.by_estimate = context.policy.reproducible
 
     @staticmethod
@@ -88,27 +88,25 @@ class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
         vectors = (2, 3, 1) if self.target.registers < 32 else (4, 3, 2, 1)
         return [count * self.target.lanes for count in vectors]
 
-    def initial(self, stage: Stage) -> SweepSchedule:
-        return self.climber.best(stage)
+    def initial(self, stage: Stage) -> CpuSchedule:
+        return self.autotuner.best(stage)
 
     def score(self, stage: Stage) -> float:
         return self.tuner(stage).first().score
 
-    def estimate_us(self, schedule: SweepSchedule) -> float:
+    def estimate_us(self, schedule: CpuSchedule) -> float:
         return self.tuner(schedule.stage).estimated(schedule).score
 
-    def lower(
-        self, schedule: SweepSchedule, buffers: Mapping[str, Buffer], namer: Namer
-    ) -> Lowered:
-        return Lowered(lower_sweeps(schedule, buffers, namer))
+    def lower(self, schedule: CpuSchedule, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
+        return Lowered(lower(schedule, buffers, namer))
 
-    def record(self, schedule: SweepSchedule) -> Recipe:
-        return recipe_of_sweeps(schedule)
+    def record(self, schedule: CpuSchedule) -> ScheduleTrace:
+        return trace_of(schedule)
 
-    def replay(self, recipe: Recipe, stage: Stage, blocks: Mapping[str, int]) -> SweepSchedule:
-        return sweeps_following(recipe, stage, self.target, blocks)
+    def replay(self, trace: ScheduleTrace, stage: Stage, blocks: Mapping[str, int]) -> CpuSchedule:
+        return replayed(trace, stage, self.target, blocks)
 
-    def describe(self, schedule: SweepSchedule) -> Json:
+    def describe(self, schedule: CpuSchedule) -> Json:
         return {
             "axes": dict(schedule.stage.axes),
             "blocks": dict(schedule.stage.axes) | dict(schedule.blocks),
@@ -116,22 +114,30 @@ class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
             "instructions": sorted(map(str, schedule.microkernels)),
         }
 
-    def shortlist(self, designs: Sequence[Design]) -> list[Design]:
+    def shortlist(self, fusions: Sequence[FusionPlan]) -> list[FusionPlan]:
         """The best by the estimate are benchmarked with their initial schedules."""
-        close = [design for design in designs if design.score < _WORTH_RACING * designs[0].score]
-        close = close[: self.track.affordable(_DESIGNS_RACED, share=0.25)]
+        close = [
+            fusion for fusion in fusions if fusion.score < _WORTH_BENCHMARKING * fusions[0].score
+        ]
+        close = close[: self.benchmarker.affordable(_FUSIONS_BENCHMARKED, share=0.25)]
         if self.by_estimate or len(close) < 2:
-            return list(designs[: _DESIGNS_TUNED if self.by_estimate else 1])
-        kernels = [self.assemble(d.staging, self.schedules(d, self.initial)).kernel for d in close]
-        times = {d: t.time_us for d, t in zip(close, self.track.race(kernels), strict=True) if t}
-        ranked = sorted(times, key=times.__getitem__)[:_DESIGNS_TUNED]
-        return [design for design in ranked if times[design] < _WORTH_TUNING * times[ranked[0]]]
+            return list(fusions[: _FUSIONS_TUNED if self.by_estimate else 1])
+        kernels = [
+            self.assemble(d.partition, self.schedules(d, self.initial)).kernel for d in close
+        ]
+        times = {
+            d: t.time_us
+            for d, t in zip(close, self.benchmarker.benchmark(kernels), strict=True)
+            if t
+        }
+        ranked = sorted(times, key=times.__getitem__)[:_FUSIONS_TUNED]
+        return [fusion for fusion in ranked if times[fusion] < _WORTH_TUNING * times[ranked[0]]]
 
-    def tune(self, design: Design, count: int) -> Sequence[Sequence[SweepSchedule]]:
+    def tune(self, fusion: FusionPlan, count: int) -> Sequence[Sequence[CpuSchedule]]:
         if self.by_estimate:
-            return [self.schedules(design, lambda stage: self.tuner(stage).leaders()[0].schedule)]
-        self.climber.climb(design.staging)
-        return super().tune(design, count)
+            return [self.schedules(fusion, lambda stage: self.tuner(stage).leaders()[0].schedule)]
+        self.autotuner.tune(fusion.partition)
+        return super().tune(fusion, count)
 
     def profile(self, kernel: Kernel, exact: bool) -> Profile | None:
         return self._beside([], 0, kernel)
@@ -147,7 +153,7 @@ class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
     def finish(self, ranked: Sequence[Candidate]) -> None:
         """All run once more, together, as often as there is time for."""
         each = _FINAL_SHARE * self.context.budget.left / len(ranked)
-        runs = int(min(each / self.track.run_share, _FINAL_RUNS))
+        runs = int(min(each / self.benchmarker.run_share, _FINAL_RUNS))
         if runs >= _LEAST_FINAL_RUNS and self.context.policy.strategy == "profile":
             with self.context.attempt():
                 self._beside(ranked, len(ranked), runs=runs)
@@ -165,7 +171,7 @@ class CpuScheduler(Scheduler[CpuTarget, SweepSchedule]):
         """Benchmarks the best `count` with the new ones, and gives the last one's profile. The
         machine's speed drifts, so those that sit out keep their ratios to the others."""
         kernels = [*(found.assembly.kernel for found in ranked[:count]), *new]
-        times = self.track.race(kernels, runs)
+        times = self.benchmarker.benchmark(kernels, runs)
         profiles = [profile_of(k, t) if t else None for k, t in zip(kernels, times, strict=True)]
         fresh = {found: own for found, own in zip(ranked[:count], profiles, strict=False) if own}
         if fresh:

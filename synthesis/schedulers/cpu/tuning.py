@@ -14,10 +14,10 @@ from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.kernel import Body, Buffer, Kernel, statements
 from tilewright.hardware.ir.serialize import dump_kernel
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.schedulers.cpu.analysis import Anatomy, Chain, anatomy_of
-from tilewright.synthesis.schedulers.cpu.lowering import lower_sweeps
+from tilewright.synthesis.schedulers.cpu.analysis import Chain, StageAnalysis, analysis_of
+from tilewright.synthesis.schedulers.cpu.lowering import lower
 from tilewright.synthesis.schedulers.cpu.microkernels import microkernels
-from tilewright.synthesis.schedulers.cpu.schedule import Microkernel, SweepSchedule
+from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule, Microkernel
 from tilewright.synthesis.schedulers.loop_nest import Namer
 from tilewright.synthesis.schedulers.loops.blocks import CACHE
 
@@ -26,44 +26,44 @@ _NEGLIGIBLE_US = 0.3
 _STARTS, _QUICK_STARTS = 5, 2
 _ROUNDS, _QUICK_ROUNDS = 3, 1
 _WORTH_DESCENDING = 1.8  # times the best start
-_LEAST_DEPTH = 64  # elements of a fold in one block
-_LONG_FOLD, _STREAMED_DEPTH = 768, 16  # rows of a matrix that is read once, side by side
+_LEAST_DEPTH = 64  # elements of a reduction in one block
+_LONG_REDUCTION, _STREAMED_DEPTH = 768, 16  # rows of a matrix that is read once, side by side
 _LARGE_RESULT = 2**22  # bytes, from which writing past the caches is tried
 _UNWANTED = 1000
 
-Moves = Callable[[SweepSchedule], Iterable[SweepSchedule]]
+Moves = Callable[[CpuSchedule], Iterable[CpuSchedule]]
 
 
 @dataclass(frozen=True, eq=False)
 class Estimated:
-    schedule: SweepSchedule
+    schedule: CpuSchedule
     score: float
 
 
-class SweepTuner:
+class CpuTuner:
     """`tick` hears of each new candidate, and answers whether there is time for more. A `frugal`
     tuner keeps its blocks within a core's caches."""
 
     def __init__(self, stage: Stage, target: CpuTarget, tick: Callable[[], bool], frugal: bool):
         self.stage, self.target, self.tick, self.frugal = stage, target, tick, frugal
-        self.anatomy = anatomy_of(stage, self.target)
+        self.analysis = analysis_of(stage, self.target)
         self.buffers = stage.buffers(target)
-        self.options = [microkernels(chain, self.anatomy) for chain in self.anatomy.chains]
+        self.options = [microkernels(chain, self.analysis) for chain in self.analysis.chains]
         self.tried: dict[object, Estimated] = {}
         self.in_time = True
         self._descents = cache(self._descents_from)
 
-    def estimated(self, schedule: SweepSchedule) -> Estimated:
+    def estimated(self, schedule: CpuSchedule) -> Estimated:
         if schedule.key not in self.tried:
-            self.in_time, body = self.tick(), lower_sweeps(schedule, self.buffers, Namer())
+            self.in_time, body = self.tick(), lower(schedule, self.buffers, Namer())
             unwanted = self.frugal and _largest_block(body) > self.target.caches[1]
             score = estimate_us(body, self.target) * (_UNWANTED if unwanted else 1)
             self.tried[schedule.key] = Estimated(schedule, score)
         return self.tried[schedule.key]
 
-    def text(self, schedule: SweepSchedule) -> str:
+    def text(self, schedule: CpuSchedule) -> str:
         """The same for schedules whose choices differ only where they have no effect."""
-        body = lower_sweeps(schedule, self.buffers, Namer())
+        body = lower(schedule, self.buffers, Namer())
         return json.dumps(dump_kernel(Kernel((*self.buffers.values(),), (), body)))
 
     def first(self) -> Estimated:
@@ -74,7 +74,7 @@ class SweepTuner:
         self.in_time = self.tick()
         return self._descents(_STARTS, _ROUNDS)
 
-    def neighbours(self, schedule: SweepSchedule) -> list[list[Estimated]]:
+    def neighbours(self, schedule: CpuSchedule) -> list[list[Estimated]]:
         """For each kind of move, where it leads, the best first."""
         found = ([*map(self.estimated, moves(schedule))] for moves in self._moves())
         others = ([e for e in some if e.schedule.key != schedule.key] for some in found)
@@ -100,42 +100,40 @@ class SweepTuner:
                 break
         return best
 
-    def _seeds(self, count: int) -> Iterator[SweepSchedule]:
-        """The lanes of the largest fold, which the other folds share where they can."""
-        chains, stage = self.anatomy.chains, self.stage
-        largest = max(range(len(chains)), key=lambda n: self.anatomy.work(chains[n]), default=None)
+    def _seeds(self, count: int) -> Iterator[CpuSchedule]:
+        """The lanes of the largest reduction, which the other reductions share where they can."""
+        chains, stage = self.analysis.chains, self.stage
+        largest = max(range(len(chains)), key=lambda n: self.analysis.work(chains[n]), default=None)
         options = [Microkernel(None)] if largest is None else self.options[largest]
         for lanes in [*dict.fromkeys(option.lanes for option in options)][:count]:
             chosen = tuple(
                 next((m for m in some if m.lanes == lanes), some[0]) for some in self.options
             )
             whole = {axis: stage.extents[axis] for axis in stage.loops}
-            plain = SweepSchedule(stage, self.target, chosen, whole, stage.loops)
+            plain = CpuSchedule(stage, self.target, chosen, whole, stage.loops)
             yield plain
             yield self._shared(plain, stage.loops)
             if largest is not None:
-                yield from self._fold_seeds(plain, largest)
+                yield from self._reduction_seeds(plain, largest)
 
-    def _fold_seeds(self, plain: SweepSchedule, number: int) -> Iterator[SweepSchedule]:
+    def _reduction_seeds(self, plain: CpuSchedule, number: int) -> Iterator[CpuSchedule]:
         """Blocks along the lanes' factor, and depths that single moves do not lead to."""
-        chain, own, loops = self.anatomy.chains[number], plain.microkernels[number], plain.order
+        chain, own, loops = self.analysis.chains[number], plain.microkernels[number], plain.order
         depths = [] if chain.scanned else self._depths(chain)
         yield from (_with(plain, number, own._replace(depth=depth)) for depth in depths[-4:-3])
         if own.lanes in loops and chain.factors:
             along = next(factor.free for factor in chain.factors if own.lanes in factor.free)
             order = tuple(sorted(loops, key=lambda axis: axis not in along))
             yield self._shared(plain, order)
-            if self.anatomy.size(chain.axes) > _LONG_FOLD:
+            if self.analysis.size(chain.axes) > _LONG_REDUCTION:
                 streamed = _with(plain, number, own._replace(depth=depths[0], packs=False))
                 yield self._shared(streamed, order, each=1)
-                depth = min(depths, key=lambda depth: abs(depth - _LONG_FOLD // 2))
-                square = dict.fromkeys(loops, 1) | dict.fromkeys(loops[-2:], _LONG_FOLD // 2)
+                depth = min(depths, key=lambda depth: abs(depth - _LONG_REDUCTION // 2))
+                square = dict.fromkeys(loops, 1) | dict.fromkeys(loops[-2:], _LONG_REDUCTION // 2)
                 deep = _with(plain, number, own._replace(depth=depth))
                 yield self._fitted(replace(deep, blocks=square, order=order))
 
-    def _shared(
-        self, schedule: SweepSchedule, order: tuple[str, ...], each: int = 8
-    ) -> SweepSchedule:
+    def _shared(self, schedule: CpuSchedule, order: tuple[str, ...], each: int = 8) -> CpuSchedule:
         """Cut along the first axes, until a thread has about `each` blocks."""
         blocks, wanted = dict(schedule.blocks), each * self.target.threads
         for axis in order:
@@ -149,29 +147,29 @@ class SweepTuner:
         def sized(axis: str) -> Moves:
             return lambda s: (_resized(s, axis, size) for size in self._sizes(s, axis))
 
-        def of_chain(moves: Callable[[SweepSchedule, int], Iterable[Microkernel]], n: int) -> Moves:
+        def of_chain(moves: Callable[[CpuSchedule, int], Iterable[Microkernel]], n: int) -> Moves:
             return lambda s: (self._fitted(_with(s, n, other)) for other in moves(s, n))
 
         kinds, chains = (self._tiles, self._copies, self._deeper), range(len(self.options))
-        heavy = [n for n in chains if self._matters(n) and _alike(self.anatomy, n)[0] == n]
+        heavy = [n for n in chains if self._matters(n) and _alike(self.analysis, n)[0] == n]
         inner = [of_chain(moves, number) for number in heavy for moves in kinds]
         return [*map(sized, self.stage.loops), *inner, self._orders]
 
     def _matters(self, number: int) -> bool:
-        works = [self.anatomy.work(chain) for chain in self.anatomy.chains]
+        works = [self.analysis.work(chain) for chain in self.analysis.chains]
         return 200 * works[number] >= max(works)
 
-    def _unit(self, schedule: SweepSchedule, axis: str) -> int:
+    def _unit(self, schedule: CpuSchedule, axis: str) -> int:
         """Blocks are multiples of this, so that only the last has a tail."""
         tiles = [
             dict(microkernel.tile).get(axis, 1)
-            for chain, microkernel in zip(self.anatomy.chains, schedule.microkernels, strict=True)
+            for chain, microkernel in zip(self.analysis.chains, schedule.microkernels, strict=True)
             if axis in chain.term.free
         ]
         last = 2 * self.target.lanes if axis == self.stage.loops[-1] else 1
         return math.lcm(*tiles) if max(tiles, default=1) > 1 else last
 
-    def _sizes(self, schedule: SweepSchedule, axis: str) -> list[int]:
+    def _sizes(self, schedule: CpuSchedule, axis: str) -> list[int]:
         """Doubling, and as even as they can be for their number of blocks."""
         extent, unit = self.stage.extents[axis], self._unit(schedule, axis)
         units = -(-extent // unit)
@@ -179,51 +177,51 @@ class SweepTuner:
         counts |= {count + count % 2 for count in counts if 1 < count < 16}
         return sorted({min(-(-units // count) * unit, extent) for count in counts})
 
-    def _fitted(self, schedule: SweepSchedule) -> SweepSchedule:
+    def _fitted(self, schedule: CpuSchedule) -> CpuSchedule:
         blocks = {
             axis: min(self._sizes(schedule, axis), key=lambda size: abs(math.log(size / block)))
             for axis, block in schedule.blocks.items()
         }
         return replace(schedule, blocks=blocks)
 
-    def _tiles(self, schedule: SweepSchedule, number: int) -> Iterator[Microkernel]:
+    def _tiles(self, schedule: CpuSchedule, number: int) -> Iterator[Microkernel]:
         own = schedule.microkernels[number]
         for option in self.options[number][:6]:
             same = option.lanes == own.lanes
             yield own._replace(tile=option.tile) if same else option._replace(depth=own.depth)
 
-    def _copies(self, schedule: SweepSchedule, number: int) -> Iterator[Microkernel]:
-        own, chain = schedule.microkernels[number], self.anatomy.chains[number]
+    def _copies(self, schedule: CpuSchedule, number: int) -> Iterator[Microkernel]:
+        own, chain = schedule.microkernels[number], self.analysis.chains[number]
         if any(factor.free < chain.body.free for factor in chain.factors):
             yield own._replace(packs=not own.packs)
             yield own._replace(copies=not own.copies)
             yield own._replace(rows_first=not own.rows_first)
 
-    def _deeper(self, schedule: SweepSchedule, number: int) -> Iterator[Microkernel]:
-        own, chain = schedule.microkernels[number], self.anatomy.chains[number]
+    def _deeper(self, schedule: CpuSchedule, number: int) -> Iterator[Microkernel]:
+        own, chain = schedule.microkernels[number], self.analysis.chains[number]
         for depth in () if chain.scanned else (0, *self._depths(chain)):
             yield own._replace(depth=depth)
             if depth and chain.factors:
                 yield own._replace(depth=depth, rows_first=not own.rows_first)
 
     def _depths(self, chain: Chain) -> list[int]:
-        """In elements of the whole fold; the lowering rounds them to its outermost axis."""
-        size = self.anatomy.size(chain.axes)
+        """In elements of the whole reduction; the lowering rounds them to its outermost axis."""
+        size = self.analysis.size(chain.axes)
         depths = [-(-size // 2**n) for n in range(6, 0, -1)]
         depths = [depth + -depth % 32 for depth in depths if depth >= _LEAST_DEPTH]
-        return [_STREAMED_DEPTH] * (size > _LONG_FOLD) + depths
+        return [_STREAMED_DEPTH] * (size > _LONG_REDUCTION) + depths
 
-    def _orders(self, schedule: SweepSchedule) -> Iterator[SweepSchedule]:
+    def _orders(self, schedule: CpuSchedule) -> Iterator[CpuSchedule]:
         looped = schedule.looped
         rest = tuple(axis for axis in schedule.order if axis not in looped)
         for order in itertools.islice(itertools.permutations(looped), 6):
             for parallel in range(1, len(looped) + 1):
                 shared = parallel if parallel < len(looped) else 8
                 yield replace(schedule, order=(*order, *rest), parallel=shared)
-        if self.anatomy.kept != anatomy_of(self.stage, self.target, False).kept:
+        if self.analysis.kept != analysis_of(self.stage, self.target, False).kept:
             yield replace(schedule, keeps=not schedule.keeps)
 
-    def _hints(self, schedule: SweepSchedule) -> Iterator[SweepSchedule]:
+    def _hints(self, schedule: CpuSchedule) -> Iterator[CpuSchedule]:
         """The estimate cannot tell whether these pay."""
         types = (self.stage.types[store.tensor] for store in self.stage.stores)
         if sum(kind.size * kind.dtype.bytes for kind in types) >= _LARGE_RESULT:
@@ -235,20 +233,20 @@ def _score(estimated: Estimated) -> float:
     return estimated.score
 
 
-def _with(schedule: SweepSchedule, number: int, microkernel: Microkernel) -> SweepSchedule:
-    alike = _alike(anatomy_of(schedule.stage, schedule.target), number)
+def _with(schedule: CpuSchedule, number: int, microkernel: Microkernel) -> CpuSchedule:
+    alike = _alike(analysis_of(schedule.stage, schedule.target), number)
     chosen = (microkernel if n in alike else own for n, own in enumerate(schedule.microkernels))
     return replace(schedule, microkernels=tuple(chosen))
 
 
-def _alike(anatomy: Anatomy, number: int) -> list[int]:
-    """The products over the same axes as this fold, which are tuned as one."""
-    shapes = [(c.axes, *(factor.free for factor in c.factors)) for c in anatomy.chains]
+def _alike(analysis: StageAnalysis, number: int) -> list[int]:
+    """The products over the same axes as this reduction, which are tuned as one."""
+    shapes = [(c.axes, *(factor.free for factor in c.factors)) for c in analysis.chains]
     same = [n for n, shape in enumerate(shapes) if shape == shapes[number]]
-    return same if anatomy.chains[number].factors else [number]
+    return same if analysis.chains[number].factors else [number]
 
 
-def _resized(schedule: SweepSchedule, axis: str, size: int) -> SweepSchedule:
+def _resized(schedule: CpuSchedule, axis: str, size: int) -> CpuSchedule:
     return replace(schedule, blocks={**schedule.blocks, axis: size})
 
 

@@ -7,33 +7,34 @@ from dataclasses import replace
 from functools import cache
 
 from tilewright.hardware.cpu.compute_cost import load_cycles, store_cycles
-from tilewright.hardware.ir.kernel import Hints, Sweep
+from tilewright.hardware.ir.kernel import Compute, Hints
 from tilewright.program.ir.index import Index, flatten
-from tilewright.program.ir.terms import Fold, Read, Term
+from tilewright.program.ir.terms import Read, Reduction, Term
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.spans import Spans
 from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING, Chain
-from tilewright.synthesis.schedulers.cpu.schedule import SweepSchedule
+from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule
 
 _TYPICAL_CYCLES = 2  # of the arithmetic for one vector
 
 
 class Lanes:
-    def __init__(self, schedule: SweepSchedule) -> None:
-        self.schedule, self.anatomy = schedule, schedule.anatomy
+    def __init__(self, schedule: CpuSchedule) -> None:
+        self.schedule, self.analysis = schedule, schedule.analysis
         self.width = schedule.target.lanes
         self.of, self.layout = cache(self._of), cache(self._layout)
 
     def _of(self, term: Term) -> str | None:
-        """A fold's microkernel decides for its epilogue, and otherwise what a term reads does."""
-        fold = self.anatomy.fold_of(term)
-        if fold and (lanes := self.schedule.microkernel_of[fold].lanes) in term.free:
+        """A reduction's microkernel decides for its epilogue, and otherwise what a term reads
+        does."""
+        reduction = self.analysis.reduction_of(term)
+        if reduction and (lanes := self.schedule.microkernel_of[reduction].lanes) in term.free:
             return lanes
-        axes = self.anatomy.in_order(term, term.free)
-        return self._cheapest(term, {axis: self.anatomy.extents[axis] for axis in axes}, None)
+        axes = self.analysis.in_order(term, term.free)
+        return self._cheapest(term, {axis: self.analysis.extents[axis] for axis in axes}, None)
 
     def _layout(self, term: Term) -> tuple[str, ...]:
-        axes = self.anatomy.in_order(term, term.free)
+        axes = self.analysis.in_order(term, term.free)
         return tuple(sorted(axes, key=lambda axis: axis == self.of(term)))
 
     def of_store(self, store: Store, spans: Spans) -> str | None:
@@ -55,8 +56,8 @@ class Lanes:
         return min(reversed([axis for axis in sizes if sizes[axis] > 1]), key=cycles, default=None)
 
     def _addresses(self, root: Term, own: bool) -> Iterator[Index]:
-        """Of what a sweep of the root reads."""
-        if own and isinstance(root, Fold):
+        """Of what a compute statement of the root reads."""
+        if own and isinstance(root, Reduction):
             return
         seen, stack = set(), [*root.children] if own else [root]
         while stack:
@@ -64,10 +65,10 @@ class Lanes:
                 continue
             seen.add(term)
             if isinstance(term, Read):
-                yield self.anatomy.address(term)
-            elif isinstance(term, Fold) or term in self.anatomy.kept:
+                yield self.analysis.address(term)
+            elif isinstance(term, Reduction) or term in self.analysis.kept:
                 axes = self.layout(term)
-                yield flatten(map(Index.of, axes), tuple(self.anatomy.extents[a] for a in axes))
+                yield flatten(map(Index.of, axes), tuple(self.analysis.extents[a] for a in axes))
             else:
                 stack += term.children
 
@@ -77,24 +78,24 @@ class Lanes:
             (a for a, n in sizes.items() if address.factor(a) == 1 and n >= self.width), None
         )
 
-    def transposing(self, sweep: Sweep, trips: Mapping[str, int]) -> Sweep:
-        """The sweep with a square tile, if it reads something across its lanes."""
+    def transposing(self, compute: Compute, trips: Mapping[str, int]) -> Compute:
+        """The compute statement with a square tile, if it reads something across its lanes."""
         lanes, deciding = (
-            sweep.hints.lanes,
-            frozenset().union(*(n.free for n in sweep.extents.values())),
+            compute.hints.lanes,
+            frozenset().union(*(n.free for n in compute.extents.values())),
         )
-        sizes = {v: n.bounds(trips)[1] for v, n in sweep.extents.items() if v not in deciding}
-        for access in sweep.reads.values() if lanes else ():
+        sizes = {v: n.bounds(trips)[1] for v, n in compute.extents.items() if v not in deciding}
+        for access in compute.reads.values() if lanes else ():
             turn = self._turn(access.address, sizes)
             if turn and turn != lanes and abs(access.address.factor(str(lanes))) > 2:
-                return replace(sweep, hints=Hints(lanes, {turn: self.width}))
-        return sweep
+                return replace(compute, hints=Hints(lanes, {turn: self.width}))
+        return compute
 
     def folded(self, chain: Chain) -> tuple[str, ...]:
         """Outermost first."""
         lanes = self.schedule.microkernel_of[chain.term].lanes
         across = [factor for factor in chain.factors if lanes not in factor.free]
-        axes = self.anatomy.in_order(across[0] if across else chain.body, chain.axes)
+        axes = self.analysis.in_order(across[0] if across else chain.body, chain.axes)
         return tuple(sorted(axes, key=lambda axis: axis == lanes))
 
     def packed(self, chain: Chain) -> list[Term]:
@@ -105,7 +106,7 @@ class Lanes:
             factor
             for factor in chain.factors
             if lanes in chain.term.free & factor.free and factor.free < chain.body.free
-            if microkernel.packs or (factor in self.anatomy.kept and self.of(factor) != lanes)
+            if microkernel.packs or (factor in self.analysis.kept and self.of(factor) != lanes)
         ]
 
     def copied(self, chain: Chain) -> list[Term]:
@@ -117,7 +118,7 @@ class Lanes:
             factor
             for factor in (reads if microkernel.copies else ())
             if microkernel.lanes not in factor.free
-            or self.anatomy.uses_of(factor, chain) >= WORTH_COPYING
+            or self.analysis.uses_of(factor, chain) >= WORTH_COPYING
         ]
 
     def tile_order(self, chain: Chain, axes: Sequence[str]) -> list[str]:

@@ -54,7 +54,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Frame:
-    """A sweep's variables with their extents, and where they put each axis of the stage."""
+    """A compute statement's variables with their extents, and where they put each axis of the
+    stage."""
 
     extents: dict[str, Index]
     places: dict[str, Index]

@@ -1,4 +1,4 @@
-"""A race skips the kernels that are wrong, crash or hang, and still times their rivals."""
+"""A benchmark skips the kernels that are wrong, crash or hang, and still times their rivals."""
 
 import re
 import subprocess
@@ -12,13 +12,12 @@ from support.kernels import graph_of
 
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.cpu import candidates
-from tilewright.hardware.ir.kernel import Access, Buffer, Kernel, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, Kernel
 from tilewright.hardware.measure import benchmark, lock
 from tilewright.hardware.measure.benchmark import Skipped, Timed, steadied
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.terms import Read
-from tilewright.server.store import turns
 
 X, Y, SCRATCH = (Buffer(name, "main", DType.F32, (37,)) for name in ("x", "y", "scratch"))
 AT = (Index.of("i"),)
@@ -32,8 +31,8 @@ BROKEN = {
 
 def product(left, right, count=37):
     value = Read(left.name, AT) * Read(right.name, AT)
-    sweep = Sweep({"i": ZERO + count}, Access(Y, AT), value, tuple({left: 0, right: 0}))
-    return Kernel((X,), (Y,), (SCRATCH, sweep))
+    compute = Compute({"i": ZERO + count}, Access(Y, AT), value, tuple({left: 0, right: 0}))
+    return Kernel((X,), (Y,), (SCRATCH, compute))
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +40,7 @@ def own_lock(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "LOCK", tmp_path / "lock")
 
 
-def test_the_race_goes_on_past_every_kind_of_failure(monkeypatch):
+def test_the_benchmark_goes_on_past_every_kind_of_failure(monkeypatch):
     right, broken = product(X, X), {product(X, X): HEAD + text for text in BROKEN.values()}
     printed = candidates.print_library
     texts = broken | {(endless := product(X, X)): HEAD + '{ for (;;) __asm__ volatile(""); }'}
@@ -50,9 +49,9 @@ def test_the_race_goes_on_past_every_kind_of_failure(monkeypatch):
     )
     wrong = [product(X, X, count=36), product(X, SCRATCH)]
     with candidates.benchmarking(graph_of("x: f32[37]", "x * x"), load_target("cpu"), []) as bench:
-        timed, short, stale, *others = bench.race([right, *wrong, *broken], 0.01)
+        timed, short, stale, *others = bench.benchmark([right, *wrong, *broken], 0.01)
         monkeypatch.setattr(benchmark, "PATIENCE", 0.1)
-        late, again, same = bench.race([endless, right, wrong[0]], 0)
+        late, again, same = bench.benchmark([endless, right, wrong[0]], 0)
     assert late == Skipped("it ran 0.1 s past the fastest")
     assert isinstance(timed, Timed) and isinstance(again, Timed) and timed.runs > 1
     assert len(timed.statements_us) == 2 and sum(timed.statements_us) <= timed.time_us
@@ -79,9 +78,9 @@ def test_a_kernel_that_other_load_spares_gains_nothing_from_it():
 def test_timing_waits_for_another_process_until_it_dies():
     code = f"""
 import pathlib, time
-from tilewright.hardware.measure import turns
-turns.LOCK = pathlib.Path({str(turns.LOCK)!r})
-with turns.turn_to_time():
+from tilewright.hardware.measure import lock
+lock.LOCK = pathlib.Path({str(lock.LOCK)!r})
+with lock.turn_to_time():
     print(flush=True)
     time.sleep(60)
 """

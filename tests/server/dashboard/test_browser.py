@@ -359,7 +359,9 @@ def test_a_cpu_schedule_is_in_words_and_a_search_s_troubles_show(
     report["machine"] = dict.fromkeys(("model", "isa", "compiler"), "some") | {"threads": 1}
     report["search"] |= {"bugs": [MARKUP], "busy": True}
     with Database(Settings(home=data_folder)) as database:
-        run = runs.record(database, runs.Order("", "f", "cpu", {}, b""), runs.Success(report, {}))
+        run = runs.record(
+            database, runs.QueuedRun("", "f", "cpu", {}, b""), runs.Success(report, {})
+        )
     page.goto(f"/runs/{run.id}")
     expect(page.locator(".schedule li")).to_have_text(
         [

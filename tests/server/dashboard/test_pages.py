@@ -25,7 +25,7 @@ from tilewright.server.store import blobs, leases, listing, runs, tables
 from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
 from tilewright.server.store.listing import RunFilter
-from tilewright.server.store.outcomes import job_order, success_of
+from tilewright.server.store.outcomes import queued_job, success_of
 from tilewright.server.web import archives, sessions
 from tilewright.server.web.service import Service
 from tilewright.synthesis.driver.cache import StoreError
@@ -133,12 +133,12 @@ def test_the_form_asks_for_what_the_api_would(sqlite, scaled_source):
     client.post(
         "/v1/runs", json=body | {"source": scaled_source, "target": "trn2", "policy": policy}
     )
-    by_api, by_form = (runs.order_of(sqlite, run.id) for run in stored(sqlite))
+    by_api, by_form = (runs.queued_run_of(sqlite, run.id) for run in stored(sqlite))
     assert by_form == by_api
 
     again = client.get("/new", params={"like": stored(sqlite)[0].id}).text
     client.post("/new", data=filled(again))
-    assert [runs.order_of(sqlite, run.id) for run in stored(sqlite)] == [by_api] * 3
+    assert [runs.queued_run_of(sqlite, run.id) for run in stored(sqlite)] == [by_api] * 3
 
 
 def test_a_bad_field_is_explained_and_the_text_is_kept(sqlite, scaled_source):
@@ -166,7 +166,7 @@ def test_the_list_says_how_to_begin_then_pages_and_filters(sqlite, scaled_source
     client = visitor(sqlite)
     assert f"--server {HERE}" in text_of(client.get("/"))
     for number in range(55):
-        runs.enqueue(sqlite, runs.Order(str(number), f"f{number}", "trn1", {}, b""), 100)
+        runs.enqueue(sqlite, runs.QueuedRun(str(number), f"f{number}", "trn1", {}, b""), 100)
     runs.cancel(sqlite, stored(sqlite)[0].id)
 
     def names(reply):
@@ -182,7 +182,7 @@ def test_the_list_says_how_to_begin_then_pages_and_filters(sqlite, scaled_source
 def test_a_large_graph_is_shown_in_parts(sqlite, scaled_source, trn1, monkeypatch):
     monkeypatch.setattr(graphs, "NODES_IN_A_PART", 2)
     job = Job(read_source(scaled_source), trn1, Policy("heuristic"))
-    run = runs.record(sqlite, job_order(job), success_of(run_job(job, None)))
+    run = runs.record(sqlite, queued_job(job), success_of(run_job(job, None)))
     client = visitor(sqlite)
     first = client.get(f"/runs/{run.id}/graph")
     later = client.get(re.search('href="([^"]*)">Later', first.text)[1])
@@ -318,7 +318,7 @@ def test_a_short_id_names_a_run_or_batch_unless_several_start_so(database, monke
 
 def test_an_archive_is_sent_a_chunk_at_a_time(sqlite):
     files = {"weights.bin": os.urandom(3 * blobs.CHUNK_BYTES), "a/empty": b"", ".own": b"x"}
-    order = runs.Order("", 'é"\r\n/../x', "trn1", {}, b"")
+    order = runs.QueuedRun("", 'é"\r\n/../x', "trn1", {}, b"")
     run = runs.record(sqlite, order, runs.Success({}, files))
     assert max(map(len, archives.zipped(sqlite, run))) < 1.1 * blobs.CHUNK_BYTES
     reply = visitor(sqlite).get(f"/v1/runs/{run.id}/artifacts.zip")

@@ -17,10 +17,10 @@ from tilewright.server.store import (
     runs,
 )
 from tilewright.server.store.batches import NewEntry
-from tilewright.server.store.runs import Order, Success
+from tilewright.server.store.runs import QueuedRun, Success
 from tilewright.server.web import watching
 
-ORDER = Order("0" * 64, "f", "trn1", {}, b"{}")
+ORDER = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
 QUICK = {"policy": {"strategy": "heuristic"}}
 
 

@@ -76,7 +76,7 @@ def test_every_value_survives_and_every_file_outlasts_pruning(old_rows, migrated
         assert run.artifacts.items() >= row["artifacts"].items()
         assert all(blobs.get(migrated, at) for at in run.artifacts.values())
     (model,) = (row["id"] for row in old_rows["runs"] if row["kind"] == "model")
-    upload = UploadedModel.from_json(runs.order_of(migrated, model).program)
+    upload = UploadedModel.from_json(runs.queued_run_of(migrated, model).program)
     assert len(upload.read(migrated, Limits()).inputs) == 1
     for row in old_rows["winners"]:
         winner = Winner.from_json(blobs.get(migrated, row["winner"]).decode())

@@ -18,10 +18,10 @@ from tilewright.server.store import blobs, listing, runs, tables
 from tilewright.server.store.cache import winners
 from tilewright.server.store.cache.memo import SqlMemo
 from tilewright.server.store.database import Database
-from tilewright.server.store.runs import Order, Success
+from tilewright.server.store.runs import QueuedRun, Success
 
 QUICK = {"strategy": "heuristic"}
-ORDER = Order("0" * 64, "f", "trn1", {}, b"{}")
+ORDER = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
 chunks = tables.chunks
 
 
@@ -70,7 +70,7 @@ def test_a_damaged_winner_is_searched_again(cache, how, scaled_file):
     assert hits == [False, True]
 
 
-def test_a_damaged_winner_is_no_precedent(cache, scaled_file):
+def test_a_damaged_winner_is_no_nearest_shape(cache, scaled_file):
     damage(cache, altered)
     result = tilewright.optimize(scaled_file, dims={"M": 12}, reuse_shapes=True, **QUICK)
     assert result.report["search"]["stop"] == "heuristic"

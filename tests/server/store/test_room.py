@@ -15,11 +15,11 @@ import tilewright
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, deletion, listing, retention, runs, uploads
 from tilewright.server.store.database import Database
-from tilewright.server.store.runs import Order, Success
+from tilewright.server.store.runs import QueuedRun, Success
 from tilewright.synthesis.driver.cache import StoreError
 
 MIB = 1 << 20
-ORDER = Order("0" * 64, "f", "trn1", {}, b"{}")
+ORDER = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
 
 
 def test_past_the_limit_new_work_is_refused_until_something_is_deleted(

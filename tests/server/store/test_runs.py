@@ -11,7 +11,7 @@ from tilewright.server.store import leases, listing, runs
 from tilewright.server.store.listing import RunFilter
 from tilewright.server.store.runs import (
     Failure,
-    Order,
+    QueuedRun,
     Status,
     Success,
     Ticket,
@@ -19,7 +19,7 @@ from tilewright.server.store.runs import (
 )
 from tilewright.server.store.turns import QueueFull
 
-ORDER = Order("0" * 64, "f", "trn1", {"budget": 1.0}, b"{}")
+ORDER = QueuedRun("0" * 64, "f", "trn1", {"budget": 1.0}, b"{}")
 SUCCESS = Success({"verdict": "proved"}, {"kernel.py": b"pass"})
 CRASH = Failure("worker_crashed", "it crashed")
 EXPIRED, LONG = -1, 3600
@@ -34,7 +34,7 @@ def test_run_goes_from_queued_to_succeeded(database):
     assert runs.get(database, run.id) == run and run.status is Status.QUEUED
     lease = leases.claim(database, LONG)
     assert runs.get(database, run.id).status is Status.RUNNING
-    assert runs.order_of(database, lease.run) == ORDER
+    assert runs.queued_run_of(database, lease.run) == ORDER
     assert leases.end(database, lease, SUCCESS)
     ended = runs.get(database, run.id)
     assert (ended.status, ended.report) == (Status.SUCCEEDED, SUCCESS.report)

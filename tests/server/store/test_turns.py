@@ -6,14 +6,14 @@ import pytest
 
 from tilewright.server.store import batches, leases, runs, turns
 from tilewright.server.store.batches import NewEntry
-from tilewright.server.store.runs import Order
+from tilewright.server.store.runs import QueuedRun
 from tilewright.server.store.turns import QueueFull
 
 ROOM = 10_000
 
 
 def order(name):
-    return Order(uuid.uuid4().hex, name, "trn1", {}, b"{}")
+    return QueuedRun(uuid.uuid4().hex, name, "trn1", {}, b"{}")
 
 
 def batch(database, name, size, room=ROOM):

@@ -10,7 +10,7 @@ from tilewright.program.errors import InputError
 from tilewright.server.settings import Settings
 from tilewright.server.store import batches, blobs, holds, leases, listing, retention, runs
 from tilewright.server.store.batches import NewEntry
-from tilewright.server.store.runs import Failure, Order, Status, Success
+from tilewright.server.store.runs import Failure, QueuedRun, Status, Success
 from tilewright.server.store.turns import QueueFull
 from tilewright.server.web.batching import accept_batch
 from tilewright.server.web.schemas import BatchRequest
@@ -24,7 +24,7 @@ def entry(name, factor=2):
 
 
 def new(name, outcome=None):
-    return NewEntry(name, Order(name, name, "trn1", {}, name.encode()), outcome)
+    return NewEntry(name, QueuedRun(name, name, "trn1", {}, name.encode()), outcome)
 
 
 def test_a_batch_over_http(serving, home, database):

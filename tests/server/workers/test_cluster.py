@@ -149,9 +149,11 @@ def test_celerys_own_variables_do_not_override_the_broker(redis, monkeypatch):
 def test_rediss_checks_the_certificate_and_its_name(tmp_path):
     require(servers.Redis.PROGRAM and shutil.which("openssl"), "Redis or OpenSSL")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    making = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    construction = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    )
     names = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
-    subprocess.run([*making.split(), *names], check=True, capture_output=True)
+    subprocess.run([*construction.split(), *names], check=True, capture_output=True)
     with servers.Redis(tls=(certificate, key)) as redis:
         trusted = f"{redis.url}?ssl_ca_certs={certificate}"
         assert heard(trusted)

@@ -16,11 +16,11 @@ from tilewright.program.frontends.numpy import read_source
 from tilewright.server.app import create_app
 from tilewright.server.settings import Settings
 from tilewright.server.store import leases, runs
-from tilewright.server.store.outcomes import job_order
+from tilewright.server.store.outcomes import queued_job
 from tilewright.server.store.runs import Status
 from tilewright.server.web.service import Service
 from tilewright.server.workers.attempt import attempt
-from tilewright.server.workers.loop import Crew
+from tilewright.server.workers.loop import WorkerLoop
 from tilewright.synthesis.driver.children import child_process, memory_cap
 from tilewright.synthesis.driver.compile import Job
 from tilewright.synthesis.policy import Policy
@@ -28,7 +28,7 @@ from tilewright.synthesis.policy import Policy
 
 @pytest.fixture
 def order(scaled_source):
-    return job_order(Job(read_source(scaled_source), load_target("trn1"), Policy()))
+    return queued_job(Job(read_source(scaled_source), load_target("trn1"), Policy()))
 
 
 def attempted(database, order, stopped=False, **settings):
@@ -116,7 +116,7 @@ def test_third_crash_fails_a_run_and_sigterm_returns_one_that_outlasts_the_drain
 
 
 def test_a_crew_is_healthy_only_while_it_can_take_runs(sqlite, order, monkeypatch):
-    crew, now = Crew(sqlite, Settings()), [time.monotonic()]
+    crew, now = WorkerLoop(sqlite, Settings()), [time.monotonic()]
     clock = SimpleNamespace(monotonic=lambda: now[0])
     monkeypatch.setattr("tilewright.server.workers.loop.time", clock)
     client = TestClient(

@@ -17,9 +17,9 @@ from tilewright.program.interpreter.graph import interpret
 from tilewright.server.settings import read_settings
 from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.database import Database
-from tilewright.synthesis.driver.compile import Answer
+from tilewright.synthesis.driver.compile import Compiled
 from tilewright.synthesis.driver.compile_model import run_model_job
-from tilewright.synthesis.driver.pool import Refused, Searchers
+from tilewright.synthesis.driver.pool import Refused, SearchPool
 from tilewright.synthesis.plans.buffers import allocate
 from tilewright.synthesis.plans.execution import run_plan
 from tilewright.synthesis.plans.plan import Launch
@@ -28,7 +28,7 @@ from tilewright.synthesis.policy import Policy
 QUICK = Policy("heuristic")
 
 
-class Watched(Searchers):
+class Watched(SearchPool):
     """Notes each search that is no cache hit, and refuses the graphs that it is told to."""
 
     def __init__(self, database, refuses=lambda graph: False):
@@ -56,10 +56,10 @@ def database():
 def planned(tmp_path, database):
     """Plans a model, and checks the interpreter, the plan and its saved form against the oracle."""
 
-    def plan(text, weights, inputs, policy=QUICK, searchers=None, dims=None, **options):
+    def plan(text, weights, inputs, policy=QUICK, pool=None, dims=None, **options):
         path = save_model(tmp_path / "model.onnx", text, weights, **options)
         model, arrays = read_model(path, dims or {}), list(inputs.values())
-        answer = run_model_job(model, policy, searchers or Watched(database))
+        answer = run_model_job(model, policy, pool or Watched(database))
         for results in (
             interpret(model.program.graph, model.arguments(arrays)),
             run_plan(answer.plan, answer.target, arrays).arrays,
@@ -78,10 +78,10 @@ def plan_mlp(planned, **options):
 
 
 def test_equal_layers_cost_one_search_and_other_weights_none(planned):
-    searchers = Watched(None)
-    report = plan_mlp(planned, searchers=searchers).report
+    pool = Watched(None)
+    report = plan_mlp(planned, pool=pool).report
     (kernel,) = report["kernels"]
-    assert (kernel["count"], len(searchers.searches), report["covered"]) == (2, 1, 1)
+    assert (kernel["count"], len(pool.searches), report["covered"]) == (2, 1, 1)
     assert report["time_us"] == 2 * kernel["time_us"]
     plan_mlp(planned)
     assert plan_mlp(planned, seed=5).report["cached"]
@@ -197,12 +197,12 @@ def test_a_refused_region_is_split_and_only_the_culprit_goes_to_the_host(planned
         return any(getattr(node.operator, "function", "") == "maximum" for node in graph.nodes)
 
     with Database(read_settings()) as database:
-        first = plan_mlp(planned, searchers=Watched(database, has_maximum))
-        again = plan_mlp(planned, searchers=(searchers := Watched(database, has_maximum)))
+        first = plan_mlp(planned, pool=Watched(database, has_maximum))
+        again = plan_mlp(planned, pool=(pool := Watched(database, has_maximum)))
     hosted = [(op["op"], op["reason"]) for op in first.report["host_ops"]]
     assert hosted == [("Relu", "told to refuse")] * 2 and first.report["split"]
     assert first.report["covered"] == pytest.approx(13 / 14)
-    assert not searchers.searches and again.report["kernels"] == first.report["kernels"]
+    assert not pool.searches and again.report["kernels"] == first.report["kernels"]
 
 
 @pytest.mark.parametrize(("budget", "searched"), [(0.001, False), (None, True)])
@@ -210,7 +210,7 @@ def test_a_rerun_searches_nothing_and_gives_the_same_plan(planned, database, bud
     first = plan_mlp(planned, policy=Policy(budget=budget))
     assert [kernel["searched"] for kernel in first.report["kernels"]] == [searched]
     assert first.report["search"]["stop"] == ("exhausted" if searched else "budget")
-    again = plan_mlp(planned, policy=Policy(budget=budget), searchers=(seen := Watched(database)))
+    again = plan_mlp(planned, policy=Policy(budget=budget), pool=(seen := Watched(database)))
     assert not seen.searches and again.report["cached"]
     plans = [json.loads(answer.files["plan.json"]) for answer in (first, again)]
     assert all(plans[0][part] == plans[1][part] for part in ("steps", "kernels", "weights"))
@@ -218,24 +218,24 @@ def test_a_rerun_searches_nothing_and_gives_the_same_plan(planned, database, bud
 
 def test_a_process_serves_many_searches_and_a_lost_one_is_replaced(scaled_source):
     program = read_source(scaled_source.encode(), file="scaled.py")
-    with Searchers("trn1", None, read_settings().child_limits, processes=1) as searchers:
-        assert isinstance(searchers.ask(program, QUICK).result(), Answer)
-        ((child, _),) = searchers._children.values()
+    with SearchPool("trn1", None, read_settings().child_limits, processes=1) as pool:
+        assert isinstance(pool.ask(program, QUICK).result(), Compiled)
+        ((child, _),) = pool._children.values()
         os.kill(child.process.pid, signal.SIGKILL)
-        assert isinstance(searchers.ask(program, Policy("heuristic", 5)).result(), Answer)
-        ((child, _),) = searchers._children.values()
+        assert isinstance(pool.ask(program, Policy("heuristic", 5)).result(), Compiled)
+        ((child, _),) = pool._children.values()
     assert child.process.poll() is not None
 
 
 def test_a_searcher_dies_with_its_parent(scaled_file):
     script = f"""
 import os
-from tilewright.api.models import local_searchers
+from tilewright.api.models import local_pool
 from tilewright.program.files import read_file
 from tilewright.synthesis.policy import Policy
-with local_searchers("trn1", False, 1) as searchers:
-    searchers.ask(read_file({str(scaled_file)!r}), Policy("heuristic")).result()
-    print(next(iter(searchers._children.values()))[0].process.pid, flush=True)
+with local_pool("trn1", False, 1) as pool:
+    pool.ask(read_file({str(scaled_file)!r}), Policy("heuristic")).result()
+    print(next(iter(pool._children.values()))[0].process.pid, flush=True)
     os._exit(0)
 """
     # The child inherits stderr, so this returns only once it has gone too.

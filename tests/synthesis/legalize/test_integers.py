@@ -9,14 +9,14 @@ from support.pipeline import partitioner_of
 
 import tilewright
 from tilewright.hardware.cpu.host import host_target
-from tilewright.hardware.ir.kernel import Access, Buffer, Kernel, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, Kernel
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node, input_node
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.integer_ranges import EXTREME_AT_CORNERS, integer_ranges
 from tilewright.program.ir.operators import Cast, Map, Reduce
-from tilewright.program.ir.terms import Fold, Read
+from tilewright.program.ir.terms import Read, Reduction
 from tilewright.synthesis.fusion.cuts import cuttable
 from tilewright.synthesis.legalize.support import host_causes
 from tilewright.synthesis.schedulers.base import legalize
@@ -107,8 +107,8 @@ def test_a_sum_that_passes_through_float32_is_not_proved(solver):
 
     def verdict(dtype):
         block = Buffer("block", "cache", dtype, (9,))
-        copy = Sweep({"k": Index.of(9)}, Access(block, (k,)), Read("x", (k,)), (x,))
-        total = Fold("add", "k", ZERO, Index.of(9), Read("block", (k,)))
+        copy = Compute({"k": Index.of(9)}, Access(block, (k,)), Read("x", (k,)), (x,))
+        total = Reduction("add", "k", ZERO, Index.of(9), Read("block", (k,)))
         body = (
             block,
             copy,
@@ -119,7 +119,7 @@ def test_a_sum_that_passes_through_float32_is_not_proved(solver):
         return validate(Kernel((x,), (out,), body), graph, host_target(1), solver)
 
     assert isinstance(verdict(DType.I32), Proved)
-    assert verdict(DType.F32) == Unknown("a sweep stores i32 in block, which is f32")
+    assert verdict(DType.F32) == Unknown("i32 is stored in block, which is f32")
 
 
 def test_a_sum_that_may_not_fit_int32_is_left_to_the_host():

@@ -9,7 +9,7 @@ from tilewright.hardware.backend import load_target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.terms import NOUGHT, Fold, Read, apply
+from tilewright.program.ir.terms import NOUGHT, Read, Reduction, apply
 from tilewright.synthesis.legalize.support import needs_host
 from tilewright.synthesis.plans.execution import run_plan
 from tilewright.synthesis.plans.storage import PLAN, load_plan
@@ -122,6 +122,6 @@ def test_an_argument_that_its_dtype_cannot_hold_is_refused(t, keep):
 def test_a_half_width_program_keeps_no_label_or_count_in_its_own_dtype():
     precision = Precision(DType.BF16, {"label": DType.I32, "x": DType.BF16})
     label, x = (Read(name, (Index.of("k"),)) for name in ("label", "x"))
-    count = Fold("add", "k", ZERO, Index.of(999), apply("less", x, NOUGHT))
+    count = Reduction("add", "k", ZERO, Index.of(999), apply("less", x, NOUGHT))
     kept = [precision.keeps(term, DType.BF16) for term in (label, count, label * x)]
     assert kept == [False, False, True]

@@ -7,7 +7,7 @@ from support.onnx_plans import normal, oracle, save_model
 from tilewright.hardware.backend import load_target
 from tilewright.program.frontends.onnx.entry import read_model
 from tilewright.synthesis.plans.host import evaluate, run_on_host
-from tilewright.synthesis.plans.placement import Anatomy, behind_aliases
+from tilewright.synthesis.plans.placement import Placement, behind_aliases
 from tilewright.synthesis.plans.regions import cut, in_order, recomposes, without_kernel
 
 CNN = """
@@ -31,8 +31,8 @@ def path(tmp_path_factory):
 
 
 def regions_of(model, target):
-    anatomy = Anatomy(model.program.graph, len(model.inputs), load_target(target))
-    return anatomy, in_order(cut(anatomy), anatomy)
+    placement = Placement(model.program.graph, len(model.inputs), load_target(target))
+    return placement, in_order(cut(placement), placement)
 
 
 @pytest.mark.parametrize(("target", "inner"), [("cpu", (2, 5, 4, 16)), ("trn1", (2, 16, 5, 4))])
@@ -46,21 +46,23 @@ def test_only_a_processor_reorders_and_not_results_or_what_is_flattened(path, ta
 @pytest.mark.parametrize("split", [False, True])
 def test_reordered_regions_compute_the_model(path, split):
     model, x = read_model(path), normal(2, 3, 5, 4)
-    anatomy, regions = regions_of(model, "cpu")
+    placement, regions = regions_of(model, "cpu")
     if split:
-        parts = [part for region in regions for part in without_kernel(region, "refused", anatomy)]
-        regions = in_order(parts, anatomy)
-    assert recomposes(regions, anatomy)
-    given = dict(zip(anatomy.graph.inputs, model.arguments([x]), strict=True))
-    stored = {anatomy.graph.inputs[0]: x}
+        parts = [
+            part for region in regions for part in without_kernel(region, "refused", placement)
+        ]
+        regions = in_order(parts, placement)
+    assert recomposes(regions, placement)
+    given = dict(zip(placement.graph.inputs, model.arguments([x]), strict=True))
+    stored = {placement.graph.inputs[0]: x}
 
     def value(node):
-        if node not in anatomy.varying:
+        if node not in placement.varying:
             return evaluate(node, given)
         return stored[behind_aliases(node)].reshape(node.shape)
 
     for region in regions:
         results = run_on_host(region.graph, [value(read) for read in region.reads])
         stored.update(zip(region.writes, results, strict=True))
-    for node, expected in zip(anatomy.graph.outputs, oracle(path, {"x": x}), strict=True):
+    for node, expected in zip(placement.graph.outputs, oracle(path, {"x": x}), strict=True):
         np.testing.assert_allclose(value(node), expected, atol=1e-5 * np.abs(expected).max())

@@ -8,7 +8,7 @@ import pytest
 
 from tilewright.api.calling import Callee
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.ir.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, Hints, Kernel, Loop
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node, input_node
@@ -27,9 +27,9 @@ def flipped_product():
     a, b, scratch, y = (Buffer(name, "main", *MATRIX) for name in ("a", "b", "scratch", "y"))
     row, i, extents = Index.of("row"), Index.of("i"), {"i": ZERO + COLUMNS}
     there = ZERO + (ROWS - 1) - row, i
-    product = Sweep(extents, Access(scratch, (row, i)), Read("a", there), (a,), Hints("i"))
+    product = Compute(extents, Access(scratch, (row, i)), Read("a", there), (a,), Hints("i"))
     value = Read("scratch", (row, i)) * Read("b", there)
-    copy = Sweep(extents, Access(y, (row, i)), value, (scratch, b), Hints("i"))
+    copy = Compute(extents, Access(y, (row, i)), value, (scratch, b), Hints("i"))
     return Kernel((a, b), (y,), (scratch, Loop("row", ZERO + ROWS, (product, copy), True)))
 
 

@@ -12,7 +12,7 @@ from tilewright.program.ir.model import Model, Port
 from tilewright.synthesis.plans.assembly import assemble
 from tilewright.synthesis.plans.buffers import allocate
 from tilewright.synthesis.plans.execution import run_plan
-from tilewright.synthesis.plans.placement import Anatomy
+from tilewright.synthesis.plans.placement import Placement
 from tilewright.synthesis.plans.plan import Alias
 from tilewright.synthesis.plans.regions import cut, in_order, recomposes, without_kernel
 
@@ -47,8 +47,8 @@ def model_of(source, arguments=1, function=None):
 
 
 def regions_of(model, target):
-    anatomy = Anatomy(model.program.graph, len(model.inputs), target)
-    return in_order(cut(anatomy), anatomy), anatomy
+    placement = Placement(model.program.graph, len(model.inputs), target)
+    return in_order(cut(placement), placement), placement
 
 
 def products(region):
@@ -57,13 +57,13 @@ def products(region):
 
 def on_the_host(model, target):
     """The plan for a target that refuses every kernel, checked after each round of splitting."""
-    regions, anatomy = regions_of(model, target)
+    regions, placement = regions_of(model, target)
     while any(region.host_reason is None for region in regions):
-        assert recomposes(regions, anatomy)
-        parts = ([r] if r.host_reason else without_kernel(r, "no", anatomy) for r in regions)
-        regions = in_order([part for some in parts for part in some], anatomy)
-    assert recomposes(regions, anatomy)
-    return assemble(model, anatomy, regions, {})
+        assert recomposes(regions, placement)
+        parts = ([r] if r.host_reason else without_kernel(r, "no", placement) for r in regions)
+        regions = in_order([part for some in parts for part in some], placement)
+    assert recomposes(regions, placement)
+    return assemble(model, placement, regions, {})
 
 
 def test_equal_layers_are_the_same_three_regions(trn1):
@@ -108,13 +108,13 @@ def f(x: "f16[4, 6]", w: "f16[6, 6]"):
 
 
 def test_a_wrong_cut_does_not_recompose(trn1):
-    regions, anatomy = regions_of(model_of(ENCODER, function="encoder")[0], trn1)
-    assert recomposes(regions, anatomy)
+    regions, placement = regions_of(model_of(ENCODER, function="encoder")[0], trn1)
+    assert recomposes(regions, placement)
     attention = regions[2]
     swapped = replace(attention, reads=attention.reads[::-1])
-    assert not recomposes([*regions[:2], swapped, *regions[3:]], anatomy)
-    assert not recomposes(regions[:-1], anatomy)
-    assert not recomposes([regions[1], regions[0], *regions[2:]], anatomy)
+    assert not recomposes([*regions[:2], swapped, *regions[3:]], placement)
+    assert not recomposes(regions[:-1], placement)
+    assert not recomposes([regions[1], regions[0], *regions[2:]], placement)
 
 
 def test_buffers_are_used_again_and_reshapes_cost_nothing(trn1):

@@ -15,7 +15,7 @@ from tilewright.server.app import create_app
 from tilewright.server.settings import Settings
 from tilewright.server.store import runs
 from tilewright.server.store.database import Database
-from tilewright.server.store.outcomes import job_order, success_of
+from tilewright.server.store.outcomes import queued_job, success_of
 from tilewright.server.web.service import Service
 from tilewright.synthesis.context.context import opened
 from tilewright.synthesis.convolution.propose import Proposer
@@ -69,7 +69,7 @@ def test_an_algorithm_past_the_workspace_limit_is_dropped_and_shown_so(trn1, cap
     print_summary(outcome.report, ("", ""))
     assert f"im2col was dropped: {reason}" in capsys.readouterr().out
     with Database(Settings()) as database:
-        run = runs.record(database, job_order(job), success_of(outcome))
+        run = runs.record(database, queued_job(job), success_of(outcome))
         app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
         page = TestClient(app, "http://localhost:8000").get(f"/runs/{run.id}")
     assert f"<td>{reason}</td>" in page.text
@@ -91,9 +91,9 @@ def test_a_native_winograd_kernel_is_right_and_is_proved_again_from_its_record()
     )
     proposal = next(one for one in proposals if one.name == "winograd")
     with opened(cpu, Policy("heuristic")) as context:
-        staging = partitioner_of(cpu)(proposal.variant.graph, proposal.cuts)
+        partition = partitioner_of(cpu)(proposal.variant.graph, proposal.cuts)
         ranking = Ranking(graph, context)
-        assert ranking.enter_quickly(scored(proposal.variant, staging, True, ranking.scheduler))
+        assert ranking.enter_quickly(scored(proposal.variant, partition, True, ranking.scheduler))
         findings = Findings(ranking, Baseline(1.0, "none"), [ranking.source], "heuristic")
         stored = winner_of(graph, findings).to_json()
     fresh = recheck(graph, Winner.from_json(stored), cpu)

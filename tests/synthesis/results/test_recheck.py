@@ -24,7 +24,7 @@ def stored(graph, target, **options):
 @pytest.fixture(scope="module")
 def regrouped(trn1):
     winner = stored(graph_of(CHAIN, "(x @ a) @ b * 0.5"), trn1)
-    assert winner.making.steps
+    assert winner.construction.steps
     return winner
 
 
@@ -63,8 +63,8 @@ def test_a_winner_for_another_program_is_rejected(regrouped, trn1):
 def test_a_false_step_is_rejected(regrouped, trn1):
     source = graph_of(CHAIN, "(x @ a) @ b * 0.25")
     sides = {"before": source.outputs[0], "after": regrouped.variant.outputs[0]}
-    step = replace(regrouped.making.steps[0], **sides, leaves=source.inputs)
-    forged = replace(regrouped, making=replace(regrouped.making, steps=(step,)))
+    step = replace(regrouped.construction.steps[0], **sides, leaves=source.inputs)
+    forged = replace(regrouped, construction=replace(regrouped.construction, steps=(step,)))
     assert "step 1 is not proved" in reason(source, forged, trn1)
 
 
@@ -86,9 +86,9 @@ def test_a_prepared_winner_is_checked_in_both_parts(prepared, trn1):
 
 def test_an_inherited_schedule_gets_the_kernel_that_it_gives_today(trn1):
     winner = stored(graph_of("x: f32[256, 16]", "x + 1"), trn1)
-    (recipe,) = winner.making.recipes
-    smaller = replace(recipe, blocks=dict.fromkeys(recipe.blocks, 8), whole=())
-    drifted = replace(winner, making=replace(winner.making, recipes=(smaller,)))
+    (trace,) = winner.construction.traces
+    smaller = replace(trace, blocks=dict.fromkeys(trace.blocks, 8), whole=())
+    drifted = replace(winner, construction=replace(winner.construction, traces=(smaller,)))
     assert "not what its schedule gives" in reason(winner.source, drifted, trn1)
     search = winner.report["search"] | {"stop": "inherited"}
     fresh = recheck(winner.source, replace(drifted, report={"search": search}), trn1)

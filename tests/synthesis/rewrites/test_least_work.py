@@ -7,7 +7,7 @@ import pytest
 from support.kernels import graph_of, random_inputs
 
 from tilewright.program.interpreter.graph import interpret
-from tilewright.synthesis.rewrites.cost_model import effort
+from tilewright.synthesis.rewrites.cost_model import work_ns
 from tilewright.synthesis.rewrites.explore import proved_variants
 
 # A letter's shape. Capitals are square, and u and v are vectors.
@@ -70,7 +70,7 @@ def test_the_form_with_the_least_work_is_reached(trn1, solver, source, goal):
     arguments = ", ".join(f"{letter}: f32[{SHAPES[letter]}]" for letter in letters)
     graph = graph_of(arguments, source)
     _, best, *_ = proved_variants(graph, trn1, solver)
-    assert effort(best.graph, trn1) <= 1.02 * effort(graph_of(arguments, goal), trn1)
+    assert work_ns(best.graph, trn1) <= 1.02 * work_ns(graph_of(arguments, goal), trn1)
     inputs = random_inputs(graph)
     for found, wanted in zip(interpret(best.graph, inputs), interpret(graph, inputs), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9 * np.abs(wanted).max())

@@ -13,7 +13,7 @@ from tilewright.hardware.backend import load_target
 from tilewright.hardware.ir.interpreter import execute
 from tilewright.hardware.ir.kernel import Loop, statements
 from tilewright.synthesis.schedulers.accelerator.lowering import reductions
-from tilewright.synthesis.schedulers.cpu.tuning import SweepTuner
+from tilewright.synthesis.schedulers.cpu.tuning import CpuTuner
 from tilewright.verifier.kernels.validate import validate
 from tilewright.verifier.verdicts import Proved
 
@@ -49,15 +49,15 @@ def longest_loop(kernel):
     return max(loop.trips.evaluate(dict.fromkeys(loop.trips.free, 0)) for loop in loops)
 
 
-def test_many_blocks_of_a_sweep_are_summed_in_parts_that_are_proved(solver):
+def test_many_blocks_of_a_compute_statement_are_summed_in_parts_that_are_proved(solver):
     graph, target = graph_of('x: "f32[4100, 32]"', "x.sum(0)"), load_target("cpu", 1)
-    staging = partitioner_of(target)(graph, ())
-    ((stage, _),) = staging.stages
-    schedule = SweepTuner(stage, target, lambda: True, False).first().schedule
+    partition = partitioner_of(target)(graph, ())
+    ((stage, _),) = partition.stages
+    schedule = CpuTuner(stage, target, lambda: True, False).first().schedule
     shallow = tuple(microkernel._replace(depth=2) for microkernel in schedule.microkernels)
     blocks = dict.fromkeys(stage.loops, 16)
     assembly = scheduler_of(graph, target).assemble(
-        staging, [replace(schedule, microkernels=shallow, blocks=blocks)]
+        partition, [replace(schedule, microkernels=shallow, blocks=blocks)]
     )
     assert longest_loop(assembly.kernel) <= 256
     assert isinstance(validate(assembly.kernel, graph, target, solver, assembly.holds), Proved)

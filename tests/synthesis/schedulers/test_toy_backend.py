@@ -8,18 +8,18 @@ import pytest
 
 import tilewright
 from tilewright.hardware.backend import BACKENDS, Backend
-from tilewright.hardware.ir.kernel import Access, Buffer, Sweep, sweeps
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, computes
 from tilewright.hardware.isa.memory import Memory
 from tilewright.hardware.profile import Profile
 from tilewright.hardware.target import Target
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Fold, Read, subterms
+from tilewright.program.ir.terms import Read, Reduction, subterms
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Scheduler
 from tilewright.synthesis.schedulers.candidates import Lowered
 from tilewright.synthesis.schedulers.matching import outlines_of
-from tilewright.synthesis.schedulers.trace import Recipe
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 
 
 class ToyBackend(Backend):
@@ -45,14 +45,17 @@ class ToyBackend(Backend):
         lines = []
         for kernel, program in functions:
             lines.append(f"kernel {program.name}({', '.join(program.arguments)})")
-            lines += (f"  {s.result.buffer.name} = {s.value}" for s in sweeps(kernel.body))
+            lines += (f"  {s.result.buffer.name} = {s.value}" for s in computes(kernel.body))
         return "\n".join(lines)
 
     def estimate_us(self, body):
         cycles = 0
-        for sweep in sweeps(body):
-            extents = [*sweep.extents.values(), *(fold.stop for fold in sweep.folds)]
-            cycles += math.prod(n.constant for n in extents) * len([*subterms(sweep.value)])
+        for compute in computes(body):
+            extents = [
+                *compute.extents.values(),
+                *(reduction.stop for reduction in compute.reductions),
+            ]
+            cycles += math.prod(n.constant for n in extents) * len([*subterms(compute.value)])
         return cycles / self.target.peak_multiply_adds_per_ns[DType.F32] / 1e3
 
 
@@ -71,14 +74,14 @@ class ToyScheduler(Scheduler):
 
         def store(result, axes, value):
             extents = {axis: Index.of(schedule.stage.extents[axis]) for axis in axes}
-            body.append(Sweep(extents, result, value, tuple(map(sources.get, value.tensors))))
+            body.append(Compute(extents, result, value, tuple(map(sources.get, value.tensors))))
 
         def lowered(term):
             if isinstance(term, Read):
                 return Read(buffers[term.tensor].name, term.index)
             if term not in held:
                 held[term] = term.rebuilt(tuple(map(lowered, term.children)), term.indices)
-                if isinstance(term, Fold):
+                if isinstance(term, Reduction):
                     axes, name = sorted(term.free), namer("sum")
                     shape = tuple(schedule.stage.extents[axis] for axis in axes)
                     body.append(sources.setdefault(name, Buffer(name, "local", DType.F32, shape)))
@@ -92,9 +95,9 @@ class ToyScheduler(Scheduler):
         return Lowered(tuple(body))
 
     def record(self, schedule):
-        return Recipe(outlines_of(schedule.stage), ((),), False, {}, (), (), False)
+        return ScheduleTrace(outlines_of(schedule.stage), ((),), False, {}, (), (), False)
 
-    def replay(self, recipe, stage, blocks):
+    def replay(self, trace, stage, blocks):
         return Untiled(stage)
 
     def describe(self, schedule):

@@ -63,7 +63,7 @@ def test_the_users_archive_is_replaced_only_when_asked(cli):
     ],
 )
 def test_an_edited_file_is_refused_before_any_search(cli, monkeypatch, command, mine):
-    for work in ("synthesis.driver.compile._search", "synthesis.driver.pool.Searchers.ask"):
+    for work in ("synthesis.driver.compile._search", "synthesis.driver.pool.SearchPool.ask"):
         monkeypatch.setattr(f"tilewright.{work}", lambda *_: pytest.fail("it searched"))
     monkeypatch.setattr(
         "tilewright.cli.commands.verify.compared", lambda _: pytest.fail("it proved")

@@ -11,7 +11,7 @@ from tilewright.program.builders.movement import coordinates
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.functions import FUNCTIONS
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Apply, Case, Fold, Number, Position, Read
+from tilewright.program.ir.terms import Apply, Case, Number, Position, Read, Reduction
 from tilewright.verifier.algebra.case_split import cases
 from tilewright.verifier.algebra.gather import ProofElements
 from tilewright.verifier.algebra.reasoning import Reasoner
@@ -52,7 +52,7 @@ def evaluator(arrays):
             case Apply(function, arguments):
                 compute = TOTAL.get(function) or FUNCTIONS[function].numpy
                 return float(compute(*(np.float64(value(x, at)) for x in arguments)))
-            case Fold(function, variable, start, stop, body):
+            case Reduction(function, variable, start, stop, body):
                 a, b = start.evaluate(at), stop.evaluate(at)
                 if function == "add":
                     parts = (value(body, at | {variable: k}) for k in range(*sorted((a, b))))

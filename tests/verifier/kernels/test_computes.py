@@ -3,16 +3,16 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from support.cpu_kernels import random_assembly
 from support.kernels import example, graph_of
-from support.sweep_kernels import random_assembly
 
 from benchmarks.mutants import tally
 from tilewright.hardware.backend import load_target
-from tilewright.hardware.ir.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, Hints, Kernel, Loop
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.terms import NOUGHT, Fold, Read, case
+from tilewright.program.ir.terms import NOUGHT, Read, Reduction, case
 from tilewright.verifier.kernels.validate import validate
 from tilewright.verifier.verdicts import Proved
 
@@ -22,8 +22,8 @@ X = Buffer("in0", "main", DType.F32, (4, 8))
 ROW = Buffer("row", "cache", DType.F32, (8,))
 
 
-def sweep(result, value, *sources, extent=8):
-    return Sweep({"j": Index.of(extent)}, result, value, sources, Hints("j"))
+def compute(result, value, *sources, extent=8):
+    return Compute({"j": Index.of(extent)}, result, value, sources, Hints("j"))
 
 
 def verdict(expression, shape, body, solver):
@@ -34,8 +34,8 @@ def verdict(expression, shape, body, solver):
 
 def through_a_row(out):
     return (
-        sweep(Access(ROW, (J,)), Read("in0", (T, J)) * 2, X),
-        sweep(Access(out, (T, J)), Read("row", (J,)), ROW),
+        compute(Access(ROW, (J,)), Read("in0", (T, J)) * 2, X),
+        compute(Access(out, (T, J)), Read("row", (J,)), ROW),
     )
 
 
@@ -55,7 +55,7 @@ def test_a_loop_that_accumulates_is_not_parallel(solver):
     def summing(parallel):
         def body(out):
             value = case([T - 1], Read("out0", (J,)), NOUGHT) + Read("in0", (T, J))
-            return (Loop("t", Index.of(4), (sweep(Access(out, (J,)), value, out, X),), parallel),)
+            return (Loop("t", Index.of(4), (compute(Access(out, (J,)), value, out, X),), parallel),)
 
         return body
 
@@ -67,15 +67,15 @@ def test_a_read_past_the_end_is_refused_even_if_its_value_cancels(solver):
     def body(out):
         beyond = Read("in0", (T, J + 1))
         value = Read("in0", (T, J)) * 2 + beyond - beyond
-        return (Loop("t", Index.of(4), (sweep(Access(out, (T, J)), value, X),)),)
+        return (Loop("t", Index.of(4), (compute(Access(out, (T, J)), value, X),)),)
 
     assert "stays inside in0" in verdict("x * 2", (4, 8), body, solver).reason
 
 
-def test_a_sweep_may_not_overwrite_what_it_still_reads(solver):
+def test_a_compute_statement_may_not_overwrite_what_it_still_reads(solver):
     def body(out):
         first, last = through_a_row(out)
-        turned = sweep(Access(ROW, (J,)), Read("row", (-J + 7,)), ROW)
+        turned = compute(Access(ROW, (J,)), Read("row", (-J + 7,)), ROW)
         return (Loop("t", Index.of(4), (ROW, first, turned, last)),)
 
     assert "overwrites" in verdict("x[:, ::-1] * 2", (4, 8), body, solver).reason
@@ -87,15 +87,18 @@ def test_a_sweep_may_not_overwrite_what_it_still_reads(solver):
         ({"hints": Hints("t")}, "across its lanes"),
         ({"hints": Hints("j", {"j": 3})}, "tile of 3"),
         ({"sources": ()}, "list the buffers"),
-        ({"value": Fold("add", "j", ZERO, Index.of(4), Read("in0", (J, J)))}, "name of its own"),
+        (
+            {"value": Reduction("add", "j", ZERO, Index.of(4), Read("in0", (J, J)))},
+            "name of its own",
+        ),
         ({"value": Read("in0", (J // 2, J))}, "not affine"),
-        ({"value": Fold("add", "k", ZERO, -J + 8, Read("in0", (K, J)))}, "nor a scan"),
+        ({"value": Reduction("add", "k", ZERO, -J + 8, Read("in0", (K, J)))}, "nor a scan"),
     ],
 )
 def test_a_form_that_the_printer_does_not_know_is_refused(change, fault, solver):
     def body(out):
-        total = Fold("add", "k", ZERO, Index.of(4), Read("in0", (K, J)))
-        return (replace(sweep(Access(out, (J,)), total, X), **change),)
+        total = Reduction("add", "k", ZERO, Index.of(4), Read("in0", (K, J)))
+        return (replace(compute(Access(out, (J,)), total, X), **change),)
 
     assert fault in verdict("x.sum(0)", (8,), body, solver).reason
 

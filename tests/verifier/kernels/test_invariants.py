@@ -92,7 +92,7 @@ def test_a_faulty_rescaling_is_not_proved(assert_wrong_and_unknown, fault):
     assert_wrong_and_unknown(online(37, weighted=True, fault=fault), online_source(37, True))
 
 
-def test_the_work_of_an_induction_does_not_grow_with_the_trips(verdict):
+def test_the_work_of_an_induction_does_not_grow_with_the_iterations(verdict):
     def queries(length):
         scan = verdict(blocked_scan(length, carry="total"), scan_source(length))
         mix = verdict(online(length, weighted=True), online_source(length, weighted=True))

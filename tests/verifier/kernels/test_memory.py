@@ -26,7 +26,7 @@ from tilewright.verifier.verdicts import Proved, Unknown
 
 X, OUT = buffer("x", "hbm", 4, 30), buffer("out", "hbm", 4, 30)
 TILE, OTHER = buffer("tile", "sbuf", 4, 32), buffer("other", "sbuf", 4, 32)
-TRIP, HERE, THERE = Index.of("i"), at(TILE, P, F), at(OTHER, P, F)
+ITERATION, HERE, THERE = Index.of("i"), at(TILE, P, F), at(OTHER, P, F)
 
 
 def load(start=0, count=30, dst=HERE, src=X):
@@ -60,8 +60,8 @@ def verdict(trn1, solver):
     return validated
 
 
-def test_one_buffer_serves_every_trip_and_the_tail(verdict):
-    tile = TRIP * 8, least(Index.of(8), -TRIP * 8 + 30)
+def test_one_buffer_serves_every_iteration_and_the_tail(verdict):
+    tile = ITERATION * 8, least(Index.of(8), -ITERATION * 8 + 30)
     double = binary("add", {"p": 4, "f": tile[1]}, HERE, HERE, HERE)
     assert isinstance(
         verdict(loop("i", 4, load(*tile), double, store(*tile)), result="2 * x"), Proved
@@ -73,14 +73,14 @@ def test_tiles_of_one_element_cover_a_result(verdict):
     assert isinstance(verdict(trips), Proved)
 
 
-def test_a_tile_from_the_trip_before_is_not_taken_for_this_one(verdict):
-    late = loop("i", 3, store(TRIP * 10, 10), load(TRIP * 10, 10))
+def test_a_tile_from_the_iteration_before_is_not_taken_for_this_one(verdict):
+    late = loop("i", 3, store(ITERATION * 10, 10), load(ITERATION * 10, 10))
     assert "read before it is written" in verdict(late).reason
     assert isinstance(verdict(load(0, 10), late), Unknown)
 
 
-def test_a_tile_can_be_fetched_a_trip_ahead(verdict):
-    early = loop("i", 2, store(TRIP * 10, 10), load(TRIP * 10 + 10, 10))
+def test_a_tile_can_be_fetched_an_iteration_ahead(verdict):
+    early = loop("i", 2, store(ITERATION * 10, 10), load(ITERATION * 10 + 10, 10))
     assert isinstance(verdict(load(0, 10), early, store(20, 10)), Proved)
 
 
@@ -88,10 +88,10 @@ def test_a_read_beyond_what_was_written_is_not_proved(verdict):
     assert "read before it is written" in verdict(load(0, 29), store()).reason
 
 
-def test_a_buffer_of_a_loop_body_keeps_nothing_for_the_next_trip(verdict):
+def test_a_buffer_of_a_loop_body_keeps_nothing_for_the_next_iteration(verdict):
     own = buffer("own", "sbuf", 4, 10)
     tile = at(own, P, F)
-    late = loop("i", 2, own, store(TRIP * 10, 10, tile), load(TRIP * 10 + 10, 10, tile))
+    late = loop("i", 2, own, store(ITERATION * 10, 10, tile), load(ITERATION * 10 + 10, 10, tile))
     assert "read before it is written" in verdict(late, load(20, 10), store(20, 10)).reason
 
 
@@ -116,7 +116,9 @@ def test_a_loop_that_spoils_a_finished_result_is_not_proved(verdict):
     own = buffer("own", "sbuf", 4, 10)
     tile = at(own, P, F)
     double = binary("add", {"p": 4, "f": 10}, tile, tile, tile)
-    again = loop("i", 3, own, load(TRIP * 10, 10, tile, OUT), double, store(TRIP * 10, 10, tile))
+    again = loop(
+        "i", 3, own, load(ITERATION * 10, 10, tile, OUT), double, store(ITERATION * 10, 10, tile)
+    )
     assert isinstance(verdict(load(), store(), again), Unknown)
 
 
@@ -148,13 +150,13 @@ COPY = copied({"p": 4, "f": 30}, THERE, HERE)
         (replace(COPY, operands={"dst": number(1), "src": HERE}), "dst must be in a buffer"),
         (replace(COPY, flags={"accumulate": FALSE}), "its flags are none"),
         (binary("divide", {"p": 4, "f": 30}, THERE, HERE, HERE), "op cannot be divide"),
-        (fill(THERE, TRIP, number(0)), "unknown counter"),
+        (fill(THERE, ITERATION, number(0)), "unknown counter"),
         (fill(THERE, 30, Symbol("tau")), "no constant"),
         (fill(at(OTHER, P, F, 0), 30, number(0)), "one index for each axis"),
-        (loop("j", TRIP, COPY), "uses an unknown one"),
+        (loop("j", ITERATION, COPY), "uses an unknown one"),
         (loop("f.0", 2, COPY), "is no name"),
         (loop("tile", 2, COPY), "a buffer and a counter"),
-        (loop("i", 0, COPY), "has a trip"),
+        (loop("i", 0, COPY), "has an iteration"),
         (buffer("far", "tape", 4, 4), "has no memory"),
         (buffer("flat", "sbuf", 4, 0), "has no elements"),
         (TILE, "allocated twice"),

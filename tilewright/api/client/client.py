@@ -35,7 +35,7 @@ from tilewright.program.errors import InputError
 from tilewright.program.json_graph import dump_program
 from tilewright.server.store.outcomes import WINNER
 from tilewright.synthesis.context.statistics import Listener
-from tilewright.synthesis.driver.compile import Answer, Job, kernel_file
+from tilewright.synthesis.driver.compile import Compiled, Job, kernel_file
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results.winner import Winner
 
@@ -246,7 +246,7 @@ class Client:
 
 
 @dataclass(frozen=True)
-class _RemoteAnswer(Answer):
+class _RemoteCompiled(Compiled):
     """Most callers want no proof files, so they are fetched when asked for."""
 
     fetch: Callable[[], dict[str, bytes]] = field(kw_only=True, repr=False)
@@ -262,14 +262,14 @@ def answer_of(
     cache: bool,
     progress: Listener | None = None,
     origin: Json | None = None,
-) -> Answer:
+) -> Compiled:
     run, names = (
         _succeeded(channel, job, cache, progress, origin),
         (WINNER, kernel_file(job.target)),
     )
     winner, source = (client_runs.artifact(channel, run["id"], name).decode() for name in names)
     fetch = partial(client_runs.files_of, channel, run)
-    return _RemoteAnswer(
+    return _RemoteCompiled(
         Winner.from_json(winner), job.target, run["report"], lambda: source, fetch=fetch
     )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.table import Table
 
 from tilewright.api.batch.entries import LocalBatch, batch_name, read_batch, tabulated
-from tilewright.api.models import local_searchers
+from tilewright.api.models import local_pool
 from tilewright.cli.output.model_summary import share
 from tilewright.cli.output.summary import verdict_text
 from tilewright.cli.output.terminal import console, plain, print_page
@@ -47,9 +47,9 @@ def batch(
         raise InputError("bad_argument", cause, "Leave out one of them.")
     read = read_batch(source, dims, out)
     if server is None:
-        with local_searchers(target, cache, processes, policy.threads) as searchers:
-            chip = searchers.target
-            rows = _watched(read, chip, partial(run_batch, read.entries, policy, searchers))
+        with local_pool(target, cache, processes, policy.threads) as pool:
+            chip = pool.target
+            rows = _watched(read, chip, partial(run_batch, read.entries, policy, pool))
     else:
         rows, chip = _on_service(read, server, target, policy, cache)
     if as_json:

@@ -12,7 +12,7 @@ from tilewright.api.arrays import Signature
 from tilewright.api.folder import check_plan_folder, write_folder
 from tilewright.api.model_kinds import is_model
 from tilewright.api.model_result import Planned
-from tilewright.api.models import local_searchers, read_onnx, read_saved, target_of, with_weights
+from tilewright.api.models import local_pool, read_onnx, read_saved, target_of, with_weights
 from tilewright.cli.commands import archives
 from tilewright.cli.commands.archives import Archives
 from tilewright.cli.commands.run import Run
@@ -24,7 +24,7 @@ from tilewright.cli.request import Request
 from tilewright.program.errors import InputError, Place
 from tilewright.program.ir.model import Model, as_model, model_name
 from tilewright.synthesis.driver.compile import REPORT, Job
-from tilewright.synthesis.driver.compile_model import ModelAnswer, run_as_plan, run_model_job
+from tilewright.synthesis.driver.compile_model import CompiledModel, run_as_plan, run_model_job
 from tilewright.synthesis.driver.model_report import KERNELS
 from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, Saved
 
@@ -91,7 +91,7 @@ def run_saved(request: Request, files: Archives) -> None:
 
 
 def explain(request: Request) -> None:
-    planned: ModelAnswer | Saved
+    planned: CompiledModel | Saved
     planned = _answer(_model(request), request) if is_model(request.file) else _saved(request)
     explained = explanation(planned.plan, planned.report)
     if request.as_json:
@@ -129,11 +129,11 @@ def _saved(request: Request) -> Saved:
     return saved
 
 
-def _answer(subject: Model | Job, request: Request) -> ModelAnswer:
+def _answer(subject: Model | Job, request: Request) -> CompiledModel:
     with (
-        local_searchers(request.target, request.cache, threads=request.policy.threads) as searchers,
-        watching(searchers.target.timing) as progress,
+        local_pool(request.target, request.cache, threads=request.policy.threads) as pool,
+        watching(pool.target.timing) as progress,
     ):
         if isinstance(subject, Job):
-            return run_as_plan(subject, searchers, progress)
-        return run_model_job(subject, request.policy, searchers, progress)
+            return run_as_plan(subject, pool, progress)
+        return run_model_job(subject, request.policy, pool, progress)

@@ -19,7 +19,7 @@ from tilewright.synthesis.driver.compile import (
     PROOFS,
     REPORT,
     TRACE,
-    Answer,
+    Compiled,
     Job,
     kernel_file,
 )
@@ -37,7 +37,7 @@ def job_of(request: Request) -> Job:
 def optimize(
     request: Request,
     out: Path | None,
-    remotely: Callable[[Job], Answer] | None = None,
+    remotely: Callable[[Job], Compiled] | None = None,
     plan_remotely: Callable[[Job], Planned] | None = None,
 ) -> None:
     job, as_json = job_of(request), request.as_json
@@ -75,7 +75,7 @@ def run(request: Request, files: Archives) -> None:
     running.finish(*runnable(job, answer), answer.report, print_summary)
 
 
-def watched(job: Job, file: Path, cache: bool) -> Answer:
+def watched(job: Job, file: Path, cache: bool) -> Compiled:
     try:
         with watching(job) as progress:
             return do_job(job, cache, progress)

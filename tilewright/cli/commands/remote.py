@@ -15,7 +15,7 @@ from tilewright.cli.output.progress import watching
 from tilewright.cli.output.terminal import print_page
 from tilewright.cli.request import Request
 from tilewright.hardware.backend import load_target
-from tilewright.synthesis.driver.compile import Answer, Job
+from tilewright.synthesis.driver.compile import Compiled, Job
 
 if TYPE_CHECKING:
     from tilewright.api.model_result import Planned
@@ -31,7 +31,7 @@ def _program(channel: Channel, request: Request, out: Path | None) -> None:
     def origin() -> dict[str, object]:
         return origin_of(request.file, request.dims, request.types, request.function, request.grad)
 
-    def answer(job: Job) -> Answer:
+    def answer(job: Job) -> Compiled:
         with watching(job) as progress:
             return answer_of(channel, job, request.cache, progress, origin())
 

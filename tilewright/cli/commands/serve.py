@@ -13,7 +13,7 @@ from tilewright.server import logs
 from tilewright.server.settings import Settings, read_settings
 from tilewright.server.store.database import Database
 from tilewright.server.workers import cluster
-from tilewright.server.workers.loop import Crew
+from tilewright.server.workers.loop import WorkerLoop
 
 log = logging.getLogger("tilewright.service")
 
@@ -53,7 +53,7 @@ def work(workers: int | None, health_file: Path | None, as_json: bool) -> None:
 
     with Database(settings) as database:
         beat()
-        cluster.work(Crew(database, settings), settings.broker_url, count, announce, beat)
+        cluster.work(WorkerLoop(database, settings), settings.broker_url, count, announce, beat)
 
 
 def _settings() -> Settings:

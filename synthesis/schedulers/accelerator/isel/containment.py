@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from tilewright.hardware.target import Target
-from tilewright.program.ir.terms import Fold, Read, Term, subterms
+from tilewright.program.ir.terms import Read, Reduction, Term, subterms
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.instructions.table import Form, repertoire_of
-from tilewright.synthesis.schedulers.accelerator.isel.layouts import Placement
+from tilewright.synthesis.instructions.table import Form, instruction_table
+from tilewright.synthesis.schedulers.accelerator.isel.layouts import Layout
 from tilewright.synthesis.schedulers.accelerator.isel.matches import operations
 from tilewright.verifier.kernels.precision import Precision
 
@@ -33,31 +33,35 @@ def transposes_freely(target: Target) -> bool:
         wide = all(instruction.limits.get(axis, width) >= width for axis in own)
         return wide and len(own) > 1 and instruction.slots[form.element.tensor].axes == own[::-1]
 
-    return any(map(turns, repertoire_of(target).forms))
+    return any(map(turns, instruction_table(target).forms))
 
 
 class Containment:
     def __init__(self, stage: Stage, target: Target, precision: Precision) -> None:
         self.stage, self.target, self.precision = stage, target, precision
 
-    def allows(self, placement: Placement) -> bool:
+    def allows(self, layout: Layout) -> bool:
         """A move that spoils is for what is always finite, and for turning a factor of a matrix
         product to the axis that is summed: nothing else keeps up with such a product."""
-        operation, instruction = placement.operation, placement.operation.instruction
+        operation, instruction = layout.operation, layout.operation.instruction
         if not spoils(operation.form):
             return True
         exact = self.precision.exact(operation.body)
-        lane = placement.lanes.get(instruction.slots[instruction.result].axes[0])
-        return bool(exact and not exact.is_float) or (operation.body, lane) in self._factors
+        partition_axis = layout.partitioned.get(instruction.slots[instruction.result].axes[0])
+        return (
+            bool(exact and not exact.is_float) or (operation.body, partition_axis) in self._factors
+        )
 
     @cached_property
     def _factors(self) -> set[tuple[Term, str | None]]:
         """Each with each axis along which it is summed."""
         terms = subterms(*(store.term for store in self.stage.stores))
-        return {pair for term in terms if isinstance(term, Fold) for pair in self._factors_of(term)}
+        return {
+            pair for term in terms if isinstance(term, Reduction) for pair in self._factors_of(term)
+        }
 
-    def _factors_of(self, fold: Fold) -> Iterator[tuple[Term, str]]:
-        for operation in operations(fold, self.target):
+    def _factors_of(self, reduction: Reduction) -> Iterator[tuple[Term, str]]:
+        for operation in operations(reduction, self.target):
             factors = list(operation.inputs.values())
             if operation.form.accumulates and all(f.free < operation.body.free for f in factors):
                 halos = (self.stage.halos.get(factor) for factor in factors)

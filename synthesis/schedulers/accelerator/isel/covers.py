@@ -1,4 +1,4 @@
-"""The ways in which one instruction can produce a value of a stage from other values."""
+"""Covers: how one instruction can produce a value of a stage from other values."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import MARKED_AS
 from tilewright.program.ir.holding import overflows_early
 from tilewright.program.ir.index import Index, flatten
-from tilewright.program.ir.terms import Apply, Case, Fold, Position, Read, Term, subterms
+from tilewright.program.ir.terms import Apply, Case, Position, Read, Reduction, Term, subterms
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.instructions.patterns import is_literal
@@ -30,10 +30,10 @@ from tilewright.synthesis.schedulers.accelerator.isel.containment import (
     transposes_freely,
 )
 from tilewright.synthesis.schedulers.accelerator.isel.layouts import (
-    EVERY_LANE,
-    Placement,
+    EVERY_PARTITION,
+    Layout,
     Wanted,
-    placements,
+    layouts,
     tile_count,
 )
 from tilewright.synthesis.schedulers.accelerator.isel.matches import operations, selections
@@ -41,11 +41,11 @@ from tilewright.verifier.kernels.precision import ROUNDED_TO, Precision
 
 
 class Value(NamedTuple):
-    """A term in a memory. On the chip, `lane` is the axis across the partitions, or None for
-    partition 0 alone."""
+    """A term in a memory. On the chip, `partition_axis` is the axis across the partitions, or None
+    for partition 0 alone."""
 
     term: Term
-    lane: str | None
+    partition_axis: str | None
     memory: str
     dtype: DType | None
 
@@ -55,7 +55,7 @@ _TYPICAL_RUN = 128  # elements
 
 
 @dataclass(frozen=True, eq=False)
-class Way(Placement):
+class Cover(Layout):
     operands: Mapping[str, Value]
     needs: tuple[Value, ...]  # the operands that other instructions must produce
     cost: float  # nanoseconds for the whole stage, in typical tiles
@@ -71,45 +71,45 @@ class Way(Placement):
 
     @cached_property
     def leaves(self) -> tuple[Term, str | None] | None:
-        """The term and lane of what it reduces, if it also writes that."""
+        """The term and partition axis of what it reduces, if it also writes that."""
         instruction, body = self.form.instruction, self.operation.body
         for name in (name for name in instruction.written if name != instruction.result):
             meaning = instruction.meaning(self.form.options, self.operands).results[name]
             slot = instruction.slots[name]
             needed = any(v.term is body and v.memory in slot.memories for v in self.needs)
             if meaning is self.form.body and not needed:
-                return body, self.lanes[slot.axes[0]]
+                return body, self.partitioned[slot.axes[0]]
         return None
 
 
-Sift = Callable[[list[Way]], list[Way]]
+Sift = Callable[[list[Cover]], list[Cover]]
 
 
-def unfused_ways(ways: list[Way]) -> list[Way]:
+def unfused_covers(covers: list[Cover]) -> list[Cover]:
     """Those that do one operation, or else the fewest."""
-    fewest = max(1, min(map(_operations, ways), default=1))
-    return [way for way in ways if _operations(way) <= fewest]
+    fewest = max(1, min(map(_operations, covers), default=1))
+    return [cover for cover in covers if _operations(cover) <= fewest]
 
 
-def _operations(way: Way) -> int:
+def _operations(cover: Cover) -> int:
     """The products and sums of a matrix instruction count as one."""
-    applied = sum(isinstance(t, Apply) and bool(t.tensors) for t in subterms(way.match.shape))
-    return applied + bool(way.form.kind and not way.form.accumulates)
+    applied = sum(isinstance(t, Apply) and bool(t.tensors) for t in subterms(cover.match.shape))
+    return applied + bool(cover.form.kind and not cover.form.accumulates)
 
 
 class _Draft(NamedTuple):
     """A placement, with all that is the same whatever the result's dtype."""
 
-    placement: Placement
+    layout: Layout
     tile: Mapping[str, list[tuple[str, int]]]
     sizes: Mapping[str, int]
     tiles: int
     sources: list[list[tuple[Value, Facts]]]  # for each input
-    stacked: str | None  # the instruction's axis that can take several widths of the lane
+    stacked: str | None  # the instruction's axis that can take several widths of the partition axis
     stacks: int
 
 
-class Ways:
+class Covers:
     def __init__(
         self,
         stage: Stage,
@@ -161,12 +161,12 @@ class Ways:
     def in_order(self, axes: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(axes, key=lambda axis: (self._rank[axis], axis)))
 
-    def of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Way]:
+    def of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Cover]:
         """`axes` are those of the result, if it is to have more than its term."""
         self._interrupt()
         return self._sifted(goal, axes)
 
-    def _of(self, goal: Goal, axes: tuple[str, ...] | None) -> list[Way]:
+    def _of(self, goal: Goal, axes: tuple[str, ...] | None) -> list[Cover]:
         term, address = goal.term, None
         if isinstance(goal, Store):
             address = self._stored_at(goal)
@@ -175,7 +175,7 @@ class Ways:
         else:
             assert goal.dtype is not None
             memory, dtype = goal.memory, goal.dtype
-            wanted = Wanted(axes or self.layout(term), True, goal.lane)
+            wanted = Wanted(axes or self.layout(term), True, goal.partition_axis)
         drafts = list(self._drafts(term, wanted, memory))
         if isinstance(term, Case) and term not in self.stage.halos:  # a padded region is loaded
             inner = self._drafts(term.then, wanted, memory)
@@ -183,12 +183,14 @@ class Ways:
                 draft
                 for draft in inner
                 if not self._is_on_chip(draft.sources[0][0][0].memory)
-                and not draft.placement.operation.instruction.align
+                and not draft.layout.operation.instruction.align
             ]
         if isinstance(term, Apply) and ROUNDED_TO.get(term.function) is dtype:  # writing it rounds
             unrounded = self._drafts(term.arguments[0], wanted, memory)
-            drafts += [draft for draft in unrounded if not draft.placement.operation.form.kind]
-        return [way for draft in drafts for way in self._finished(draft, memory, dtype, address)]
+            drafts += [draft for draft in unrounded if not draft.layout.operation.form.kind]
+        return [
+            cover for draft in drafts for cover in self._finished(draft, memory, dtype, address)
+        ]
 
     def _draft_all(self, term: Term, wanted: Wanted, memory: str) -> list[_Draft]:
         drafts, partitions = [], self.target.work_memory.partitions
@@ -198,23 +200,23 @@ class Ways:
                 continue
             reduced = self.in_order(operation.reduced)
             extents = {axis: self.stage.extents[axis] for axis in (*wanted.axes, *reduced)}
-            found = placements(operation, wanted, reduced, partitions)
-            for placement in filter(self._containment.allows, found):
-                tile = placement.typical_tile(extents)
-                sources = [self._inputs(placement, name, term, tile) for name in operation.inputs]
+            found = layouts(operation, wanted, reduced, partitions)
+            for layout in filter(self._containment.allows, found):
+                tile = layout.typical_tile(extents)
+                sources = [self._inputs(layout, name, term, tile) for name in operation.inputs]
                 if all(sources):
                     sizes = {own: math.prod(n for _, n in some) for own, some in tile.items()}
                     tiles, stacking = (
                         tile_count(tile, extents),
-                        placement.stacking(sizes, extents, wanted.axes),
+                        layout.stacking(sizes, extents, wanted.axes),
                     )
-                    drafts.append(_Draft(placement, tile, sizes, tiles, sources, *stacking))
+                    drafts.append(_Draft(layout, tile, sizes, tiles, sources, *stacking))
         return drafts
 
     def _finished(
         self, draft: _Draft, memory: str, dtype: DType, address: Index | None
-    ) -> Iterator[Way]:
-        placement, operation = draft.placement, draft.placement.operation
+    ) -> Iterator[Cover]:
+        layout, operation = draft.layout, draft.layout.operation
         instruction, options = operation.instruction, operation.form.options
         written = {}
         for name in instruction.written:
@@ -230,16 +232,16 @@ class Ways:
                 needs = tuple(dict.fromkeys(v for v in values if self._is_on_chip(v.memory)))
                 cost = draft.tiles * held * (1 + bulk / 1000)
                 held_by = self._resources(instruction.engine.name, known.values())
-                yield Way(
-                    operation, placement.lanes, placement.groups, operands, needs, cost, held_by
+                yield Cover(
+                    operation, layout.partitioned, layout.groups, operands, needs, cost, held_by
                 )
 
     def _duration(self, draft: _Draft, known: Mapping[str, Facts]) -> float:
         """Of the typical tile. A real one is smaller where an input must fit a bank, and larger
-        where widths of the lane can lie side by side."""
-        operation, memories, sizes = draft.placement.operation, self.target.memories, draft.sizes
+        where widths of the partition axis can lie side by side."""
+        operation, memories, sizes = draft.layout.operation, self.target.memories, draft.sizes
         instruction, share = operation.instruction, 1.0
-        own = draft.stacked or max(draft.placement.groups, key=sizes.__getitem__, default=None)
+        own = draft.stacked or max(draft.layout.groups, key=sizes.__getitem__, default=None)
         if own:
             inputs = (known[name] for name in operation.inputs if known[name].memory in memories)
             rooms = (bank // f.bytes for f in inputs if (bank := memories[f.memory].bank))
@@ -280,14 +282,14 @@ class Ways:
 
     def _inputs(
         self,
-        placement: Placement,
+        layout: Layout,
         name: str,
         result: Term,
         tile: Mapping[str, list[tuple[str, int]]],
     ) -> list[tuple[Value, Facts]]:
-        slot, found = placement.operation.instruction.slots[name], []
-        term = placement.operation.inputs[name]
-        for value in self._sources(placement, name, result):
+        slot, found = layout.operation.instruction.slots[name], []
+        term = layout.operation.inputs[name]
+        for value in self._sources(layout, name, result):
             facts = Facts(value.memory)
             if value.dtype:
                 dense = value.term is term and self._is_on_chip(value.memory)
@@ -300,23 +302,27 @@ class Ways:
         """Where the value's elements lie in a partition, if its block is just the tile. Where
         layouts cross, a block must also span the value's innermost axis."""
         sizes = dict(itertools.chain(*tile.values()))
-        axes = [axis for axis in self.layout(value.term) if axis in sizes and axis != value.lane]
+        axes = [
+            axis
+            for axis in self.layout(value.term)
+            if axis in sizes and axis != value.partition_axis
+        ]
         for axis in axes[-1:] if self.transposing else ():
             sizes[axis] = max(sizes[axis], min(self.stage.extents[axis], _TYPICAL_RUN))
         return flatten(map(Index.of, axes), tuple(sizes[axis] for axis in axes))
 
-    def _sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
+    def _sources(self, layout: Layout, name: str, result: Term) -> Iterator[Value]:
         """Where an input may come from. A window may be read from its region, in place."""
-        for value in self._own_sources(placement, name, result):
+        for value in self._own_sources(layout, name, result):
             yield value
             halo = self.stage.halos.get(value.term)
             if halo and value.memory == self.target.work_memory.name:
                 summed = frozenset().union(*(position.free for _, position in halo.at))
-                if value.lane not in summed:
+                if value.partition_axis not in summed:
                     yield value._replace(term=halo.region)
 
-    def _own_sources(self, placement: Placement, name: str, result: Term) -> Iterator[Value]:
-        operation = placement.operation
+    def _own_sources(self, layout: Layout, name: str, result: Term) -> Iterator[Value]:
+        operation = layout.operation
         slot, term = operation.instruction.slots[name], operation.inputs[name]
         if CONSTANT in slot.memories and is_literal(term):
             yield Value(term, None, CONSTANT, None)
@@ -327,25 +333,30 @@ class Ways:
             if not memory.on_chip:
                 if isinstance(term, Read) and term.tensor in self.stage.types:
                     yield Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
-            elif not memory.bank or self._may_be_banked(placement, name, result, memory.bank):
-                lane = placement.lanes[slot.axes[0]]
-                lane = lane if lane is None or lane in term.free else EVERY_LANE
+            elif not memory.bank or self._may_be_banked(layout, name, result, memory.bank):
+                partition_axis = layout.partitioned[slot.axes[0]]
+                partition_axis = (
+                    partition_axis
+                    if partition_axis is None or partition_axis in term.free
+                    else EVERY_PARTITION
+                )
                 dtypes = [d for d in self._dtypes(term) if d in (slot.dtypes or [d])]
                 rules = operation.instruction.requires
                 picky = term is result or any("dtype" in rule.attributes for rule in rules)
                 yield from (
-                    Value(term, lane, memory.name, d) for d in dtypes[: None if picky else 1]
+                    Value(term, partition_axis, memory.name, d)
+                    for d in dtypes[: None if picky else 1]
                 )
 
-    def _may_be_banked(self, placement: Placement, name: str, result: Term, bank: int) -> bool:
+    def _may_be_banked(self, layout: Layout, name: str, result: Term, bank: int) -> bool:
         """A banked input is made afresh for every tile, so it must not be one that tiles share,
         and what is reduced along several axes at once must fit in the bank."""
-        operation = placement.operation
-        term, lane = (
+        operation = layout.operation
+        term, partition_axis = (
             operation.inputs[name],
-            placement.lanes[operation.instruction.slots[name].axes[0]],
+            layout.partitioned[operation.instruction.slots[name].axes[0]],
         )
-        spread = {lane} if isinstance(term, Read) and term.free else set()
+        spread = {partition_axis} if isinstance(term, Read) and term.free else set()
         if (
             name == operation.instruction.result
             or term.free | spread != operation.body.free | spread
@@ -353,7 +364,7 @@ class Ways:
             return False
         reduced = self._size(operation.reduced)
         return (len(operation.reduced) == 1 or reduced * DType.F32.bytes <= bank) and (
-            term is result or isinstance(term, Fold | Read)
+            term is result or isinstance(term, Reduction | Read)
         )
 
     def _size(self, axes: Iterable[str]) -> int:

@@ -11,31 +11,36 @@ from typing import NamedTuple
 
 from tilewright.synthesis.schedulers.accelerator.isel.matches import Operation
 
-EVERY_LANE = "*"  # as a lane: the same value in every partition
+EVERY_PARTITION = "*"  # as a partition axis: the same value in every partition
 _TYPICAL_TILE = 4096  # elements in a partition, for costing an instruction before it is tiled
 
 
 class Wanted(NamedTuple):
-    """The layout of a result. Off the chip it has no lane, and any may be used to write it."""
+    """The layout of a result. Off the chip it has no partition axis, and any may be used to write
+    it."""
 
     axes: tuple[str, ...]  # outermost first
     on_chip: bool
-    lane: str | None
+    partition_axis: str | None
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
-    """`lanes` gives the stage's axis for each instruction axis that takes just one, and `groups`
-    the axes that each other one may take, outermost first. The remaining axes become loops."""
+class Layout:
+    """`partitioned` gives the stage's axis for each instruction axis that takes just one, and
+    `groups` the axes that each other one may take, outermost first. The remaining axes become
+    loops."""
 
     operation: Operation
-    lanes: Mapping[str, str | None]
+    partitioned: Mapping[str, str | None]
     groups: Mapping[str, tuple[str, ...]]
 
     def typical_tile(self, extents: Mapping[str, int]) -> dict[str, list[tuple[str, int]]]:
         """For each instruction axis, the stage's axes with their sizes."""
         limits, tile = self.operation.instruction.limits, dict[str, list[tuple[str, int]]]()
-        singles = {own: (lane,) if lane else () for own, lane in self.lanes.items()}
+        singles = {
+            own: (partition_axis,) if partition_axis else ()
+            for own, partition_axis in self.partitioned.items()
+        }
         for own, members in (singles | dict(self.groups)).items():
             room, tile[own] = limits.get(own, _TYPICAL_TILE), []
             for axis in reversed(members):
@@ -46,19 +51,29 @@ class Placement:
     @cached_property
     def tiled(self) -> frozenset[str | None]:
         """The stage's axes that its tile spans. It loops over the others."""
-        return frozenset([*self.lanes.values(), *itertools.chain(*self.groups.values())])
+        return frozenset([*self.partitioned.values(), *itertools.chain(*self.groups.values())])
 
-    def can_feed(self, consumer: Placement) -> bool:
-        """Whether it can make the consumer's input tile by tile. It cannot start amid a lane."""
-        lanes = set(self.lanes.values()) - {None, EVERY_LANE, *self.operation.reduced}
-        return lanes <= consumer.tiled
+    def can_feed(self, consumer: Layout) -> bool:
+        """Whether it can make the consumer's input tile by tile. It cannot start amid the
+        partitions."""
+        partitioned = set(self.partitioned.values()) - {
+            None,
+            EVERY_PARTITION,
+            *self.operation.reduced,
+        }
+        return partitioned <= consumer.tiled
 
     def stackable(self, own: str) -> bool:
-        """Whether this axis of the instruction can take several widths of the lane side by side."""
-        operation, lane = self.operation, next(iter(self.lanes.values()), None)
-        if len(self.lanes) != 1 or lane in (None, EVERY_LANE, *operation.reduced):
+        """Whether this axis of the instruction can take several widths of the partition axis side
+        by side."""
+        operation, partition_axis = self.operation, next(iter(self.partitioned.values()), None)
+        if len(self.partitioned) != 1 or partition_axis in (
+            None,
+            EVERY_PARTITION,
+            *operation.reduced,
+        ):
             return False
-        varying = (name for name, term in operation.inputs.items() if lane in term.free)
+        varying = (name for name, term in operation.inputs.items() if partition_axis in term.free)
         slots = operation.instruction.slots
         return own != operation.form.axis and all(own in slots[name].axes for name in varying)
 
@@ -68,10 +83,10 @@ class Placement:
         """The axis along which a typical tile of these sizes would be stacked, and how high.
         A block spans the innermost of the result's `axes` even if the tile does not."""
         for own in filter(self.stackable, self.groups):
-            ((across, lane),) = self.lanes.items()
+            ((across, partition_axis),) = self.partitioned.items()
             room = _TYPICAL_TILE // math.prod(sizes[group] for group in self.groups)
             room //= math.prod(extents[axis] for axis in axes[-1:] if axis not in self.tiled)
-            return own, max(min(room, extents[str(lane)] // sizes[across]), 1)
+            return own, max(min(room, extents[str(partition_axis)] // sizes[across]), 1)
         return None, 1
 
 
@@ -80,9 +95,9 @@ def tile_count(tile: Mapping[str, list[tuple[str, int]]], extents: Mapping[str, 
     return math.prod(-(-extent // sizes.get(axis, 1)) for axis, extent in extents.items())
 
 
-def placements(
+def layouts(
     operation: Operation, wanted: Wanted, reduced: Sequence[str], partitions: int
-) -> Iterator[Placement]:
+) -> Iterator[Layout]:
     """`reduced` has the operation's reduced axes, outermost first."""
     instruction = operation.instruction
     candidates = {
@@ -96,24 +111,26 @@ def placements(
     if wanted.on_chip:
         own = instruction.slots[instruction.result].axes[0]
         limit = instruction.limits[own]
-        if wanted.lane == EVERY_LANE:
+        if wanted.partition_axis == EVERY_PARTITION:
             possible = limit >= partitions and None in choices[own]
         else:
-            possible = wanted.lane in choices[own] and (limit > 1 or wanted.lane is None)
-        choices[own] = [wanted.lane] if possible else []
+            possible = wanted.partition_axis in choices[own] and (
+                limit > 1 or wanted.partition_axis is None
+            )
+        choices[own] = [wanted.partition_axis] if possible else []
     for chosen in itertools.product(*choices.values()):
         taken, groups = [axis for axis in chosen if axis], {}
         for own in (own for own in instruction.axes if own not in choices):
             groups[own] = tuple(axis for axis in candidates[own] if axis not in taken)
             taken += groups[own]
-        placement = Placement(operation, dict(zip(choices, chosen, strict=True)), groups)
+        layout = Layout(operation, dict(zip(choices, chosen, strict=True)), groups)
         distinct = len(set(taken)) == len(taken)
         if (
             distinct
             and _covers_reduction(operation, taken)
-            and not _wasteful(placement, wanted, taken)
+            and not _wasteful(layout, wanted, taken)
         ):
-            yield placement
+            yield layout
 
 
 def _candidates(
@@ -135,15 +152,17 @@ def _covers_reduction(operation: Operation, taken: Sequence[str]) -> bool:
     return all(covered) or (any(covered) and bool(operation.form.accumulates))
 
 
-def _wasteful(placement: Placement, wanted: Wanted, taken: Sequence[str]) -> bool:
+def _wasteful(layout: Layout, wanted: Wanted, taken: Sequence[str]) -> bool:
     """Whether it surely does no better than another placement or instruction."""
-    operation, looped = placement.operation, not set(wanted.axes) <= set(taken)
+    operation, looped = layout.operation, not set(wanted.axes) <= set(taken)
     if operation.reduced or operation.scanned:
         return False
     if operation.form.accumulates:  # an outer product, which must spread something out
         copies = operation.body in operation.inputs.values()
-        return wanted.lane is None or (copies and wanted.lane != EVERY_LANE)
-    if looped and wanted.lane and None in placement.lanes.values():
+        return wanted.partition_axis is None or (
+            copies and wanted.partition_axis != EVERY_PARTITION
+        )
+    if looped and wanted.partition_axis and None in layout.partitioned.values():
         return True
     slots = operation.instruction.slots
     return looped and any(

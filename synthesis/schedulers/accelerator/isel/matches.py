@@ -9,10 +9,10 @@ from functools import lru_cache
 from tilewright.hardware.isa.instruction import Instruction
 from tilewright.hardware.target import Target
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Fold, Position, Term, substitute
+from tilewright.program.ir.terms import Position, Reduction, Term, substitute
 from tilewright.synthesis.fusion.masks import guard_of, selection
 from tilewright.synthesis.instructions.patterns import patterns, variable
-from tilewright.synthesis.instructions.table import Form, Kind, Match, repertoire_of
+from tilewright.synthesis.instructions.table import Form, Kind, Match, instruction_table
 
 LONGEST_WHOLE_SCAN = 2**13  # a longer one may be cut into blocks, with a carry
 
@@ -42,23 +42,23 @@ def operations(term: Term, target: Target) -> list[Operation]:
     # A sum over no axis is an outer product, or with ones a broadcast.
     sums = _matched(("add", False), term, target)
     found += [Operation(*matched) for matched in sums if matched[0].form.accumulates]
-    if not isinstance(term, Fold):
+    if not isinstance(term, Reduction):
         return found
     if along := (term.stop - 1).variable:
         body = substitute(term.body, {term.variable: Index.of(along)})
         scans = _matched((term.function, True), body, target)
         return found + [Operation(*matched, scanned=along) for matched in scans]
     for reduced, body in _reductions(term):
-        folds = _matched((term.function, False), body, target)
-        found += [Operation(*matched, reduced) for matched in folds]
+        reductions = _matched((term.function, False), body, target)
+        found += [Operation(*matched, reduced) for matched in reductions]
     return found
 
 
-def _reductions(term: Fold) -> Iterator[tuple[tuple[str, ...], Term]]:
-    """The outermost fold alone, then together with ever more of those directly inside it."""
+def _reductions(term: Reduction) -> Iterator[tuple[tuple[str, ...], Term]]:
+    """The outermost reduction alone, then together with ever more of those directly inside it."""
     reduced: tuple[str, ...] = ()
     body: Term = term
-    while isinstance(body, Fold) and body.function == term.function:
+    while isinstance(body, Reduction) and body.function == term.function:
         if body.stop.parts or body.variable in reduced:
             return
         reduced, body = (*reduced, body.variable), body.body
@@ -69,7 +69,7 @@ def _matched(
     kind: Kind, body: Term, target: Target
 ) -> Iterator[tuple[Match, dict[str, Term], Term]]:
     for shape, operands in patterns(body):
-        for match in repertoire_of(target).matches(kind, shape):
+        for match in instruction_table(target).matches(kind, shape):
             binding = match.binding.items()
             yield match, {n: operands[b] if isinstance(b, int) else b for n, b in binding}, body
 
@@ -78,7 +78,7 @@ def selections(term: Term, target: Target) -> Iterator[Operation]:
     """The instructions that compare the position and select in one."""
     if guard := guard_of(term):
         operands = Position(guard), *term.children[1:]
-        for match in repertoire_of(target).matches(None, selection(*map(variable, range(3)))):
+        for match in instruction_table(target).matches(None, selection(*map(variable, range(3)))):
             bound = match.binding.items()
             yield Operation(
                 match, {n: operands[b] if isinstance(b, int) else b for n, b in bound}, term

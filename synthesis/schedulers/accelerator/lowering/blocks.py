@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Access, Buffer
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.terms import Apply, Case, Fold, Read, Term
+from tilewright.program.ir.terms import Apply, Case, Read, Reduction, Term
 from tilewright.synthesis.fusion.spans import Span
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Value
-from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_LANE
+from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_PARTITION
 from tilewright.synthesis.schedulers.loop_nest import Namer
 
 
 @dataclass(frozen=True)
 class Placed:
-    """The lane lies across the partitions and, where the block is longer than they are, is
-    `stacked` along the buffer's second axis. The other axes follow."""
+    """The partition axis lies across the partitions and, where the block is longer than they are,
+    is `stacked` along the buffer's second axis. The other axes follow."""
 
     buffer: Buffer
-    lane: str | None
+    partition_axis: str | None
     stacked: bool
     axes: tuple[str, ...]
     origin: Mapping[str, Span]
@@ -31,13 +31,19 @@ class Placed:
     def spanned(self) -> tuple[str, ...]:
         fixed = dict(self.halo)
         axes = tuple(axis for axis in self.axes if axis not in fixed)
-        return axes if self.lane is None or self.lane == EVERY_LANE else (self.lane, *axes)
+        return (
+            axes
+            if self.partition_axis is None or self.partition_axis == EVERY_PARTITION
+            else (self.partition_axis, *axes)
+        )
 
     def at(self, positions: Mapping[str, Index], partition: Index) -> Access:
         positions = {**positions, **{axis: at.substitute(positions) for axis, at in self.halo}}
         index = [partition]
-        if self.stacked and self.lane:
-            offset = positions[self.lane] - self.origin[self.lane].start - partition
+        if self.stacked and self.partition_axis:
+            offset = (
+                positions[self.partition_axis] - self.origin[self.partition_axis].start - partition
+            )
             index.append(offset // self.buffer.shape[0])
         long_axes = (axis for axis in self.axes if self.origin[axis].most > 1)
         index += [positions[axis] - self.origin[axis].start for axis in long_axes]
@@ -55,19 +61,22 @@ class Allocator:
         self, value: Value, axes: tuple[str, ...], spans: Mapping[str, Span], unit: int = 1
     ) -> Placed:
         """Each run along the last axis starts at a multiple of `unit` elements."""
-        shape = [self.target.work_memory.partitions if value.lane else 1]
-        if value.lane and value.lane != EVERY_LANE:
-            most = spans[value.lane].most
-            width = min(self.widths[value.lane], most)
+        shape = [self.target.work_memory.partitions if value.partition_axis else 1]
+        if value.partition_axis and value.partition_axis != EVERY_PARTITION:
+            most = spans[value.partition_axis].most
+            width = min(self.widths[value.partition_axis], most)
             shape = [width, -(-most // width)] if most > width else [width]
-        stacked, others = len(shape) > 1, tuple(axis for axis in axes if axis != value.lane)
+        stacked, others = (
+            len(shape) > 1,
+            tuple(axis for axis in axes if axis != value.partition_axis),
+        )
         shape += [spans[axis].most for axis in others if spans[axis].most > 1]
         if len(shape) > 2:
             shape[-1] += -shape[-1] % unit
         assert value.dtype is not None
         padded = tuple(shape) if len(shape) > 1 else (shape[0], 1)
         buffer = Buffer(self.namer(self._stem(value)), value.memory, value.dtype, padded)
-        return Placed(buffer, value.lane, stacked, others, spans)
+        return Placed(buffer, value.partition_axis, stacked, others, spans)
 
     def _stem(self, value: Value) -> str:
         match value.term:
@@ -77,7 +86,7 @@ class Allocator:
                 return f"{self.tensors[tensor].name}_tile"
             case Apply(function) if value.term.tensors:
                 return "cast" if function.startswith("to_") else function.replace("_", "")
-            case Fold(function):
+            case Reduction(function):
                 return "sum" if function == "add" else function[:3]
         return "index" if value.term.free else "constant"
 

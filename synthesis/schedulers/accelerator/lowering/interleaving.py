@@ -16,19 +16,19 @@ _MEMBER = "member"  # the axis that counts the stores
 
 def store_together(lowering: Lowering, stores: Sequence[Store], scope: Scope) -> None:
     """Each store is one step further along the last axis than the one before."""
-    ways = [lowering.plan[store] for store in stores]
-    (first, *_), way = stores, ways[0]
-    values = [value for one in ways for value in one.needs]
-    if len(stores) == 1 or len(way.groups) != 1 or len({value[1:] for value in values}) != 1:
-        for store, one in zip(stores, ways, strict=True):
+    covers = [lowering.selection[store] for store in stores]
+    (first, *_), cover = stores, covers[0]
+    values = [value for one in covers for value in one.needs]
+    if len(stores) == 1 or len(cover.groups) != 1 or len({value[1:] for value in values}) != 1:
+        for store, one in zip(stores, covers, strict=True):
             lowering.issue(store, one, scope, {}, {})
         return
-    ((own, axes),), members = way.groups.items(), {_MEMBER: Span.whole(len(stores))}
-    order = (*lowering.ways.in_order(lowering.ways.stage.loops), _MEMBER)
+    ((own, axes),), members = cover.groups.items(), {_MEMBER: Span.whole(len(stores))}
+    order = (*lowering.covers.in_order(lowering.covers.stage.loops), _MEMBER)
     joined = lowering.new(values[0], Scope({**scope.spans, **members}), order)
     for number, value in enumerate(values):
         lowering.compute_into(replace(joined, halo=((_MEMBER, Index.of(number)),)), value, scope)
     whole = first._replace(at=(*first.at[:-1], first.at[-1] + Index.of(_MEMBER)))
     with loops(scope, {}, members, lowering.namer) as inner:
-        wider = replace(way, groups={own: (*axes, _MEMBER)})
+        wider = replace(cover, groups={own: (*axes, _MEMBER)})
         lowering.issue(whole, wider, inner, {}, {first.term: joined})

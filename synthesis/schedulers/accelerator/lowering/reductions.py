@@ -7,7 +7,16 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.program.ir.dtypes import DType
-from tilewright.program.ir.terms import IDENTITIES, NOUGHT, ONE, Apply, Fold, Term, apply, subterms
+from tilewright.program.ir.terms import (
+    IDENTITIES,
+    NOUGHT,
+    ONE,
+    Apply,
+    Reduction,
+    Term,
+    apply,
+    subterms,
+)
 from tilewright.synthesis.instructions.patterns import is_literal
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Value
 from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Placed, stand_in
@@ -23,7 +32,7 @@ def accumulate(lowering: Lowering, value: Value, scope: Scope) -> None:
     lowering.placed |= {(scope, member): block for member, block in running.items()}
     # Unlike the extreme itself this is never infinite, so a block that is masked whole adds 0.
     level = _started(lowering, extreme, scope, FINITE_IDENTITIES) if extreme else None
-    reduced = lowering.plan[value].operation.reduced
+    reduced = lowering.selection[value].operation.reduced
     if not extreme and (parts := _parts(lowering, group, reduced)):
         _in_parts(lowering, running, parts, scope)
         return
@@ -64,7 +73,7 @@ def _in_parts(
 
 
 def _function(value: Value) -> str:
-    assert isinstance(value.term, Fold)
+    assert isinstance(value.term, Reduction)
     return value.term.function
 
 
@@ -142,8 +151,10 @@ def _group(
 
 def _fellows(lowering: Lowering, value: Value, scope: Scope) -> list[Value]:
     """The other reductions over the same axes that belong in this scope, extremes first."""
-    reduced, plan = lowering.plan[value].operation.reduced, lowering.plan
-    alike = (v for v in plan if isinstance(v, Value) and plan[v].operation.reduced == reduced)
+    reduced, selection = lowering.selection[value].operation.reduced, lowering.selection
+    alike = (
+        v for v in selection if isinstance(v, Value) and selection[v].operation.reduced == reduced
+    )
     fellows = (
         other
         for other in alike
@@ -157,7 +168,10 @@ def _fellows(lowering: Lowering, value: Value, scope: Scope) -> list[Value]:
 
 def _rate(follower: Value, extreme: Value) -> Term | None:
     """The `r` for which a step `d` of the extreme multiplies the follower by `exp(r * d)`."""
-    fits = follower.lane == extreme.lane and extreme.term.free <= follower.term.free
+    fits = (
+        follower.partition_axis == extreme.partition_axis
+        and extreme.term.free <= follower.term.free
+    )
     if not fits or _function(extreme) not in FINITE_IDENTITIES:
         return None
     return _growth(follower.term, extreme.term)
@@ -168,7 +182,7 @@ def _growth(term: Term, extreme: Term) -> Term | None:
     match term:
         case _ if extreme not in subterms(term):
             return NOUGHT
-        case Fold("add", body=body):
+        case Reduction("add", body=body):
             return _growth(body, extreme)
         case Apply("multiply", (left, right)):
             one, other = _growth(left, extreme), _growth(right, extreme)

@@ -12,38 +12,42 @@ from dataclasses import replace
 from tilewright.hardware.ir.kernel import Buffer, Call
 from tilewright.hardware.isa.instruction import CONSTANT
 from tilewright.program.ir.index import ZERO, Index, options_of
-from tilewright.program.ir.terms import Case, Fold, Read, Term
+from tilewright.program.ir.terms import Case, Read, Reduction, Term
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.halos import unpadded
 from tilewright.synthesis.fusion.masks import edge, guard_of, unmasked
 from tilewright.synthesis.fusion.spans import Span
 from tilewright.synthesis.instructions.table import Match
-from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Value, Way
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal, Value
 from tilewright.synthesis.schedulers.accelerator.isel.selection import leavers
 from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Allocator, Placed, stand_in
 from tilewright.synthesis.schedulers.accelerator.lowering.tiles import Tile, fit
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
 from tilewright.synthesis.schedulers.loop_nest import Namer, Scope, loops, trips_over
 
-# Where an operand comes from, if not from the plan: a block, or the part of a reduction that
+# Where an operand comes from, if not from the selection: a block, or the part of a reduction that
 # the current block contributes.
 _Given = Mapping[Term, Placed | Value]
-_WORTH_PEELING = 4  # widths of a lane
+_WORTH_PEELING = 4  # widths of a partition axis
 
 
 class Lowering(ABC):
     def __init__(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> None:
-        self.schedule, self.plan, self.ways = schedule, schedule.plan, schedule.selector.ways
-        self.target, self.buffers, self.namer = self.ways.target, buffers, namer
-        self.stage = self.ways.stage
+        self.schedule, self.selection, self.covers = (
+            schedule,
+            schedule.selection,
+            schedule.selector.covers,
+        )
+        self.target, self.buffers, self.namer = self.covers.target, buffers, namer
+        self.stage = self.covers.stage
         self.whole = {axis: Span.whole(extent) for axis, extent in self.stage.extents.items()}
         self.allocate = Allocator(self.target, schedule.widths, buffers, namer)
         self.unborn: set[str] = set()  # buffers that are allocated just before their first write
         self.placed: dict[tuple[Scope, Value], Placed] = {}
         self.moving: dict[Value | None, Scope] = {}  # running extremes, with their loops' bodies
         self.origins: dict[Call, tuple[Term, Match]] = {}
-        self.leavers = leavers(self.plan)
+        self.leavers = leavers(self.selection)
 
     @abstractmethod
     def accumulate(self, value: Value, scope: Scope) -> None:
@@ -89,7 +93,7 @@ class Lowering(ABC):
         return self.target.memories[value.memory].bank > 0
 
     def _spans_blocks(self, value: Value) -> bool:
-        return any(map(self.is_blocked, self.plan[value].operation.reduced))
+        return any(map(self.is_blocked, self.selection[value].operation.reduced))
 
     def new(self, value: Value, scope: Scope, axes: tuple[str, ...] | None = None) -> Placed:
         unit = 1 if axes else self._alignment(value)
@@ -99,17 +103,20 @@ class Lowering(ABC):
 
     def _alignment(self, value: Value) -> int:
         """In elements, of each tile that the value's instruction writes."""
-        if not (value in self.plan and value.dtype):
+        if not (value in self.selection and value.dtype):
             return 1
-        instruction, memory = self.plan[value].form.instruction, self.target.memories[value.memory]
+        instruction, memory = (
+            self.selection[value].form.instruction,
+            self.target.memories[value.memory],
+        )
         return instruction.alignment(instruction.result, memory, value.dtype)
 
     def _layout(self, value: Value) -> tuple[str, ...]:
         """Tiles that must be aligned cannot interleave, so the axes that they span go inside."""
-        axes = self.ways.layout(value.term)
+        axes = self.covers.layout(value.term)
         if self._alignment(value) == 1:
             return axes
-        return tuple(sorted(axes, key=self.plan[value].tiled.__contains__))
+        return tuple(sorted(axes, key=self.selection[value].tiled.__contains__))
 
     def home(self, value: Value, scope: Scope) -> Scope:
         """The outermost scope in which the value's block is the same as here."""
@@ -131,11 +138,11 @@ class Lowering(ABC):
         return self.placed[home, value]
 
     def compute(self, value: Value, scope: Scope, result: Placed | None = None) -> Placed:
-        way, result = self.plan[value], result or self.new(value, scope)
-        if way.operation.scanned and self.is_blocked(way.operation.scanned):
+        cover, result = self.selection[value], result or self.new(value, scope)
+        if cover.operation.scanned and self.is_blocked(cover.operation.scanned):
             return self.scan_on(value, scope, result)
         inside = {}
-        if isinstance(value.term, Case) and not way.needs:  # fill the padding, and load the rest
+        if isinstance(value.term, Case) and not cover.needs:  # fill the padding, and load the rest
             self.assign(result, value.term.otherwise, scope, {})
             inside = unpadded(value.term, scope.spans, self.namer.trips)
             sizes = (size for span in inside.values() for size in options_of(span.size))
@@ -143,29 +150,35 @@ class Lowering(ABC):
                 raise Infeasible("would have a block of nothing but padding")
         for part in self._peeled(value, scope):
             with loops(scope, {}, inside | part, self.namer) as narrowed:
-                self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
+                self.issue(value, cover, narrowed, {cover.form.instruction.result: result}, {})
         return result
 
     def _peeled(self, value: Value, scope: Scope) -> list[dict[str, Span]]:
-        """Only full widths of a lane can go side by side in one tile, so the tail of a long one
-        is copied apart."""
-        way, lane = self.plan[value], value.lane
-        steps = [way, *(self.plan[need] for need in way.needs if self._in_bank(need))]
+        """Only full widths of a partition axis can go side by side in one tile, so the tail of a
+        long one is copied apart."""
+        cover, partition_axis = self.selection[value], value.partition_axis
+        steps = [cover, *(self.selection[need] for need in cover.needs if self._in_bank(need))]
         copies = all(set(step.operation.inputs.values()) == {value.term} for step in steps)
-        if not (copies and lane and lane in scope.spans) or len(way.lanes) > 1:
+        if (
+            not (copies and partition_axis and partition_axis in scope.spans)
+            or len(cover.partitioned) > 1
+        ):
             return [{}]
-        (start, size, most), width = scope.spans[lane], self.schedule.widths[lane]
+        (start, size, most), width = (
+            scope.spans[partition_axis],
+            self.schedule.widths[partition_axis],
+        )
         full = most - most % width
         if size.parts or full == most or full < _WORTH_PEELING * width:
             return [{}]
         parts = (start, full), (start + full, most - full)
-        return [{lane: Span(at, Index.of(count), count)} for at, count in parts]
+        return [{partition_axis: Span(at, Index.of(count), count)} for at, count in parts]
 
     def compute_into(self, result: Placed, value: Value, scope: Scope) -> None:
         """A load goes by way of a block of its own, or each element would be a run of the DMA."""
-        way = self.plan[value]
-        loads = isinstance(value.term, Read) and not way.needs
-        apart = loads or way.operation.scanned or self._alignment(value) > 1
+        cover = self.selection[value]
+        loads = isinstance(value.term, Read) and not cover.needs
+        apart = loads or cover.operation.scanned or self._alignment(value) > 1
         if apart or self._spans_blocks(value):
             source = stand_in("source", block := self.block(value, scope))
             self.assign(result, source, scope, {source: block})
@@ -174,47 +187,53 @@ class Lowering(ABC):
 
     def _patched(self, value: Value, scope: Scope) -> Placed | None:
         """A selection that masks only an edge of its operand's block, in place."""
-        way, guard = self.plan[value], guard_of(value.term)
+        cover, guard = self.selection[value], guard_of(value.term)
         axis = next((a for a, guards in self.stage.supports.items() if guard in guards), None)
-        if not (guard and axis) or self.is_blocked(axis) or axis == value.lane:
+        if not (guard and axis) or self.is_blocked(axis) or axis == value.partition_axis:
             return None
         kept = value._replace(term=value.term.children[1])
-        users = sum(kept in other.needs for other in self.plan.values())
+        users = sum(kept in other.needs for other in self.selection.values())
         span = edge(guard, axis, scope.spans, self.schedule.widths.get(axis, 1), self.namer.trips)
-        if not span or way.needs != (kept,) or users > 1 or kept.term.free != value.term.free:
+        if not span or cover.needs != (kept,) or users > 1 or kept.term.free != value.term.free:
             return None
         result = self.block(kept, scope)
         with loops(scope, {}, {axis: span}, self.namer) as narrowed:
-            self.issue(value, way, narrowed, {way.form.instruction.result: result}, {})
+            self.issue(value, cover, narrowed, {cover.form.instruction.result: result}, {})
         return result
 
     def assign(self, result: Placed, term: Term, scope: Scope, given: _Given) -> None:
         """Issue the cheapest single instruction that computes `term` from what is given. The engine
         that makes an operand is preferred: on another, the wait for it would break up idle time."""
-        makers = {self.plan[s].resources[0] for s in given.values() if isinstance(s, Value)}
+        makers = {self.selection[s].resources[0] for s in given.values() if isinstance(s, Value)}
         memories = {t: (s.buffer if isinstance(s, Placed) else s).memory for t, s in given.items()}
-        goal = Value(term, result.lane, result.buffer.memory, result.buffer.dtype)
-        ways = self.ways.of(goal, result.spanned)
-        for way in sorted(ways, key=lambda way: way.cost / (1 + (way.resources[0] in makers))):
-            direct = all(memories.get(v.term, CONSTANT) == v.memory for v in way.operands.values())
-            plain = len(way.lanes) == len(way.form.instruction.written) == 1
-            if direct and plain and self.schedule.selector.is_proved(way.match):
-                return self.issue(goal, way, scope, {way.form.instruction.result: result}, given)
+        goal = Value(term, result.partition_axis, result.buffer.memory, result.buffer.dtype)
+        covers = self.covers.of(goal, result.spanned)
+        for cover in sorted(
+            covers, key=lambda cover: cover.cost / (1 + (cover.resources[0] in makers))
+        ):
+            direct = all(
+                memories.get(v.term, CONSTANT) == v.memory for v in cover.operands.values()
+            )
+            plain = len(cover.partitioned) == len(cover.form.instruction.written) == 1
+            if direct and plain and self.schedule.selector.is_proved(cover.match):
+                return self.issue(
+                    goal, cover, scope, {cover.form.instruction.result: result}, given
+                )
         raise Infeasible("has no instruction to fill, copy or combine blocks")
 
     def issue(
-        self, goal: Goal, way: Way, scope: Scope, results: dict[str, Placed], given: _Given
+        self, goal: Goal, cover: Cover, scope: Scope, results: dict[str, Placed], given: _Given
     ) -> None:
         """Cover the goal's block with the instruction's tiles."""
-        reduced, main = way.operation.reduced, way.form.instruction.result
-        blocks, banked = self._operands(way, scope, given)
+        reduced, main = cover.operation.reduced, cover.form.instruction.result
+        blocks, banked = self._operands(cover, scope, given)
         along = self._unblocked(reduced, scope)
-        if source := given.get(way.operation.body):  # which says how much there is to reduce
+        if source := given.get(cover.operation.body):  # which says how much there is to reduce
             along = {axis: source.origin[axis] for axis in reduced if isinstance(source, Placed)}
         if old := blocks.get(main):  # the instruction only updates its result
             term = stand_in("old", results[main])
             self.assign(results[main], term, scope, {term: old})
-        tile = self._fit(way, {**scope.spans, **along}, banked)
+        tile = self._fit(cover, {**scope.spans, **along}, banked)
         axes = self.stage.loops if isinstance(goal, Store) else results[main].spanned
         whole = results.get(main)
         if tile.parted and whole:
@@ -223,7 +242,7 @@ class Lowering(ABC):
             inner_steps = tile.steps_along(sorted(reduced, key=lambda axis: axis in tile.steps))
             with loops(outer, inner_steps, {}, self.namer) as inner:
                 made = {v: self.compute(v, inner) for v in dict.fromkeys(banked.values())}
-                results |= self._side_results(goal, way, scope)
+                results |= self._side_results(goal, cover, scope)
                 blocks |= {name: made[value] for name, value in banked.items()} | results
                 if tile.parted:
                     blocks[main] = replace(results[main], halo=((tile.parted, inner.counter),))
@@ -231,10 +250,12 @@ class Lowering(ABC):
                     if block.buffer.name in self.unborn:
                         self.unborn.remove(block.buffer.name)
                         scope.body.append(block.buffer)
-                call = tile.call(goal, inner.spans, blocks, self.buffers, inner.trips_since(outer))
+                call = tile.call(
+                    goal, inner.spans, blocks, self.buffers, inner.iterations_since(outer)
+                )
                 inner.body.append(call)
-                self.origins[call] = goal.term, way.match
-        if tile.parted and whole and isinstance(goal.term, Fold):
+                self.origins[call] = goal.term, cover.match
+        if tile.parted and whole and isinstance(goal.term, Reduction):
             part = stand_in("part", results[main])
             self.assign(
                 whole, goal.term.rebuilt((part,), goal.term.indices), scope, {part: results[main]}
@@ -248,13 +269,13 @@ class Lowering(ABC):
         return self.new(goal, Scope({**spans, tile.parted: counted}), (*whole.spanned, tile.parted))
 
     def _operands(
-        self, way: Way, scope: Scope, given: _Given
+        self, cover: Cover, scope: Scope, given: _Given
     ) -> tuple[dict[str, Placed], dict[str, Value]]:
         """The blocks that are ready, and the values to compute for each tile.
 
         Reductions go first, since they may leave behind blocks that other operands need."""
         blocks, banked = {}, {}
-        needed = [item for item in way.operands.items() if item[1] in way.needs]
+        needed = [item for item in cover.operands.items() if item[1] in cover.needs]
         for name, value in sorted(needed, key=lambda item: len(item[1].term.free)):
             source = given.get(value.term, value)
             if isinstance(source, Placed):
@@ -263,55 +284,64 @@ class Lowering(ABC):
                 banked[name] = source
             else:
                 blocks[name] = (self.compute if value.term in given else self.block)(source, scope)
-            if (term := way.operation.inputs[name]) is not value.term:
+            if (term := cover.operation.inputs[name]) is not value.term:
                 blocks[name] = replace(blocks[name], halo=self.stage.halos[term].at)
         return blocks, banked
 
-    def _side_results(self, goal: Goal, way: Way, scope: Scope) -> dict[str, Placed]:
-        """An instruction that reduces may also write what it reduced, which the plan may want."""
-        instruction, body, found = way.form.instruction, way.operation.body, {}
+    def _side_results(self, goal: Goal, cover: Cover, scope: Scope) -> dict[str, Placed]:
+        """An instruction that reduces may also write what it reduced, which the selection may
+        want."""
+        instruction, body, found = cover.form.instruction, cover.operation.body, {}
         for name in (name for name in instruction.written if name != instruction.result):
-            lane = way.lanes[instruction.slots[name].axes[0]]
-            side = Value(body, lane, self.target.work_memory.name, self.stage.storage)
-            axes = goal.term.free.union(way.operation.reduced)
-            usable = way.leaves and scope.home(axes) is scope and axes == body.free
-            alike = (v for v in self.plan if isinstance(v, Value) and v[:3] == side[:3])
+            partition_axis = cover.partitioned[instruction.slots[name].axes[0]]
+            side = Value(body, partition_axis, self.target.work_memory.name, self.stage.storage)
+            axes = goal.term.free.union(cover.operation.reduced)
+            usable = cover.leaves and scope.home(axes) is scope and axes == body.free
+            alike = (v for v in self.selection if isinstance(v, Value) and v[:3] == side[:3])
             wanted = [v for v in alike if usable and (scope, v) not in self.placed][:1]
-            whole = self._unblocked(way.operation.reduced, scope)
-            layout = self.ways.layout(body) if wanted else self.ways.in_order(axes)
+            whole = self._unblocked(cover.operation.reduced, scope)
+            layout = self.covers.layout(body) if wanted else self.covers.in_order(axes)
             found[name] = self.new([*wanted, side][0], Scope({**scope.spans, **whole}), layout)
             self.placed.update({(scope, value): found[name] for value in wanted})
         return found
 
-    def _fit(self, way: Way, spans: Mapping[str, Span], banked: Mapping[str, Value]) -> Tile:
+    def _fit(self, cover: Cover, spans: Mapping[str, Span], banked: Mapping[str, Value]) -> Tile:
         widths, rooms = self.schedule.widths, [self._room(v, spans) for v in banked.values()]
-        producers = [self.plan[value] for value in banked.values()]
-        if not all(producer.can_feed(way) for producer in producers):
+        producers = [self.selection[value] for value in banked.values()]
+        if not all(producer.can_feed(cover) for producer in producers):
             raise Infeasible("would start an instruction amid the partitions")
         units = {
             axis: min(spans[axis].most, self.target.work_memory.partitions)
             for producer in producers
-            for axis in _starved(producer, way)
+            for axis in _starved(producer, cover)
         }
-        lanes = (a for p in producers for a in p.lanes.values() if a not in p.operation.reduced)
-        units |= {lane: widths[lane] for lane in lanes if lane in widths}
-        return fit(way, spans, widths, self.target, min(rooms, default=None), units)
+        partitioned = (
+            a for p in producers for a in p.partitioned.values() if a not in p.operation.reduced
+        )
+        units |= {
+            partition_axis: widths[partition_axis]
+            for partition_axis in partitioned
+            if partition_axis in widths
+        }
+        return fit(cover, spans, widths, self.target, min(rooms, default=None), units)
 
     def _room(self, value: Value, spans: Mapping[str, Span]) -> int:
         """The elements of the value that fit in a bank, once its runs are padded."""
         assert value.dtype is not None
         room = self.target.memories[value.memory].bank // value.dtype.bytes
-        runs = [spans[axis].most for axis in self._layout(value) if axis != value.lane]
+        runs = [spans[axis].most for axis in self._layout(value) if axis != value.partition_axis]
         if not runs or (padded := runs[-1] + -runs[-1] % self._alignment(value)) > room:
             return room
         return room if padded == runs[-1] else room // padded * runs[-1]
 
 
-def _starved(producer: Way, consumer: Way) -> Iterator[str]:
+def _starved(producer: Cover, consumer: Cover) -> Iterator[str]:
     """Axes along which the producer's tile is wide, and that the consumer's would leave no room
     for, as it first takes one that the producer only loops over."""
     tiled = producer.tiled
     for axes in consumer.groups.values():
         if axes and axes[-1] not in tiled:
-            wide = (a for a in reversed(axes) if a in tiled and a not in producer.lanes.values())
+            wide = (
+                a for a in reversed(axes) if a in tiled and a not in producer.partitioned.values()
+            )
             yield from itertools.islice(wide, 1)

@@ -14,8 +14,8 @@ from tilewright.program.ir.terms import Position, Read, Term
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.spans import Span
-from tilewright.synthesis.schedulers.accelerator.isel.covers import Goal, Way
-from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_LANE
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal
+from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_PARTITION
 from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Placed
 
 _Member = tuple[str, int]  # an axis of the stage, and the distance between its elements
@@ -26,7 +26,7 @@ class Tile:
     """`steps` is the tile's size along each axis of the stage that it spans, and `members` says
     which of them make up each axis of the instruction."""
 
-    way: Way
+    cover: Cover
     partitions: int
     steps: dict[str, int] = field(default_factory=dict)
     members: dict[str, list[_Member]] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Tile:
         earlier: Index,
     ) -> Call:
         """`earlier` is above 0 where earlier tiles have begun the same result."""
-        form, at = self.way.form, self._positions(spans)
+        form, at = self.cover.form, self._positions(spans)
 
         def off_chip(tensor: str, index: At) -> Access:
             return Access(tensors[tensor], tuple(digit.substitute(at) for digit in index))
@@ -57,14 +57,14 @@ class Tile:
         operands: dict[str, Operand] = {}
         for name, slot in form.instruction.slots.items():
             if name in blocks:
-                lane = (
+                partition_axis = (
                     Index.of(tile_variable(slot.axes[0], 0)) if self.members[slot.axes[0]] else ZERO
                 )
-                operands[name] = blocks[name].at(at, lane)
+                operands[name] = blocks[name].at(at, partition_axis)
             elif name == form.instruction.result and isinstance(goal, Store):
                 operands[name] = off_chip(goal.tensor, goal.at)
-            elif name in self.way.operands:
-                operands[name] = unplaced(self.way.operands[name].term)
+            elif name in self.cover.operands:
+                operands[name] = unplaced(self.cover.operands[name].term)
         flags = {**form.flags, **({form.accumulates: earlier - 1} if form.accumulates else {})}
         return Call(form.instruction.name, self._extents(spans), operands, form.options, flags)
 
@@ -72,7 +72,7 @@ class Tile:
         at = {axis: span.start for axis, span in spans.items()}
         for own, members in self.members.items():
             for number, (axis, distance) in enumerate(members):
-                if axis != EVERY_LANE:
+                if axis != EVERY_PARTITION:
                     at[axis] += Index.of(tile_variable(own, number)) * distance
         return at
 
@@ -80,7 +80,7 @@ class Tile:
         stacks = {a: d for members in self.members.values() for a, d in members if d > 1}
 
         def extent(axis: str, distance: int) -> Index:
-            if axis == EVERY_LANE or (axis in stacks and distance == 1):
+            if axis == EVERY_PARTITION or (axis in stacks and distance == 1):
                 return Index.of(stacks.get(axis, self.partitions))
             size = spans[axis].size
             return size if distance == 1 else least(*(n // distance for n in options_of(size)))
@@ -89,29 +89,29 @@ class Tile:
 
 
 def fit(
-    way: Way,
+    cover: Cover,
     spans: Mapping[str, Span],
     widths: Mapping[str, int],
     target: AcceleratorTarget,
     bank_room: int | None,
     units: Mapping[str, int],
 ) -> Tile:
-    """`widths` is the number of partitions that each lane takes. If an operand must fit one bank,
-    `bank_room` is its elements, and its producer needs multiples of these `units`."""
-    form, limits = way.form, target.operand_limits
-    instruction, tile = form.instruction, Tile(way, target.work_memory.partitions)
+    """`widths` is the number of partitions that each partition axis takes. If an operand must fit
+    one bank, `bank_room` is its elements, and its producer needs multiples of these `units`."""
+    form, limits = cover.form, target.operand_limits
+    instruction, tile = form.instruction, Tile(cover, target.work_memory.partitions)
     room = {own: instruction.limits.get(own, limits.elements) for own in instruction.axes}
-    for own, axis in way.lanes.items():
+    for own, axis in cover.partitioned.items():
         tile.members[own] = [(axis, 1)] if axis else []
-        if axis and axis != EVERY_LANE:
+        if axis and axis != EVERY_PARTITION:
             tile.steps[axis] = widths[axis] if own in instruction.partition_axes else room[own]
     fitter = _Fitter(tile, spans, units, limits.axes - 1)
     left = min(bank_room or limits.elements, limits.elements)
-    for own in sorted(way.groups, key=lambda own: own != form.axis):
+    for own in sorted(cover.groups, key=lambda own: own != form.axis):
         left //= fitter.fill(own, min(room[own], left))
-    along = [way.operation.scanned] if way.operation.scanned else way.operation.reduced
+    along = [cover.operation.scanned] if cover.operation.scanned else cover.operation.reduced
     if not form.accumulates and any(spans[a].most > tile.steps.get(a, 1) for a in along):
-        if not (bank_room and way.operation.reduced == (*along,) == (along[0],)):
+        if not (bank_room and cover.operation.reduced == (*along,) == (along[0],)):
             raise Infeasible(f"cannot cover a block with {instruction.name}")
         tile.parted = along[0]
     return tile
@@ -127,8 +127,8 @@ class _Fitter:
     def fill(self, own: str, room: int) -> int:
         """Give `own` axes from the innermost outwards, as much of each as there is room for.
         Returns the number of elements."""
-        way, steps = self.tile.way, self.tile.steps
-        axes, reduces, size = way.groups[own], own == way.form.axis, 1
+        cover, steps = self.tile.cover, self.tile.steps
+        axes, reduces, size = cover.groups[own], own == cover.form.axis, 1
         members = self.tile.members[own] = []
         for at in reversed(range(len(axes))):
             step = self._step(axes[at], room // size, axes[:at])
@@ -144,16 +144,17 @@ class _Fitter:
         return most if most <= room // reserved else max(room // reserved // unit, 1) * unit
 
     def _stack(self, own: str, room: int) -> int:
-        """Take several widths of the lane side by side, if all are full and the inputs allow it."""
-        way, steps = self.tile.way, self.tile.steps
-        lane = next(iter(way.lanes.values()), None)
-        if lane is None or not way.stackable(own):
+        """Take several widths of the partition axis side by side, if all are full and the inputs
+        allow it."""
+        cover, steps = self.tile.cover, self.tile.steps
+        partition_axis = next(iter(cover.partitioned.values()), None)
+        if partition_axis is None or not cover.stackable(own):
             return 1
-        width, span = steps[lane], self.spans[lane]
+        width, span = steps[partition_axis], self.spans[partition_axis]
         full = all(size.split(width)[1] == ZERO for size in options_of(span.size))
         count = min(room, span.most // width)
         if count < 2 or not (self.spare_axes and full):
             return 1
-        self.tile.members[own].insert(0, (lane, width))
-        steps[lane], self.spare_axes = width * count, self.spare_axes - 1
+        self.tile.members[own].insert(0, (partition_axis, width))
+        steps[partition_axis], self.spare_axes = width * count, self.spare_axes - 1
         return count

@@ -98,5 +98,5 @@ def test_no_engine_does_two_things_at_once(trn1):
     ]
     spans = sorted((e["tid"], e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X")
     assert len(spans) >= 24 * 3
-    for (track, _, end), (next_track, start, _) in itertools.pairwise(spans):
-        assert track != next_track or end <= start + 1e-3
+    for (benchmarker, _, end), (next_track, start, _) in itertools.pairwise(spans):
+        assert benchmarker != next_track or end <= start + 1e-3

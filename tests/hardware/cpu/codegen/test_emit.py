@@ -9,19 +9,19 @@ import subprocess
 
 import numpy as np
 import pytest
-from support.random_sweeps import random_kernel, run, small_integers
+from support.random_computes import random_kernel, run, small_integers
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.cpu.codegen.emit import print_kernels, print_library, workspace_bytes
 from tilewright.hardware.cpu.host import host_target
 from tilewright.hardware.cpu.runtime.compiler import compiled, find_compiler
 from tilewright.hardware.ir.interpreter import execute
-from tilewright.hardware.ir.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, Hints, Kernel, Loop
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Program
 from tilewright.program.ir.index import ZERO, Index, least
-from tilewright.program.ir.terms import NOUGHT, Fold, Read, apply, case
+from tilewright.program.ir.terms import NOUGHT, Read, Reduction, apply, case
 
 m, n, k, p, q = map(Index.of, "mnkpq")
 
@@ -37,9 +37,9 @@ def buffer(name, *shape):
     return Buffer(name, "main", DType.F32, shape)
 
 
-def sweep(extents, result, index, value, sources, lanes, **hints):
+def compute(extents, result, index, value, sources, lanes, **hints):
     extents = {name: Index.of(extent) for name, extent in extents.items()}
-    return Sweep(extents, Access(result, index), value, sources, Hints(lanes, **hints))
+    return Compute(extents, Access(result, index), value, sources, Hints(lanes, **hints))
 
 
 def packed_product(rows=45, depth=37, columns=27, width=8):
@@ -47,23 +47,25 @@ def packed_product(rows=45, depth=37, columns=27, width=8):
     a, b, out = buffer("a", rows, depth), buffer("b", columns, depth), buffer("out", rows, columns)
     packed, sums = buffer("packed", depth, columns), buffer("sums", 14, columns)
     turned = Read("b", (n, k))
-    pack = sweep({"n": columns, "k": depth}, packed, (k, n), turned, (b,), "n", tile={"k": width})
+    pack = compute({"n": columns, "k": depth}, packed, (k, n), turned, (b,), "n", tile={"k": width})
     block = {"m": least(Index.of(14), p * -14 + rows), "n": columns}
     terms = Read("a", (p * 14 + m, k)) * Read("packed", (k, n))
-    part = Fold("add", "k", q * 16, least(q * 16 + 16, Index.of(depth)), terms)
+    part = Reduction("add", "k", q * 16, least(q * 16 + 16, Index.of(depth)), terms)
     value = case([q - 1], Read("sums", (m, n)), NOUGHT) + part
-    add = sweep(block, sums, (m, n), value, (a, packed, sums), "n", tile={"m": 6, "n": 2 * width})
+    add = compute(block, sums, (m, n), value, (a, packed, sums), "n", tile={"m": 6, "n": 2 * width})
     last = apply("tanh", Read("sums", (m, n)))
-    finish = sweep(block, out, (p * 14 + m, n), last, (sums,), "n", streams=True)
-    trip = (sums, Loop("q", Index.of(-(-depth // 16)), (add,)), finish)
-    return Kernel((a, b), (out,), (packed, pack, Loop("p", Index.of(-(-rows // 14)), trip, True)))
+    finish = compute(block, out, (p * 14 + m, n), last, (sums,), "n", streams=True)
+    iteration = (sums, Loop("q", Index.of(-(-depth // 16)), (add,)), finish)
+    return Kernel(
+        (a, b), (out,), (packed, pack, Loop("p", Index.of(-(-rows // 14)), iteration, True))
+    )
 
 
 def chain(size=2000, links=5, overrun=0):
     """Each link adds 1, into scratch of its own."""
     tensors = [buffer(f"t{link}", size + overrun * (link == 0)) for link in range(links + 1)]
     steps = [
-        sweep({"n": old.shape[0]}, new, (n,), Read(old.name, (n,)) + 1, (old,), "n")
+        compute({"n": old.shape[0]}, new, (n,), Read(old.name, (n,)) + 1, (old,), "n")
         for old, new in itertools.pairwise(tensors)
     ]
     return Kernel((tensors[0],), (tensors[-1],), (*tensors[1:-1], *steps))
@@ -72,14 +74,14 @@ def chain(size=2000, links=5, overrun=0):
 def quotient():
     a, b, out = buffer("a", 3, 9), buffer("b", 3), buffer("out", 3, 9)
     value = Read("a", (m, n)) / Read("b", (m,))
-    return Kernel((a, b), (out,), (sweep({"m": 3, "n": 9}, out, (m, n), value, (a, b), "n"),))
+    return Kernel((a, b), (out,), (compute({"m": 3, "n": 9}, out, (m, n), value, (a, b), "n"),))
 
 
 def summed_product():
     a, b, out = buffer("a", 32, 8), buffer("b", 32, 32), buffer("out", 8)
-    inner = Fold("add", "n", ZERO, Index.of(32), Read("a", (k, m)) * Read("b", (k, n)))
-    value = Fold("add", "k", ZERO, Index.of(32), inner)
-    return Kernel((a, b), (out,), (sweep({"m": 8}, out, (m,), value, (a, b), "m"),))
+    inner = Reduction("add", "n", ZERO, Index.of(32), Read("a", (k, m)) * Read("b", (k, n)))
+    value = Reduction("add", "k", ZERO, Index.of(32), inner)
+    return Kernel((a, b), (out,), (compute({"m": 8}, out, (m,), value, (a, b), "m"),))
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +104,7 @@ def call(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("isa", "count"), [("avx512", 8), ("avx2", 16), ("portable", 8)])
-def test_random_sweeps_give_what_numpy_gives(isa, count, tmp_path):
+def test_random_compute_statements_give_what_numpy_gives(isa, count, tmp_path):
     target = target_for(isa)
     drawn = (random_kernel(f"{isa} {seed}", target.lanes) for seed in itertools.count())
     short = (k for k in drawn if print_library([k], target).count("const tw_vector v") < 50)
@@ -130,7 +132,7 @@ def test_scratch_is_reused_after_its_last_reader_and_each_statement_is_marked(ca
     assert marks[0] > 0 and (np.diff(marks[:10]) >= 0).all() and marks[10] == 0
 
 
-def test_sweeps_that_differ_only_in_their_buffers_are_one_function():
+def test_compute_statements_that_differ_only_in_their_buffers_are_one_function():
     assert print_library([chain()], target_for()).count("void tw_sweep_") == 1
 
 
@@ -160,7 +162,7 @@ def test_any_names_compile_and_stay_out_of_the_code(tmp_path):
     names += ["é", "è", "NULL", "__LINE__", "_Bool", "a */ oops(); /*", "", "9", "INT8_MAX"]
     arguments, out = tuple(buffer(f"in{at}", 1) for at in range(len(names))), buffer("out", 1)
     value = sum((Read(b.name, (ZERO,)) * at for at, b in enumerate(arguments)), NOUGHT)
-    kernel = Kernel(arguments, (out,), (sweep({}, out, (ZERO,), value, arguments, None),))
+    kernel = Kernel(arguments, (out,), (compute({}, out, (ZERO,), value, arguments, None),))
     functions = ["exp", "EXP", "main", "tw", "ядро", "f(){}\n#error"]
     programs = [Program(name, tuple(names), Graph((), ())) for name in functions]
     source = print_kernels([(kernel, program) for program in programs], target)

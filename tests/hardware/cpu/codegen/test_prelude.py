@@ -24,7 +24,7 @@ from tilewright.program.ir.functions import FUNCTIONS
 FILE = CpuFile.model_validate(installed_file("cpu").tables)
 STRICT = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror")
 STRIDES = dict.fromkeys(FILE.dtypes, (1, 3)) | {DType.F32: (1, 0, -1, 2, -3)}
-# The compiler folds a constant count, and may then take another path than for a variable.
+# The compiler reductions a constant count, and may then take another path than for a variable.
 COUNTS = {"n": "stop", "1": "1", "most": "TW_LANES - 1", "all": "TW_LANES"}
 REDUCTIONS = ("add", "maximum", "minimum")
 SHIFTS = (1, 2, 4)
@@ -296,7 +296,7 @@ void share(int *taken, int threads, int granted, ptrdiff_t trips, ptrdiff_t chun
 """
 
 
-def test_each_trip_is_taken_once_even_by_fewer_threads_than_were_asked_for():
+def test_each_iteration_is_taken_once_even_by_fewer_threads_than_were_asked_for():
     share = ctypes.CDLL(compiled(prelude(SHARING) + SHARING, load_target("cpu"))).share
     share.argtypes = ctypes.c_void_p, *[ctypes.c_int] * 2, *[ctypes.c_ssize_t] * 2
     for threads, trips, chunk in itertools.product((1, 3, 8), (0, 1, 7, 1000), (1, 4)):

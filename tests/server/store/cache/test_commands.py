@@ -10,7 +10,7 @@ from sqlalchemy import update
 from tilewright.cli.main import main
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, leases, listing, retention, runs, tables
-from tilewright.server.store.runs import Order, Success
+from tilewright.server.store.runs import QueuedRun, Success
 from tilewright.server.web.schemas import RunRequest
 from tilewright.server.web.submission import Submitter
 from tilewright.synthesis.policy import Policy
@@ -96,7 +96,7 @@ def test_export_replaces_only_an_export(home, command, tmp_path):
 
 def test_pruning_keeps_all_that_a_remaining_run_needs(database, command, monkeypatch):
     def order(name):
-        return Order(blobs.digest(name), "f", "trn1", {}, name)
+        return QueuedRun(blobs.digest(name), "f", "trn1", {}, name)
 
     now = time.time()
     with monkeypatch.context() as patch:
@@ -107,7 +107,9 @@ def test_pruning_keeps_all_that_a_remaining_run_needs(database, command, monkeyp
     recent = runs.record(database, order(b"recent"), Success({}, {"b": b"shared"}))
     assert command("cache", "prune")[1] == {"runs": 1, "winners": 0, "verdicts": 0, "blobs": 2}
     assert runs.get(database, old.id) is None and listing.count_blobs(database)[0] == 3
-    assert runs.order_of(database, waiting.id) == order(b"waiting") and leases.claim(database, 1)
+    assert runs.queued_run_of(database, waiting.id) == order(b"waiting") and leases.claim(
+        database, 1
+    )
     assert b"".join(blobs.stream(database, recent.artifacts["b"])) == b"shared"
 
 

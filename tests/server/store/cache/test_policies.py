@@ -13,8 +13,8 @@ from tilewright.hardware.backend import load_target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.server.store import tables
 from tilewright.server.store.cache.sql import SqlCache
-from tilewright.server.store.outcomes import job_order
-from tilewright.synthesis.driver.compile import Job, cached_answer, run_job
+from tilewright.server.store.outcomes import queued_job
+from tilewright.synthesis.driver.compile import Job, from_cache, run_job
 from tilewright.synthesis.policy import Policy
 
 
@@ -29,7 +29,7 @@ def rows(database):
 
 def test_another_dtype_target_or_policy_misses(sqlite, scaled_source):
     run_job(job := job_of(scaled_source), SqlCache(sqlite))
-    assert cached_answer(job, SqlCache(sqlite))
+    assert from_cache(job, SqlCache(sqlite))
     edited = replace(job.target, digest="of an edited file")
     others = [
         job_of(scaled_source.replace("f32", "bf16")),
@@ -40,22 +40,22 @@ def test_another_dtype_target_or_policy_misses(sqlite, scaled_source):
         job_of(scaled_source, workspace_limit=0),
         job_of(scaled_source, const=["y"]),
     ]
-    assert not any(cached_answer(other, SqlCache(sqlite)) for other in others)
+    assert not any(from_cache(other, SqlCache(sqlite)) for other in others)
 
 
 def test_a_reproducible_winner_answers_only_for_its_own_budget(sqlite, scaled_source):
     run_job(job_of(scaled_source, reproducible=True, budget=30), SqlCache(sqlite))
     asked = (job_of(scaled_source, reproducible=True, budget=budget) for budget in (29, 30, 31))
-    assert [bool(cached_answer(job, SqlCache(sqlite))) for job in asked] == [False, True, False]
+    assert [bool(from_cache(job, SqlCache(sqlite))) for job in asked] == [False, True, False]
 
 
 def test_const_is_keyed_by_position(sqlite, scaled_source):
     run_job(job_of(scaled_source, const=["y"], strategy="heuristic"), SqlCache(sqlite))
     renamed = scaled_source.replace(" y", " gain")
-    hit = cached_answer(job_of(renamed, const=["gain"], strategy="heuristic"), SqlCache(sqlite))
+    hit = from_cache(job_of(renamed, const=["gain"], strategy="heuristic"), SqlCache(sqlite))
     assert "def prepare(gain)" in hit.source and hit.report["prepare"]["arguments"] == ["gain"]
     assert (
-        cached_answer(job_of(scaled_source, const=["x"], strategy="heuristic"), SqlCache(sqlite))
+        from_cache(job_of(scaled_source, const=["x"], strategy="heuristic"), SqlCache(sqlite))
         is None
     )
 
@@ -80,7 +80,11 @@ def test_a_row_describes_its_winner_and_counts_its_hits(database, scaled_source)
     answers = [run_job(job, SqlCache(database)) for _ in range(3)]
     ((row,), _) = rows(database)
     assert (row.title, row.sizes) == ("scaled(x: f32[8, 16], y: f32[8, 16])", [8, 16, 8, 16])
-    assert (row.key, row.hits, row.time_us) == (job_order(job).key, 2, answers[0].report["time_us"])
+    assert (row.key, row.hits, row.time_us) == (
+        queued_job(job).key,
+        2,
+        answers[0].report["time_us"],
+    )
 
 
 def test_the_nearest_shape_is_adapted_and_proved(sqlite):

@@ -10,9 +10,9 @@ from tilewright.program.limits import Limits
 from tilewright.server.store.cache import memo, winners
 from tilewright.server.store.cache.memo import SqlMemo
 from tilewright.server.store.cache.sql import SqlCache
-from tilewright.server.store.outcomes import job_order, ordered_job
+from tilewright.server.store.outcomes import job_of_queued, queued_job
 from tilewright.synthesis.driver import cache
-from tilewright.synthesis.driver.compile import Job, cached_answer, run_job
+from tilewright.synthesis.driver.compile import Job, from_cache, run_job
 from tilewright.synthesis.policy import Policy
 
 
@@ -43,7 +43,7 @@ def test_second_job_is_answered_from_the_cache(database, scaled_source):
 def test_hit_carries_the_callers_names(database, scaled_source, winner):
     keep(database, job_of(scaled_source), winner)
     renamed = scaled_source.replace("scaled", "gated").replace("(x", "(logits")
-    answer = cached_answer(job_of(renamed), SqlCache(database))
+    answer = from_cache(job_of(renamed), SqlCache(database))
     assert "def gated(logits" in answer.source and answer.report["function"] == "gated"
     assert "logits" in answer.report["program"]["after"]
     assert not any(b"scaled" in content for content in answer.files.values())
@@ -51,16 +51,16 @@ def test_hit_carries_the_callers_names(database, scaled_source, winner):
 
 def test_other_constant_size_or_optimizer_misses(database, scaled_source, winner, monkeypatch):
     keep(database, job_of(scaled_source), winner)
-    assert cached_answer(job_of(scaled_source.replace("0.5", "0.25")), SqlCache(database)) is None
-    assert cached_answer(job_of(scaled_source, M=9), SqlCache(database)) is None
+    assert from_cache(job_of(scaled_source.replace("0.5", "0.25")), SqlCache(database)) is None
+    assert from_cache(job_of(scaled_source, M=9), SqlCache(database)) is None
     monkeypatch.setattr(cache, "OPTIMIZER_VERSION", "the next")
-    assert cached_answer(job_of(scaled_source), SqlCache(database)) is None
+    assert from_cache(job_of(scaled_source), SqlCache(database)) is None
 
 
 def test_search_cut_short_answers_only_for_budgets_as_short(database, scaled_source, winner):
     def answered():
         return [
-            b for b in (1, 5, 20, 99) if cached_answer(job_of(scaled_source, b), SqlCache(database))
+            b for b in (1, 5, 20, 99) if from_cache(job_of(scaled_source, b), SqlCache(database))
         ]
 
     keep(database, job_of(scaled_source, 5), winner, "budget")
@@ -73,9 +73,9 @@ def test_search_cut_short_answers_only_for_budgets_as_short(database, scaled_sou
     assert answered() == [1, 5, 20, 99]
 
 
-def test_job_survives_the_trip_to_a_worker(scaled_source):
+def test_job_survives_the_iteration_to_a_worker(scaled_source):
     job = job_of(scaled_source, budget=7.0)
-    arrived = ordered_job(job_order(job), Limits())
+    arrived = job_of_queued(queued_job(job), Limits())
     assert (arrived.program, arrived.policy) == (job.program, job.policy)
 
 

@@ -75,7 +75,7 @@ def test_skipped_tiles_prove_no_other_mask(trn1, solver, kernel, change):
     assert isinstance(validate(kernel("lower triangle"), other, trn1, solver), Unknown)
 
 
-def test_a_loop_whose_trips_grow_is_not_timed_by_its_first_ones(trn1, solver):
+def test_a_loop_whose_iterations_grow_is_not_timed_by_its_first_ones(trn1, solver):
     arguments = 'q: "bf16[8192, 128]", k: "bf16[8192, 64]"'
     form = Forced(arguments, "return np.tril(q @ q.T) @ k", {8192: 128})
     body = form.kernel(trn1, solver).body

@@ -79,11 +79,11 @@ def test_programs_with_linear_scans_are_compared(solver, left, right, verdict):
 def test_no_wrong_mutant_of_a_selective_scan_in_blocks_is_proved(trn1, solver):
     graph = graph_of("d: f32[100, 37], a: f32[100, 5], b: f32[5, 37]", SELECTIVE)
     scheduler = scheduler_of(graph, trn1, solver)
-    staging = scheduler.partitioner(graph, ())
-    ((stage, _),) = staging.stages
+    partition = scheduler.partitioner(graph, ())
+    ((stage, _),) = partition.stages
     whole = scheduler.initial(stage)
     blocks = {axis: {37: 8, 5: 2}.get(n, n) for axis, n in stage.extents.items()}
-    schedule = scheduled(whole.selector, whole.plan, blocks, whole.order)
-    counts = tally(scheduler.assemble(staging, [schedule]).kernel, graph, trn1, solver, 60)
+    schedule = scheduled(whole.selector, whole.selection, blocks, whole.order)
+    counts = tally(scheduler.assemble(partition, [schedule]).kernel, graph, trn1, solver, 60)
     assert sum(n for (_, column), n in counts.items() if column == "differ") >= 10
     assert not any(n for (_, column), n in counts.items() if column == "wrongly proved")

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.accuracy import assert_as_accurate_as_its_source
+from support.cpu_kernels import random_assembly
 from support.forms import FORMS
 from support.kernels import graph_of, random_inputs, source_of
 from support.pipeline import partitioner_of, scheduler_of
 from support.random_programs import varied_program
-from support.sweep_kernels import random_assembly
 
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.ir.interpreter import execute
-from tilewright.hardware.ir.kernel import Buffer, Loop, statements, sweeps
+from tilewright.hardware.ir.kernel import Buffer, Loop, computes, statements
 from tilewright.hardware.ir.serialize import dump_kernel, load_kernel
 from tilewright.hardware.measure.benchmark import Bench, Timed
 from tilewright.program.frontends.numpy import read_source
@@ -25,7 +25,7 @@ from tilewright.synthesis.ranking.ranking import Ranking
 from tilewright.synthesis.results.recheck import recheck
 from tilewright.synthesis.results.winner import Winner
 from tilewright.synthesis.rewrites.explore import Variant
-from tilewright.synthesis.schedulers.cpu.tuning import SweepTuner
+from tilewright.synthesis.schedulers.cpu.tuning import CpuTuner
 from tilewright.synthesis.search import search
 from tilewright.verifier.kernels.validate import validate
 from tilewright.verifier.verdicts import Proved
@@ -37,11 +37,11 @@ SOURCES |= {name: FORMS[name].source for name in ("band", "sibling sums")}
 
 
 def estimated(graph, target=CPU, frugal=False, **choices):
-    staging = partitioner_of(target)(graph, ())
-    tuners = (SweepTuner(stage, target, lambda: True, frugal) for stage, _ in staging.stages)
+    partition = partitioner_of(target)(graph, ())
+    tuners = (CpuTuner(stage, target, lambda: True, frugal) for stage, _ in partition.stages)
     return (
         scheduler_of(graph, target)
-        .assemble(staging, [replace(t.first().schedule, **choices) for t in tuners])
+        .assemble(partition, [replace(t.first().schedule, **choices) for t in tuners])
         .kernel
     )
 
@@ -60,7 +60,7 @@ def test_a_large_product_fills_the_registers_and_the_threads(lanes, registers):
     target = replace(CPU, lanes=lanes, registers=registers)
     graph = graph_of('a: "f32[600, 512]", b: "f32[512, 768]"', "np.maximum(a @ b, 0)")
     kernel = estimated(graph, target)
-    (product,) = (sweep for sweep in sweeps(kernel.body) if sweep.folds)
+    (product,) = (compute for compute in computes(kernel.body) if compute.reductions)
     accumulators = np.prod([product.hints.tile.get(name, 1) for name in product.extents]) // lanes
     assert registers // 2 < accumulators < registers
     assert any(isinstance(statement, Loop) and statement.parallel for statement in kernel.body)
@@ -69,15 +69,15 @@ def test_a_large_product_fills_the_registers_and_the_threads(lanes, registers):
 def test_a_matrix_that_is_read_once_is_streamed_in_place():
     graph = graph_of('x: "bf16[4, 3000]", w: "bf16[3000, 5000]"', "x @ w")
     body = estimated(graph).body
-    (reader,) = (sweep for sweep in sweeps(body) if "in1" in sweep.buffers)
-    rows = reader.folds[0].stop.evaluate(dict.fromkeys(reader.folds[0].stop.free, 0))
+    (reader,) = (compute for compute in computes(body) if "in1" in compute.buffers)
+    rows = reader.reductions[0].stop.evaluate(dict.fromkeys(reader.reductions[0].stop.free, 0))
     assert rows <= 32
 
 
-def test_a_padded_copy_is_one_sweep(solver):
+def test_a_padded_copy_is_one_compute_statement(solver):
     source = source_of('x: "f32[3, 9, 21]"', "np.pad(x, ((0, 0), (1, 2), (3, 1)))")
     kernel = estimated(graph := read_source(source).graph)
-    assert len([*sweeps(kernel.body)]) == 1
+    assert len([*computes(kernel.body)]) == 1
     assert isinstance(validate(kernel, graph, CPU, solver, {}), Proved)
     assert_as_accurate_as_its_source(source, kernel, CPU)
 
@@ -85,30 +85,34 @@ def test_a_padded_copy_is_one_sweep(solver):
 def test_the_ranking_survives_a_machine_that_keeps_slowing_down(monkeypatch):
     races = itertools.count()
 
-    def race(bench, kernels, seconds):
-        """A kernel takes as long as its loop has trips."""
+    def benchmark(bench, kernels, seconds):
+        """A kernel takes as long as its loop has iterations."""
         slowness = 10.0 ** next(races)
         times = (kernel.body[0].trips.constant * slowness for kernel in kernels)
         return [Timed(time, (time,), 1) for time in times]
 
-    monkeypatch.setattr(Bench, "race", race)
+    monkeypatch.setattr(Bench, "benchmark", benchmark)
     graph = graph_of('x: "f32[384]"', "x * x")
     with opened(CPU, Policy()) as context:
         ranking = Ranking(graph, context)
-        design = unfused(Variant(graph), ranking.scheduler)
-        (first,) = ranking.scheduler.schedules(design, ranking.scheduler.initial)
+        fusion = unfused(Variant(graph), ranking.scheduler)
+        (first,) = ranking.scheduler.schedules(fusion, ranking.scheduler.initial)
         for trips in (2, 4, 3):
             blocks = dict.fromkeys(first.blocks, 384 // trips)
-            ranking.enter(design, [replace(first, blocks=blocks)])
+            ranking.enter(fusion, [replace(first, blocks=blocks)])
     assert [found.profile.time_us for found in ranking.candidates] == [200, 300, 400]
 
 
-def test_a_causal_mask_shortens_the_folds():
+def test_a_causal_mask_shortens_the_reductions():
     graph = graph_of(
         'q: "f32[512, 32]", k: "f32[512, 32]", v: "f32[512, 32]"',
         "np.where(np.arange(512) <= np.arange(512)[:, None], q @ k.T, 0) @ v",
     )
-    assert any(fold.stop.parts for sweep in sweeps(estimated(graph).body) for fold in sweep.folds)
+    assert any(
+        reduction.stop.parts
+        for compute in computes(estimated(graph).body)
+        for reduction in compute.reductions
+    )
 
 
 def test_one_long_sum_is_shared_among_the_threads():

@@ -1,4 +1,4 @@
-"""Seeded random kernels with every form of sweep, and a way to run their C."""
+"""Seeded random kernels with every form of compute statement, and a way to run their C."""
 
 import ctypes
 import math
@@ -7,16 +7,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.hardware.ir.kernel import Access, Buffer, Hints, Kernel, Loop, Sweep
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute, Hints, Kernel, Loop
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index, least, total
 from tilewright.program.ir.terms import (
     LINEAR,
     NOUGHT,
-    Fold,
     Link,
     Position,
     Read,
+    Reduction,
     apply,
     case,
     number,
@@ -38,9 +38,9 @@ class Maker:
         pick = self.random
         loops = {f"c{n}": pick.randint(1, 4) for n in range(pick.choice([0, 0, 1, 1, 2]))}
         self.most |= loops
-        form = pick.choice(["map", "fold", "fold", "scan"])
+        form = pick.choice(["map", "reduction", "fold", "scan"])
         names = ["a", "b", "t"][pick.randint(0, 2 if form == "scan" else 3) :]
-        folded = ["i", "k"][pick.randint(0, 1) :] if form == "fold" else []
+        folded = ["i", "k"][pick.randint(0, 1) :] if form == "reduction" else []
         self.lanes = pick.choice([None, *names, *names, *folded[-1:] * 2])
         tile = {name: size for name in names + folded if (size := self.tile(name))}
         while math.prod(n // self.unit(v) for v, n in tile.items()) > 2 * self.width:
@@ -60,7 +60,7 @@ class Maker:
             for buffer in self.arguments[: pick.choice([0, 0, 1])]
         )
         body = (
-            Sweep(
+            Compute(
                 extents, result, value, sources, Hints(self.lanes, tile, pick.random() < 0.3, ahead)
             ),
         )
@@ -156,7 +156,7 @@ class Maker:
     def map(self, variables, folded, counters):
         return self.term(variables, 2)
 
-    def fold(self, variables, folded, counters):
+    def reduction(self, variables, folded, counters):
         pick, ends = self.random, {}
         for name in folded:
             start = self.affine(counters[1:], [0, 1]) + pick.choice([0, 0, 3])
@@ -165,7 +165,7 @@ class Maker:
         value = self.term(variables + folded, pick.randint(0, 1)) * self.leaf(variables + folded)
         value, function = value + pick.choice([0, 0, 1]), pick.choice(EXTREMES)
         for name in reversed(folded):
-            value = Fold(function, name, *ends[name], value)
+            value = Reduction(function, name, *ends[name], value)
         if pick.random() < 0.3:  # heavy enough to be printed as a loop
             value += apply("less", apply("sin", value * number(Fraction(1, 3))), number(2))
         return self.combined(value, self.leaf(variables)) + value * pick.choice([0, 1])
@@ -179,14 +179,15 @@ class Maker:
             decay = apply("minimum", apply("maximum", self.leaf(inside), number(-1)), number(1))
             body = Link(decay, body, NOUGHT)
         self.lanes = lanes
-        return Fold(function, "k", ZERO, Index.of("t") + 1, body)
+        return Reduction(function, "k", ZERO, Index.of("t") + 1, body)
 
 
 def random_kernel(seed, width):
-    """It first fills its result, so that what the sweep must not write is compared too."""
+    """It first fills its result, so that what the compute statement must not write is compared
+    too."""
     kernel = Maker(seed, width).kernel()
     (out,) = kernel.results
-    fill = Sweep(
+    fill = Compute(
         {"n": Index.of(math.prod(out.shape))},
         Access(out, (Index.of("n"),)),
         number(1),
