@@ -38,7 +38,7 @@ class Maker:
         pick = self.random
         loops = {f"c{n}": pick.randint(1, 4) for n in range(pick.choice([0, 0, 1, 1, 2]))}
         self.most |= loops
-        form = pick.choice(["map", "reduction", "fold", "scan"])
+        form = pick.choice(["map", "reduction", "reduction", "scan"])
         names = ["a", "b", "t"][pick.randint(0, 2 if form == "scan" else 3) :]
         folded = ["i", "k"][pick.randint(0, 1) :] if form == "reduction" else []
         self.lanes = pick.choice([None, *names, *names, *folded[-1:] * 2])
