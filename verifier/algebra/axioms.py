@@ -1,5 +1,4 @@
-"""Writes normal forms for Z3, with what is true of each function and reduction that occurs in
-them."""
+"""Writes normal forms for Z3, with what is true of each function and reduction in them."""
 
 from __future__ import annotations
 

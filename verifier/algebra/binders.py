@@ -1,5 +1,4 @@
-"""The bound variables of nested reductions, and the namings among which a canonical one is
-chosen."""
+"""The bound variables of nested reductions, and how a canonical naming of them is found."""
 
 from __future__ import annotations
 

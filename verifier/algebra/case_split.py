@@ -77,7 +77,7 @@ def _guarded(term: Term) -> Term:
         case Apply("where", (Case(guards, Number(yes), Number(no)), then, otherwise)):
             return case(guards, then if yes else otherwise, then if no else otherwise)
         case Apply("less" | "less_equal" | "equal" | "not_equal" as test, (x, y)):
-            if (gap := _as_index(y - x)) is None:
+            if (gap := as_index(y - x)) is None:
                 return term
             if test.startswith("less"):
                 return case([gap - 1 if test == "less" else gap], ONE, NOUGHT)
@@ -86,7 +86,7 @@ def _guarded(term: Term) -> Term:
     return term
 
 
-def _as_index(term: Term) -> Index | None:
+def as_index(term: Term) -> Index | None:
     if term.tensors:
         return None
     match term:
@@ -95,9 +95,7 @@ def _as_index(term: Term) -> Index | None:
         case Number(value) if value.denominator == 1:
             return Index.of(int(value))
         case Apply("add" | "multiply" as function, arguments):
-            x, y = sorted(
-                map(_as_index, arguments), key=lambda i: -1 if i is None else len(i.parts)
-            )
+            x, y = sorted(map(as_index, arguments), key=lambda i: -1 if i is None else len(i.parts))
             if x is not None and y is not None and (function == "add" or not x.parts):
                 return x + y if function == "add" else y * x.constant
     return None

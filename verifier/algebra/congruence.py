@@ -163,8 +163,7 @@ class _Normaliser:
         return binders, body
 
     def _closed(self, function: str, binders: list[Binder], body: Term) -> Term:
-        """Nested reductions in a canonical order, named after how many reductions are inside
-        them."""
+        """Nested reductions, in a canonical order and with canonical names."""
         body = self.canonical(body)
         named = namings(binders, body, partial(_use, body))
         candidates = [nested(function, new, self.canonical(inner)) for new, inner in named]

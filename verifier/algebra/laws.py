@@ -32,6 +32,7 @@ from tilewright.program.ir.terms import (
     unused,
 )
 from tilewright.verifier.algebra.congruence import require_equal
+from tilewright.verifier.algebra.polynomial import is_call
 from tilewright.verifier.smt import text
 from tilewright.verifier.smt.context import Context
 from tilewright.verifier.verdicts import Unproved
@@ -151,16 +152,12 @@ def unclamped(term: Term) -> Term:
 
     def plain(term: Term) -> Term:
         match term:
-            case Apply(function, (start, Reduction() as whole)) if start is FINITE_IDENTITIES.get(
-                function
-            ):
-                return whole if whole.function == function else term
+            case Apply(function, (start, Reduction(own) as whole)) if own == function:
+                return whole if start is FINITE_IDENTITIES.get(function) else term
         return term
 
     def step(term: Term) -> Term:
-        return (
-            bottom_up(term, plain) if isinstance(term, Apply) and term.function == "exp" else term
-        )
+        return bottom_up(term, plain) if is_call(term, "exp") else term
 
     return bottom_up(term, step)
 
@@ -171,9 +168,7 @@ def with_digits_joined(term: Term) -> Term:
     def step(term: Term) -> Term:
         chain: list[Reduction] = []
         body = term
-        while (
-            isinstance(body, Reduction) and body.function in REDUCTIONS and _is_plain(body, chain)
-        ):
+        while isinstance(body, Reduction) and _is_plain(body, chain):
             chain, body = [*chain, body], body.body
         for high, low in itertools.permutations(chain, 2):
             lower = Index.of(low.variable) - Index.of(high.variable) * low.stop.constant
@@ -190,7 +185,8 @@ def with_digits_joined(term: Term) -> Term:
 
 def _is_plain(part: Reduction, around: list[Reduction]) -> bool:
     alike = all(o.function == part.function and o.variable != part.variable for o in around)
-    return alike and part.start == Index() and not part.stop.parts and part.stop.constant > 0
+    fixed = part.start == Index() and not part.stop.parts and part.stop.constant > 0
+    return alike and fixed and part.function in REDUCTIONS
 
 
 def _absorbing(term: Term) -> Term:
@@ -224,14 +220,12 @@ def _times_exp(term: Term, exponent: Term) -> Term | None:
 
 def with_reductions_joined(term: Term, context: Context) -> Term:
     """The term, with each reduction extended by the operands that continue it."""
-    known = context.variables
+    known = context.variables  # of the assumptions
 
     @cache
     def visit(term: Term) -> Term:
-        if (
-            isinstance(term, Reduction) and term.variable in known
-        ):  # or assumptions would apply to it
-            term = term.renamed(unused("k", known | term.body.free))
+        if isinstance(term, Reduction) and term.variable in known:
+            term = term.renamed(unused("k", known | term.body.free))  # out of their reach
         term = term.rebuilt(tuple(map(visit, term.children)), term.indices)
         if isinstance(term, Apply) and term.function in REDUCTIONS:
             return _join_operands(term, context)
@@ -268,8 +262,7 @@ def _places(term: Term, function: str) -> Iterator[tuple[Term, tuple[Term, ...]]
 
 
 def _extended(first: Term, second: Term, context: Context) -> Term | None:
-    """One reduction, if `second` is the next element of `first`, or a reduction over its next
-    elements."""
+    """One reduction, if `second` is the next element of `first`, or reduces its next elements."""
     assert isinstance(first, Reduction)
     if first.tensors != second.tensors:
         return None
@@ -281,10 +274,8 @@ def _extended(first: Term, second: Term, context: Context) -> Term | None:
     for (body, offset, count), seam in itertools.product(readings, options_of(first.stop)):
         ends = [text.equal(first.stop, seam), *map(text.nonnegative, (seam - first.start, count))]
         following = substitute(first.body, {first.variable: seam + offset})
-        if are_same(
-            body, following, context, "the next tile continues a reduction"
-        ) and context.proves(
-            text.all_of(ends), f"a reduction ends at {seam}, where the next tile begins"
-        ):
+        seamless = f"a reduction ends at {seam}, where the next tile begins"
+        continues = are_same(body, following, context, "the next tile continues a reduction")
+        if continues and context.proves(text.all_of(ends), seamless):
             return first.rebuilt(first.children, (first.start, least(seam + count)))
     return None

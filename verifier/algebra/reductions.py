@@ -179,8 +179,7 @@ class Reductions:
         return 0
 
     def _closed(self, function: str, binders: list[Binder], body: Term) -> Polynomial:
-        """Nested reductions in a canonical order, named after how many reductions are inside
-        them."""
+        """Nested reductions, in a canonical order and with canonical names."""
         body = self.forms.term(self.forms(body))
         named = namings(binders, body, lambda binder: _uses(binder.variable, body))
         candidates = [

@@ -12,6 +12,7 @@ from tilewright.hardware.ir.arithmetic import silent_conversions
 from tilewright.hardware.ir.kernel import Kernel, computes
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.index import Index
 from tilewright.program.ir.integer_ranges import (
     RANGES,
     Range,
@@ -22,6 +23,7 @@ from tilewright.program.ir.integer_ranges import (
 )
 from tilewright.program.ir.operators import Map
 from tilewright.verifier.smt.solver import Proof
+from tilewright.verifier.smt.text import index_text
 from tilewright.verifier.verdicts import Unproved
 
 _MEANINGS = {
@@ -69,12 +71,8 @@ def _lemmas(node: Node, ranges: Mapping[Node, Range]) -> list[tuple[str, str]]:
     return []
 
 
-def _number(value: int) -> str:
-    return str(value) if value >= 0 else f"(- {-value})"
-
-
 def _within(value: str, ends: Range, times: str = "1") -> str:
-    low, high = (f"(* {_number(end)} {times})" for end in ends)
+    low, high = (f"(* {index_text(Index.of(end))} {times})" for end in ends)
     return f"(<= {low} {value} {high})"
 
 

@@ -29,163 +29,149 @@ from tilewright.verifier.verdicts import Unproved
 class Recurrence:
     """What one iteration of a loop writes to each outer buffer, by the buffer's `carried` name."""
 
-    def __init__(self, trips: Mapping[Iteration, Sequence[Write | Lost]]) -> None:
-        self.trips = {iteration.carried: iteration for iteration in trips}
-        self.writes = {iteration.carried: writes for iteration, writes in trips.items()}
-        self.unknown = frozenset(self.trips)
+    def __init__(self, loops: Mapping[Iteration, Sequence[Write | Lost]]) -> None:
+        self.loops = {loop.carried: loop for loop in loops}
+        self.writes = {loop.carried: writes for loop, writes in loops.items()}
+        self.unknown = frozenset(self.loops)
         self.invariants: dict[str, Write | Lost] = {}
 
-    def summary(self, iteration: Iteration) -> Sequence[Write | Lost]:
+    def summary(self, loop: Iteration) -> Sequence[Write | Lost]:
         """What all iterations write. A buffer that is only reused needs no summary, so a failure
         counts only if the buffer is read after the loop."""
         try:
-            return self._summary(iteration)
+            return self._summary(loop)
         except Unproved as failure:
             return [Lost(str(failure))]
 
-    def _summary(self, iteration: Iteration) -> list[Write]:
-        state = self._state(iteration)
+    def _summary(self, loop: Iteration) -> list[Write]:
+        state = self._state(loop)
         if state is None:
-            writes = whole(self.writes[iteration.carried])
-            return mapped([self._closed(write, iteration) for write in writes], iteration)
-        if not self._others(state, iteration):
+            writes = whole(self.writes[loop.carried])
+            return mapped([self._closed(write, loop) for write in writes], loop)
+        if not self._others(state, loop):
             with suppress(Unproved):
-                return [reduced(state, iteration)]
-        return [_at_iteration(self._invariant(iteration), iteration, iteration.trips - 1)]
+                return [reduced(state, loop)]
+        return [_at_iteration(self._invariant(loop), loop, loop.trips - 1)]
 
-    def _state(self, iteration: Iteration) -> Write | None:
+    def _state(self, loop: Iteration) -> Write | None:
         """The iteration's last write, if every iteration writes that same tile and nothing else."""
-        writes = whole(self.writes[iteration.carried])
-        if any(
-            iteration.counter in i.free for w in writes for i in (*w.index, *w.parameters.values())
-        ):
+        writes = whole(self.writes[loop.carried])
+        if any(loop.counter in i.free for w in writes for i in (*w.index, *w.parameters.values())):
             return None
-        left = unshadowed(writes, iteration.inside, iteration.buffer.name)
+        left = unshadowed(writes, loop.inside, loop.buffer.name)
         return left[0] if len(left) == 1 else None
 
-    def _others(self, write: Write, iteration: Iteration) -> frozenset[str]:
-        return write.value.tensors & self.unknown - {iteration.carried}
+    def _others(self, write: Write, loop: Iteration) -> frozenset[str]:
+        return write.value.tensors & self.unknown - {loop.carried}
 
-    def _invariant(self, iteration: Iteration) -> Write:
+    def _invariant(self, loop: Iteration) -> Write:
         """The buffer's tile at the end of each iteration."""
-        if iteration.carried not in self.invariants:
-            earlier = f"an earlier iteration of {iteration.counter}"
-            reason = f"{iteration.buffer.name} depends on what {earlier} wrote"
-            self.invariants[iteration.carried] = Lost(reason)  # which also ends a circular argument
-            if state := self._state(iteration):
+        if loop.carried not in self.invariants:
+            earlier = f"an earlier iteration of {loop.counter}"
+            reason = f"{loop.buffer.name} depends on what {earlier} wrote"
+            self.invariants[loop.carried] = Lost(reason)  # which also ends a circular argument
+            if state := self._state(loop):
                 try:
-                    self.invariants[iteration.carried] = self._solved(state, iteration)
+                    self.invariants[loop.carried] = self._solved(state, loop)
                 except Unproved as failure:
-                    self.invariants[iteration.carried] = Lost(str(failure))
-        return whole([self.invariants[iteration.carried]])[0]
+                    self.invariants[loop.carried] = Lost(str(failure))
+        return whole([self.invariants[loop.carried]])[0]
 
-    def _solved(self, state: Write, iteration: Iteration) -> Write:
-        if iteration.carried not in state.value.tensors:
-            return self._closed(state, iteration)
-        require_wide(iteration)
-        now = f"{iteration.counter}.now"
+    def _solved(self, state: Write, loop: Iteration) -> Write:
+        if loop.carried not in state.value.tensors:
+            return self._closed(state, loop)
+        require_wide(loop)
+        now = f"{loop.counter}.now"
         so_far = replace(
-            iteration,
-            trips=Index.of(now) + 1,
-            context=iteration.context.ranging({now: iteration.trips}),
+            loop, trips=Index.of(now) + 1, context=loop.context.ranging({now: loop.trips})
         )
         widened = _widened(state.value, so_far, so_far.context.ranging(state.parameters))
-        if widened is state.value and not self._others(
-            state, iteration
-        ):  # one element an iteration
+        if widened is state.value and not self._others(state, loop):  # one element an iteration
             guess = reduced(state, so_far).value
         else:
             guess = self._first(replace(state, value=widened), so_far, self.unknown)
-        invariant = replace(state, value=substitute(guess, {now: Index.of(iteration.counter)}))
-        self._require_inductive(invariant, state, iteration)
+        invariant = replace(state, value=substitute(guess, {now: Index.of(loop.counter)}))
+        self._require_inductive(invariant, state, loop)
         return invariant
 
-    def _require_inductive(self, invariant: Write, state: Write, iteration: Iteration) -> None:
-        name, context = iteration.buffer.name, iteration.context.ranging(state.parameters)
-        first = self._first(state, iteration, self.unknown)
-        claim = f"the invariant of {name} holds after the first iteration of {iteration.counter}"
-        require_same(first, _at_iteration(invariant, iteration, ZERO).value, context, claim)
-        if later := _later(iteration, state):
-            readers = self._previous(self._others(state, iteration))
-            readers[iteration.carried] = _reader(invariant, iteration)
+    def _require_inductive(self, invariant: Write, state: Write, loop: Iteration) -> None:
+        name, context = loop.buffer.name, loop.context.ranging(state.parameters)
+        first = self._first(state, loop, self.unknown)
+        claim = f"the invariant of {name} holds after the first iteration of {loop.counter}"
+        require_same(first, _at_iteration(invariant, loop, ZERO).value, context, claim)
+        if later := _later(loop, state):
+            readers = self._previous(self._others(state, loop))
+            readers[loop.carried] = _reader(invariant, loop)
             found = regrouped(later.simplify(state.value, readers), later)
-            claim = f"each later iteration of {iteration.counter} keeps the invariant of {name}"
+            claim = f"each later iteration of {loop.counter} keeps the invariant of {name}"
             if not are_same(found, regrouped(invariant.value, later), later, claim):
                 raise Unproved(
-                    f"the iterations of {iteration.counter} do not accumulate onto {name}: "
+                    f"the iterations of {loop.counter} do not accumulate onto {name}: "
                     f"could not prove that {claim}"
                 )
 
-    def _first(self, write: Write, iteration: Iteration, carried: frozenset[str]) -> Term:
-        """The value in the first iteration, where these buffers are as they were before the
-        loop."""
-        readers = {name: t.before for name, t in self.trips.items() if name in carried}
-        value = _earliest(iteration, write).simplify(
-            _at_iteration(write, iteration, ZERO).value, readers
-        )
+    def _first(self, write: Write, loop: Iteration, carried: frozenset[str]) -> Term:
+        """The value in the first iteration, with these buffers as they were before the loop."""
+        readers = {name: t.before for name, t in self.loops.items() if name in carried}
+        value = _earliest(loop, write).simplify(_at_iteration(write, loop, ZERO).value, readers)
         return without_infinities(value)
 
     def _previous(self, carried: frozenset[str]) -> dict[str, Reader]:
-        trips = (self.trips[name] for name in sorted(carried))
-        return {
-            iteration.carried: _reader(self._invariant(iteration), iteration) for iteration in trips
-        }
+        loops = (self.loops[name] for name in sorted(carried))
+        return {loop.carried: _reader(self._invariant(loop), loop) for loop in loops}
 
-    def _closed(self, write: Write, iteration: Iteration) -> Write:
+    def _closed(self, write: Write, loop: Iteration) -> Write:
         """The write, with the closed forms of the other buffers that it reads."""
-        if not (others := self._others(write, iteration)):
+        if not (others := self._others(write, loop)):
             return write
-        first = self._first(write, iteration, others)
-        if not (later := _later(iteration, write)):
+        first = self._first(write, loop, others)
+        if not (later := _later(loop, write)):
             return replace(write, value=first)
         value = with_reductions_joined(later.simplify(write.value, self._previous(others)), later)
-        claim = f"all iterations of {iteration.counter} write {iteration.buffer.name} alike"
+        claim = f"all iterations of {loop.counter} write {loop.buffer.name} alike"
         if not are_same(
-            first, substitute(value, {iteration.counter: ZERO}), _earliest(iteration, write), claim
+            first, substitute(value, {loop.counter: ZERO}), _earliest(loop, write), claim
         ):
-            value = case([Index.of(iteration.counter) - 1], value, first)
+            value = case([Index.of(loop.counter) - 1], value, first)
         return replace(write, value=value)
 
 
-def _earliest(iteration: Iteration, write: Write) -> Context:
-    extents = {
-        name: n.substitute({iteration.counter: ZERO}) for name, n in write.parameters.items()
-    }
-    return iteration.context.ranging(extents)
+def _earliest(loop: Iteration, write: Write) -> Context:
+    extents = {name: n.substitute({loop.counter: ZERO}) for name, n in write.parameters.items()}
+    return loop.context.ranging(extents)
 
 
-def _later(iteration: Iteration, write: Write) -> Context | None:
+def _later(loop: Iteration, write: Write) -> Context | None:
     """What is known in every iteration but the first, if there can be such an iteration."""
-    if iteration.context.proves(
-        text.equal(iteration.trips, Index.of(1)), f"{iteration.counter} has one iteration"
+    if loop.context.proves(
+        text.equal(loop.trips, Index.of(1)), f"{loop.counter} has one iteration"
     ):
         return None
-    context = iteration.inside.assuming(text.nonnegative(Index.of(iteration.counter) - 1))
+    context = loop.inside.assuming(text.nonnegative(Index.of(loop.counter) - 1))
     return context.ranging(write.parameters)
 
 
-def _at_iteration(write: Write, iteration: Iteration, number: Index) -> Write:
-    return replace(write, value=substitute(write.value, {iteration.counter: number}))
+def _at_iteration(write: Write, loop: Iteration, number: Index) -> Write:
+    return replace(write, value=substitute(write.value, {loop.counter: number}))
 
 
-def _reader(invariant: Write, iteration: Iteration) -> Reader:
+def _reader(invariant: Write, loop: Iteration) -> Reader:
     """Reads the buffer as the iteration before this one left it."""
-    previous = _at_iteration(invariant, iteration, Index.of(iteration.counter) - 1)
-    return partial(read_back, iteration.buffer.name, [previous], iteration.before)
+    previous = _at_iteration(invariant, loop, Index.of(loop.counter) - 1)
+    return partial(read_back, loop.buffer.name, [previous], loop.before)
 
 
-def _widened(term: Term, iteration: Iteration, context: Context) -> Term:
-    """The term with each reduction over the iteration's tile made a reduction over the tiles of all
-    iterations."""
+def _widened(term: Term, loop: Iteration, context: Context) -> Term:
+    """The term with each reduction over one iteration's tile widened to the tiles of all."""
 
     @cache
     def visit(part: Term) -> Term:
-        if iteration.counter not in part.free:
+        if loop.counter not in part.free:
             return part
         part = part.rebuilt(tuple(map(visit, part.children)), part.indices)
         if isinstance(part, Reduction) and part.free <= outside:
-            return end_to_end(part.function, part, iteration, context) or part
+            return end_to_end(part.function, part, loop, context) or part
         return part
 
-    outside = term.free.union(iteration.trips.free)
+    outside = term.free.union(loop.trips.free)
     return visit(term)

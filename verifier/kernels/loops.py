@@ -1,5 +1,4 @@
-"""Sums up what all iterations of a loop write, from what one iteration with a symbolic counter
-writes."""
+"""Sums up what a whole loop writes, from one iteration with a symbolic counter."""
 
 from __future__ import annotations
 
@@ -56,28 +55,21 @@ class Iteration(Count):
 Written = Mapping[Iteration, Sequence[Write | Lost]]  # by one iteration, to each buffer
 
 
-def mapped(writes: Sequence[Write], iteration: Iteration) -> list[Write]:
+def mapped(writes: Sequence[Write], loop: Iteration) -> list[Write]:
     """The writes of all iterations, where each iteration has its own tiles."""
-    whole = [
-        Write({iteration.counter: iteration.trips, **w.parameters}, w.index, w.value)
-        for w in writes
-    ]
-    claim = f"the iterations of {iteration.counter} write disjoint tiles of {iteration.buffer.name}"
-    iteration.context.require(never_collide(whole, [iteration.counter]), claim)
-    return [Write(w.parameters, w.index, _from_before(w.value, w, iteration)) for w in whole]
+    whole = [Write({loop.counter: loop.trips, **w.parameters}, w.index, w.value) for w in writes]
+    claim = f"the iterations of {loop.counter} write disjoint tiles of {loop.buffer.name}"
+    loop.context.require(never_collide(whole, [loop.counter]), claim)
+    return [Write(w.parameters, w.index, _from_before(w.value, w, loop)) for w in whole]
 
 
-def _from_before(term: Term, write: Write, iteration: Iteration) -> Term:
+def _from_before(term: Term, write: Write, loop: Iteration) -> Term:
     """The term, where no earlier iteration has touched the element that `write` writes."""
-    if iteration.carried not in term.tensors:
+    if loop.carried not in term.tensors:
         return term
-    if not _reads_only(term, Read(iteration.carried, write.index)):
-        raise Unproved(
-            f"iterations of {iteration.counter} share values through {iteration.buffer.name}"
-        )
-    return iteration.context.ranging(write.parameters).simplify(
-        term, {iteration.carried: iteration.before}
-    )
+    if not _reads_only(term, Read(loop.carried, write.index)):
+        raise Unproved(f"iterations of {loop.counter} share values through {loop.buffer.name}")
+    return loop.context.ranging(write.parameters).simplify(term, {loop.carried: loop.before})
 
 
 def _reads_only(term: Term, element: Read) -> bool:
@@ -92,92 +84,82 @@ def with_own_tiles_read(written: Written) -> Written:
     """Where each iteration reads a buffer only at tiles that no other iteration writes, it finds
     what was there before the loop. A scan's carries are such a buffer, in a loop over its other
     axes."""
-    for iteration, own in list(written.items()):
+    for loop, own in list(written.items()):
         writes = [write for write in own if isinstance(write, Write)]
-        others = (w for other, some in written.items() if other is not iteration for w in some)
-        shared = any(isinstance(w, Write) and iteration.carried in w.value.tensors for w in others)
-        moving = all(any(iteration.counter in digit.free for digit in w.index) for w in writes)
+        others = (w for other, some in written.items() if other is not loop for w in some)
+        shared = any(isinstance(w, Write) and loop.carried in w.value.tensors for w in others)
+        moving = all(any(loop.counter in digit.free for digit in w.index) for w in writes)
         if shared and moving and len(writes) == len(own):
-            readers = {iteration.carried: partial(_untouched, iteration, writes)}
+            readers = {loop.carried: partial(_untouched, loop, writes)}
             with suppress(Unproved):
                 written = {
-                    other: [_read_with(write, readers, iteration) for write in some]
+                    other: [_read_with(write, readers, loop) for write in some]
                     for other, some in written.items()
                 }
     return written
 
 
-def _untouched(iteration: Iteration, writes: Sequence[Write], at: At, context: Context) -> Term:
-    earlier = (
-        Write({iteration.counter: iteration.trips, **w.parameters}, w.index, w.value)
-        for w in writes
-    )
-    reached = text.any_of(write.reaches_otherwise(at, iteration.counter) for write in earlier)
-    claim = f"each iteration of {iteration.counter} reads its own part of {iteration.buffer.name}"
+def _untouched(loop: Iteration, writes: Sequence[Write], at: At, context: Context) -> Term:
+    earlier = (Write({loop.counter: loop.trips, **w.parameters}, w.index, w.value) for w in writes)
+    reached = text.any_of(write.reaches_otherwise(at, loop.counter) for write in earlier)
+    claim = f"each iteration of {loop.counter} reads its own part of {loop.buffer.name}"
     context.require(text.negation(reached), claim)
-    return iteration.before(at, context)
+    return loop.before(at, context)
 
 
-def _read_with(
-    write: Write | Lost, readers: Mapping[str, Reader], iteration: Iteration
-) -> Write | Lost:
+def _read_with(write: Write | Lost, readers: Mapping[str, Reader], loop: Iteration) -> Write | Lost:
     if isinstance(write, Lost) or write.value.tensors.isdisjoint(readers):
         return write
-    value = iteration.inside.ranging(write.parameters).simplify(write.value, readers)
+    value = loop.inside.ranging(write.parameters).simplify(write.value, readers)
     return replace(write, value=value)
 
 
-def require_wide(iteration: Iteration) -> None:
-    if iteration.buffer.dtype not in (DType.F32, DType.I32):
-        raise Unproved(f"the accumulator {iteration.buffer.name} is not float32")
+def require_wide(loop: Iteration) -> None:
+    if loop.buffer.dtype not in (DType.F32, DType.I32):
+        raise Unproved(f"the accumulator {loop.buffer.name} is not float32")
 
 
-def reduced(write: Write, iteration: Iteration) -> Write:
+def reduced(write: Write, loop: Iteration) -> Write:
     """What is left in a tile that every iteration overwrites, or accumulates onto."""
-    value, counter = write.value, Index.of(iteration.counter)
-    if iteration.carried not in value.tensors:
+    value, counter = write.value, Index.of(loop.counter)
+    if loop.carried not in value.tensors:
         return Write(
-            write.parameters,
-            write.index,
-            substitute(value, {iteration.counter: iteration.trips - 1}),
+            write.parameters, write.index, substitute(value, {loop.counter: loop.trips - 1})
         )
     failure = Unproved(
-        f"the iterations of {iteration.counter} do not accumulate onto {iteration.buffer.name}"
+        f"the iterations of {loop.counter} do not accumulate onto {loop.buffer.name}"
     )
     if not isinstance(value, Apply) or value.function not in REDUCTIONS:
         raise failure
-    require_wide(iteration)
-    step, old = sorted(value.arguments, key=lambda argument: iteration.carried in argument.tensors)
-    context = iteration.context.ranging(write.parameters)
+    require_wide(loop)
+    step, old = sorted(value.arguments, key=lambda argument: loop.carried in argument.tensors)
+    context = loop.context.ranging(write.parameters)
     later = context.assuming(text.nonnegative(counter - 1))
-    if iteration.carried in step.tensors or later.simplify(old) is not Read(
-        iteration.carried, write.index
-    ):
+    if loop.carried in step.tensors or later.simplify(old) is not Read(loop.carried, write.index):
         raise failure
-    initial = _from_before(substitute(old, {iteration.counter: ZERO}), write, iteration)
-    total = end_to_end(value.function, step, iteration, context)
-    total = total or reduction(value.function, iteration.counter, ZERO, iteration.trips, step)
+    initial = _from_before(substitute(old, {loop.counter: ZERO}), write, loop)
+    total = end_to_end(value.function, step, loop, context)
+    total = total or reduction(value.function, loop.counter, ZERO, loop.trips, step)
     return Write(write.parameters, write.index, apply(value.function, initial, total))
 
 
-def end_to_end(function: str, step: Term, iteration: Count, context: Context) -> Term | None:
-    """The reduction of `step` over all iterations as one reduction, if the iterations' own
-    reductions join end to end."""
+def end_to_end(function: str, step: Term, loop: Count, context: Context) -> Term | None:
+    """`step` reduced over all iterations, as one reduction, if their own join end to end."""
     around: list[Reduction] = []
     inner = step
     while isinstance(inner, Reduction) and inner.function == function:
-        taken = step.free.union([iteration.counter], (outer.variable for outer in around))
+        taken = step.free.union([loop.counter], (outer.variable for outer in around))
         inner = inner.renamed(unused("k", taken)) if inner.variable in taken else inner
         ends = inner.start.free | inner.stop.free
         if ends.isdisjoint(outer.variable for outer in around):
-            for shift in _shifts(inner, iteration.counter):
-                if joined := _joined(inner, shift, iteration, context):
+            for shift in _shifts(inner, loop.counter):
+                if joined := _joined(inner, shift, loop, context):
                     for outer in reversed(around):
                         joined = Reduction(
                             function, outer.variable, outer.start, outer.stop, joined
                         )
                     return joined
-        if iteration.counter in ends:
+        if loop.counter in ends:
             break
         around.append(inner)
         inner = inner.body
@@ -207,22 +189,20 @@ def _shifts(tile: Reduction, counter: str) -> Iterator[int]:
         yield from (n.constant for n in options_of(tile.stop - tile.start) if not n.parts)
 
 
-def _joined(tile: Reduction, shift: int, iteration: Count, context: Context) -> Term | None:
-    counter = Index.of(iteration.counter)
+def _joined(tile: Reduction, shift: int, loop: Count, context: Context) -> Term | None:
+    counter = Index.of(loop.counter)
     body = substitute(tile.body, {tile.variable: Index.of(tile.variable) - counter * shift})
-    if iteration.counter in body.free:
+    if loop.counter in body.free:
         return None
     start, stop = tile.start + counter * shift, least(tile.stop + counter * shift)
-    last = text.equal(counter, iteration.trips - 1)
-    adjacent = text.any_of(
-        [last, text.equal(stop, start.substitute({iteration.counter: counter + 1}))]
-    )
-    claim = f"the tiles that are reduced over {iteration.counter} join end to end"
+    last = text.equal(counter, loop.trips - 1)
+    adjacent = text.any_of([last, text.equal(stop, start.substitute({loop.counter: counter + 1}))])
+    claim = f"the tiles that are reduced over {loop.counter} join end to end"
     goal = text.all_of([text.nonnegative(stop - start), adjacent])
-    if not context.ranging({iteration.counter: iteration.trips}).proves(goal, claim):
+    if not context.ranging({loop.counter: loop.trips}).proves(goal, claim):
         return None
     first, end = (
-        start.substitute({iteration.counter: ZERO}),
-        stop.substitute({iteration.counter: iteration.trips - 1}),
+        start.substitute({loop.counter: ZERO}),
+        stop.substitute({loop.counter: loop.trips - 1}),
     )
     return reduction(tile.function, tile.variable, first, least(end), body)

@@ -19,7 +19,6 @@ from tilewright.program.ir.terms import (
     Apply,
     Case,
     Number,
-    Position,
     Reduction,
     Term,
     case,
@@ -27,6 +26,7 @@ from tilewright.program.ir.terms import (
     substitute,
     subterms,
 )
+from tilewright.verifier.algebra.case_split import as_index
 from tilewright.verifier.algebra.laws import bottom_up, hazards, infinite_sign
 from tilewright.verifier.kernels.precision import ROUNDED_TO
 from tilewright.verifier.smt import text
@@ -69,24 +69,10 @@ def _choice(guards: tuple[Index, ...], then: Term, otherwise: Term) -> Term:
 
 
 def _compared(function: str, left: Term, right: Term) -> Term | None:
-    if function in ("add", "multiply") or (gap := _index(right - left)) is None:
+    if function in ("add", "multiply") or (gap := as_index(right - left)) is None:
         return None
     guards = {"less": [gap - 1], "less_equal": [gap]}.get(function, [gap, -gap])
     return case(guards, NOUGHT, ONE) if function == "not_equal" else case(guards, ONE, NOUGHT)
-
-
-def _index(term: Term) -> Index | None:
-    match term:
-        case Position(index):
-            return index
-        case Number(value) if value.denominator == 1:
-            return Index.of(int(value))
-        case Apply("add", (left, right)):
-            one, other = _index(left), _index(right)
-            return None if one is None or other is None else one + other
-        case Apply("multiply", (left, Number(value))) if value.denominator == 1:
-            return None if (one := _index(left)) is None else one * int(value)
-    return None
 
 
 def _combined(function: str, left: Term, right: Term) -> Term | None:

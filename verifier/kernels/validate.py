@@ -275,8 +275,7 @@ class _Validator:
         return self._held(buffer, at, context)
 
     def _held(self, buffer: Buffer, at: At, context: Context) -> Term:
-        """The element by the writes so far, as far back as an iteration that may have changed
-        it."""
+        """The element by the writes so far, back to an iteration that may have changed it."""
         name = buffer.name
         if len(at) != len(buffer.shape) or buffer in self.flat:
             raise Unproved(f"{name} is read by flat position while it is being written")

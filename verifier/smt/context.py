@@ -41,8 +41,7 @@ class Context:
         return self.assuming(*(text.within(Index.of(name), n) for name, n in extents.items()))
 
     def entering(self, term: Reduction) -> tuple[Reduction, Context]:
-        """The reduction under a name about which nothing is assumed yet, and the context of its
-        body."""
+        """The reduction under a name about which nothing is assumed, and its body's context."""
         taken = term.free | self.variables
         if term.variable in taken:
             term = term.renamed(unused("k", taken | term.body.free))
