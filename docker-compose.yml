@@ -1,4 +1,4 @@
-# A cluster on one host. See docs/deployment.md.
+# A cluster on one host. See docs/guide/cluster.md.
 #
 #   echo "TILEWRIGHT_TOKEN=$(openssl rand -hex 24)" > .env
 #   docker compose up --detach --scale worker=4
