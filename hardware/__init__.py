@@ -1,1 +1,1 @@
-"""Accelerators: target descriptions, the kernel IR, the simulator and the printer."""
+"""Targets, the kernel IR, and the back ends that print, time and run its kernels."""

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -18,8 +19,6 @@ from tilewright.hardware.executable import Executable, Interpreted
 from tilewright.hardware.handwritten import Profiled
 from tilewright.hardware.ir.kernel import Body, Kernel
 from tilewright.hardware.ir.wellformed import malformations
-from tilewright.hardware.peaks import Peaks
-from tilewright.hardware.registry import Registry
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import (
     INSTALLED,
@@ -33,9 +32,53 @@ from tilewright.hardware.target_file import (
 from tilewright.program.errors import InputError, Place
 from tilewright.program.ir.graph import Program
 
+Registered = TypeVar("Registered")
 Json = dict[str, Any]
 Own = TypeVar("Own", bound=Target)
 _FAULTS_SHOWN = 3  # a misspelt key is two: one is missing, and one unknown
+
+
+class Registry(Generic[Registered]):
+    """Finds a back end's class by its name. `home` names the module that registers one of ours,
+    which is imported only then."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._classes: dict[str, Registered] = {}
+
+    def register(self, name: str, registered: Registered) -> None:
+        self._classes[name] = registered
+
+    def __getitem__(self, name: str) -> Registered:
+        if name not in self._classes and name.isidentifier():
+            try:
+                import_module(module := self._home.format(name))
+            except ModuleNotFoundError as error:
+                if not module.startswith(str(error.name)):
+                    raise
+        return self._classes[name]
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The rates that a machine was measured to reach with all threads, for each nanosecond."""
+
+    multiply_adds: float
+    sizes: tuple[int, ...]  # of working sets, in bytes, ascending
+    bandwidths: tuple[float, ...]  # bytes read and written, for each of those
+    busy: bool
+
+    def bandwidth(self, working_set: int) -> float:
+        """That of a set at most half as large, since one that just overflows a cache still finds
+        much of itself there."""
+        smaller = sum(2 * size <= working_set for size in self.sizes)
+        return max(self.bandwidths[max(smaller - 1, 0) :])
+
+    def raised_to(self, other: Peaks) -> Peaks:
+        """What the machine has done once, it can do."""
+        rate = max(self.multiply_adds, other.multiply_adds)
+        bandwidths = tuple(map(max, self.bandwidths, other.bandwidths))
+        return Peaks(rate, self.sizes, bandwidths, self.busy and other.busy)
 
 
 @dataclass(frozen=True)

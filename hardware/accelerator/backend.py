@@ -8,10 +8,9 @@ from functools import cached_property
 
 from tilewright.hardware.accelerator.emit import print_kernels
 from tilewright.hardware.accelerator.rules import violations
-from tilewright.hardware.accelerator.simulator.estimate import estimate
+from tilewright.hardware.accelerator.simulator.estimate import bytes_moved, estimate
 from tilewright.hardware.accelerator.spec.load import load_chip
 from tilewright.hardware.accelerator.target import AcceleratorTarget
-from tilewright.hardware.accelerator.traffic import bytes_moved
 from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json, backend_of
 from tilewright.hardware.handwritten import Profiled
 from tilewright.hardware.ir.kernel import Body, Kernel
@@ -54,11 +53,9 @@ class AcceleratorBackend(Backend[AcceleratorTarget]):
     def profile_source(
         self, file: str, function: str | None, inputs: Mapping[str, object], against: Program | None
     ) -> Profiled:
-        from tilewright.hardware.accelerator.nki.profiling import (
-            profile_kernel,  # a search needs none of it
-        )
+        from tilewright.hardware.accelerator.nki import profiling  # a search needs none of it
 
-        return profile_kernel(file, function, inputs, self.target, against)
+        return profiling.profile_kernel(file, function, inputs, self.target, against)
 
     def describe(self) -> Mapping[str, Mapping[str, str]]:
         engines = {name: f"{engine.ghz:g} GHz" for name, engine in self.target.engines.items()}

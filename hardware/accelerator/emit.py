@@ -51,10 +51,7 @@ class _Printer:
     ) -> None:
         self.kernel, self.target, self.program, self.aliases = kernel, target, program, aliases
         self.names = dict(zip((b.name for b in kernel.arguments), program.arguments, strict=True))
-        own = [
-            *kernel.results,
-            *(s for s in statements(kernel.body) if isinstance(s, Buffer | Loop)),
-        ]
+        own = (s for s in statements(kernel.results + kernel.body) if isinstance(s, Buffer | Loop))
         for name in (s.counter if isinstance(s, Loop) else s.name for s in own):
             if name not in self.names:
                 stem, mark, rest = name.partition("_")  # a tile is named after its argument
@@ -95,16 +92,14 @@ class _Printer:
             given = all(fields.get(name, "False") != "False" for name in _FIELD.findall(part[1]))
             return part[1] if given else ""
 
-        return _FIELD.sub(
-            lambda field: fields[field[1]], _OPTIONAL.sub(optional, self._ours(template))
-        )
+        chosen = _OPTIONAL.sub(optional, self._ours(template))
+        return _FIELD.sub(lambda field: fields[field[1]], chosen)
 
     def _allocation(self, buffer: Buffer) -> str:
-        syntax, memory = self.target.syntax, self.target.memories[buffer.memory]
-        dtype, where = self._ours(self.target.dtypes[buffer.dtype]), self._ours(memory.print)
-        return self._fill(
-            syntax.allocate, {"shape": str(buffer.shape), "dtype": dtype, "memory": where}
-        )
+        memory = self._ours(self.target.memories[buffer.memory].print)
+        dtype = self._ours(self.target.dtypes[buffer.dtype])
+        fields = {"shape": str(buffer.shape), "dtype": dtype, "memory": memory}
+        return self._fill(self.target.syntax.allocate, fields)
 
     def _index(self, index: Index) -> str:
         renamed = {name: Index.of(self.names[name]) for name in index.free}
@@ -129,15 +124,15 @@ class _Printer:
                 fields[name] = self._number(operand)
                 continue
             first, *rest = instruction.slots[name].axes
-            lane = call.variables(first) or {"": Index.of(1)}
+            across = call.variables(first) or {"": Index.of(1)}
             free = call.variables(*rest)
             if isinstance(operand, Index):
-                fields[f"{name}.step"] = str(operand.factor(next(iter(lane))))
+                fields[f"{name}.step"] = str(operand.factor(next(iter(across))))
                 fields[f"{name}.pattern"] = self._pattern(operand, free or {"": Index.of(1)})
-                fields[f"{name}.offset"] = self._index(_corner(operand, lane | free))
+                fields[f"{name}.offset"] = self._index(_corner(operand, across | free))
                 continue
-            fields[name] = self._tile(operand, lane, free)
-            order = [*lane, *free]
+            fields[name] = self._tile(operand, across, free)
+            order = [*across, *free]
             for axis in rest:
                 fields[f"{name}.{axis}"] = str(tuple(map(order.index, call.variables(axis))))
         return fields
@@ -146,13 +141,11 @@ class _Printer:
         pairs = (f"[{address.factor(v)}, {self._index(n)}]" for v, n in variables.items())
         return f"[{', '.join(pairs)}]"
 
-    def _tile(self, access: Access, lane: dict[str, Index], free: dict[str, Index]) -> str:
+    def _tile(self, access: Access, across: dict[str, Index], free: dict[str, Index]) -> str:
         """Slices where they give exactly the tile's axes, and an access pattern elsewhere."""
-        name, on_chip = (
-            self.names[access.buffer.name],
-            self.target.memories[access.buffer.memory].on_chip,
-        )
-        variables = {variable: n for variable, n in (lane | free).items() if variable}
+        name = self.names[access.buffer.name]
+        on_chip = self.target.memories[access.buffer.memory].on_chip
+        variables = {variable: n for variable, n in (across | free).items() if variable}
         used = [[v for v in variables if digit.factor(v)] for digit in access.index]
         forward = all(digit.factor(v) >= 0 for digit in access.index for v in variables)
         in_order = [v for names in used for v in names] == list(variables)
@@ -164,17 +157,16 @@ class _Printer:
                 for axis, (digit, extent) in enumerate(zip(access.index, access.shape, strict=True))
             ]
             return name if set(parts) == {":"} else f"{name}[{', '.join(parts)}]"
-        step = access.buffer.row if on_chip else access.address.factor(next(iter(lane)))
-        lanes = ", ".join(f"[{step}, {self._index(n)}]" for n in lane.values())
-        pattern = f"[{lanes}, {self._pattern(access.address, free or {'': Index.of(1)})[1:]}"
+        step = access.buffer.row if on_chip else access.address.factor(next(iter(across)))
+        outer = ", ".join(f"[{step}, {self._index(n)}]" for n in across.values())
+        pattern = f"[{outer}, {self._pattern(access.address, free or {'': Index.of(1)})[1:]}"
         offset = self._index(_corner(access.address, variables))
         return f"{name}.ap(pattern={pattern}, offset={offset})"
 
     def _slice(self, digit: Index, variables: Mapping[str, Index], extent: int, keep: bool) -> str:
         start = _corner(digit, variables)
-        step, count = next(
-            ((digit.factor(v), n) for v, n in variables.items() if digit.factor(v)), (0, ZERO)
-        )
+        moving = ((digit.factor(v), n) for v, n in variables.items() if digit.factor(v))
+        step, count = next(moving, (0, ZERO))
         if not step and not keep:
             return self._index(start)
         stop = start + (count - 1) * step + 1

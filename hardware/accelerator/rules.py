@@ -91,11 +91,11 @@ def _tile(
 ) -> Iterator[str]:
     access, limits = call.accesses[name], target.operand_limits
     partition_axis, *free_axes = target.instructions[call.instruction].slots[name].axes
-    lanes, free = call.variables(partition_axis), call.variables(*free_axes)
-    lane = Index.of(next(iter(lanes))) if lanes else ZERO
-    if len(access.index) != len(access.buffer.shape) or access.index[0] != lane:
+    across, free = call.variables(partition_axis), call.variables(*free_axes)
+    partition = Index.of(next(iter(across))) if across else ZERO
+    if len(access.index) != len(access.buffer.shape) or access.index[0] != partition:
         yield f"{name} must start at partition 0 and take the partitions in order"
-    if any(not digit.free.isdisjoint(lanes) for digit in access.index[1:]):
+    if any(not digit.free.isdisjoint(across) for digit in access.index[1:]):
         yield f"{name} must be at the same place in every partition"
     if 1 + len(free) > limits.axes or math.prod(sizes[v] for v in free) > limits.elements:
         yield f"{name} has too many axes or elements"

@@ -2,35 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pydantic import PositiveInt
+
 from tilewright.hardware.isa.instruction import Engine, Instruction
 from tilewright.hardware.target import Target
+from tilewright.hardware.target_file import Table
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Table):
     """Of these engines, one at a time may use this memory, or with `per_bank` each bank of it."""
 
-    name: str
     memory: str
     engines: tuple[str, ...]
     per_bank: bool = False
 
 
-@dataclass(frozen=True)
-class OperandLimits:
+class OperandLimits(Table):
     """On any view of an on-chip buffer."""
 
-    axes: int
-    elements: int  # in one partition
-    stride: int  # in elements, within a partition
+    axes: PositiveInt
+    elements: PositiveInt  # in one partition
+    stride: PositiveInt  # in elements, within a partition
 
 
-@dataclass(frozen=True)
-class Syntax:
+class Syntax(Table):
     """The parts of a printed kernel that are not instructions."""
 
     imports: tuple[str, ...]
@@ -42,9 +41,14 @@ class Syntax:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AcceleratorTarget(Target):
     engines: Mapping[str, Engine]
-    ports: tuple[Port, ...]
+    ports: Mapping[str, Port]
     operand_limits: OperandLimits
     syntax: Syntax
+
+    def shared_ports(self, engine: str, memories: Collection[str]) -> list[str]:
+        """Those that an instruction on these memories holds for as long as its engine."""
+        used = ((name, p) for name, p in self.ports.items() if engine in p.engines)
+        return [f"{name} port" for name, p in used if p.memory in memories and not p.per_bank]
 
     @cached_property
     def available(self) -> dict[str, Instruction]:

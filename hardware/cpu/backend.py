@@ -7,25 +7,25 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json
+from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json, Peaks
 from tilewright.hardware.cpu.codegen.emit import print_kernels
 from tilewright.hardware.cpu.cost_model import estimate_us
 from tilewright.hardware.cpu.host import host_target
-from tilewright.hardware.cpu.rules import hint_faults
 from tilewright.hardware.cpu.runtime.compiler import find_compiler
 from tilewright.hardware.cpu.runtime.loading import Native
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.executable import Executable
-from tilewright.hardware.ir.kernel import Body, Kernel, computes
+from tilewright.hardware.ir.kernel import Body, Compute, Kernel, computes
 from tilewright.hardware.measure import contention
-from tilewright.hardware.peaks import Peaks
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import TargetFile
 from tilewright.hardware.units import in_bytes
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Program
+from tilewright.program.ir.terms import Case, Read, subterms
 
 _NOMINAL_THREADS = 8
+_LARGEST_TILE = 1024  # elements along one variable
 
 
 class CpuBackend(Backend[CpuTarget]):
@@ -52,9 +52,8 @@ class CpuBackend(Backend[CpuTarget]):
 
     def violations(self, kernel: Kernel) -> Iterator[str]:
         for compute in computes(kernel.body):
-            yield from (
-                f"a compute statement {fault}" for fault in hint_faults(compute, self.target.lanes)
-            )
+            for fault in _hint_faults(compute, self.target.lanes):
+                yield f"a compute statement {fault}"
 
     def load(self, kernels: Mapping[str, Kernel]) -> Executable:
         return Native(kernels, self.target)
@@ -127,3 +126,21 @@ def _nominal(target: CpuTarget) -> CpuTarget:
 
 
 BACKENDS.register("cpu", CpuBackend)
+
+
+def _hint_faults(compute: Compute, width: int) -> Iterator[str]:
+    """The hints that the C printer cannot follow, with `width` lanes in a vector."""
+    lanes, tile, variables = compute.hints.lanes, compute.hints.tile, compute.variables
+    if lanes not in (None, *compute.extents, *(() if compute.scan else variables[-1:])):
+        yield f"cannot have {lanes} across its lanes"
+    for name, size in tile.items():
+        unit = width if name == lanes else 1
+        if name not in variables or size not in range(unit, _LARGEST_TILE + 1, unit):
+            yield f"cannot have a tile of {size} along {name}"
+    for name, extent in compute.extents.items():
+        if any(v == lanes or tile.get(v, 1) > 1 for v in extent.free):
+            yield f"has an extent of {name} that uses a tiled variable"
+    for term in (term for term in subterms(compute.value) if isinstance(term, Case)):
+        pads = isinstance(term.then, Read) and term.otherwise.is_constant
+        if not pads and any(lanes in guard.free for guard in term.guards):
+            yield "has a guard along its lanes that is not padding"

@@ -5,16 +5,21 @@ else."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from tilewright.hardware.cpu.compute_cost import ComputeCost
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.kernel import Access, Body, Compute, Loop
+from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.terms import Apply, Case, Read, Term
 
+_LATENCY = 4.5  # of a multiply-add, and a little: a tile with few accumulators waits for it
+_STEP, _TILE, _COMPUTE = 0.25, 2, 10  # overheads
+_HORIZONTAL, _WIDENING = 5, 0.9
 _CYCLES_PER_US = 3200
 _BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
 _USABLE = (1.0,), (0.6, 1.2), (0.4,)  # of each level; the mean over two sizes softens the edge
@@ -24,6 +29,123 @@ _LINE, _PAGE = 64, 4096
 _START, _MOST_DELAY = 512, 3  # starting a run takes as long as moving so many bytes
 _STREAMS = 32  # runs that can be followed side by side
 _FORK_US, _ITERATION_CYCLES = 1.5, 20
+
+
+def load_cycles(stride: int, lanes: int, transposed: bool) -> float:
+    if stride in (0, 1):
+        return 0.5
+    return 1.5 if stride in (-1, 2) or transposed else 0.8 * lanes
+
+
+def store_cycles(stride: int, lanes: int) -> float:
+    return 1 if stride == 1 else 1.2 * lanes
+
+
+def tile_cycles(multiply_adds: float, loads: float, chained: float = 1) -> float:
+    """For one step of a reduction. The two kinds of work overlap, though not perfectly."""
+    return max(multiply_adds, loads, _LATENCY * chained) + 0.3 * loads + _STEP
+
+
+@lru_cache(maxsize=4096)
+def arithmetic_cycles(term: Term, target: CpuTarget) -> float:
+    """For one vector, as if it had no reductions."""
+    parts = (part for part in _parts(term, None) if isinstance(part, Apply))
+    return sum(target.functions[part.function].cycles for part in parts)
+
+
+def _parts(root: Term, without: Term | None) -> Iterator[Term]:
+    seen, stack = {without}, [root]
+    while stack:
+        if (term := stack.pop()) not in seen and not term.is_constant:
+            seen.add(term)
+            yield term
+            stack += term.children
+
+
+class _ComputeCost:
+    """The cycles that a compute statement takes while its operands are in the nearest cache."""
+
+    def __init__(self, compute: Compute, target: CpuTarget) -> None:
+        self.compute, self.target, self.width = compute, target, target.lanes
+        reductions, reduces = compute.reductions, bool(compute.reductions) and not compute.scan
+        self.reduced = [reduction.variable for reduction in reductions] if reduces else []
+        self.outside = self._costs(compute.value, reductions[0] if reduces else None)
+        self.inside = self._costs(reductions[-1].body, None) if reduces else []
+        self.multiplies = reduces and getattr(reductions[-1].body, "function", "") == "multiply"
+        self.tile = {compute.hints.lanes or "": self.width, **compute.hints.tile}
+
+    def _costs(self, root: Term, without: Term | None) -> list[tuple[frozenset[str], float, float]]:
+        """For each part: its variables, and its cycles of arithmetic and of loading."""
+        found, compute = [], self.compute
+        lanes, tile = compute.hints.lanes or "", compute.hints.tile
+        if compute.scan and lanes == [*compute.extents][-1]:
+            lanes = compute.scan.variable
+        for part in _parts(root, without):
+            if isinstance(part, Read):
+                access = compute.reads[part]
+                turns = any(access.address.factor(v) == 1 and n > 1 for v, n in tile.items())
+                loading = load_cycles(access.address.factor(lanes), self.width, turns)
+                widening = _WIDENING * (access.buffer.dtype is not DType.F32)
+                found.append((part.free, widening, loading))
+            elif isinstance(part, Apply):
+                found.append((part.free, self.target.functions[part.function].cycles, 0))
+            elif isinstance(part, Case):
+                found.append((part.free, 1, 0))
+        return found
+
+    def cycles(self, sizes: Mapping[str, float]) -> float:
+        """`sizes` has the extent of each variable, also of the reductions."""
+        total = 0.0
+        for shape in itertools.product(*(self._tiles(v, sizes[v]) for v in self.compute.extents)):
+            vectors = {name: size for name, size, _ in shape}
+            total += math.prod(count for *_, count in shape) * self._tile(vectors, sizes)
+        return _COMPUTE + total
+
+    def _tiles(self, name: str, size: float) -> list[tuple[str, int, float]]:
+        """The vectors along it in a full tile and in a tail, with how many such tiles there are."""
+        step, unit = self.tile.get(name, 1), self.width if name == self.compute.hints.lanes else 1
+        if step == 1:
+            return [(name, 1, size)]
+        full, tail = divmod(round(size), step)
+        found = (name, step // unit, full), (name, -(-tail // unit), min(tail, 1))
+        return [kind for kind in found if kind[2]]
+
+    def _tile(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
+        compute, lanes, count = self.compute, self.compute.hints.lanes, math.prod(vectors.values())
+        stride = compute.result.address.factor(str(lanes)) if lanes in vectors else 1
+        storing = store_cycles(stride, self.width) + (compute.result.buffer.dtype is not DType.F32)
+        arithmetic, loading = _summed(self.outside, vectors)
+        cycles = max(arithmetic, loading + count * storing) + _STEP * 2
+        if compute.scan:
+            return cycles + (2 * _LATENCY if lanes == [*compute.extents][-1] else _LATENCY)
+        return cycles + self._reduction(vectors, sizes) if self.reduced else cycles
+
+    def _reduction(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
+        steps, lanes, ending = (
+            math.prod(sizes[v] for v in self.reduced),
+            self.compute.hints.lanes,
+            0,
+        )
+        if lanes in self.reduced:
+            along = math.ceil(sizes[lanes] / self.width)
+            side_by_side = min(self.tile[lanes] // self.width, along)
+            steps *= along / side_by_side / sizes[lanes]
+            ending = _HORIZONTAL * math.prod(vectors.values())
+            vectors = {**vectors, lanes: side_by_side}
+        arithmetic, loading = _summed(self.inside, vectors)
+        arithmetic += 0 if self.multiplies else 0.5 * math.prod(vectors.values())
+        overlapping = min(steps / 32, 1)  # short reductions of neighbouring tiles run side by side
+        return steps * tile_cycles(arithmetic, loading, overlapping) + ending + _TILE
+
+
+def _summed(
+    costs: list[tuple[frozenset[str], float, float]], vectors: Mapping[str, int]
+) -> tuple[float, float]:
+    arithmetic = loading = 0.0
+    for names, computing, moving in costs:
+        count = math.prod([n for name, n in vectors.items() if name in names])
+        arithmetic, loading = arithmetic + count * computing, loading + count * moving
+    return arithmetic, loading
 
 
 class _Reach(NamedTuple):
@@ -68,11 +190,8 @@ class _Site:
 
     compute: Compute
     loops: tuple[Loop, ...]
-    cost: ComputeCost
     cycles: float = 0  # in all
-    levels: list[tuple[str, float]] = field(
-        default_factory=list
-    )  # each variable, and its iterations
+    levels: list[tuple[str, float]] = field(default_factory=list)  # variables and trip counts
     reaches: dict[Access, list[_Reach]] = field(default_factory=dict)  # from each level inwards
 
 
@@ -93,7 +212,7 @@ def estimate_us(body: Body, target: CpuTarget) -> float:
 
 
 def _longest_turn(trips: float, threads: int) -> float:
-    """The iterations of the thread that ends last. A short last trip counts as a fraction."""
+    """The iterations of the thread that ends last. A short last one counts as a fraction."""
     rounds, rest = divmod(trips, threads)
     return rounds + min(rest, 1)
 
@@ -113,7 +232,7 @@ def _computes(body: Body, loops: tuple[Loop, ...]) -> Iterator[tuple[Compute, tu
 
 
 def _site(compute: Compute, loops: tuple[Loop, ...], target: CpuTarget) -> _Site:
-    site = _Site(compute, loops, cost := ComputeCost(compute, target))
+    site, cost = _Site(compute, loops), _ComputeCost(compute, target)
     counts, middle = dict[str, int](), dict[str, int]()
     for loop in loops:
         counts[loop.counter] = loop.trips.evaluate(middle)
@@ -126,28 +245,23 @@ def _site(compute: Compute, loops: tuple[Loop, ...], target: CpuTarget) -> _Site
         site.cycles *= site.levels[-1][1]
     sizes = _sizes(cost, middle, 0)
     site.levels += [(v, math.ceil(sizes[v] / cost.tile.get(v, 1))) for v in compute.extents]
-    tiles = {
-        v: min(n, cost.tile.get(v, 1)) if v in compute.extents else n for v, n in sizes.items()
-    }
+    tiles = sizes | {v: min(sizes[v], cost.tile.get(v, 1)) for v in compute.extents}
     for access in dict.fromkeys([*compute.reads.values(), compute.result]):
         site.reaches[access] = _reaches(access, site, counts | sizes, tiles)
     return site
 
 
-def _sizes(cost: ComputeCost, counters: Mapping[str, int], panel: int) -> dict[str, int]:
+def _sizes(cost: _ComputeCost, counters: Mapping[str, int], panel: int) -> dict[str, int]:
     """With each variable that decides another's extent at its first or last value."""
     compute, at, sizes = cost.compute, dict(counters), {}
     for name, extent in compute.extents.items():
         sizes[name] = extent.evaluate(at)
         at[name] = panel % sizes[name]
-    reductions = () if cost.scans else compute.reductions
-    return sizes | {
-        reduction.variable: (reduction.stop - reduction.start).evaluate(at)
-        for reduction in reductions
-    }
+    reductions = () if compute.scan else compute.reductions
+    return sizes | {r.variable: (r.stop - r.start).evaluate(at) for r in reductions}
 
 
-def _compute_cycles(cost: ComputeCost, counters: Mapping[str, int]) -> float:
+def _compute_cycles(cost: _ComputeCost, counters: Mapping[str, int]) -> float:
     sizes, last = _sizes(cost, counters, 0), _sizes(cost, counters, -1)
     if last == sizes:
         return cost.cycles(sizes)
@@ -160,7 +274,7 @@ def _reaches(
 ) -> list[_Reach]:
     size = access.buffer.dtype.bytes
     strides = {str(name): abs(factor) * size for name, factor in access.address.parts}
-    if site.cost.scans and (step := site.compute.reductions[0].variable) in strides:
+    if site.compute.scan and (step := site.compute.scan.variable) in strides:
         strides[[*site.compute.extents][-1]] = strides.pop(step)
     counts = {name: count for name, count in tiles.items() if name in strides}
 
@@ -223,7 +337,6 @@ def _traffic(
 
 
 def _delay(site: _Site, access: Access) -> float:
-    """The worst of the runs of the whole compute statement, and of those that it reads side by
-    side."""
+    """The worst of the whole statement's runs, and of those that it reads side by side."""
     whole, *parts = site.reaches[access][len(site.loops) :]
     return max([whole.delay(_STREAMS // 4), *(part.delay(_STREAMS) for part in parts)])

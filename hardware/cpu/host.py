@@ -68,7 +68,7 @@ def target_of(machine: Machine, compiler: Compiler | None, isa: str, threads: in
     return CpuTarget(
         backend="cpu",
         name=file.name,
-        description=f"{file.description}. {machine.model}, {isa}, {_tools(compiler, threads)}",
+        description=f"{file.description}. {machine.model}, {isa}, {_toolchain(compiler, threads)}",
         digest=hashlib.sha256(json.dumps(facts).encode()).hexdigest(),
         timing="measured",
         launch_us=file.launch_us,
@@ -90,7 +90,7 @@ def target_of(machine: Machine, compiler: Compiler | None, isa: str, threads: in
     )
 
 
-def _tools(compiler: Compiler | None, threads: int) -> str:
+def _toolchain(compiler: Compiler | None, threads: int) -> str:
     lack = " (the compiler lacks OpenMP)" if compiler and not compiler.openmp else ""
     identity = compiler.identity if compiler else "no working C compiler"
     return f"{counted(threads, 'thread')}{lack}, {identity}"

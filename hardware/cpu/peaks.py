@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewright.hardware.backend import Peaks
 from tilewright.hardware.cpu.runtime.compiler import CompileError, compiled
 from tilewright.hardware.cpu.runtime.object_cache import object_folder
 from tilewright.hardware.cpu.runtime.openmp import waiting_variables
@@ -20,7 +21,6 @@ from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.measure import contention
 from tilewright.hardware.measure.lock import turn_to_time
 from tilewright.hardware.measure.sandbox import Failure, Sandbox
-from tilewright.hardware.peaks import Peaks
 from tilewright.program.data_folder import make_file
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.operators import TensorType

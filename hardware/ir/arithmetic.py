@@ -1,4 +1,4 @@
-"""The arithmetic in which a processor computes each term of a compute statement."""
+"""The arithmetic in which each term of a compute statement is computed."""
 
 from __future__ import annotations
 

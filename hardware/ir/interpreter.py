@@ -1,5 +1,4 @@
-"""The simulator's arithmetic: runs a kernel on arrays, by its instructions' meanings. Engines
-compute in float32, and every write rounds to its buffer's dtype."""
+"""Runs a kernel in NumPy. Arithmetic is in float32, and a write rounds to its buffer's dtype."""
 
 from __future__ import annotations
 
@@ -9,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.hardware.ir.compute_interpreter import run_compute
 from tilewright.hardware.ir.kernel import (
     Access,
     Body,
@@ -23,10 +21,10 @@ from tilewright.hardware.ir.kernel import (
 )
 from tilewright.hardware.isa.semantics import PREVIOUS, Recurrence, Restriction
 from tilewright.hardware.target import Target
-from tilewright.program.interpreter.terms import constant_value, grid, index_values
+from tilewright.program.interpreter.terms import Tensors, constant_value, grid, index_values, sample
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.functions import FUNCTIONS
-from tilewright.program.ir.index import Index
+from tilewright.program.ir.index import Index, strides_of
 from tilewright.program.ir.operators.reductions import linear_states
 from tilewright.program.ir.terms import (
     ONE,
@@ -44,12 +42,12 @@ from tilewright.program.ir.terms import (
 @dataclass(frozen=True)
 class Execution:
     outputs: list[Array]  # float32
-    strays: frozenset[tuple[Call, str]]  # calls that gave this function an invalid argument
+    range_errors: frozenset[tuple[Call, str]]  # calls that gave this function an invalid argument
 
     @property
     def out_of_range(self) -> frozenset[str]:
         """The functions whose results, on the chip, would not have been the ones computed here."""
-        return frozenset(name for _, name in self.strays)
+        return frozenset(name for _, name in self.range_errors)
 
 
 def execute(
@@ -65,14 +63,14 @@ def execute(
         for step in steps:
             machine.step(step)
     outputs = [machine.data[buffer.name].reshape(buffer.shape) for buffer in kernel.results]
-    return Execution(outputs, frozenset(machine.strays))
+    return Execution(outputs, frozenset(machine.range_errors))
 
 
 @dataclass
 class _Machine:
     target: Target
     data: dict[str, Array] = field(default_factory=dict)
-    strays: set[tuple[Call, str]] = field(default_factory=set)
+    range_errors: set[tuple[Call, str]] = field(default_factory=set)
     constants: dict[Term, Array] = field(default_factory=dict)
 
     def run(self, body: Body, counters: dict[str, int]) -> None:
@@ -81,12 +79,10 @@ class _Machine:
                 self.data[statement.name] = np.full(math.prod(statement.shape), np.nan, np.float32)
             elif isinstance(statement, Loop):
                 trips = range(statement.trips.evaluate(counters))
-                for iteration in (
-                    reversed(trips) if statement.parallel else trips
-                ):  # any order must do
+                for iteration in trips[::-1] if statement.parallel else trips:  # any order must do
                     self.run(statement.body, counters | {statement.counter: iteration})
             elif isinstance(statement, Compute):
-                run_compute(statement, self.data, counters)
+                _run_compute(statement, self.data, counters)
             else:
                 self._call(statement, counters)
 
@@ -101,7 +97,7 @@ class _Machine:
         tile = _Tile(self, call, counters)
         for restriction in meaning.restrictions:
             if not _within(tile.value(restriction.argument), restriction):
-                self.strays.add((call, restriction.name))
+                self.range_errors.add((call, restriction.name))
         results = {name: np.array(tile.value(term)) for name, term in meaning.results.items()}
         for name, values in results.items():
             tile.write(name, values)
@@ -155,9 +151,8 @@ class _Tile:
     def write(self, name: str, values: Array) -> None:
         access, (counts, shape) = self.call.accesses[name], self._layout(name)
         window = self._window(access, counts)
-        window[...] = np.broadcast_to(access.buffer.dtype.round(values), shape).reshape(
-            window.shape
-        )
+        rounded = np.broadcast_to(access.buffer.dtype.round(values), shape)
+        window[...] = rounded.reshape(window.shape)
 
     def value(self, term: Term) -> Array:
         if term not in self.known:
@@ -213,25 +208,61 @@ class _Tile:
             return np.asarray(ufunc.accumulate(self.value(term.body), axis=axis))
         if term.function == "add" and isinstance(term.body, Apply):
             factors = [self.value(factor) for factor in term.body.arguments]
-            if term.body.function == "multiply" and _is_matrix_product(*factors, axis=axis):
-                return _matrix_product(*factors, axis=axis)
+            if term.body.function == "multiply" and _is_matrix_product(axis, *factors):
+                return _matrix_product(axis, *factors)
         return np.asarray(ufunc.reduce(self.value(term.body), axis=axis, keepdims=True))
 
 
-def _is_matrix_product(*factors: Array, axis: int) -> bool:
-    left, right = factors
+def _is_matrix_product(axis: int, left: Array, right: Array) -> bool:
     if left.ndim != right.ndim or left.shape[axis] != right.shape[axis]:
         return False
-    return all(
-        1 in pair for at, pair in enumerate(zip(left.shape, right.shape, strict=True)) if at != axis
-    )
+    return all(1 in (left.shape[at], right.shape[at]) for at in range(left.ndim) if at != axis)
 
 
-def _matrix_product(*factors: Array, axis: int) -> Array:
+def _matrix_product(axis: int, left: Array, right: Array) -> Array:
     """The sum over `axis` of the product, without forming the product."""
-    left, right = factors
     rank = left.ndim - 1
     pairs = [at + side for at in range(rank) for side in (0, rank)]
     shape = np.delete(np.maximum(left.shape, right.shape), axis)
     product = np.tensordot(left, right, (axis, axis)).transpose(pairs).reshape(shape)
     return np.expand_dims(product, axis)
+
+
+def _run_compute(compute: Compute, data: Mapping[str, Array], known: Mapping[str, int]) -> None:
+    """As its code would, but for the order of sums. `data` is flat; `known` has the counters."""
+    extents = {name: n for name, n in compute.extents.items() if name not in known}
+    deciding = next((name for name in extents for n in extents.values() if name in n.free), None)
+    if deciding:
+        for value in range(extents[deciding].evaluate(known)):
+            _run_compute(compute, data, {**known, deciding: value})
+        return
+    shape = tuple(extent.evaluate(known) for extent in extents.values())
+    at = {name: np.asarray(value) for name, value in known.items()}
+    at |= dict(zip(extents, grid(shape), strict=True))
+    values = np.broadcast_to(_values(compute, at, shape, _reader(compute, data)), shape)
+    places = np.broadcast_to(index_values(compute.result.address, at), shape)
+    data[compute.result.buffer.name][places] = compute.result.buffer.dtype.round(values)
+
+
+def _reader(compute: Compute, data: Mapping[str, Array]) -> Tensors:
+    buffers = {buffer.name: buffer for buffer in compute.sources}
+
+    def read(name: str, index: tuple[Array, ...]) -> Array:
+        strides = strides_of(Access(buffers[name], (Index(),) * len(index)).shape)
+        places = sum(digit * stride for digit, stride in zip(index, strides, strict=True))
+        return np.asarray(data[name].take(places, mode="clip"))  # padding reads outside
+
+    return read
+
+
+def _values(compute: Compute, at: dict[str, Array], shape: tuple[int, ...], read: Tensors) -> Array:
+    if not (scan := compute.scan):
+        return sample(compute.value, at, read, np.float32)
+
+    def steps(term: Term) -> Array:
+        along = at | {scan.variable: at[[*compute.extents][-1]]}
+        return np.broadcast_to(sample(term, along, read, np.float32), shape)
+
+    if isinstance(scan.body, Link):
+        return linear_states(steps(scan.body.decay), steps(scan.body.drive), -1)
+    return np.asarray(getattr(np, scan.function).accumulate(steps(scan.body), axis=-1))

@@ -1,4 +1,4 @@
-"""The kernel IR: loops, buffers and instructions. One object is proved, simulated and printed."""
+"""The kernel IR: loops, buffers, calls and compute statements, as they are proved and printed."""
 
 from __future__ import annotations
 
@@ -28,6 +28,10 @@ class Buffer:
     def row(self) -> int:
         """Elements in one partition."""
         return math.prod(self.shape[1:])
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.bytes
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,16 @@ class Compute:
     def reductions(self) -> tuple[Reduction, ...]:
         """Outermost first."""
         return tuple(term for term in subterms(self.value) if isinstance(term, Reduction))
+
+    @cached_property
+    def scan(self) -> Reduction | None:
+        """The reduction whose length depends on one of its variables."""
+        return next((r for r in self.reductions if not r.stop.free.isdisjoint(self.extents)), None)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """Its own, and then those of its reductions."""
+        return *self.extents, *(reduction.variable for reduction in self.reductions)
 
     @cached_property
     def buffers(self) -> frozenset[str]:

@@ -37,9 +37,7 @@ def malformations(kernel: Kernel, target: Target, functions: Collection[str]) ->
     body = (*kernel.arguments, *kernel.results, *kernel.body)
     buffers = {s.name for s in statements(body) if isinstance(s, Buffer)}
     counters = {s.counter for s in statements(body) if isinstance(s, Loop)}
-    yield from (
-        f"{name!r} is no name" for name in sorted(buffers | counters) if not name.isidentifier()
-    )
+    yield from (f"{n!r} is no name" for n in sorted(buffers | counters) if not n.isidentifier())
     yield from (f"{name} names a buffer and a counter" for name in sorted(buffers & counters))
     yield from _body(body, target, functions, frozenset())
     for buffer in (*kernel.arguments, *kernel.results):
@@ -61,10 +59,8 @@ def _body(
         elif isinstance(statement, Buffer):
             yield from _buffer(statement, target)
         elif isinstance(statement, Compute):
-            yield from (
-                f"a compute statement {fault}"
-                for fault in _compute_faults(statement, functions, counters)
-            )
+            faults = _compute_faults(statement, functions, counters)
+            yield from (f"a compute statement {fault}" for fault in faults)
         elif statement.instruction not in target.instructions:
             yield f"{target.name} has no instruction {statement.instruction}"
         else:
@@ -126,7 +122,7 @@ def _compute_faults(
 
 
 def _variables(compute: Compute, counters: frozenset[str]) -> Iterator[str]:
-    names = [*compute.extents, *(reduction.variable for reduction in compute.reductions)]
+    names = compute.variables
     if len({*names} - counters) < len(names) or not all(map(str.isidentifier, names)):
         yield "needs a name of its own for each variable"
     known = set(counters)
@@ -152,7 +148,7 @@ def _reductions(compute: Compute, counters: frozenset[str]) -> Iterator[str]:
     for reduction in reductions:
         link = reduction.body if isinstance(reduction.body, Link) else None
         if reduction.function not in ((LINEAR,) if link else REDUCTIONS):
-            yield f"cannot reduction with {reduction.function}"
+            yield f"cannot reduce with {reduction.function}"
         if link or not reduction.start.free | reduction.stop.free <= counters:
             scans = (
                 reductions == (compute.value,)
@@ -164,7 +160,7 @@ def _reductions(compute: Compute, counters: frozenset[str]) -> Iterator[str]:
                 and compute.result.buffer not in compute.sources
             )
             if not scans:
-                yield "has a reduction that is neither a reduction nor a scan of its last variable"
+                yield "has a reduction that is neither of a fixed range nor a scan of its last axis"
 
 
 def _term(term: Term, compute: Compute, functions: Collection[str]) -> Iterator[str]:
@@ -176,7 +172,5 @@ def _term(term: Term, compute: Compute, functions: Collection[str]) -> Iterator[
             yield f"has the unknown constant {name}"
         case Link() if all(reduction.body is not term for reduction in compute.reductions):
             yield "has a link outside a scan"
-        case Case(_, then, otherwise) if not set(subterms(then, otherwise)).isdisjoint(
-            compute.reductions
-        ):
+        case Case() if not set(subterms(term)).isdisjoint(compute.reductions):
             yield "has a reduction under a guard"

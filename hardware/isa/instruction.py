@@ -137,10 +137,7 @@ class Instruction:
 def accumulation_flag(instruction: Instruction, options: Mapping[str, str]) -> str | None:
     """The flag, if there is one, that makes the instruction build on its result's old value."""
     result = instruction.meaning(options, instruction.slots).results[instruction.result]
-    for term in subterms(result):
-        if (
-            isinstance(term, Case)
-            and instruction.result in term.then.tensors - term.otherwise.tensors
-        ):
+    for term in (term for term in subterms(result) if isinstance(term, Case)):
+        if instruction.result in term.then.tensors - term.otherwise.tensors:
             return term.guards[0].variable
     return None

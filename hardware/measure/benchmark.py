@@ -112,14 +112,12 @@ class Bench:
         """Times come from this benchmark alone, unless `seconds` is too short for one more run of
         each. Then a kernel has the time of its last benchmark, or of the run that checked it."""
         self._enter([kernel for kernel in dict.fromkeys(kernels) if kernel not in self._candidates])
-        rivals = list(dict.fromkeys(self._candidates[kernel] for kernel in kernels))
-        unchecked = [candidate for candidate in rivals if candidate.outcome is None]
+        entered = list(dict.fromkeys(self._candidates[kernel] for kernel in kernels))
+        unchecked = [candidate for candidate in entered if candidate.outcome is None]
         for candidate in unchecked:
             self._check(candidate)
-        spent = sum(
-            candidate.seconds for candidate in unchecked if math.isfinite(candidate.seconds)
-        )
-        self._time(rivals, unchecked, seconds - spent)
+        spent = sum(filter(math.isfinite, (candidate.seconds for candidate in unchecked)))
+        self._time(entered, unchecked, seconds - spent)
         return [outcome for kernel in kernels if (outcome := self._candidates[kernel].outcome)]
 
     @cached_property
@@ -128,10 +126,8 @@ class Bench:
 
     @cached_property
     def _sandbox(self) -> Sandbox:
-        results = [output.type for output in self.graph.outputs]
-        sandbox = Sandbox(
-            self._reference.inputs, results, self.builder.threads, self.builder.variables
-        )
+        results, builder = [output.type for output in self.graph.outputs], self.builder
+        sandbox = Sandbox(self._reference.inputs, results, builder.threads, builder.variables)
         self._held.callback(sandbox.close)
         return sandbox
 
@@ -161,12 +157,10 @@ class Bench:
             reason = f"it ran {PATIENCE:g} s past the fastest" if late else str(failure)
             candidate.outcome = Skipped(reason)
 
-    def _time(
-        self, rivals: Sequence[_Candidate], fresh: Sequence[_Candidate], seconds: float
-    ) -> None:
+    def _time(self, entered: list[_Candidate], fresh: list[_Candidate], seconds: float) -> None:
         """Whole rounds, in alternating order, so that all meet the same noise."""
         slowest = self._fastest() + PATIENCE
-        running = [candidate for candidate in rivals if candidate.seconds < slowest]
+        running = [candidate for candidate in entered if candidate.seconds < slowest]
         # The run that checked a quick kernel was mostly cold caches and starting threads.
         due = [candidate for candidate in running if candidate.seconds < _QUICK_SECONDS]
         if not running or (not due and _round_seconds(running) > seconds):
@@ -177,11 +171,11 @@ class Bench:
             for candidate in (candidate for candidate in due if candidate in fresh):
                 if sample := self._sample(candidate):
                     candidate.record(sample, 1)
-            while running := [e for e in reversed(running) if isinstance(e.outcome, Timed)]:
+            while running := [c for c in reversed(running) if isinstance(c.outcome, Timed)]:
                 if rounds and time.monotonic() + _round_seconds(running) > deadline:
                     break
                 rounds.append({candidate: self._sample(candidate) for candidate in running})
-        times = steadied([[samples[e] for samples in rounds] for e in running]) if running else []
+        times = steadied([[samples[c] for samples in rounds] for c in running]) if running else []
         for candidate, own in zip(running, times, strict=True):
             candidate.record(own, len(rounds) * candidate.repeats)
 

@@ -123,9 +123,8 @@ def _inputs(graph: Graph, draw: Draw) -> list[Array]:
             return draw(random, node, scales.get(node, 1.0))
         if node.dtype is DType.BOOL:
             return random.integers(0, 2, node.shape, np.int8)
-        return random.integers(
-            1 - rows if draw is _DRAWS[0] else min(1, rows - 1), rows, node.shape
-        )
+        lowest = 1 - rows if draw is _DRAWS[0] else min(1, rows - 1)
+        return random.integers(lowest, rows, node.shape)
 
     return [np.asarray(values(node)).astype(node.dtype.numpy, copy=False) for node in graph.inputs]
 

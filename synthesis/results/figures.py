@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilewright.hardware.backend import backend_of
+from tilewright.hardware.backend import Peaks, backend_of
 from tilewright.hardware.ir.kernel import Body
-from tilewright.hardware.peaks import Peaks
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Constant, Input, Map, Reduce, Scan

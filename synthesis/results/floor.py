@@ -6,8 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright.hardware.backend import backend_of
-from tilewright.hardware.peaks import Peaks
+from tilewright.hardware.backend import Peaks, backend_of
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.fusion.partition import Partitioner

@@ -9,11 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
-from tilewright.hardware.backend import Json, backend_of
+from tilewright.hardware.backend import Json, Registry, backend_of
 from tilewright.hardware.ir.interpreter import execute
 from tilewright.hardware.ir.kernel import Buffer, Call, Kernel, Statement
 from tilewright.hardware.profile import Profile
-from tilewright.hardware.registry import Registry
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph
 from tilewright.program.ir.terms import Term

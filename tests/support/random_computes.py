@@ -40,9 +40,9 @@ class Maker:
         self.most |= loops
         form = pick.choice(["map", "reduction", "reduction", "scan"])
         names = ["a", "b", "t"][pick.randint(0, 2 if form == "scan" else 3) :]
-        folded = ["i", "k"][pick.randint(0, 1) :] if form == "reduction" else []
-        self.lanes = pick.choice([None, *names, *names, *folded[-1:] * 2])
-        tile = {name: size for name in names + folded if (size := self.tile(name))}
+        reduced = ["i", "k"][pick.randint(0, 1) :] if form == "reduction" else []
+        self.lanes = pick.choice([None, *names, *names, *reduced[-1:] * 2])
+        tile = {name: size for name in names + reduced if (size := self.tile(name))}
         while math.prod(n // self.unit(v) for v, n in tile.items()) > 2 * self.width:
             del tile[pick.choice(list(tile))]
         known, extents = list(loops), {}
@@ -50,7 +50,7 @@ class Maker:
             extents[name] = self.extent(name, [] if (form, name) == ("scan", "t") else known)
             known += [name] * (name != self.lanes and tile.get(name, 1) == 1)
         result = self.result([*loops, *names], list(loops))
-        value = getattr(self, form)([*loops, *names], folded, list(loops))
+        value = getattr(self, form)([*loops, *names], reduced, list(loops))
         if form != "scan" and pick.random() < 0.3:
             before = Read("out", result.index)
             value += case([Index.of(c) - 1 for c in list(loops)[:1]], before, NOUGHT)
@@ -153,24 +153,24 @@ class Maker:
         ]
         return self.random.choice(choices)
 
-    def map(self, variables, folded, counters):
+    def map(self, variables, reduced, counters):
         return self.term(variables, 2)
 
-    def reduction(self, variables, folded, counters):
+    def reduction(self, variables, reduced, counters):
         pick, ends = self.random, {}
-        for name in folded:
+        for name in reduced:
             start = self.affine(counters[1:], [0, 1]) + pick.choice([0, 0, 3])
             ends[name] = start, start + self.extent(name, counters)
             self.most[name] = ends[name][1].bounds(self.most)[1]
-        value = self.term(variables + folded, pick.randint(0, 1)) * self.leaf(variables + folded)
+        value = self.term(variables + reduced, pick.randint(0, 1)) * self.leaf(variables + reduced)
         value, function = value + pick.choice([0, 0, 1]), pick.choice(EXTREMES)
-        for name in reversed(folded):
+        for name in reversed(reduced):
             value = Reduction(function, name, *ends[name], value)
         if pick.random() < 0.3:  # heavy enough to be printed as a loop
             value += apply("less", apply("sin", value * number(Fraction(1, 3))), number(2))
         return self.combined(value, self.leaf(variables)) + value * pick.choice([0, 1])
 
-    def scan(self, variables, folded, counters):
+    def scan(self, variables, reduced, counters):
         self.most["k"], lanes = self.most["t"], self.lanes
         self.lanes = "k" if lanes == "t" else lanes
         inside = [*variables[:-1], "k"]

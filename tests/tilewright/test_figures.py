@@ -13,11 +13,10 @@ from tilewright.cli.commands.batch import print_table
 from tilewright.cli.output.explain import explanation, print_explanation
 from tilewright.cli.output.model_summary import print_model_summary
 from tilewright.cli.output.summary import print_summary
-from tilewright.hardware.backend import load_target
+from tilewright.hardware.backend import Peaks, load_target
 from tilewright.hardware.cpu import peaks
 from tilewright.hardware.cpu.peaks import peaks_of
 from tilewright.hardware.measure import contention
-from tilewright.hardware.peaks import Peaks
 from tilewright.program.frontends.numpy import read_source
 from tilewright.server.app import create_app
 from tilewright.server.settings import Settings

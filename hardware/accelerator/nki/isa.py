@@ -51,8 +51,8 @@ def dma_transpose(
     if order != _TRANSPOSED.get(src.ndim) or dst.shape != tuple(src.shape[a] for a in order):
         cause = f"nisa.dma_transpose cannot turn {src} into {dst}"
         raise broken(cause, "Exchange the first and the last of two to four axes.")
-    lanes_last = src.permute((*order[1:], order[0]))
-    active().issue("nisa.dma_transpose", dst=dst, src=lanes_last)
+    partitions_last = src.permute((*order[1:], order[0]))
+    active().issue("nisa.dma_transpose", dst=dst, src=partitions_last)
 
 
 def nc_matmul(

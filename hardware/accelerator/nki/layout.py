@@ -7,8 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tilewright.hardware.accelerator.nki.strides import Pattern, common_counts, merged, regrouped
-from tilewright.hardware.accelerator.nki.tiles import Tile
+from tilewright.hardware.accelerator.nki.tiles import (
+    Pattern,
+    Tile,
+    common_counts,
+    merged,
+    regrouped,
+)
 from tilewright.hardware.accelerator.simulator.cost import call_facts
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Access, Call, Operand, tile_variable
@@ -51,8 +56,8 @@ def laid_out(
             walk.add(name, _on_chip(name, tile, instruction.slots[name].axes, parts))
     for name, operand in operands.items():
         if isinstance(operand, Affine):
-            lanes = walk.sizes[instruction.slots[name].axes[0]][0]
-            walk.add(name, [[(operand.step, lanes)], operand.pattern])
+            height = walk.sizes[instruction.slots[name].axes[0]][0]
+            walk.add(name, [[(operand.step, height)], operand.pattern])
         elif isinstance(operand, Tile) and not operand.on_chip:
             walk.add(name, walk.off_chip(name, operand, target.work_memory.partitions))
     counts = walk.counts()
@@ -69,17 +74,17 @@ def _on_chip(
     name: str, tile: Tile, axes: tuple[str, ...], parts: Mapping[str, Any]
 ) -> list[Pattern]:
     """The view's pattern along each axis of the instruction."""
-    lanes, free = [(1, tile.shape[0])], tile.pattern[1:]
+    height, free = [(1, tile.shape[0])], tile.pattern[1:]
     if len(axes) == 1 and tile.size != tile.shape[0]:
         raise Misfit(f"{name} must have one element in each partition")
     if len(axes) <= 2:
-        return [lanes, free][: len(axes)]
+        return [height, free][: len(axes)]
     given = parts.get(f"{name}.{axes[-1]}") or ()
     last = sorted(axis + tile.ndim if axis < 0 else axis for axis in given)
     kept = len(free) - len(last)
     if kept < 0 or last != list(range(kept + 1, tile.ndim)):
         raise Misfit(f"{name} can only be reduced along its last axes, and not across partitions")
-    return [lanes, free[:kept], free[kept:]]
+    return [height, free[:kept], free[kept:]]
 
 
 class _Walk:
@@ -105,8 +110,8 @@ class _Walk:
         if self.sizes:
             sizes = [self.sizes[axis][0] for axis in self.instruction.slots[name].axes]
         else:
-            lanes = math.gcd([*merged(tile.pattern), (1, 1)][0][1], partitions)
-            sizes = [lanes, tile.size // lanes]
+            height = math.gcd([*merged(tile.pattern), (1, 1)][0][1], partitions)
+            sizes = [height, tile.size // height]
         if (groups := regrouped(tile.pattern, sizes)) is None:
             raise Misfit(f"{name} has the shape {list(tile.shape)}, which does not fill {sizes}")
         return groups
@@ -126,15 +131,15 @@ class _Walk:
         """A tile's buffer is only a placeholder, named after the operand."""
         if isinstance(value, Term):
             return value
-        lanes, *free = (self._along(name, axis, counts[axis]) for axis in self.patterns[name])
+        height, *free = (self._along(name, axis, counts[axis]) for axis in self.patterns[name])
         if isinstance(value, Affine):
-            return total([lanes, *free]) + value.offset
+            return total([height, *free]) + value.offset
         kind = value.storage.kind
         buffer, start = replace(kind.buffer, name=name), Index.of(counter(name))
         if not value.on_chip:
-            return Access(buffer, (total([start, lanes, *free]),))
+            return Access(buffer, (total([start, height, *free]),))
         top, within = divmod(value.offset - value.offset % kind.period, kind.buffer.row)
-        return Access(buffer, (lanes + top, total([start, *free]) + within))
+        return Access(buffer, (height + top, total([start, *free]) + within))
 
     def _along(self, name: str, axis: str, counts: list[int]) -> Index:
         groups = regrouped(self.patterns[name][axis], counts) or []
@@ -142,16 +147,16 @@ class _Walk:
 
 
 def _check_view(name: str, tile: Tile, instruction: Instruction, target: AcceleratorTarget) -> None:
-    kind, limits, lanes = tile.storage.kind, target.operand_limits, tile.shape[0]
-    if lanes > 1 and tile.strides[0] != kind.buffer.row:
+    kind, limits, height = tile.storage.kind, target.operand_limits, tile.shape[0]
+    if height > 1 and tile.strides[0] != kind.buffer.row:
         raise Misfit(f"{name} must take its partitions in order, not strided or broadcast")
     if instruction.print.startswith("nisa.dma_"):
         return
     box, free = tile.box, merged(tile.pattern[1:])
-    multiple = max(_QUADRANT, 1 << (lanes - 1).bit_length())
+    multiple = max(_QUADRANT, 1 << (height - 1).bit_length())
     if box.top % multiple:
         raise Misfit(f"{name} starts at partition {box.top}, which is no multiple of {multiple}")
-    if 1 + len(free) > limits.axes or tile.size // lanes > limits.elements:
+    if 1 + len(free) > limits.axes or tile.size // height > limits.elements:
         most = f"{limits.axes} axes or {limits.elements} elements in a partition"
         raise Misfit(f"{name} has more than {most}")
     if any(abs(stride) > limits.stride for stride, _ in free):

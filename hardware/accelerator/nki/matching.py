@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -11,7 +13,6 @@ from typing import Any
 
 from tilewright.hardware.accelerator.nki.layout import Affine, Misfit, laid_out
 from tilewright.hardware.accelerator.nki.names import broken, spelled, unsupported
-from tilewright.hardware.accelerator.nki.signatures import Signature
 from tilewright.hardware.accelerator.nki.tiles import Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Call
@@ -21,6 +22,55 @@ from tilewright.program.errors import InputError
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.terms import INFINITY, Symbol, Term, number
 from tilewright.program.spelling import listing
+
+_FIELD = re.compile(r"\{([\w.]+)\}")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An instruction as an NKI call: its `print` template, read backwards."""
+
+    instruction: Instruction
+    fields: Mapping[str, str]  # by keyword: the operand, option or flag that it gives
+    fixed: Mapping[str, str]  # by keyword: the text that it must have
+
+
+def signatures(target: AcceleratorTarget) -> dict[str, list[Signature]]:
+    """By function, such as `nisa.dma_copy`, in the order of the target file."""
+    found: dict[str, list[Signature]] = {}
+    for instruction in target.available.values():
+        if signature := _signature(instruction):
+            found.setdefault(instruction.print.partition("(")[0], []).append(signature)
+    return found
+
+
+def loose_keywords(found: Mapping[str, list[Signature]]) -> set[tuple[str, str]]:
+    """The functions and keywords for which one number is as good as another, in rules and cost."""
+    pairs = [(function, s) for function, signatures in found.items() for s in signatures]
+    return {
+        (function, keyword)
+        for function, signature in pairs
+        for keyword, name in signature.fields.items()
+        if name.removesuffix(".offset") in signature.instruction.slots
+    } - {(function, keyword) for function, signature in pairs for keyword in signature.fixed}
+
+
+def _signature(instruction: Instruction) -> Signature | None:
+    text = _FIELD.sub(r"'\1'", re.sub("[<>]", "", instruction.print))
+    try:
+        call = ast.parse(text, mode="eval").body
+    except SyntaxError:
+        return None
+    if not isinstance(call, ast.Call) or call.args:
+        return None
+    fields, fixed = {}, {}
+    for keyword in call.keywords:
+        if isinstance(keyword.value, ast.Constant) and isinstance(keyword.value.value, str):
+            fields[str(keyword.arg)] = keyword.value.value
+        elif keyword.arg != "engine":
+            fixed[str(keyword.arg)] = ast.unparse(keyword.value)
+    operands = [name for name in fields.values() if name in instruction.slots]
+    return Signature(instruction, fields, fixed) if len(operands) == len({*operands}) else None
 
 
 @dataclass
@@ -46,8 +96,7 @@ def match_call(
 ) -> tuple[Call, Mapping[str, str]]:
     """The call, and the field of its template that each keyword gives. Arguments that are None
     or False count as left out."""
-    given = {key: value for key, value in arguments.items() if value is not None}
-    given = {key: value for key, value in given.items() if value is not False}
+    given = {key: v for key, v in arguments.items() if v is not None and v is not False}
     failures = [_Mismatch(-1, unsupported(f"{function} on {target.name}"))]
     for signature in candidates:
         try:

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from operator import index as integer
 from typing import Any, NamedTuple
 
-from tilewright.hardware.accelerator.nki.matching import match_call
+from tilewright.hardware.accelerator.nki.matching import loose_keywords, match_call, signatures
 from tilewright.hardware.accelerator.nki.names import DTYPES, broken, dtype_name
-from tilewright.hardware.accelerator.nki.signatures import loose_keywords, signatures
 from tilewright.hardware.accelerator.nki.tiles import Assign, Kind, Site, Storage, Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Buffer, Call
@@ -143,11 +142,9 @@ def _check_start(
     buffer = tile.storage.kind.buffer
     if (start := tile.offset % buffer.row) % unit:
         at, multiple = start * buffer.dtype.bytes, unit * buffer.dtype.bytes
-        rule = (
-            f"{keyword} starts at byte {at} of its partitions, which is no multiple of {multiple}"
-        )
+        rule = f"starts at byte {at} of its partitions, which is no multiple of {multiple}"
         remedy = f"Pad the tile, so that each part starts at a multiple of {unit} elements."
-        raise broken(f"{function} breaks a rule of {target.name}: {rule}", remedy)
+        raise broken(f"{function} breaks a rule of {target.name}: {keyword} {rule}", remedy)
 
 
 def active() -> Recorder:

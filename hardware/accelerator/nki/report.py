@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import math
 from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from tilewright.hardware.accelerator.nki.recorder import Form
 from tilewright.hardware.accelerator.nki.recording import Recording
 from tilewright.hardware.accelerator.nki.source import place_of
 from tilewright.hardware.accelerator.nki.tiles import Site
+from tilewright.hardware.accelerator.simulator.cost import traffic
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.profile import Profile, perfetto_trace
 from tilewright.program.errors import InputError
@@ -42,7 +42,7 @@ def report_of(recording: Recording, profile: Profile) -> dict[str, Any]:
     lines = _lines(recording, profile, counts)
     moved = Counter[str]()
     for form, count in counts.items():
-        moved.update({way: count * size for way, size in _traffic(form, target).items()})
+        moved.update({key: count * size for key, size in traffic(form.call, target, {}).items()})
     return {
         "function": recording.name,
         "target": target.name,
@@ -67,18 +67,6 @@ def trace_of(recording: Recording, profile: Profile) -> str:
     return perfetto_trace(replace(profile, events=named), recording.target)
 
 
-def _traffic(form: Form, target: AcceleratorTarget) -> Counter[str]:
-    """The bytes that one execution reads from main memory, and writes to it."""
-    call, instruction = form.call, target.instructions[form.call.instruction]
-    traffic = Counter[str]()
-    for name, access in call.accesses.items():
-        if access.buffer.memory == target.main_memory.name:
-            extents = call.variables(*instruction.slots[name].axes).values()
-            size = math.prod(extent.constant for extent in extents) * access.buffer.dtype.bytes
-            traffic["written" if name in instruction.written else "read"] += size
-    return traffic
-
-
 def _lines(recording: Recording, profile: Profile, counts: Counter[Form]) -> list[dict[str, Any]]:
     """One entry for each instruction of each line, the busiest first."""
     busy: defaultdict[Form, float] = defaultdict(float)
@@ -92,7 +80,7 @@ def _lines(recording: Recording, profile: Profile, counts: Counter[Form]) -> lis
         blank = {"text": _statement(form.site), "count": 0, "bytes": 0, "busy_us": 0}
         entry = entries.setdefault(tuple(about.values()), about | blank)
         entry["count"] += count
-        entry["bytes"] += count * _traffic(form, recording.target).total()
+        entry["bytes"] += count * traffic(form.call, recording.target, {}).total()
         entry["busy_us"] += busy[form]
         entry["share"] = entry["busy_us"] / profile.time_us
     return sorted(entries.values(), key=lambda entry: -entry["busy_us"])

@@ -17,8 +17,7 @@ from tilewright.hardware.accelerator.nki import arithmetic, isa, language
 from tilewright.hardware.accelerator.nki.names import broken, unsupported
 from tilewright.hardware.accelerator.nki.recorder import ACTIVE, Recorder, active
 from tilewright.hardware.accelerator.nki.recording import Recording
-from tilewright.hardware.accelerator.nki.strides import merged
-from tilewright.hardware.accelerator.nki.tiles import Site, Tile
+from tilewright.hardware.accelerator.nki.tiles import Site, Tile, merged
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.program.errors import InputError, Place
 from tilewright.program.frontends.source_text import decode, place_in, read_bytes
@@ -154,10 +153,8 @@ def _results(returned: Any) -> tuple[Tile, ...]:
     several = isinstance(returned, tuple | list)
     results = () if returned is None else tuple(returned) if several else (returned,)
     for result in results:
-        whole = isinstance(result, Tile) and not result.on_chip
-        if not whole or merged(result.pattern) != merged(
-            [(1, result.storage.kind.buffer.shape[0])]
-        ):
+        stored = isinstance(result, Tile) and not result.on_chip
+        if not stored or merged(result.pattern) != merged([(1, result.storage.kind.period)]):
             remedy = "Return whole tensors that were allocated in nl.shared_hbm."
             raise broken(f"the kernel returns {str(result)[:80]}", remedy)
     return results

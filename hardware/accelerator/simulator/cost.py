@@ -1,11 +1,12 @@
-"""What one call costs: the facts about its operands, and the time for which it holds its engine."""
+"""What one call costs: the resources that it holds, for how long, and the bytes that it moves."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tilewright.hardware.accelerator.target import AcceleratorTarget, Port
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Access, Call, Operand
 from tilewright.hardware.isa.formula import Facts
 from tilewright.hardware.isa.instruction import CONSTANT, INDEX
@@ -49,18 +50,25 @@ def duration(call: Call, target: AcceleratorTarget, counters: Mapping[str, int])
     return instruction.duration(call.options, call_facts(call, target, sizes), totals)
 
 
-def ports(call: Call, target: AcceleratorTarget) -> list[str]:
-    """The shared memory ports that it holds for as long as its engine."""
-    return [f"{port.name} port" for port in _ports(call, target) if not port.per_bank]
+def resources(call: Call, target: AcceleratorTarget) -> tuple[str, ...]:
+    """Its engine, and the shared ports that it holds for as long."""
+    engine = target.instructions[call.instruction].engine.name
+    return engine, *target.shared_ports(engine, {a.buffer.memory for a in call.accesses.values()})
 
 
 def banks(call: Call, target: AcceleratorTarget) -> set[str]:
     """The buffers whose banks it holds for as long as its engine."""
-    memories = {port.memory for port in _ports(call, target) if port.per_bank}
+    engine = target.instructions[call.instruction].engine.name
+    memories = {p.memory for p in target.ports.values() if p.per_bank and engine in p.engines}
     return {a.buffer.name for a in call.accesses.values() if a.buffer.memory in memories}
 
 
-def _ports(call: Call, target: AcceleratorTarget) -> list[Port]:
-    engine = target.instructions[call.instruction].engine.name
-    memories = {access.buffer.memory for access in call.accesses.values()}
-    return [port for port in target.ports if engine in port.engines and port.memory in memories]
+def traffic(call: Call, target: AcceleratorTarget, counters: Mapping[str, int]) -> Counter[str]:
+    """The bytes that it reads from main memory, and writes to it."""
+    instruction, moved = target.instructions[call.instruction], Counter[str]()
+    for name, access in call.accesses.items():
+        if access.buffer.memory == target.main_memory.name:
+            extents = call.variables(*instruction.slots[name].axes).values()
+            size = math.prod(n.evaluate(counters) for n in extents) * access.buffer.dtype.bytes
+            moved["written" if name in instruction.written else "read"] += size
+    return moved

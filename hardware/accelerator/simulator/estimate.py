@@ -1,4 +1,4 @@
-"""A cheap estimate of a kernel's time, and a true lower bound on it, from its loop structure."""
+"""Estimates a kernel's time and traffic from its loop structure, with a true bound on the time."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
-from tilewright.hardware.accelerator.simulator.cost import duration, ports
+from tilewright.hardware.accelerator.simulator.cost import duration, resources, traffic
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Body, Buffer, Call, Compute, Loop
 from tilewright.hardware.ir.liveness import footprint, peak_bytes
 
 _SAMPLES = 4  # stretches into which a loop is cut if its iterations differ
+_SAMPLED_ITERATIONS = 32  # of a longer loop whose iterations differ
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,7 @@ class _Estimator:
             chosen = sorted({(trips - 1) * part // _SAMPLES for part in range(_SAMPLES + 1)})
         else:
             chosen = [0, trips - 1] if loop.counter in loop.shaping and trips > 1 else [0]
-        parts = [
-            self.body(loop.body, {**counters, loop.counter: iteration}) for iteration in chosen
-        ]
+        parts = [self.body(loop.body, {**counters, loop.counter: at}) for at in chosen]
         span, uneven = _Span(), len(chosen) > 2
         for at, (iteration, following) in enumerate(itertools.pairwise([*chosen, trips])):
             ends = parts[at : at + 1 + uneven]
@@ -108,7 +108,33 @@ class _Estimator:
         engine = self.target.instructions[call.instruction].engine
         held = duration(call, self.target, counters)
         span = _Span(held + (engine.delay + engine.latency) / engine.ghz, instructions=1)
-        span.busy.update(dict.fromkeys([engine.name, *ports(call, self.target)], held))
+        span.busy.update(dict.fromkeys(resources(call, self.target), held))
         if engine.issue:
             span.busy[f"{engine.name} issue"] = engine.issue / engine.ghz
         return span
+
+
+def bytes_moved(body: Body, target: AcceleratorTarget) -> float:
+    """To and from main memory."""
+
+    def of_body(inside: Body, counters: Mapping[str, int]) -> float:
+        return sum(
+            of_statement(s, tuple((n, counters[n]) for n in sorted(s.shaping) if n in counters))
+            for s in inside
+            if not isinstance(s, Buffer)
+        )
+
+    @cache
+    def of_statement(statement: Call | Compute | Loop, known: tuple[tuple[str, int], ...]) -> float:
+        counters = dict(known)
+        if isinstance(statement, Call):
+            return traffic(statement, target, counters).total()
+        if isinstance(statement, Compute) or (last := statement.trips.evaluate(counters) - 1) < 0:
+            return 0
+        *earlier, final = (
+            of_body(statement.body, counters | {statement.counter: iteration})
+            for iteration in [*range(0, last, -(-last // _SAMPLED_ITERATIONS) or 1), last]
+        )
+        return final + last * sum(earlier) / max(len(earlier), 1)
+
+    return of_body(body, {})

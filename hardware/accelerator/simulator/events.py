@@ -7,13 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tilewright.hardware.accelerator.simulator.cost import banks, duration, ports
-from tilewright.hardware.accelerator.simulator.resources import (
-    Calendar,
-    History,
-    Pool,
-    book_together,
-)
+from tilewright.hardware.accelerator.simulator.cost import banks, duration, resources
+from tilewright.hardware.accelerator.simulator.resources import Calendar, History, Pool, book_all
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Access, Body, Buffer, Call, Loop, TraceStep
 from tilewright.hardware.ir.liveness import footprint, lifetimes
@@ -28,7 +23,7 @@ def profile(body: Body, target: AcceleratorTarget, detail: float = FULL_DETAIL) 
     """Simulate about `detail` instructions at most, one by one. The buffers must fit."""
     clock = _Clock(target)
     clock.run(body, {}, detail)
-    return _read(clock, target)
+    return clock.profile()
 
 
 def profile_steps(steps: Iterable[TraceStep], target: AcceleratorTarget) -> Profile:
@@ -36,13 +31,7 @@ def profile_steps(steps: Iterable[TraceStep], target: AcceleratorTarget) -> Prof
     clock = _Clock(target)
     for step in steps:
         clock.step(step)
-    return _read(clock, target)
-
-
-def _read(clock: _Clock, target: AcceleratorTarget) -> Profile:
-    busy = {engine: clock.busy[engine] / 1e3 for engine in target.engines}
-    time = target.launch_us + (clock.end + clock.skipped) / 1e3
-    return Profile(time, busy, round(clock.instructions), tuple(clock.events))
+    return clock.profile()
 
 
 class _Touch(NamedTuple):
@@ -87,6 +76,11 @@ class _Clock:
         self._shaped: dict[object, _Shaped] = {}
         self._deaths: dict[int, dict[int, list[Buffer]]] = {}
         self._counts: dict[object, int] = {}
+
+    def profile(self) -> Profile:
+        busy = {engine: self.busy[engine] / 1e3 for engine in self.target.engines}
+        time = self.target.launch_us + (self.end + self.skipped) / 1e3
+        return Profile(time, busy, round(self.instructions), tuple(self.events))
 
     def run(self, body: Body, counters: dict[str, int], detail: float) -> None:
         deaths = self._deaths_in(body)
@@ -135,9 +129,7 @@ class _Clock:
             for iteration in range(trips):
                 self.run(loop.body, counters | {loop.counter: iteration}, detail / trips)
             return
-        if not loop.is_even(
-            counters
-        ):  # no steady state: iterations from all over stand for the rest
+        if not loop.is_even(counters):  # no steady state, so sample iterations from all over
             mark = self.end, self.skipped, self.instructions, dict(self.busy)
             for part in range(timed):
                 iteration = (2 * part + 1) * trips // (2 * timed)
@@ -163,7 +155,7 @@ class _Clock:
 
     def _call(self, call: Call, shaped: _Shaped, counters: dict[str, int]) -> None:
         engine = self.target.instructions[call.instruction].engine
-        length, resources, calendars, touches, off_chip, held = shaped
+        length, _, calendars, touches, off_chip, held = shaped
         ready = max([0.0, *(self.stored[name] for name, writes in off_chip if not writes)])
         spans = []
         for buffer, writes, base, below, above in touches:
@@ -181,13 +173,13 @@ class _Clock:
         if engine.interleaves and len(calendars) == 1:
             stretches = calendars[0].spread(ready, length)
         else:
-            stretches = [(book_together(calendars, ready, length), length)]
+            stretches = [(book_all(calendars, ready, length), length)]
         end = sum(stretches[-1]) + engine.latency / engine.ghz
         for history, low, high, writes in spans:
             history.record(low, high, writes, end)
         for name, writes in off_chip:
             self.stored[name] = max(self.stored[name], end if writes else 0)
-        for resource in resources:
+        for resource in shaped.resources:
             self.busy[resource] += length
         self.end, self.instructions = max(self.end, end), self.instructions + 1
         for start, taken in stretches:
@@ -204,7 +196,7 @@ class _Clock:
         key = (call, *[n.evaluate(counters) for n in extents]) if call.shaping else call
         if key not in self._shaped:
             instruction = self.target.instructions[call.instruction]
-            resources = instruction.engine.name, *ports(call, self.target)
+            held = resources(call, self.target)
             touches, off_chip = [], []
             for name, access in call.accesses.items():
                 writes = name in instruction.written
@@ -214,8 +206,8 @@ class _Clock:
                     off_chip.append((access.buffer.name, writes))
             self._shaped[key] = _Shaped(
                 duration(call, self.target, counters),
-                resources,
-                tuple(self.calendars[resource] for resource in resources),
+                held,
+                tuple(self.calendars[resource] for resource in held),
                 tuple(sorted(touches, key=lambda touch: touch.writes)),
                 tuple(off_chip),
                 tuple(sorted(banks(call, self.target))),

@@ -50,7 +50,7 @@ class Calendar:
         return stretches
 
 
-def book_together(calendars: Sequence[Calendar], ready: float, length: float) -> float:
+def book_all(calendars: Sequence[Calendar], ready: float, length: float) -> float:
     """Take the first time from `ready` on at which all are free."""
     start, agreed, turn = ready, 0, 0
     while agreed < len(calendars):

@@ -25,24 +25,22 @@ _LONG_AXIS = 512  # the size at which a formula is tried, on an axis without a l
 def check_tables(file: ChipFile) -> None:
     """All but the instructions."""
     on_chip = [name for name, memory in file.memories.items() if memory.partitions]
-    with naming("memories"):
-        one_main = len(file.memories) - len(on_chip) == 1
-        _require(one_main and on_chip, "give one without partitions, and at least one with them")
+    one_main = len(file.memories) - len(on_chip) == 1
+    fault = "memories: give one without partitions, and at least one with them"
+    _require(one_main and on_chip, fault)
     for name, memory in file.memories.items():
         _check_memory(name, memory)
     for name, port in file.ports.items():
         _known(f"ports.{name}.memory", [port.memory], on_chip)
         _known(f"ports.{name}.engines", port.engines, file.engines)
-        with naming(f"ports.{name}.per_bank"):
-            _require(file.memories[port.memory].bank or not port.per_bank, "there are no banks")
+        banked = file.memories[port.memory].bank
+        _require(banked or not port.per_bank, f"ports.{name}.per_bank: there are no banks")
     _check_choices(file)
-    with naming("dtypes"):
-        _require(DType.F32 in file.dtypes, "f32 is missing, and sums are accumulated in it")
-        _require(DType.F64 not in file.dtypes, "only the host has f64")
-    with naming("peak.multiply_adds_per_ns"):
-        _require(file.peak.multiply_adds_per_ns, "give the rate of at least one dtype")
-    with naming("operand_limits.axes"):
-        _require(file.operand_limits.axes >= 2, "a tile has two axes or more")
+    _require(DType.F32 in file.dtypes, "dtypes: f32 is missing, and sums are accumulated in it")
+    _require(DType.F64 not in file.dtypes, "dtypes: only the host has f64")
+    rates = file.peak.multiply_adds_per_ns
+    _require(rates, "peak.multiply_adds_per_ns: give the rate of at least one dtype")
+    _require(file.operand_limits.axes >= 2, "operand_limits.axes: a tile has two axes or more")
     with naming("print.imports"):
         _check_python("\n".join(file.print.imports))
     with naming("print.decorator"):
@@ -65,9 +63,8 @@ def check_target(target: AcceleratorTarget) -> None:
         for name, slot in instruction.slots.items()
         if main in slot.memories
     }
-    with naming("instructions"):
-        _require(False in uses, f"none that the search may select reads {main}")
-        _require(True in uses, f"none that the search may select writes {main}")
+    _require(False in uses, f"instructions: none that the search may select reads {main}")
+    _require(True in uses, f"instructions: none that the search may select writes {main}")
 
 
 def _require(condition: object, fault: str) -> None:
@@ -81,13 +78,11 @@ def _known(key: str, names: Iterable[str], known: Collection[str]) -> None:
 
 
 def _check_memory(name: str, memory: MemoryTable) -> None:
-    with naming(f"memories.{name}"):
-        _require(name not in (CONSTANT, INDEX, "absent"), "this name is reserved")
-    with naming(f"memories.{name}.bytes"):
-        _require(memory.bytes or not memory.partitions, "give the size of a partition")
-        _require(memory.partitions or not memory.bytes, "the main memory has no size")
-    with naming(f"memories.{name}.bank"):
-        _require(memory.bank <= memory.bytes, "a bank is larger than its partition")
+    key = f"memories.{name}"
+    _require(name not in (CONSTANT, INDEX, "absent"), f"{key}: this name is reserved")
+    _require(memory.bytes or not memory.partitions, f"{key}.bytes: give the size of a partition")
+    _require(memory.partitions or not memory.bytes, f"{key}.bytes: the main memory has no size")
+    _require(memory.bank <= memory.bytes, f"{key}.bank: a bank is larger than its partition")
 
 
 def _check_choices(file: ChipFile) -> None:
@@ -127,8 +122,8 @@ def _check_meaning(instruction: Instruction) -> None:
             _require(in_memory, f"'{name}' is assigned, so it must be in a memory")
             provable = not any(isinstance(part, Recurrence | Position) for part in subterms(term))
             _require(provable or not instruction.selectable, "recur and % need selectable = false")
-            stray = min(term.free - everywhere - set(slots[name].axes), default="").split(".")[0]
-            _require(not stray, f"'{name}' depends on '{stray}', which is none of its axes")
+            extra = min(term.free - everywhere - set(slots[name].axes), default="").split(".")[0]
+            _require(not extra, f"'{name}' depends on '{extra}', which is none of its axes")
 
 
 def _check_python(text: str) -> None:

@@ -11,7 +11,7 @@ from functools import cache
 
 from tilewright.hardware.accelerator.spec.checks import check_tables, check_target
 from tilewright.hardware.accelerator.spec.schema import ChipFile, read_tables
-from tilewright.hardware.accelerator.target import AcceleratorTarget, OperandLimits, Port, Syntax
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.isa.formula import Formula
 from tilewright.hardware.isa.instruction import CONSTANT, INDEX, Engine, Instruction, Slot
 from tilewright.hardware.isa.memory import Memory
@@ -56,12 +56,12 @@ class _Builder:
             launch_us=file.launch_us,
             memories={name: Memory(name, **dict(table)) for name, table in file.memories.items()},
             engines=engines,
-            ports=tuple(Port(name, **dict(table)) for name, table in file.ports.items()),
+            ports=file.ports,
             instructions={name: self._instruction(name, engines) for name in file.instructions},
-            operand_limits=OperandLimits(**dict(file.operand_limits)),
+            operand_limits=file.operand_limits,
             peak_bytes_per_ns=file.peak.bytes_per_ns,
             peak_multiply_adds_per_ns=file.peak.multiply_adds_per_ns,
-            syntax=Syntax(**dict(file.print)),
+            syntax=file.print,
         )
 
     def _formula(self, key: str, text: str, names: Collection[str]) -> Formula:
@@ -73,13 +73,6 @@ class _Builder:
         cycles = self._formula(f"engines.{name}.cycles", table.cycles, ("cycles", "stride"))
         return Engine(name, cycles=cycles, **table.model_dump(exclude={"cycles"}))
 
-    def _slots(self, key: str, operands: Mapping[str, str]) -> dict[str, Slot]:
-        slots = {}
-        for operand, text in operands.items():
-            with naming(f"{key}.operands.{operand}"):
-                slots[operand] = _slot(text, self.file)
-        return slots
-
     def _instruction(self, name: str, engines: Mapping[str, Engine]) -> Instruction:
         file, table, key = self.file, self.file.instructions[name], f"instructions.{name}"
         with naming(f"{key}.engine"):
@@ -89,8 +82,11 @@ class _Builder:
                 option: {n: Choice(n, **dict(choice)) for n, choice in file.choices[kind].items()}
                 for option, kind in table.options.items()
             }
-        slots = self._slots(key, table.operands)
-        lanes, names = _partition_limits(slots, file), [*slots, *options]
+        slots = {}
+        for operand, text in table.operands.items():
+            with naming(f"{key}.operands.{operand}"):
+                slots[operand] = _slot(text, file)
+        widths, names = _partition_limits(slots, file), [*slots, *options]
         axes = dict.fromkeys(axis for slot in slots.values() for axis in slot.axes)
         return Instruction(
             name=name,
@@ -99,8 +95,8 @@ class _Builder:
             options=options,
             flags=table.flags,
             defaults={slot: number(Fraction(repr(n))) for slot, n in table.defaults.items()},
-            limits=table.limits | {a: min(n, table.limits.get(a, n)) for a, n in lanes.items()},
-            partition_axes=frozenset(lanes),
+            limits=table.limits | {a: min(n, table.limits.get(a, n)) for a, n in widths.items()},
+            partition_axes=frozenset(widths),
             single=frozenset(table.single),
             requires=tuple(self._formula(f"{key}.requires", r, names) for r in table.requires),
             valid=table.valid,

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from tilewright.hardware.accelerator.target import OperandLimits, Port, Syntax
 from tilewright.hardware.isa.semantics import Ranges
 from tilewright.hardware.target_file import Table, Toml, merged
 from tilewright.program.ir.dtypes import DType
@@ -26,12 +27,6 @@ class EngineTable(Table):
     delay: NonNegativeFloat = 0
     latency: NonNegativeFloat = 0
     interleaves: bool = False
-
-
-class PortTable(Table):
-    memory: str
-    engines: tuple[str, ...]
-    per_bank: bool = False
 
 
 class ChoiceTable(Table):
@@ -58,22 +53,9 @@ class InstructionSchema(Table):
     available: bool = True
 
 
-class OperandLimitsTable(Table):
-    axes: PositiveInt
-    elements: PositiveInt
-    stride: PositiveInt
-
-
 class PeakTable(Table):
     bytes_per_ns: PositiveFloat
     multiply_adds_per_ns: dict[DType, PositiveFloat]
-
-
-class PrintTable(Table):
-    imports: tuple[str, ...]
-    modules: tuple[str, ...]
-    decorator: str
-    allocate: str
 
 
 class ChipFile(Table):
@@ -82,13 +64,13 @@ class ChipFile(Table):
     description: str
     launch_us: NonNegativeFloat
     constants: dict[str, float] = Field(default_factory=dict)
-    operand_limits: OperandLimitsTable
+    operand_limits: OperandLimits
     peak: PeakTable
-    print: PrintTable
+    print: Syntax
     dtypes: dict[DType, str]
     memories: dict[str, MemoryTable]
     engines: dict[str, EngineTable]
-    ports: dict[str, PortTable] = Field(default_factory=dict)
+    ports: dict[str, Port] = Field(default_factory=dict)
     choices: dict[str, dict[str, ChoiceTable]] = Field(default_factory=dict)
     instructions: dict[str, InstructionSchema]
 

@@ -43,7 +43,7 @@ _LONGEST_RUN, _SHORT_RUN = 1024, 256
 
 
 def print_compute(compute: Compute, scope: Scope, ranges: Ranges, target: CpuTarget) -> None:
-    """`ranges` has the iterations of the loops around it."""
+    """`ranges` has the trip counts of the loops around it."""
     _Printer(compute, {**ranges, **compute.extents}, target).print(scope)
 
 
@@ -57,25 +57,19 @@ class _Printer:
     def __init__(self, compute: Compute, ranges: Ranges, target: CpuTarget) -> None:
         self.compute, self.ranges, self.target = compute, ranges, target
         self.values, self.width = Values(compute, target), target.lanes
-        self.lanes, self.ahead, self.reductions = (
-            compute.hints.lanes,
-            compute.hints.ahead,
-            compute.reductions,
-        )
-        self.variables = {*compute.extents, *(reduction.variable for reduction in self.reductions)}
+        self.lanes, self.ahead = compute.hints.lanes, compute.hints.ahead
+        self.reductions, self.variables = compute.reductions, set(compute.variables)
         self.kind = self.values.kinds.of(compute.value)
         if self.kind is Kind.WHOLE:  # a constant may be too long for float32
             self.kind = stored_kind(compute.result.buffer.dtype)
-        self.folding = self.values.kinds.of(self.reductions[0]) if self.reductions else Kind.F32
+        self.carried = self.values.kinds.of(self.reductions[0]) if self.reductions else Kind.F32
 
     def print(self, scope: Scope) -> None:
-        compute, reductions = self.compute, self.reductions
-        spans = [(variable, ZERO, extent) for variable, extent in compute.extents.items()]
-        if reductions and not reductions[0].stop.free.isdisjoint(compute.extents):
-            self._scan(reductions[0], scope, spans)
-            return
+        spans = [(variable, ZERO, extent) for variable, extent in self.compute.extents.items()]
+        if self.compute.scan:
+            return self._scan(self.compute.scan, scope, spans)
         for inner, sizes in self._nest(scope, spans, {}):
-            if reductions:
+            if self.reductions:
                 self._reduce(inner, sizes)
             else:
                 self._store(inner, [(p, self._value(inner, p)) for p in self._places(sizes)])
@@ -127,9 +121,8 @@ class _Printer:
             if self.compute.hints.streams and (stride, place.count) == (1, Index.of(self.width)):
                 scope.add(f"tw_stream_{dtype}({pointer}, {vector});")
             else:
-                scope.add(
-                    f"tw_store_{dtype}({pointer}, {stride}, {scope.index(place.count)}, {vector});"
-                )
+                count = scope.index(place.count)
+                scope.add(f"tw_store_{dtype}({pointer}, {stride}, {count}, {vector});")
 
     def _prefetch(self, access: Access, scope: Scope, sizes: Sizes) -> None:
         """Each line of the tile, as soon as the loops over the access's variables are open."""
@@ -156,7 +149,7 @@ class _Printer:
 
     def _states(self, scope: Scope, reduction: Reduction, sizes: Sizes) -> State:
         """Declares an accumulator for each vector of the tile."""
-        start = splat(IDENTITIES[reduction.function], self.folding)
+        start = splat(IDENTITIES[reduction.function], self.carried)
         return self._declared(scope, "tw_vector ", sizes, lambda _: start)
 
     def _totals(self, scope: Scope, sizes: Sizes) -> State:
@@ -178,16 +171,14 @@ class _Printer:
         return self._tile(variable) if own else self._unit(variable)
 
     def _is_long(self, reduction: Reduction, spans: Spans) -> bool:
-        rounds = reduction.function == "add" and arithmetic.is_single(self.folding)
+        rounds = reduction.function == "add" and arithmetic.is_single(self.carried)
         return rounds and self._terms(spans) > (_SHORT_RUN if self._stacks() else _LONGEST_RUN)
 
     def _stacks(self) -> bool:
         """Whether it may be a sum of sums, each of which the program starts from 0. In a single
         product, each variable is in both factors."""
-        variables, parts = (
-            {reduction.variable for reduction in self.reductions},
-            factors(self.reductions[-1].body),
-        )
+        variables = {reduction.variable for reduction in self.reductions}
+        parts = factors(self.reductions[-1].body)
         return len(variables) > 1 and not (parts and all(variables <= p.free for p in parts))
 
     def _runs(
@@ -212,7 +203,7 @@ class _Printer:
 
     def _reduce(self, scope: Scope, sizes: Sizes) -> None:
         reduction = self.reductions[0]
-        spans = [(f.variable, f.start, f.stop - f.start) for f in self.reductions]
+        spans = [(r.variable, r.start, r.stop - r.start) for r in self.reductions]
         variable, _, extent = spans[-1]
         across = {}
         if variable == self.lanes:
@@ -224,7 +215,7 @@ class _Printer:
 
         def take_in(scope: Scope, spans: Spans, tile: Sizes, state: State) -> None:
             for inner, whole in self._nest(scope, spans, tile):
-                for place in self._places(self._thrifty(whole, body)):
+                for place in self._places(self._by_register_use(whole, body)):
                     step = self._step(reduction, body, state(place), inner, place, bool(across))
                     inner.add(f"{state(place)} = {step};")
 
@@ -238,18 +229,17 @@ class _Printer:
             take_in(scope, spans, sizes, state := self._states(scope, reduction, kept))
         totals = []
         for place in self._places(sizes):
-            parts = [
-                state(replace(p, offsets={**place.offsets, **p.offsets}))
-                for p in self._places(across)
-            ]
-            folded = reduce(self._combined, parts)
+            parts = (
+                replace(p, offsets={**place.offsets, **p.offsets}) for p in self._places(across)
+            )
+            reduced = reduce(self._combined, map(state, parts))
             if across:
-                reducer = arithmetic.own_name(f"reduce_{reduction.function}", self.folding)
-                folded = scope.define(VECTOR, "v", f"tw_splat({reducer}({folded}))")
-            totals.append(replace(place, folded=folded))
+                reducer = arithmetic.own_name(f"reduce_{reduction.function}", self.carried)
+                reduced = scope.define(VECTOR, "v", f"tw_splat({reducer}({reduced}))")
+            totals.append(replace(place, reduced=reduced))
         self._epilogue(scope, sizes, totals)
 
-    def _thrifty(self, sizes: Sizes, body: Term) -> Sizes:
+    def _by_register_use(self, sizes: Sizes, body: Term) -> Sizes:
         """The tile's variables in the order that keeps the fewest operands in registers. Those
         of the reductions stay first and in order, so each accumulator takes its terms in order."""
         copies = {variable: len(self._starts(variable, n)) for variable, n in sizes.items()}
@@ -269,14 +259,12 @@ class _Printer:
         """The state after one more vector of terms. `across` says that its lanes will meet."""
         values = self.values
         if isinstance(body, Link):
-            decay, drive = (
-                values.value(part, self.folding, scope, place) for part in (body.decay, body.drive)
-            )
+            decay, drive = (values.value(t, self.carried, scope, place) for t in body.children[:2])
             return f"tw_fma({decay}, {state}, {drive})"
         fused = self._fused(reduction, body)
-        parts = [values.value(part, self.folding, scope, place) for part in fused or [body]]
+        parts = [values.value(part, self.carried, scope, place) for part in fused or [body]]
         if across:
-            fill = literal(IDENTITIES[reduction.function], self.folding)
+            fill = literal(IDENTITIES[reduction.function], self.carried)
             parts = [values.trimmed(part, scope, place, fill) for part in parts]
         if fused:
             return f"tw_fma({', '.join(parts)}, {state})"
@@ -288,27 +276,23 @@ class _Printer:
         return factors(body) if fuses else ()
 
     def _combined(self, *vectors: str) -> str:
-        return arithmetic.call(self.reductions[0].function, self.folding, self.target, *vectors)
+        return arithmetic.call(self.reductions[0].function, self.carried, self.target, *vectors)
 
     def _epilogue(self, scope: Scope, sizes: Sizes, totals: Sequence[Place]) -> None:
         functions, has_reduction = self.target.functions, self.values.has_reduction
-        applied = (
-            t for t in subterms(self.compute.value) if isinstance(t, Apply) and has_reduction(t)
-        )
-        cycles = sum(functions[term.function].cycles for term in applied)
+        applied = (term for term in subterms(self.compute.value) if isinstance(term, Apply))
+        cycles = sum(functions[term.function].cycles for term in applied if has_reduction(term))
         if len(totals) <= 2 or cycles * len(totals) <= _UNROLLED_CYCLES:
             for place in totals:
                 self._store(scope, [(place, self._value(scope, place))])
             return
         rolled = {v: n for v, n in sizes.items() if len(self._starts(v, n)) > 1}
         array = scope.names.fresh("totals")
-        scope.add(f"{VECTOR}{array}[] = {{{', '.join(place.folded for place in totals)}}};")
+        scope.add(f"{VECTOR}{array}[] = {{{', '.join(place.reduced for place in totals)}}};")
         corner = replace(totals[0], sizes={})
         for inner, place, at in self._rolled(scope, list(rolled.items()), corner, ZERO):
-            self._store(
-                inner,
-                [(place, self._value(inner, replace(place, folded=f"{array}[{inner.index(at)}]")))],
-            )
+            total = replace(place, reduced=f"{array}[{inner.index(at)}]")
+            self._store(inner, [(place, self._value(inner, total))])
 
     def _rolled(
         self, scope: Scope, sizes: Sequence[tuple[str, Index]], place: Place, at: Index
@@ -332,9 +316,8 @@ class _Printer:
         self.ahead = tuple(Access(a.buffer, (a.address.substitute(now),)) for a in self.ahead)
         for outer, rows in self._nest(scope, spans[:-1], {}):
             if not self._is_long(reduction, spans[-1:]):
-                self._scan_run(
-                    body, outer, spans[-1:], rows, self._states(outer, reduction, rows), None
-                )
+                state = self._states(outer, reduction, rows)
+                self._scan_run(body, outer, spans[-1:], rows, state, None)
                 continue
             total = self._totals(outer, rows)
             for run, part, _, state in self._runs(outer, spans[-1:], rows, rows, total):
@@ -355,7 +338,7 @@ class _Printer:
                     vector = inner.define(VECTOR, "v", step)
                     inner.add(f"{state(place)} = {vector};")
                 vector = self._combined(base(place), vector) if base else vector
-                vectors.append((place, converted(vector, self.folding, self.kind)))
+                vectors.append((place, converted(vector, self.carried, self.kind)))
             self._store(inner, vectors)
 
     def _scan_lanes(
@@ -363,10 +346,9 @@ class _Printer:
     ) -> str:
         """A scan by doubling inside the vector, which then takes in the state and renews it."""
         terms = (body.decay, body.drive) if isinstance(body, Link) else (body,)
-        fills = ["1.0f"] * (len(terms) - 1) + [
-            literal(IDENTITIES[reduction.function], self.folding)
-        ]
-        parts = [self.values.value(term, self.folding, scope, place) for term in terms]
+        identity = literal(IDENTITIES[reduction.function], self.carried)
+        fills = ["1.0f"] * (len(terms) - 1) + [identity]
+        parts = [self.values.value(term, self.carried, scope, place) for term in terms]
 
         def after(earlier: str, later: Sequence[str]) -> str:
             if isinstance(body, Link):

@@ -9,16 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.hardware.cpu.codegen.compute import counters_of, print_compute
-from tilewright.hardware.cpu.codegen.names import Names, letters
 from tilewright.hardware.cpu.codegen.prelude import prelude
-from tilewright.hardware.cpu.codegen.scopes import INDENT, Scope
+from tilewright.hardware.cpu.codegen.scopes import INDENT, Names, Scope, letters
 from tilewright.hardware.cpu.codegen.tiles import Ranges
 from tilewright.hardware.cpu.codegen.values import origins_of
-from tilewright.hardware.cpu.codegen.workspace import Layout, bytes_of, is_local, lay_out
+from tilewright.hardware.cpu.codegen.workspace import Layout, is_local, lay_out
 from tilewright.hardware.cpu.target import FLAGS, CpuTarget
 from tilewright.hardware.ir.kernel import Body, Buffer, Compute, Kernel, Loop, computes
 from tilewright.program.ir.graph import Program
-from tilewright.program.ir.index import Index
 
 _WIDTH = 100
 _CHUNK = 1 << 15  # vectors of work for which it pays a thread to ask the others what is left
@@ -89,8 +87,7 @@ def _function(head: str, parameters: Sequence[str], lines: Sequence[str]) -> str
 
 
 class _File:
-    """The functions of the compute statements so far. Equal ones are printed, and so compiled,
-    once."""
+    """The functions of the compute statements so far. Equal ones are printed only once."""
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
@@ -140,10 +137,8 @@ class _Loops:
 
     def __init__(self, file: _File, kernel: Kernel, marks: bool) -> None:
         self.file, self.kernel, self.marks = file, kernel, marks
-        self.target = file.target
-        self.fence = ["tw_fence();"] * any(
-            compute.hints.streams for compute in computes(kernel.body)
-        )
+        self.target, streams = file.target, any(c.hints.streams for c in computes(kernel.body))
+        self.fence = ["tw_fence();"] * streams
 
     def print(self, scope: Scope) -> None:
         most, body = self.target.threads, self.kernel.body
@@ -159,13 +154,11 @@ class _Loops:
         statement, scope = body[at], frame.scope
         offset = frame.offset + frame.layout.offsets.get(at, 0)
         if isinstance(statement, Buffer):
-            kind, name = self.file.target.dtypes[statement.dtype], scope.names[statement]
+            kind, name = self.target.dtypes[statement.dtype], scope.names[statement]
             if is_local(statement):
                 scope.add(f"_Alignas(64) {kind} {name}[{math.prod(statement.shape)}];")
             else:
-                scope.add(
-                    f"TW_BUFFER({kind}, {name}, {frame.base}, {offset}, {bytes_of(statement)});"
-                )
+                scope.add(f"TW_BUFFER({kind}, {name}, {frame.base}, {offset}, {statement.bytes});")
         elif isinstance(statement, Compute):
             scope.add(self.file.call(statement, frame.ranges, scope.names))
         elif isinstance(statement, Loop):
@@ -232,15 +225,14 @@ def _most(ranges: Ranges, known: dict[str, int] | None = None) -> dict[str, int]
 
 
 def _work(body: Body, most: dict[str, int]) -> int:
-    """A bound on the elements that its compute statements compute or reduction."""
+    """A bound on the elements that its compute statements compute or reduce."""
     total = 0
     for statement in body:
         if isinstance(statement, Loop):
             inside = _most({statement.counter: statement.trips}, most)
             total += inside[statement.counter] * _work(statement.body, inside)
         elif isinstance(statement, Compute):
-            folded = {f.variable: f.stop - f.start for f in statement.reductions}
-            scans = any(not n.free.isdisjoint(statement.extents) for n in folded.values())
-            spans: dict[str, Index] = {**statement.extents, **({} if scans else folded)}
+            reduced = {r.variable: r.stop - r.start for r in statement.reductions}
+            spans = {**statement.extents, **({} if statement.scan else reduced)}
             total += math.prod(map(_most(spans, most).__getitem__, spans))
     return total

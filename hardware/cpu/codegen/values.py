@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from tilewright.hardware.cpu.codegen import arithmetic
 from tilewright.hardware.cpu.codegen.arithmetic import converted, literal, splat, vector_type
@@ -25,7 +26,7 @@ class Place:
     count: Index
     offsets: Mapping[str, Index]  # from the tile's corner
     sizes: Mapping[str, Index] = field(default_factory=dict)  # of the tile
-    folded: str = ""  # the value of the compute statement's reduction here
+    reduced: str = ""  # the value of the compute statement's reduction here
 
     def at(self, index: Index) -> Index:
         """The index in the first lane."""
@@ -38,8 +39,7 @@ class Place:
 
 
 def origins_of(compute: Compute) -> dict[Buffer, int]:
-    """The element that each of its pointers begins at. Compute statements that differ only in these
-    share their code."""
+    """Where each pointer begins. Statements that differ only in this share their code."""
     accesses = (*compute.reads.values(), compute.result)
     return {access.buffer: max(0, access.address.constant) for access in accesses}
 
@@ -50,21 +50,17 @@ class Values:
     def __init__(self, compute: Compute, target: CpuTarget) -> None:
         self.types, self.target, self.width = target.dtypes, target, target.lanes
         self.compute, self.kinds = compute, Kinds.in_compute(compute)
-        self.origins = origins_of(compute)
+        self.origins, self.sources = origins_of(compute), {b.name: b for b in compute.sources}
         self.shared: set[Term] = set()  # by several steps of the reduction being printed
-        self.folding: dict[Term, bool] = {}
+        self.has_reduction: Callable[[Term], bool] = cache(self._has_reduction)
 
-    def has_reduction(self, term: Term) -> bool:
-        if term not in self.folding:
-            self.folding[term] = isinstance(term, Reduction) or any(
-                map(self.has_reduction, term.children)
-            )
-        return self.folding[term]
+    def _has_reduction(self, term: Term) -> bool:
+        return isinstance(term, Reduction) or any(map(self.has_reduction, term.children))
 
     def value(self, term: Term, kind: Kind, scope: Scope, place: Place) -> str:
         """The name of a vector of this kind, or an expression that costs little."""
         if term in self.compute.reductions[:1]:
-            vector = place.folded
+            vector = place.reduced
         elif term.is_constant and not self.has_reduction(term):
             return splat(term, kind)
         else:
@@ -76,11 +72,11 @@ class Values:
     ) -> str:
         offsets = tuple((v, offset) for v, offset in place.offsets.items() if v in term.free)
         across = (place.lanes, place.count) if place.lanes in term.free else None
-        folded = self.has_reduction(term) and place.folded
-        key = term, role, offsets, across, folded
+        reduced = self.has_reduction(term) and place.reduced
+        key = term, role, offsets, across, reduced
         if name := scope.find(key):
             return name
-        home = scope if folded else scope.home(term.free.union(*(o.free for _, o in offsets)))
+        home = scope if reduced else scope.home(term.free.union(*(o.free for _, o in offsets)))
         home.known[key] = make(home)
         return home.known[key]
 
@@ -147,7 +143,7 @@ class Values:
         return f"{base} {'+' if step > 0 else '-'} {abs(step)}" if step else base
 
     def _access(self, read: Read) -> Access:
-        return Access(next(b for b in self.compute.sources if b.name == read.tensor), read.index)
+        return Access(self.sources[read.tensor], read.index)
 
     def _load(self, read: Read, scope: Scope, place: Place) -> str:
         access = self._access(read)
@@ -218,9 +214,8 @@ class Values:
 
         def square(home: Scope) -> str:
             starts = ({**corner, lanes: corner[lanes] + n} for n in range(place.count.constant))
-            rows = [
-                self.value(term, self.kinds.of(term), home, Place(along, count, s)) for s in starts
-            ]
+            kind = self.kinds.of(term)
+            rows = [self.value(term, kind, home, Place(along, count, s)) for s in starts]
             name = home.names.fresh("t")
             home.add(f"tw_vector {name}[{self.width}] = {{{', '.join(rows)}}};")
             home.add(f"tw_transpose({name});")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from tilewright.hardware.allocation import skewed
@@ -20,12 +19,8 @@ class Layout:
     loops: dict[int, Layout]  # of one iteration; each thread of a parallel loop has its own
 
 
-def bytes_of(buffer: Buffer) -> int:
-    return math.prod(buffer.shape) * buffer.dtype.bytes
-
-
 def is_local(buffer: Buffer) -> bool:
-    return bytes_of(buffer) <= _STACK_BYTES
+    return buffer.bytes <= _STACK_BYTES
 
 
 def lay_out(body: Body, threads: int) -> Layout:
@@ -37,14 +32,13 @@ def lay_out(body: Body, threads: int) -> Layout:
             loops[at] = lay_out(statement.body, threads // copies)
             needs[at] = copies * loops[at].bytes, at, at
         elif isinstance(statement, Buffer) and not is_local(statement):
-            users = (n for n in range(at, len(body)) if _uses(body[n], statement))
-            uses = list(users) or [at]
-            needs[at] = skewed(bytes_of(statement)), uses[0], uses[-1]
+            uses = [n for n in range(at, len(body)) if _uses(body[n], statement)] or [at]
+            needs[at] = skewed(statement.bytes), uses[0], uses[-1]
     offsets: dict[int, int] = {}
     for at, (size, first, last) in sorted(needs.items(), key=lambda need: -need[1][0]):
-        rivals = (n for n in offsets if needs[n][1] <= last and first <= needs[n][2])
+        overlapping = (n for n in offsets if needs[n][1] <= last and first <= needs[n][2])
         offset = 0
-        for start, length in sorted((offsets[n], needs[n][0]) for n in rivals):
+        for start, length in sorted((offsets[n], needs[n][0]) for n in overlapping):
             if start < offset + size:
                 offset = max(offset, start + length)
         offsets[at] = offset

@@ -15,13 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tilewright.hardware.cpu.runtime.object_cache import (
-    has_room,
-    is_intact,
-    object_folder,
-    seal,
-    trim,
-)
+from tilewright.hardware.cpu.runtime import object_cache
 from tilewright.hardware.cpu.target import FLAGS, CpuTarget
 from tilewright.hardware.measure.machine import this_machine
 from tilewright.program.errors import InputError
@@ -32,6 +26,7 @@ _INSTALL = (
     "Install GCC or Clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
     "or set CC to one."
 )
+_NONE_ON_PATH = "no cc, gcc or clang is on the PATH"
 _OPENMP_PROBE = "#include <omp.h>\nint tw_probe(void) { return omp_get_max_threads(); }\n"
 
 
@@ -51,10 +46,6 @@ def find_compiler() -> Compiler:
     return _found(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
 
 
-def flags(target: CpuTarget) -> tuple[str, ...]:
-    return (*FLAGS, *target.flags, *(["-fopenmp"] if find_compiler().openmp else []))
-
-
 def compiled(
     source: str, target: CpuTarget, *, extra_flags: Sequence[str] = (), folder: Path | None = None
 ) -> Path:
@@ -63,19 +54,16 @@ def compiled(
     compiler = find_compiler()
     if not compiler.openmp:
         _say_serial(compiler)
-    return _built(compiler, source, (*flags(target), *extra_flags), folder)
+    openmp = ["-fopenmp"] * compiler.openmp
+    return _built(compiler, source, (*FLAGS, *target.flags, *openmp, *extra_flags), folder)
 
 
 def compile_many(
-    sources: Sequence[str],
-    target: CpuTarget,
-    *,
-    extra_flags: Sequence[str] = (),
-    folder: Path | None = None,
+    sources: Sequence[str], target: CpuTarget, *, folder: Path | None = None
 ) -> list[Path | CompileError]:
     def attempt(source: str) -> Path | CompileError:
         try:
-            return compiled(source, target, extra_flags=extra_flags, folder=folder)
+            return compiled(source, target, folder=folder)
         except CompileError as error:
             return error
 
@@ -115,9 +103,7 @@ def _command(named: str, path: str | None) -> tuple[str, ...]:
     for program, *options in choices:
         if found := shutil.which(program, path=path):
             return (os.path.abspath(found), *options)
-    lack = (
-        f"CC is {named!r}, which is no program" if named else "no cc, gcc or clang is on the PATH"
-    )
+    lack = f"CC is {named!r}, which is no program" if named else _NONE_ON_PATH
     raise InputError("no_compiler", f"the cpu target needs a C compiler, but {lack}", _INSTALL)
 
 
@@ -134,20 +120,20 @@ def _has_openmp(compiler: Compiler) -> bool:
 def _built(compiler: Compiler, source: str, options: Sequence[str], folder: Path | None) -> Path:
     inputs = [*compiler.command, compiler.identity, *options, source]
     key = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
-    path = (folder or object_folder()) / f"{key[:40]}.so"
-    if path.exists() if folder else is_intact(path):
+    path = (folder or object_cache.object_folder()) / f"{key[:40]}.so"
+    if path.exists() if folder else object_cache.is_intact(path):
         return path
     try:
         _build([*compiler.command, *options], source, path)
     except (CompileError, OSError):
         for place in (path.parent, Path(tempfile.gettempdir())):
-            if not has_room(place):
+            if not object_cache.has_room(place):
                 remedy = "Free some space on it, or set TMPDIR to a folder with room."
                 raise InputError("store_full", f"the disk of {place} is full", remedy) from None
         raise
     if folder is None:
-        seal(path)
-        trim(path.parent)
+        object_cache.seal(path)
+        object_cache.trim(path.parent)
     return path
 
 

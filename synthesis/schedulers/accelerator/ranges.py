@@ -56,7 +56,7 @@ class RangeCheck:
 
         def run(inputs: Sequence[Array], survived: bool) -> Sequence[Array]:
             execution = execute(assembly.kernel, self._scheduler.target, inputs)
-            for call, name in execution.strays if survived else ():
+            for call, name in execution.range_errors if survived else ():
                 strays.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
             return execution.outputs
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from tilewright.hardware.cpu.compute_cost import load_cycles, tile_cycles
+from tilewright.hardware.cpu.cost_model import load_cycles, tile_cycles
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.terms import Read, Term, subterms
 from tilewright.synthesis.schedulers.cpu.analysis import (

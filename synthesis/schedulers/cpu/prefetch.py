@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tilewright.hardware.cpu.compute_cost import arithmetic_cycles
+from tilewright.hardware.cpu.cost_model import arithmetic_cycles
 from tilewright.hardware.ir.kernel import Access, Body, Compute, Loop, Statement
 from tilewright.program.ir.index import Index
 from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule

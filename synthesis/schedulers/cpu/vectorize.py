@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from tilewright.hardware.cpu.compute_cost import load_cycles, store_cycles
+from tilewright.hardware.cpu.cost_model import load_cycles, store_cycles
 from tilewright.hardware.ir.kernel import Compute, Hints
 from tilewright.program.ir.index import Index, flatten
 from tilewright.program.ir.terms import Read, Reduction, Term

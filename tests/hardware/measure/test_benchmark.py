@@ -1,4 +1,4 @@
-"""A benchmark skips the kernels that are wrong, crash or hang, and still times their rivals."""
+"""A benchmark skips the kernels that are wrong, crash or hang, and still times the others."""
 
 import re
 import subprocess

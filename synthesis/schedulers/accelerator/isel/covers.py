@@ -231,9 +231,10 @@ class Covers:
                 operands = dict(zip(operation.inputs, values, strict=True))
                 needs = tuple(dict.fromkeys(v for v in values if self._is_on_chip(v.memory)))
                 cost = draft.tiles * held * (1 + bulk / 1000)
-                held_by = self._resources(instruction.engine.name, known.values())
+                engine, memories = instruction.engine.name, {f.memory for f in known.values()}
+                busy = engine, *self.target.shared_ports(engine, memories)
                 yield Cover(
-                    operation, layout.partitioned, layout.groups, operands, needs, cost, held_by
+                    operation, layout.partitioned, layout.groups, operands, needs, cost, busy
                 )
 
     def _duration(self, draft: _Draft, known: Mapping[str, Facts]) -> float:
@@ -256,11 +257,6 @@ class Covers:
                 share, sizes = sizes[own] / size, {**sizes, own: size}
         held = instruction.duration(operation.form.options, known, sizes)
         return share * max(held, instruction.engine.issue / instruction.engine.ghz)
-
-    def _resources(self, engine: str, operands: Iterable[Facts]) -> tuple[str, ...]:
-        memories = {operand.memory for operand in operands}
-        shared = (p for p in self.target.ports if engine in p.engines and p.memory in memories)
-        return engine, *(f"{port.name} port" for port in shared if not port.per_bank)
 
     def _is_on_chip(self, memory: str) -> bool:
         return memory in self.target.memories and self.target.memories[memory].on_chip

@@ -144,7 +144,7 @@ def test_a_formula_that_fails_at_one_size_names_its_key_then(tmp_path):
 def test_a_file_changes_only_the_keys_that_it_gives(tmp_path, trn1):
     chip = extending(tmp_path, 'remove = ["ports.sbuf"]\nmemories.sbuf.bytes = 4096')
     assert (chip.memories["sbuf"].bytes, chip.memories["sbuf"].partitions) == (4096, 128)
-    assert [port.name for port in chip.ports] == ["psum"]
+    assert list(chip.ports) == ["psum"]
     assert list(chip.instructions) == list(trn1.instructions)
 
 
