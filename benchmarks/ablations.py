@@ -9,7 +9,7 @@ from suite import EXAMPLES, examples
 
 from tilewright.hardware.backend import load_target
 from tilewright.program.files import read_file
-from tilewright.synthesis.context.ablation import Ablation
+from tilewright.synthesis.context.context import Ablation
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 

@@ -10,7 +10,7 @@ from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.graph import Graph
-from tilewright.synthesis.context.ablation import Ablation
+from tilewright.synthesis.context.context import Ablation
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 

@@ -10,13 +10,15 @@ from tilewright.program.ir.terms import NOUGHT, ONE
 
 F32 = DType.F32
 P, F, K, M, N = (Index.of(f"{axis}.0") for axis in "pfkmn")
-LANES, BANK, STATES = 128, 512, 16
+PARTITIONS, BANK, STATES = 128, 512, 16
 
 
 def vector_sum(rounds: int, width: int) -> Kernel:
     """Rounds of load, load, add, store on float32 [128, width] tiles."""
     i = Index.of("i")
-    a, b, out = (Buffer(name, "hbm", F32, (rounds, LANES, width)) for name in ("a", "b", "out"))
+    a, b, out = (
+        Buffer(name, "hbm", F32, (rounds, PARTITIONS, width)) for name in ("a", "b", "out")
+    )
     x, y, z = (_tile(name, width) for name in "xyz")
     body = (
         *(x, _copy("load", width, _whole(x), _at(a, i, P, F))),
@@ -31,19 +33,24 @@ def tiled_matmul(dtype: DType, rows: int = 4096, depth: int = 8192, columns: int
     """Both tiles are loaded afresh for every 128 x 128 x 512 matmul."""
     m, n, k = map(Index.of, "mnk")
     lhs, rhs, out = _matrices(dtype, rows, depth, columns)
-    left, right = _tile("left", LANES, dtype), _tile("right", BANK, dtype)
+    left, right = _tile("left", PARTITIONS, dtype), _tile("right", BANK, dtype)
     total, result = _tile("total", BANK, memory="psum"), _tile("result", BANK, dtype)
     step = (
-        *(left, _copy("load", LANES, _whole(left), _at(lhs, k * LANES + P, m * LANES + F))),
-        *(right, _copy("load", BANK, _whole(right), _at(rhs, k * LANES + P, n * BANK + F))),
+        *(
+            left,
+            _copy(
+                "load", PARTITIONS, _whole(left), _at(lhs, k * PARTITIONS + P, m * PARTITIONS + F)
+            ),
+        ),
+        *(right, _copy("load", BANK, _whole(right), _at(rhs, k * PARTITIONS + P, n * BANK + F))),
         _matmul(total, _at(left, K, M), _at(right, K, N), k - 1),
     )
     tile = (
-        *(total, _loop("k", depth // LANES, *step)),
+        *(total, _loop("k", depth // PARTITIONS, *step)),
         *(result, _copy("tensor_copy", BANK, _whole(result), _whole(total))),
-        _copy("store", BANK, _at(out, m * LANES + P, n * BANK + F), _whole(result)),
+        _copy("store", BANK, _at(out, m * PARTITIONS + P, n * BANK + F), _whole(result)),
     )
-    nest = _loop("m", rows // LANES, _loop("n", columns // BANK, *tile))
+    nest = _loop("m", rows // PARTITIONS, _loop("n", columns // BANK, *tile))
     return Kernel((lhs, rhs), (out,), (nest,))
 
 
@@ -54,27 +61,27 @@ def blocked_matmul(
     block, deep = 1024, 8
     n, k, s, j = map(Index.of, "nksj")
     lhs, rhs, out = _matrices(dtype, rows, depth, columns)
-    sums = [_tile(f"sum{i}", block, dtype) for i in range(rows // LANES)]
-    left = Buffer("left", "sbuf", dtype, (LANES, deep, block_m))
-    right = Buffer("right", "sbuf", dtype, (LANES, deep, block))
-    total, row = _tile("total", BANK, memory="psum"), k * block + s * LANES + P
+    sums = [_tile(f"sum{i}", block, dtype) for i in range(rows // PARTITIONS)]
+    left = Buffer("left", "sbuf", dtype, (PARTITIONS, deep, block_m))
+    right = Buffer("right", "sbuf", dtype, (PARTITIONS, deep, block))
+    total, row = _tile("total", BANK, memory="psum"), k * block + s * PARTITIONS + P
 
     def product(i: int) -> Body:
-        stationary = _at(left, K, s, M + i * LANES % block_m)
+        stationary = _at(left, K, s, M + i * PARTITIONS % block_m)
         step = _matmul(total, stationary, _at(right, K, s, j * BANK + N), s - 1)
         kept = _at(sums[i], P, j * BANK + F)
         return total, _loop("s", deep, step), _binary("add", BANK, kept, kept, _whole(total))
 
     def with_lhs_block(start: int) -> Loop:
         load = _copy("load", block_m, _at(left, P, s, F), _at(lhs, row, F + start))
-        tiles = range(start // LANES, (start + block_m) // LANES)
+        tiles = range(start // PARTITIONS, (start + block_m) // PARTITIONS)
         products = (_loop("m", 1, *product(i)) for i in tiles)
         return _loop("b", 1, left, _loop("s", deep, load), _loop("j", block // BANK, *products))
 
     load = _copy("load", block, _at(right, P, s, F), _at(rhs, row, n * block + F))
     step = right, _loop("s", deep, load), *map(with_lhs_block, range(0, rows, block_m))
     stores = (
-        _copy("store", block, _at(out, P + i * LANES, n * block + F), _whole(tile))
+        _copy("store", block, _at(out, P + i * PARTITIONS, n * block + F), _whole(tile))
         for i, tile in enumerate(sums)
     )
     body = *sums, *(_fill(tile) for tile in sums), _loop("k", depth // block, *step), *stores
@@ -90,14 +97,18 @@ def selective_scan(length: int, channels: int = 4096, reload: bool = False) -> K
     bs, cs = (Buffer(name, "hbm", F32, (STATES, length)) for name in ("bs", "cs"))
     delta, u, driven, total = (_tile(name, length) for name in ("delta", "u", "driven", "total"))
     decay, fed, state, seen = (_tile(name, BANK) for name in ("decay", "fed", "state", "seen"))
-    rate, carry, ones = _tile("rate", 1), _tile("carry", 1), Buffer("ones", "sbuf", F32, (1, LANES))
-    rows, steps = c * LANES + P, t * BANK + F
+    rate, carry, ones = (
+        _tile("rate", 1),
+        _tile("carry", 1),
+        Buffer("ones", "sbuf", F32, (1, PARTITIONS)),
+    )
+    rows, steps = c * PARTITIONS + P, t * BANK + F
 
     def times_row(result: Buffer, factor: Access, source: Buffer) -> Body:
         row = Buffer(f"{source.name}_row", "sbuf", F32, (1, BANK))
         spread = _tile(f"{source.name}_spread", BANK, memory="psum")
         return (
-            *(row, _copy("load", BANK, _whole(row), _at(source, s + P, steps), lanes=1)),
+            *(row, _copy("load", BANK, _whole(row), _at(source, s + P, steps), partitions=1)),
             *(spread, _matmul(spread, _at(ones, K, M), _at(row, K, N), FALSE, depth=1)),
             *(result, _binary("multiply", BANK, _whole(result), factor, _whole(spread))),
         )
@@ -108,9 +119,12 @@ def selective_scan(length: int, channels: int = 4096, reload: bool = False) -> K
     recurrence = {"op0": "multiply", "op1": "add"}, {"reverse0": FALSE, "reverse1": FALSE}
     carried = _copy("tensor_copy", 1, _whole(carry), _at(state, P, F + (BANK - 1)))
     chunk = (
-        *(decay, Call("activation", _extents(p=LANES, f=BANK), exp, {"op": "exp"}, {})),
+        *(decay, Call("activation", _extents(p=PARTITIONS, f=BANK), exp, {"op": "exp"}, {})),
         *times_row(fed, _at(driven, P, steps), bs),
-        *(state, Call("tensor_tensor_recurrence", _extents(p=LANES, f=BANK), scan, *recurrence)),
+        *(
+            state,
+            Call("tensor_tensor_recurrence", _extents(p=PARTITIONS, f=BANK), scan, *recurrence),
+        ),
         *[carried] * (length > BANK),
         *times_row(seen, _whole(state), cs),
         _binary("add", BANK, _at(total, P, steps), _at(total, P, steps), _whole(seen)),
@@ -134,7 +148,7 @@ def selective_scan(length: int, channels: int = 4096, reload: bool = False) -> K
         *(total, _fill(total), *states),
         _copy("store", length, _at(out, rows, F), _whole(total)),
     )
-    body = ones, _fill(ones, ONE), _loop("c", channels // LANES, *group)
+    body = ones, _fill(ones, ONE), _loop("c", channels // PARTITIONS, *group)
     return Kernel((deltas, us, rates, bs, cs), (out,), body)
 
 
@@ -144,7 +158,7 @@ def _matrices(dtype: DType, rows: int, depth: int, columns: int) -> list[Buffer]
 
 
 def _tile(name: str, width: int, dtype: DType = F32, memory: str = "sbuf") -> Buffer:
-    return Buffer(name, memory, dtype, (LANES, width))
+    return Buffer(name, memory, dtype, (PARTITIONS, width))
 
 
 def _at(buffer: Buffer, *index: Index | int) -> Access:
@@ -163,8 +177,10 @@ def _extents(**sizes: int) -> dict[str, tuple[Index, ...]]:
     return {axis: (Index.of(size),) for axis, size in sizes.items()}
 
 
-def _copy(instruction: str, width: int, dst: Access, src: Access, lanes: int = LANES) -> Call:
-    return Call(instruction, _extents(p=lanes, f=width), {"dst": dst, "src": src}, {}, {})
+def _copy(
+    instruction: str, width: int, dst: Access, src: Access, partitions: int = PARTITIONS
+) -> Call:
+    return Call(instruction, _extents(p=partitions, f=width), {"dst": dst, "src": src}, {}, {})
 
 
 def _fill(tile: Buffer, value: Operand = NOUGHT) -> Call:
@@ -174,9 +190,13 @@ def _fill(tile: Buffer, value: Operand = NOUGHT) -> Call:
 
 def _binary(op: str, width: int, dst: Access, data1: Access, data2: Access) -> Call:
     operands = {"dst": dst, "data1": data1, "data2": data2}
-    return Call("tensor_tensor", _extents(p=LANES, f=width), operands, {"op": op}, {})
+    return Call("tensor_tensor", _extents(p=PARTITIONS, f=width), operands, {"op": op}, {})
 
 
-def _matmul(total: Buffer, left: Access, right: Access, keep: Index, depth: int = LANES) -> Call:
+def _matmul(
+    total: Buffer, left: Access, right: Access, keep: Index, depth: int = PARTITIONS
+) -> Call:
     operands = {"dst": _at(total, M, N), "stationary": left, "moving": right}
-    return Call("nc_matmul", _extents(m=LANES, n=BANK, k=depth), operands, {}, {"accumulate": keep})
+    return Call(
+        "nc_matmul", _extents(m=PARTITIONS, n=BANK, k=depth), operands, {}, {"accumulate": keep}
+    )

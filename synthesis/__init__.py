@@ -1,1 +1,1 @@
-"""The search: rewrites, fusion, instruction selection and tiling."""
+"""The search for a program's fastest proved kernel. `search.py` is its pipeline."""

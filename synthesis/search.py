@@ -1,19 +1,18 @@
 """The pipeline: legalize, rewrite, partition, schedule, prove, profile and rank.
 
-A `Ranking` does the last three to every kernel that is entered into it."""
+A `Ranking` proves, profiles and ranks each kernel as soon as a phase has scheduled it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph
-from tilewright.synthesis.context.ablation import Ablation
-from tilewright.synthesis.context.context import Context, opened
+from tilewright.synthesis.context.context import Ablation, opened
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.statistics import Listener
+from tilewright.synthesis.fusion.search import FusionSearch
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.ranking.algorithms import AlgorithmSelection
 from tilewright.synthesis.ranking.baseline import Baseline, baseline_for
@@ -25,10 +24,9 @@ from tilewright.synthesis.ranking.strategies import (
     tune,
     variants_of,
 )
-from tilewright.synthesis.ranking.weights import WeightSplit, best_division
 from tilewright.synthesis.results.adapting import adapt
-from tilewright.synthesis.results.algorithms import with_algorithms
-from tilewright.synthesis.results.report import Findings, Stop, prepared, winner_of
+from tilewright.synthesis.results.report import Findings, Stop, with_algorithms
+from tilewright.synthesis.results.weights import ConstantWeights
 from tilewright.synthesis.results.winner import Winner
 from tilewright.synthesis.rewrites.explore import Variant
 from tilewright.synthesis.schedulers.base import Phase, legalize
@@ -50,21 +48,14 @@ def search(
     source, readings = legalize(graph, target)
     backend_of(target).provenance()  # so that a missing compiler is not blamed on a candidate
     with opened(target, policy, progress, ablation, memo) as context:
-        division = best_division(source, weights, context) if weights else None
-        preparer = _preparer(division, context) if division else None
-        ranking = Ranking(division.parts.rest if division else source, context)
-        algorithms = AlgorithmSelection(source, context, weights, division)
-        findings = _find(ranking, algorithms, nearest)
-        if (other := algorithms.won and algorithms.won.division) and other is not division:
-            division, preparer = other, _preparer(other, context)
-        winner = winner_of(graph, findings, readings)
-        if division and preparer:
-            winner = prepared(winner, weights, division, preparer)
-        return with_algorithms(winner, source, algorithms)
+        constants = ConstantWeights(source, weights, context)
+        algorithms = AlgorithmSelection(source, weights, constants.ranking)
+        findings = _find(constants.ranking, algorithms, nearest)
+        return with_algorithms(constants.winner(graph, findings, readings), source, algorithms)
 
 
 def _find(ranking: Ranking, algorithms: AlgorithmSelection, nearest: Winner | None) -> Findings:
-    context, whole = ranking.context, algorithms.source
+    context, source = ranking.context, algorithms.source
     thorough, first = context.policy.strategy == "profile", None
     if thorough and not nearest:
         context.begin("proving a first kernel", share=1.0)
@@ -72,49 +63,48 @@ def _find(ranking: Ranking, algorithms: AlgorithmSelection, nearest: Winner | No
 
     context.begin("rewriting", share=0.35)
     variants = variants_of(ranking.source, context)
-    ranked = partial(_ranked, ranking, algorithms, variants)
 
     if nearest and adapt(ranking, [*variants, *algorithms.variants], nearest):
-        return ranked(baseline_for(ranking, whole, tune=False), "adapted", nearest)
+        baseline = baseline_for(ranking, source, tune=False)
+        return _rank(algorithms, variants, baseline, "adapted", nearest)
     if not thorough:
         by_estimate(ranking, variants)
-        algorithms.challenge(ranking, share=1.0)
-        return ranked(baseline_for(ranking, whole, tune=False), "heuristic")
+        algorithms.try_others(share=1.0)
+        return _rank(algorithms, variants, baseline_for(ranking, source, tune=False), "heuristic")
+    baseline = _partition_and_schedule(algorithms, variants, first)
+    return _rank(algorithms, variants, baseline, "exhausted")
 
+
+def _partition_and_schedule(
+    algorithms: AlgorithmSelection, variants: Sequence[Variant], first: FusionSearch | None
+) -> Baseline:
+    """The phases of a thorough search, in the order that the back end gives them."""
+    ranking, context, source = algorithms.direct, algorithms.context, algorithms.source
     for phase, share in ranking.scheduler.phases.items():
         match phase:
             case Phase.PARTITION:
                 context.begin("fusing", share)
                 fusions = promising_fusions(ranking, variants, first or first_kernel(ranking))
             case Phase.BASELINE:
-                baseline = baseline_for(ranking, whole, tune=True, share=algorithms.share(share))
+                baseline = baseline_for(ranking, source, tune=True, share=algorithms.share(share))
             case Phase.TUNE:
                 context.begin("tuning", algorithms.share(share))
                 tune(ranking, fusions)
             case Phase.ALGORITHMS:
-                algorithms.challenge(ranking, share)
-    return ranked(baseline, "exhausted")
+                algorithms.try_others(share)
+    return baseline
 
 
-def _ranked(
-    ranking: Ranking,
+def _rank(
     algorithms: AlgorithmSelection,
     variants: Sequence[Variant],
     baseline: Baseline,
     stop: Stop,
     adapted: Winner | None = None,
 ) -> Findings:
-    context, won = ranking.context, algorithms.settle(ranking)
-    best = won.candidates[0]
+    context, ranking = algorithms.context, algorithms.fastest()
+    best = ranking.candidates[0]
     context.stats.conclude(best.profile.time_us)
-    graphs = [variant.graph for variant in variants if won is ranking]
+    graphs = [variant.graph for variant in variants if ranking is algorithms.direct]
     stop = "budget" if context.budget.cuts or context.solver.overruns else stop
-    return Findings(won, baseline, [*graphs, best.fusion.variant.graph], stop, adapted)
-
-
-def _preparer(division: WeightSplit, context: Context) -> Winner:
-    """The kernel that prepares the weights runs once, so it is neither tuned nor compared."""
-    ranking = Ranking(graph := division.parts.preparing, context.aside())
-    ranking.context.begin("rewriting", share=1.0)
-    by_estimate(ranking, variants := variants_of(graph, ranking.context))
-    return winner_of(graph, Findings(ranking, Baseline(), [v.graph for v in variants], "heuristic"))
+    return Findings(ranking, baseline, [*graphs, best.fusion.variant.graph], stop, adapted)

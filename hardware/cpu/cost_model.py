@@ -83,8 +83,8 @@ class _ComputeCost:
         for part in _parts(root, without):
             if isinstance(part, Read):
                 access = compute.reads[part]
-                turns = any(access.address.factor(v) == 1 and n > 1 for v, n in tile.items())
-                loading = load_cycles(access.address.factor(lanes), self.width, turns)
+                transposed = any(access.address.factor(v) == 1 and n > 1 for v, n in tile.items())
+                loading = load_cycles(access.address.factor(lanes), self.width, transposed)
                 widening = _WIDENING * (access.buffer.dtype is not DType.F32)
                 found.append((part.free, widening, loading))
             elif isinstance(part, Apply):
@@ -203,7 +203,7 @@ def estimate_us(body: Body, target: CpuTarget) -> float:
         if isinstance(statement, Loop) and statement.parallel:
             levels = max(sites, key=lambda site: site.cycles).levels
             trips = math.prod(count for _, count in levels[: len([*_shared(statement)])])
-            share = _longest_turn(trips, target.threads) / trips
+            share = _longest_share(trips, target.threads) / trips
             # A core that other load slows holds up the end by about one iteration.
             cycles = (cycles + trips * _ITERATION_CYCLES) * (share + 0.08 / trips)
             total += _FORK_US
@@ -211,7 +211,7 @@ def estimate_us(body: Body, target: CpuTarget) -> float:
     return total
 
 
-def _longest_turn(trips: float, threads: int) -> float:
+def _longest_share(trips: float, threads: int) -> float:
     """The iterations of the thread that ends last. A short last one counts as a fraction."""
     rounds, rest = divmod(trips, threads)
     return rounds + min(rest, 1)

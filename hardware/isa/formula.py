@@ -31,7 +31,7 @@ _SYNTAX = (
 
 class Formula:
     """A Python expression that can only do arithmetic on `names` and `constants`. Raises
-    ValueError otherwise. `key` and `place` say where it stands, should it fail when it is used."""
+    ValueError otherwise. `key` and `place` say where it is written, in case it fails later."""
 
     def __init__(
         self,

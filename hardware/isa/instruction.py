@@ -30,7 +30,7 @@ class Engine:
     issue: float = 0  # between the triggers of two instructions
     delay: float = 0  # from the trigger to the start; instructions overlap this wait
     latency: float = 0  # from the end until the result can be used
-    interleaves: bool = False  # whether instructions can take turns on it, piece by piece
+    interleaves: bool = False  # whether instructions can share it, piece by piece
 
 
 @dataclass(frozen=True)

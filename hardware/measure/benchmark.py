@@ -1,4 +1,4 @@
-"""Benchmarks kernels of one program: compiles them, checks each once, and times them in turns."""
+"""Benchmarks kernels of one program: compiles them, checks each once, and times them in rounds."""
 
 from __future__ import annotations
 

@@ -10,7 +10,6 @@ from typing import Any, TypeVar, cast
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
-from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.context.budget import Budget
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.session import Session, borrowed
@@ -25,6 +24,16 @@ _SOLVER_STEPS = 20_000_000  # for each query of a reproducible search
 _SCHEDULE_COST = 0.008  # what such a search charges for each, in seconds
 
 
+@dataclass(frozen=True)
+class Ablation:
+    """Switches that take one mechanism out of the search, to measure what it is worth."""
+
+    rewrites: bool = True
+    fusion: bool = True
+    fused_instructions: bool = True
+    pruned_algorithms: bool = True  # else each convolution algorithm that applies is timed
+
+
 class _Interrupted(BaseException):
     """Carries a listener's exception past the handlers of failing candidates."""
 
@@ -35,10 +44,10 @@ class Context:
     policy: Policy
     session: Session
     budget: Budget
-    stats: SearchStats = field(default_factory=SearchStats)
     ablation: Ablation = field(default_factory=Ablation)
     memo: Memo | None = None
     listener: Listener | None = None
+    stats: SearchStats = field(default_factory=SearchStats)
     closing: ExitStack = field(default_factory=ExitStack)  # what ends with the search
 
     def __post_init__(self) -> None:
@@ -56,10 +65,8 @@ class Context:
     def aside(self) -> Context:
         """For another kernel, which is not worth tuning, on the same clock."""
         budget = Budget(self.budget.seconds, self.budget.reproducible, self.budget.started)
-        policy, stats = (
-            replace(self.policy, strategy="heuristic"),
-            SearchStats(bugs=self.stats.bugs),
-        )
+        policy = replace(self.policy, strategy="heuristic")
+        stats = SearchStats(bugs=self.stats.bugs)
         return replace(self, policy=policy, budget=budget, stats=stats, listener=None)
 
     def begin(self, phase: str, share: float) -> None:
@@ -120,10 +127,8 @@ def opened(
     memo: Memo | None = None,
 ) -> Iterator[Context]:
     with _session(target, policy, ablation) as session, _rare_collections():
-        budget, stats = Budget(policy.program_budget, policy.reproducible), SearchStats()
-        context = Context(
-            target, policy, session, budget, stats, ablation or Ablation(), memo, listener
-        )
+        budget = Budget(policy.program_budget, policy.reproducible)
+        context = Context(target, policy, session, budget, ablation or Ablation(), memo, listener)
         try:
             with context.closing:
                 yield context
@@ -138,8 +143,8 @@ def _session(target: Target, policy: Policy, ablation: Ablation | None) -> Itera
         with Solver(steps=_SOLVER_STEPS if policy.reproducible else None) as solver:
             yield Session(solver)
     else:
-        with borrowed(target) as tools:
-            yield tools
+        with borrowed(target) as session:
+            yield session
 
 
 @contextmanager

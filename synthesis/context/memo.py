@@ -1,4 +1,4 @@
-"""What a search may be given to remember with."""
+"""The cache of verdicts that a search may be given."""
 
 from __future__ import annotations
 

@@ -55,19 +55,19 @@ _lock = threading.Lock()
 @contextmanager
 def borrowed(target: Target) -> Iterator[Session]:
     """For one thread. After an exception the solver may owe an answer, so it is not kept."""
-    tools = _taken(target) or Session(Solver())
+    session = _taken(target) or Session(Solver())
     try:
-        yield tools
+        yield session
     except BaseException:
-        tools.solver.close()
+        session.solver.close()
         raise
-    tools.tidy()
+    session.tidy()
     with _lock:
         # A query that overran may have cost a stage its best instruction.
-        if _idle or tools.searches >= _MOST_SEARCHES or tools.solver.overruns:
-            tools.solver.close()
+        if _idle or session.searches >= _MOST_SEARCHES or session.solver.overruns:
+            session.solver.close()
         else:
-            _idle.append((target, tools))
+            _idle.append((target, session))
 
 
 def _taken(target: Target) -> Session | None:

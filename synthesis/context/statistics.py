@@ -44,7 +44,7 @@ class SearchStats:
         self.dropped[reason[:300]] += 1
 
     def conclude(self, time_us: float) -> None:
-        """The winner's time, which may have been measured again since it took the lead."""
+        """The winner's time, which may have been measured again since it became the best."""
         self.history[-1] = self.history[-1][0], time_us
 
     def met(self, error: Exception) -> None:

@@ -9,8 +9,7 @@ from typing import ClassVar, NamedTuple
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Node, walk
 from tilewright.program.ir.operators import Contract, Map
-from tilewright.synthesis.convolution.match import Convolution
-from tilewright.synthesis.convolution.rewriting import Rewriting
+from tilewright.synthesis.convolution.match import Convolution, Rewriting
 
 
 class Work(NamedTuple):
@@ -42,7 +41,7 @@ class ConvolutionCosts:
         self, conv: Convolution, rewriting: Rewriting, prepared: Collection[Node]
     ) -> float:
         """`prepared` are the nodes that depend on const arguments alone."""
-        made = walk([rewriting.moves[-1].after], stop=[*conv.leaves, *rewriting.moves[-1].leaves])
+        made = walk([rewriting.steps[-1].after], stop=[*conv.leaves, *rewriting.steps[-1].leaves])
         once = {node for node in made if _is_made_of(node, prepared, conv)}
         (product,) = (n for n in made if isinstance(n.operator, Contract) and n not in conv.leaves)
         depth = product.multiply_adds // product.type.size

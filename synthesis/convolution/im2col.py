@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from tilewright.program.builders.contractions import Factor, Labels, contract
 from tilewright.program.builders.movement import coordinates, reshape, view
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.synthesis.convolution.match import Convolution, Slide, arranged
-from tilewright.synthesis.convolution.rewriting import Rewriting
+from tilewright.synthesis.convolution.match import Convolution, Rewriting, Slide, arranged
 from tilewright.synthesis.rewrites.step import RewriteStep
 
 
@@ -35,8 +34,8 @@ def _as_matrix(conv: Convolution, description: str) -> Rewriting:
     copied = not _are_neighbours(summed, labels)
     labels = (*groups, *summed, *conv.features) if copied else labels
     filters = arranged(conv.filters, labels, conv.extents)
-    move = RewriteStep(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
-    return Rewriting((move,), frozenset([matrix.node, filters.node][: 1 + copied]))
+    step = RewriteStep(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
+    return Rewriting((step,), frozenset([matrix.node, filters.node][: 1 + copied]))
 
 
 def _are_neighbours(some: Labels, labels: Labels) -> bool:
@@ -54,13 +53,11 @@ def _as_overlapping_matrix(conv: Convolution, down: Slide) -> Iterator[Rewriting
     earlier = (*conv.groups, *(label for label in others if label not in later))
     height = (conv.extents[down.place] - 1) * down.stride + conv.extents[down.tap]
     # The tap alone runs down the whole image, which `view` goes to.
-    rows = arranged(
-        conv.windows, (*earlier, down.tap, *rest, *later), conv.extents | {down.tap: height}
-    ).node
+    tall = conv.extents | {down.tap: height}
+    rows = arranged(conv.windows, (*earlier, down.tap, *rest, *later), tall).node
     width, split = conv.size(rest), len(earlier)
-    joined = reshape(
-        rows, (*rows.shape[:split], height * width, *rows.shape[split + 1 + len(rest) :])
-    )
+    inside = rows.shape[split + 1 + len(rest) :]
+    joined = reshape(rows, (*rows.shape[:split], height * width, *inside))
     extents = conv.extents | {down.tap: conv.size(conv.summed)}
     labels = (*earlier, down.place, down.tap, *later)
     at: dict[int, Index] = dict(zip(labels, coordinates(len(labels)), strict=True))
@@ -71,5 +68,5 @@ def _as_overlapping_matrix(conv: Convolution, down: Slide) -> Iterator[Rewriting
     labels = (*conv.groups, down.tap, *conv.features)
     filters = Factor(reshape(taps.node, tuple(extents[a] for a in labels)), labels)
     description = "im2col: copy the windows into a matrix whose columns overlap"
-    move = RewriteStep(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
-    yield Rewriting((move,), frozenset([rows, taps.node]))
+    step = RewriteStep(description, conv.node, contract(matrix, filters, conv.result), conv.leaves)
+    yield Rewriting((step,), frozenset([rows, taps.node]))

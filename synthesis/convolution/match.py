@@ -13,6 +13,8 @@ from tilewright.program.builders.movement import coordinates, view
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.index import ZERO, Index, strides_of
 from tilewright.program.ir.operators import Contract, Pad, View
+from tilewright.synthesis.rewrites.horizontal_fusion import base
+from tilewright.synthesis.rewrites.step import RewriteStep
 
 _LEAST_PIXEL_AXES = 3  # a batch of images; with fewer, a product without windows is only that
 
@@ -44,19 +46,17 @@ class Convolution:
 
     @property
     def image(self) -> Node:
-        return _viewed(self.windows.node)
+        return base(self.windows.node)
 
     @property
     def leaves(self) -> tuple[Node, ...]:
         """An algorithm gives the same result whatever these hold."""
-        return tuple(dict.fromkeys([self.image, _viewed(self.filters.node)]))
+        return tuple(dict.fromkeys([self.image, base(self.filters.node)]))
 
     @property
     def groups(self) -> Labels:
         """The labels that both factors and the result have."""
-        return tuple(
-            a for a in self.result if a in self.windows.labels and a in self.filters.labels
-        )
+        return tuple(a for a in self.result if a not in (*self.pixels, *self.features))
 
     @property
     def pixels(self) -> Labels:
@@ -90,10 +90,8 @@ class Convolution:
     @property
     def is_plain(self) -> bool:
         """Whether the windows are the whole image, and no more than a matrix as they are."""
-        padded = isinstance(self.image.operator, Pad)
-        return (
-            self.is_pointwise and not padded and self.windows.node.type.size == self.image.type.size
-        )
+        whole = self.windows.node.type.size == self.image.type.size
+        return self.is_pointwise and whole and not isinstance(self.image.operator, Pad)
 
     @property
     def has_channels_last(self) -> bool:
@@ -153,12 +151,17 @@ def _is_over_pixels(side: Convolution) -> bool:
     return single and side.is_pointwise and (unit_taps or len(side.pixels) >= _LEAST_PIXEL_AXES)
 
 
-def _viewed(node: Node) -> Node:
-    return node.operands[0] if isinstance(node.operator, View) else node
-
-
 def arranged(factor: Factor, labels: Sequence[int], extents: Mapping[int, int]) -> Factor:
     """A view with these labels in this order. Those that it leaves out stay at 0."""
     at = dict(zip(labels, coordinates(len(labels)), strict=True))
     source: list[Index] = [at.get(label, ZERO) for label in factor.labels]
     return Factor(view(factor.node, tuple(extents[a] for a in labels), source), tuple(labels))
+
+
+class Rewriting(NamedTuple):
+    """What an algorithm makes of a convolution. Each step's description begins with the
+    algorithm's name and a colon."""
+
+    steps: tuple[RewriteStep, ...]
+    kept: frozenset[Node]  # in main memory
+    needs_cache: bool = False  # a stage holds so many products that only a processor suits it

@@ -10,8 +10,7 @@ from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.operators import Cast, Map, Pad
 from tilewright.synthesis.convolution.cost_model import ConvolutionCosts
 from tilewright.synthesis.convolution.im2col import im2col, matmul
-from tilewright.synthesis.convolution.match import Convolution, convolution, convolutions
-from tilewright.synthesis.convolution.rewriting import Rewriting
+from tilewright.synthesis.convolution.match import Convolution, Rewriting, convolution, convolutions
 from tilewright.synthesis.convolution.winograd import winograd
 from tilewright.synthesis.fusion.cuts import bounded, cuttable
 from tilewright.synthesis.rewrites.explore import Variant
@@ -36,7 +35,7 @@ class Proposal:
 
     @property
     def name(self) -> str:
-        return algorithm_of(move.description for move in self.variant.derivation)
+        return algorithm_of(step.description for step in self.variant.derivation)
 
 
 def algorithm_of(descriptions: Iterable[str]) -> str:
@@ -67,26 +66,26 @@ class Proposer:
     def proposals(self, reach: float) -> list[Proposal]:
         """A convolution is rewritten if its estimate is then within `reach` times the direct one,
         and not far behind the best. More convolutions make no more proposals."""
-        hopes = {
+        savings = {
             (conv.node, name, form): self.costs.direct_ns(conv) - estimate
             for conv in self.convolutions
             for name in ALGORITHMS
             for form, estimate in self._estimates(conv, name).items()
-            if estimate <= reach * self._bar(conv)
+            if estimate <= reach * self._bound_ns(conv)
         }
         choices: dict[object, dict[Node, tuple[str, int]]] = {}
-        for node, name, form in sorted(hopes, key=hopes.__getitem__, reverse=True):
+        for node, name, form in sorted(savings, key=savings.__getitem__, reverse=True):
             choices.setdefault((name, form), {})[node] = name, form
-            if hopes[node, name, form] > 0:
+            if savings[node, name, form] > 0:
                 choices.setdefault("the best of each", {}).setdefault(node, (name, form))
         distinct = {frozenset(some.items()): some for some in choices.values()}
         found = (
-            self._applied(some, sum(hopes[node, *choice] for node, choice in some.items()))
+            self._applied(some, sum(savings[node, *choice] for node, choice in some.items()))
             for some in distinct.values()
         )
         return sorted(found, key=lambda proposal: -proposal.saving_ns)
 
-    def _bar(self, conv: Convolution) -> float:
+    def _bound_ns(self, conv: Convolution) -> float:
         others = (ns for name in ALGORITHMS for ns in self._estimates(conv, name).values())
         return min([self.costs.direct_ns(conv), *(_FAR_BEHIND * ns for ns in others)])
 
@@ -98,20 +97,20 @@ class Proposer:
         }
 
     def _applied(self, choices: _Choices, saving_ns: float) -> Proposal:
-        graph, moves = self.variant.graph, list(self.variant.derivation)
+        graph, steps = self.variant.graph, list(self.variant.derivation)
         now = {node: node for node in graph.nodes}
         around, kept = bounded(graph, _boundaries(graph, choices), weighed=True), set[Node]()
         for node in (node for node in graph.nodes if node in choices):
             (name, form), conv = choices[node], convolution(now[node])
             forms = list(ALGORITHMS[name](conv)) if conv else []
             for rewriting in forms[form : form + 1]:
-                for move in rewriting.moves:
-                    graph, new = graph.rebuilt(move.applied)
+                for step in rewriting.steps:
+                    graph, new = graph.rebuilt(step.applied)
                     now = {old: new.get(one, one) for old, one in now.items()}
-                moves += rewriting.moves
+                steps += rewriting.steps
                 kept |= rewriting.kept
         cuts = kept.union(now[node] for node in around).intersection(graph.nodes)
-        return Proposal(Variant(graph, tuple(moves)), frozenset(cuts), saving_ns)
+        return Proposal(Variant(graph, tuple(steps)), frozenset(cuts), saving_ns)
 
 
 def _prepared(graph: Graph, weights: Sequence[int]) -> set[Node]:

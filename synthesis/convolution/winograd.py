@@ -22,8 +22,13 @@ from tilewright.program.builders.movement import (
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.operators import Pad, View
-from tilewright.synthesis.convolution.match import Convolution, Slide, arranged, convolution
-from tilewright.synthesis.convolution.rewriting import Rewriting
+from tilewright.synthesis.convolution.match import (
+    Convolution,
+    Rewriting,
+    Slide,
+    arranged,
+    convolution,
+)
 from tilewright.synthesis.rewrites.step import RewriteStep
 
 Matrix = Sequence[Sequence[Fraction | int]]
@@ -54,25 +59,24 @@ def winograd(conv: Convolution, transforms: Transforms = F_2_3) -> Iterator[Rewr
     channels = set(conv.summed).difference(slide.tap for slide in slides)
     if not (slides and floats and channels and conv.features):
         return
-    places, moves = [conv.result.index(slide.place) for slide in slides], []
+    places, steps = [conv.result.index(slide.place) for slide in slides], []
     if any(conv.extents[slide.place] % tile for slide in slides):
-        move, conv = _in_whole_tiles(conv, slides, tile)
+        step, conv = _in_whole_tiles(conv, slides, tile)
         slides = [s for s in conv.slides if conv.result.index(s.place) in places]
-        moves.append(move)
+        steps.append(step)
     image, filters = _operands(conv, slides, transforms)
     outer = tuple(slide.tap for slide in slides)
     inner = conv.result if conv.has_channels_last else (*conv.groups, *conv.features, *conv.pixels)
     products = Factor(contract(image, filters, (*outer, *inner)), (*outer, *inner))
     after = _untiled(_transformed(products, len(slides), transforms.result), conv, slides)
     tiles, sizes = ("x".join([str(n)] * len(slides)) for n in (tile, taps))
-    moves.append(
-        RewriteStep(f"winograd: convolve by F({tiles}, {sizes})", conv.node, after, conv.leaves)
-    )
+    description = f"winograd: convolve by F({tiles}, {sizes})"
+    steps.append(RewriteStep(description, conv.node, after, conv.leaves))
     # A result that is cut to size has no whole tiles to store, so it is stored before that.
-    kept = frozenset([conv.image, filters.node, *([after] if moves[1:] else [])])
-    yield Rewriting(tuple(moves), kept | {image.node, products.node})
-    yield Rewriting(tuple(moves), kept | {image.node}, needs_cache=True)
-    yield Rewriting(tuple(moves), kept, needs_cache=True)
+    kept = frozenset([conv.image, filters.node, *([after] if steps[1:] else [])])
+    yield Rewriting(tuple(steps), kept | {image.node, products.node})
+    yield Rewriting(tuple(steps), kept | {image.node}, needs_cache=True)
+    yield Rewriting(tuple(steps), kept, needs_cache=True)
 
 
 def _suits(slide: Slide, conv: Convolution, tile: int, taps: int) -> bool:
@@ -104,9 +108,8 @@ def _in_whole_tiles(
     assert whole is not None
     after = view(whole.node, conv.node.shape, coordinates(len(conv.result)))
     leaves = tuple(dict.fromkeys([inside, conv.filters.node]))
-    return RewriteStep(
-        "winograd: extend the convolution to whole tiles", conv.node, after, leaves
-    ), whole
+    description = "winograd: extend the convolution to whole tiles"
+    return RewriteStep(description, conv.node, after, leaves), whole
 
 
 def _operands(
@@ -146,9 +149,8 @@ def _transformed(factor: Factor, axes: int, matrix: Matrix) -> Factor:
     """The matrix applied along each of the first axes in turn."""
     node = factor.node
     for axis in range(axes):
-        slices = [
-            squeeze(select(node, axis, range(n, n + 1)), [axis]) for n in range(len(matrix[0]))
-        ]
+        columns = range(len(matrix[0]))
+        slices = [squeeze(select(node, axis, range(n, n + 1)), [axis]) for n in columns]
         node = stack([_combined(slices, row) for row in matrix], axis)
     return Factor(node, factor.labels)
 

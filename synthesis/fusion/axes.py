@@ -1,8 +1,8 @@
 """Regroups a stage's axes to fill the partitions: neighbours in memory merge, and where no axis
-makes a good lane, one is split in two.
+makes a good partition axis, one is split in two.
 
-On a chip that cannot transpose freely, one lane must suit all tensors. With the high digit of an
-axis as the lane, each partition holds a small matrix, which strided operands turn in place."""
+On a chip that cannot transpose freely, one partition axis must suit all tensors. If that is the
+high digit of an axis, each partition holds a small matrix, transposed by strided operands."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Axes:
     types: Mapping[str, TensorType]
     extents: Mapping[str, int]
     part: Callable[[str, str, int], str]
-    transposes: bool = True  # whether the chip changes lanes at about the speed of a copy
+    transposes: bool = True  # whether the chip transposes at about the speed of a copy
 
     @property
     def _terms(self) -> list[Term]:
@@ -54,22 +54,16 @@ class Axes:
     @property
     def names(self) -> list[str]:
         """The axes that may be regrouped: all but those of scans."""
-        scans = [f for f in self._reductions if f.stop.parts or f.function not in REDUCTIONS]
+        scans = [r for r in self._reductions if r.stop.parts or r.function not in REDUCTIONS]
         fixed = {name for scan in scans for name in (scan.variable, *scan.stop.free)}
-        names = dict.fromkeys(
-            [*self.loops, *(reduction.variable for reduction in self._reductions)]
-        )
+        names = dict.fromkeys([*self.loops, *(r.variable for r in self._reductions)])
         return [name for name in names if name not in fixed]
 
     @property
     def _addresses(self) -> list[tuple[str, Index]]:
         places = [(term.tensor, term.index) for term in self._terms if isinstance(term, Read)]
         places += [(store.tensor, store.at) for store in self.stores]
-        return [(tensor, self._flat(tensor, at)) for tensor, at in places]
-
-    def _flat(self, tensor: str, at: At) -> Index:
-        shape = self.types[tensor].shape
-        return flatten(at, shape) if len(at) == len(shape) else at[0]
+        return [(tensor, flat_address(self.types[tensor], at)) for tensor, at in places]
 
     def merged(self) -> Axes:
         indices = [address for _, address in self._addresses]
@@ -86,7 +80,7 @@ class Axes:
         """Whether each is a loop, or is reduced, just where the other is."""
         reductions = [reduction for reduction in self._reductions if reduction.variable in pair]
         within = {inner for reduction in reductions for inner in list(_chain(reduction))[1:]}
-        chains = ({inner.variable for inner in _chain(f)} for f in reductions if f not in within)
+        chains = ({inner.variable for inner in _chain(r)} for r in reductions if r not in within)
         return len({axis in self.loops for axis in pair}) == 1 and all(c >= {*pair} for c in chains)
 
     def split(self, axis: str, partitions: int) -> list[Axes]:
@@ -95,15 +89,15 @@ class Axes:
         if not 1 < base < extent:
             return [self]
         high, low = self.part(axis, "high", extent // base), self.part(axis, "low", base)
-        whole = [self._turned()._replaced({axis: {high: base, low: 1}})]
+        whole = [self._with_own_transposes()._replaced({axis: {high: base, low: 1}})]
         if not (rest := extent % base):
             return whole
         tail = {self.part(axis, "range", rest): 1} if rest > 1 else {}
         return [*whole, self._replaced({axis: tail}, start=extent - rest)]
 
-    def _turned(self) -> Axes:
+    def _with_own_transposes(self) -> Axes:
         """A copy that transposes gets a value of its own, which lies as the result does."""
-        if not (self._one_lane and len(self._innermost) > 1):
+        if not (self._lacks_transpose and len(self._innermost) > 1):
             return self
         stores = (
             store._replace(term=ROUNDINGS[self.types[store.tensor].dtype](store.term))
@@ -115,24 +109,22 @@ class Axes:
 
     def axis_to_split(self, partitions: int) -> str | None:
         """One that lets the stage's large tensors move clearly faster. A stage with more axes than
-        any tensor has is a product, which finds its lanes by transposing."""
+        any tensor has is a product, which fills the partitions by transposing."""
         counts = any(isinstance(term, Position) for term in self._terms)
         if not (self._spanning or counts):
             return next(self._long_extremes(partitions), None)
-        if not self._large or (counts and not self._one_lane):
+        if not self._large or (counts and not self._lacks_transpose):
             return None
         rates = {a: self._rate(partitions, a, self._base(a, partitions)) for a in self.names}
         best = max(rates, key=rates.__getitem__, default=None)
         return best if best and rates[best] > _WORTH_SPLITTING * self._rate(partitions) else None
 
     def _long_extremes(self, partitions: int) -> Iterator[str]:
-        """The axes of extremes over a few long rows of a product. With the high digit as the lane,
-        only one element of each partition is left to be compared across them."""
+        """The axes of extremes over a few long rows of a product. With the high digit across the
+        partitions, only one element of each is left to be compared between them."""
         for reduction in self._reductions:
-            axis, product = (
-                reduction.variable,
-                any(isinstance(t, Reduction) for t in subterms(reduction.body)),
-            )
+            axis = reduction.variable
+            product = any(isinstance(term, Reduction) for term in subterms(reduction.body))
             if product and axis in self._within_partitions and axis in self.names:
                 few = all(self.extents[row] <= _FEW * partitions for row in reduction.free)
                 base = _least_base(self.extents[axis], partitions)
@@ -154,21 +146,19 @@ class Axes:
     @cached_property
     def _within_partitions(self) -> frozenset[str]:
         """The axes of scans and extremes. Only sums are fast across the partitions."""
-        reductions = (f for f in self._reductions if f.function != "add" or f.stop.parts)
-        return frozenset(
-            name for reduction in reductions for name in (reduction.variable, *reduction.stop.free)
-        )
+        reductions = (r for r in self._reductions if r.function != "add" or r.stop.parts)
+        return frozenset(name for r in reductions for name in (r.variable, *r.stop.free))
 
     @cached_property
-    def _one_lane(self) -> bool:
-        """Whether the stage would change lanes, on a chip that cannot."""
+    def _lacks_transpose(self) -> bool:
+        """Whether the stage would change its partition axis, on a chip that cannot."""
         crossed = len(self._innermost) > 1 or bool(self._within_partitions - self._innermost)
         return crossed and bool(self._spanning) and not self.transposes
 
     @property
     def _large(self) -> list[tuple[int, Index]]:
         """Those that a split would serve. A chip that can transpose lines them up that way."""
-        return self._spanning if len(self._innermost) == 1 or self._one_lane else []
+        return self._spanning if len(self._innermost) == 1 or self._lacks_transpose else []
 
     def _base(self, axis: str, partitions: int) -> int:
         extent = self.extents[axis]
@@ -184,7 +174,7 @@ class Axes:
 
         def merit(base: int) -> tuple[float, ...]:
             rate = self._rate(partitions, axis, base) * (0.8 if extent % base else 1)
-            if self._one_lane:  # of equal rates, that with more partitions at work
+            if self._lacks_transpose:  # of equal rates, that with more partitions at work
                 return round(rate, 3), -base
             fits = once and extent // base <= partitions
             return round(rate, 1), fits, -abs(math.log(base * inside / _ROW))
@@ -192,26 +182,24 @@ class Axes:
         return max(bases, key=merit)
 
     def _rate(self, partitions: int, split: str | None = None, base: int = 1) -> float:
-        """The share of the full rate at which the slowest large tensor moves, on its best lane."""
+        """The share of the full rate at which the slowest large tensor moves, on its best axis."""
 
         def rate(size: int, at: Index, axis: str, base: int) -> float:
-            lanes = self.extents[axis] // base
-            filled = lanes / (partitions * math.ceil(lanes / partitions))
+            rows = self.extents[axis] // base
+            filled = rows / (partitions * math.ceil(rows / partitions))
             return filled * min(abs(at.factor(axis)) * base * size / _FULL_RUN, 1)
 
         def shared(axis: str) -> float:
             rates = (rate(size, at, axis, base) for size, at in self._large)
             return 0 if axis in self._within_partitions else statistics.harmonic_mean(list(rates))
 
-        if self._one_lane:
+        if self._lacks_transpose:
             return shared(split) if split else max(map(shared, self.names), default=0)
-        return min(
-            (
-                rate(size, at, split, base) if split else max(rate(size, at, a, 1) for a in at.free)
-                for size, at in self._large
-            ),
-            default=1 / base,
+        rates = (
+            rate(size, at, split, base) if split else max(rate(size, at, a, 1) for a in at.free)
+            for size, at in self._large
         )
+        return min(rates, default=1 / base)
 
     def _replaced(
         self, digits: Mapping[str, Mapping[str, int]], start: int = 0, flat: bool = False
@@ -224,7 +212,7 @@ class Axes:
 
         def place(tensor: str, at: At) -> At:
             touched = any(not digit.free.isdisjoint(values) for digit in at)
-            at = (self._flat(tensor, at),) if flat and touched else at
+            at = (flat_address(self.types[tensor], at),) if flat and touched else at
             return tuple(digit.substitute(values) for digit in at)
 
         @cache
@@ -242,6 +230,10 @@ class Axes:
         loops = tuple(new for old in self.loops for new in digits.get(old, [old]))
         stores = tuple(Store(s.tensor, place(s.tensor, s.at), visit(s.term)) for s in self.stores)
         return replace(self, loops=loops, stores=stores)
+
+
+def flat_address(tensor: TensorType, at: At) -> Index:
+    return flatten(at, tensor.shape) if len(at) == len(tensor.shape) else at[0]
 
 
 def _least_base(extent: int, partitions: int) -> int:

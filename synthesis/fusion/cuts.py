@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from tilewright.program.ir.functions import HELD
@@ -87,9 +88,7 @@ def repeating(graph: Graph, users: dict[Node, list[Node]]) -> frozenset[Node]:
         return frozenset()
     most = max(map(len, repeats))
     common = (nodes for nodes in repeats if 4 * len(nodes) >= most)
-    best = min(
-        common, key=lambda nodes: (round(sum(live[n] for n in nodes) / len(nodes)), len(nodes))
-    )
+    best = min(common, key=lambda some: (round(sum(live[n] for n in some) / len(some)), len(some)))
     return frozenset(best[:: max(1, round(_SHORTEST_PERIOD * len(best) / len(users)))])
 
 
@@ -100,10 +99,8 @@ def _surroundings(node: Node, depth: int) -> object:
 
 
 def _live_after(graph: Graph, users: dict[Node, list[Node]]) -> dict[Node, int]:
-    last_uses: dict[Node, int] = {}
-    for some in users.values():
-        last_uses[some[-1]] = last_uses.get(some[-1], 0) + 1
+    last_uses = Counter(some[-1] for some in users.values())
     live, count = {}, 0
     for node in graph.nodes:
-        live[node] = count = count + (node in users) - last_uses.get(node, 0)
+        live[node] = count = count + (node in users) - last_uses[node]
     return live

@@ -48,23 +48,19 @@ class Splitter:
             if any(high < 0 for _, high in bounds):
                 return visit(term.otherwise)
             undecided = [guard for guard, (low, _) in zip(indices, bounds, strict=True) if low < 0]
-            return case(
-                undecided, visit(term.then), visit(term.otherwise) if undecided else term.then
-            )
+            then = visit(term.then)
+            return case(undecided, then, visit(term.otherwise) if undecided else term.then)
 
         return visit(term)
 
     def _index(self, index: Index) -> Index:
-        def settled(quotient: Quotient) -> Index:
+        def bound(quotient: Quotient) -> Index:
             whole, rest = self._index(quotient.dividend).split(quotient.divisor)
             low, high = (end // quotient.divisor for end in rest.bounds(self.extents))
-            return whole + (
-                Index.of(low) if low == high and abs(low) <= 1 else rest // quotient.divisor
-            )
+            fixed = low == high and abs(low) <= 1
+            return whole + (Index.of(low) if fixed else rest // quotient.divisor)
 
-        parts = (
-            (settled(a) if isinstance(a, Quotient) else Index.of(a)) * f for a, f in index.parts
-        )
+        parts = ((bound(a) if isinstance(a, Quotient) else Index.of(a)) * f for a, f in index.parts)
         return index if index.is_affine else total(parts) + index.constant
 
     def _replaced(

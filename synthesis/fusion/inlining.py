@@ -112,9 +112,8 @@ class Inliner:
             self._along.setdefault(dimensions.of(node, axis), []).append(name)
         inside = walk([operand for node in group for operand in node.operands], stop=held)
         leaves = {node: "" for node in (*inside, *group) if node in held}
-        self.elements = (Elements if integers else _TileElements)(
-            leaves, binder=self._binder, read=self._read
-        )
+        elements = Elements if integers else _TileElements
+        self.elements = elements(leaves, binder=self._binder, read=self._read)
         self.inlined = [node for node in inside if node not in held]
 
     def name(self, buffer: Buffer) -> str:
@@ -188,9 +187,7 @@ class Inliner:
         self, loops: tuple[str, ...], stores: tuple[Store, ...], windows: bool = True
     ) -> tuple[Stage, dict[str, Buffer]]:
         terms = list(subterms(*(store.term for store in stores)))
-        reduced = [
-            term.variable for term in terms if isinstance(term, Reduction) and not term.stop.parts
-        ]
+        reduced = [t.variable for t in terms if isinstance(t, Reduction) and not t.stop.parts]
         used = {store.tensor for store in stores}.union(*(store.term.tensors for store in stores))
         buffers = {name: buffer for buffer, name in self.names.items() if name in used}
         axes = tuple((name, self.extents[name]) for name in dict.fromkeys([*loops, *reduced]))
@@ -200,8 +197,6 @@ class Inliner:
         plain = _scans(terms) or not windows
         halos = {} if plain else halos_of(viewed, self.extents, self._halo_axis)
         named = {axis for halo in halos.values() for axis, _ in halo.at}
-        own = {axis: halo for halo, axis in self._halo_axes.items() if axis in named}
+        own = tuple((axis, halo) for halo, axis in self._halo_axes.items() if axis in named)
         storage = self.precision.storage
-        return Stage(
-            loops, stores, axes, tensors, storage, (*halos.items(),), (*own.items(),)
-        ), buffers
+        return Stage(loops, stores, axes, tensors, storage, (*halos.items(),), own), buffers

@@ -45,9 +45,7 @@ def with_plain_masks(term: Term) -> Term:
     kinds = set(map(type, subterms(term)))
     if Position not in kinds or Case in kinds:
         return term
-    reduced = {
-        reduction.variable for reduction in subterms(term) if isinstance(reduction, Reduction)
-    }
+    reduced = {part.variable for part in subterms(term) if isinstance(part, Reduction)}
     return bottom_up(guarded(term, reduced), step)
 
 
@@ -59,18 +57,14 @@ def guard_of(term: Term) -> Index | None:
     return None
 
 
-def supports(roots: Sequence[Term], loops: Sequence[str]) -> dict[str, list[Index]]:
+def supports(terms: Sequence[Term], loops: Sequence[str]) -> dict[str, list[Index]]:
     """For axes that are only reduced: guards outside which every element is the identity."""
-    terms, found = list(subterms(*roots)), dict[str, list[Index]]()
+    found: dict[str, list[Index]] = {}
     for guard in dict.fromkeys(filter(None, map(guard_of, terms))):
         if len(reduced := guard.free - set(loops)) == 1 and len(guard.parts) > 1:
             (axis,) = reduced
-            reductions = (
-                term for term in terms if isinstance(term, Reduction) and term.variable == axis
-            )
-            if abs(guard.factor(axis)) == 1 and all(
-                _vanishes(reduction, guard) for reduction in reductions
-            ):
+            reductions = (t for t in terms if isinstance(t, Reduction) and t.variable == axis)
+            if abs(guard.factor(axis)) == 1 and all(_vanishes(r, guard) for r in reductions):
                 found.setdefault(axis, []).append(guard)
     return found
 
@@ -85,10 +79,8 @@ def _vanishes(reduction: Reduction, guard: Index) -> bool:
             return children[2]
         return term.rebuilt(children, term.indices)
 
-    return (
-        not reduction.stop.parts
-        and vanished(masked(reduction.body)) is IDENTITIES[reduction.function]
-    )
+    is_scan = bool(reduction.stop.parts)
+    return not is_scan and vanished(masked(reduction.body)) is IDENTITIES[reduction.function]
 
 
 def share_kept(guards: Sequence[Index], extents: Mapping[str, int]) -> float:

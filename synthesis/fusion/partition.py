@@ -35,6 +35,10 @@ class Partition:
     stages: list[tuple[Stage, dict[str, Buffer]]] = field(default_factory=list)
     splits: list[str | None] = field(default_factory=list)  # the axis split in each nest, if any
 
+    @property
+    def workspace_bytes(self) -> int:
+        return sum(buffer.bytes for buffer in self.scratch)
+
 
 @dataclass(frozen=True)
 class Partitioner:
@@ -105,9 +109,8 @@ class _Builder:
                 self._add(group)
             except Obstacle as obstacle:
                 more.update(obstacle.nodes)
-                self.held |= {
-                    n: self._scratch(n, n.dtype) for n in group if n in self.partition.cuts
-                }
+                cut = (node for node in group if node in self.partition.cuts)
+                self.held |= {node: self._scratch(node, node.dtype) for node in cut}
         return more
 
     def _groups(self, merge: bool) -> list[list[Node]]:
@@ -132,9 +135,8 @@ class _Builder:
             for buffer in self._destinations(node, [piece.term for piece in pieces[node]], nest):
                 for piece in pieces[node]:
                     term = nest.precision.stored(piece.term, buffer.dtype)
-                    stores.setdefault(piece.axes, []).append(
-                        Store(nest.name(buffer), piece.index, term)
-                    )
+                    store = Store(nest.name(buffer), piece.index, term)
+                    stores.setdefault(piece.axes, []).append(store)
         for loops, some in stores.items():
             stage, buffers = nest.stage(loops, tuple(some))
             if stage.windows or len(stage.interleaved) < len(some):

@@ -12,7 +12,7 @@ from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Cast, Iota, View
-from tilewright.program.ir.terms import Apply, Reduction, subterms
+from tilewright.program.ir.terms import Apply, Reduction
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.masks import share_kept
 from tilewright.synthesis.fusion.partition import Partitioner
@@ -51,7 +51,7 @@ def _unmasked(graph: Graph, partitioner: Partitioner) -> float:
 
 
 def _hidden(stage: Stage) -> float:
-    terms, extents = list(subterms(*(store.term for store in stage.stores))), dict(stage.extents)
+    terms, extents = stage.terms, dict(stage.extents)
     for scan in (term for term in terms if isinstance(term, Reduction) and term.stop.parts):
         extents[scan.variable] = scan.stop.bounds(extents)[1]
     summed = {t.body for t in terms if isinstance(t, Reduction) and t.function == "add"}

@@ -38,10 +38,6 @@ class FusionPlan:
     score: float
 
 
-def workspace_bytes(partition: Partition) -> int:
-    return sum(math.prod(buffer.shape) * buffer.dtype.bytes for buffer in partition.scratch)
-
-
 class Scorer(Protocol):
     """The part of a scheduler that fusion goes by."""
 
@@ -49,14 +45,6 @@ class Scorer(Protocol):
     partitioner: Partitioner
 
     def score(self, stage: Stage) -> float: ...
-
-
-def least_us(partition: Partition, partitioner: Partitioner) -> float:
-    """The graph's floor, or else its traffic with each scratch buffer written and read once."""
-    target = partitioner.target
-    scratch_ns = 2 * backend_of(target).moving_ns(workspace_bytes(partition))
-    moving_us = target.launch_us + (traffic_ns(partition.graph, target) + scratch_ns) / 1e3
-    return max(floor_us([partition.graph], partitioner), moving_us)
 
 
 def unfused(variant: Variant, scorer: Scorer) -> FusionPlan:
@@ -142,7 +130,7 @@ class FusionSearch:
         context.stats.counts["designs"] += 1
         partition = self.scorer.partitioner(self.graph, cuts, merged)
         if not fits_workspace(partition, context):
-            self.least_workspace = min(self.least_workspace, workspace_bytes(partition))
+            self.least_workspace = min(self.least_workspace, partition.workspace_bytes)
             return None
         if not may_win(partition, self.scorer):
             return None
@@ -151,15 +139,21 @@ class FusionSearch:
 
 def fits_workspace(partition: Partition, context: Context) -> bool:
     limit = context.policy.workspace_limit
-    if limit is not None and workspace_bytes(partition) > limit:
+    if limit is not None and partition.workspace_bytes > limit:
         context.stats.drop("it needs more workspace than the limit")
         return False
     return True
 
 
 def may_win(partition: Partition, scorer: Scorer) -> bool:
-    stats = scorer.context.stats
-    if stats.best_us and least_us(partition, scorer.partitioner) > stats.best_us * _WORTH_GAINING:
+    """By the graph's floor, and its traffic with each scratch buffer written and read once."""
+    stats, target = scorer.context.stats, scorer.partitioner.target
+    if not stats.best_us:
+        return True
+    scratch_ns = 2 * backend_of(target).moving_ns(partition.workspace_bytes)
+    moving_us = target.launch_us + (traffic_ns(partition.graph, target) + scratch_ns) / 1e3
+    least_us = max(floor_us([partition.graph], scorer.partitioner), moving_us)
+    if least_us > stats.best_us * _WORTH_GAINING:
         stats.drop("the floor of its fusion plan is too near the best time, or above it")
         return False
     return True

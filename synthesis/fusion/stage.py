@@ -9,10 +9,10 @@ from functools import cached_property
 from tilewright.hardware.ir.kernel import Buffer
 from tilewright.hardware.target import Target
 from tilewright.program.ir.dtypes import DType
-from tilewright.program.ir.index import Index, flatten
+from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators import At, TensorType
 from tilewright.program.ir.terms import Apply, Reduction, Term, subterms
-from tilewright.synthesis.fusion.axes import Store
+from tilewright.synthesis.fusion.axes import Store, flat_address
 from tilewright.synthesis.fusion.halos import Halo, HaloAxis
 from tilewright.synthesis.fusion.masks import supports
 from tilewright.synthesis.fusion.spans import Span
@@ -50,15 +50,24 @@ class Stage:
         return dict(self.tensors)
 
     @cached_property
-    def supports(self) -> dict[str, list[Index]]:
-        return supports([store.term for store in self.stores], self.loops)
+    def terms(self) -> list[Term]:
+        return list(subterms(*(store.term for store in self.stores)))
 
     @cached_property
-    def delicate(self) -> frozenset[Term]:
+    def bytes(self) -> int:
+        """Of all its tensors."""
+        return sum(tensor.size * tensor.dtype.bytes for tensor in self.types.values())
+
+    @cached_property
+    def supports(self) -> dict[str, list[Index]]:
+        return supports(self.terms, self.loops)
+
+    @cached_property
+    def bit_exact(self) -> frozenset[Term]:
         """What an exponent and the extreme that it subtracts are computed from. Unless both get the
         very same bits, their difference may overflow `exp`."""
-        terms = subterms(*(store.term for store in self.stores))
-        exponents = (t.arguments[0] for t in terms if isinstance(t, Apply) and t.function == "exp")
+        applied = (term for term in self.terms if isinstance(term, Apply))
+        exponents = (term.arguments[0] for term in applied if term.function == "exp")
         return frozenset(
             part
             for exponent in exponents
@@ -69,7 +78,7 @@ class Stage:
 
     @cached_property
     def interleaved(self) -> list[tuple[Store, ...]]:
-        """The stores, those together that take turns along the last axis of one tensor."""
+        """The stores, grouped where they interleave along the last axis of one tensor."""
         groups: list[tuple[Store, ...]] = []
         for store in self.stores:
             last = groups[-1][-1] if groups else None
@@ -84,5 +93,4 @@ class Stage:
         return {name: Buffer(name, target.main_memory.name, *t) for name, t in self.tensors}
 
     def address(self, tensor: str, at: At) -> Index:
-        shape = self.types[tensor].shape
-        return flatten(at, shape) if len(at) == len(shape) else at[0]
+        return flat_address(self.types[tensor], at)

@@ -4,7 +4,7 @@ fingerprint, and proved by Z3 before they are used."""
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
@@ -31,8 +31,7 @@ from tilewright.program.ir.terms import (
     substitute,
     subterms,
 )
-from tilewright.synthesis.instructions.groupings import keeps_sums
-from tilewright.synthesis.instructions.patterns import MOST_OPERANDS, variable
+from tilewright.synthesis.instructions.patterns import MOST_OPERANDS, keeps_sums, variable
 from tilewright.verifier.programs.rewrites import prove_instruction
 from tilewright.verifier.smt.solver import Solver
 from tilewright.verifier.verdicts import Verdict
@@ -58,12 +57,9 @@ class Form:
 
     @cached_property
     def kind(self) -> Kind:
-        reduction = self.reduction
-        return (
-            (reduction.function, reduction.variable not in self.instruction.axes)
-            if reduction
-            else None
-        )
+        if reduction := self.reduction:
+            return reduction.function, reduction.variable not in self.instruction.axes
+        return None
 
     @cached_property
     def axis(self) -> str | None:
@@ -72,8 +68,7 @@ class Form:
 
     @property
     def body(self) -> Term:
-        """What is computed from the inputs, before any reduction and without a scan's first
-        state."""
+        """What is computed from the inputs before any reduction, without a scan's first state."""
         body = self.reduction.body if self.reduction else self.element
         return body.starting(NOUGHT) if isinstance(body, Link) else body
 
@@ -91,22 +86,23 @@ class Match:
     binding: Binding
     shape: Term
 
+    def inputs(self, operands: Sequence[Term]) -> dict[str, Term]:
+        """What each input of the instruction is, with these operands of the pattern."""
+        return {n: operands[b] if isinstance(b, int) else b for n, b in self.binding.items()}
+
     def prove(self, solver: Solver) -> Verdict:
         slots, reduction = self.form.instruction.slots, self.form.reduction
         axes: dict[int, list[str]] = {}
         for name, bound in self.binding.items():
             if isinstance(bound, int):
-                axes[bound] = [
-                    a for a in axes.get(bound, slots[name].axes) if a in slots[name].axes
-                ]
+                own = slots[name].axes
+                axes[bound] = [axis for axis in axes.get(bound, own) if axis in own]
 
         def operand(name: str, at: At) -> Term:
             bound, where = self.binding[name], dict(zip(slots[name].axes, at, strict=True))
-            return (
-                Read(f"v{bound}", tuple(where[a] for a in axes[bound]))
-                if isinstance(bound, int)
-                else bound
-            )
+            if not isinstance(bound, int):
+                return bound
+            return Read(f"v{bound}", tuple(where[a] for a in axes[bound]))
 
         def indexed(number: int, _: At) -> Term:
             return Read(f"v{number}", tuple(map(Index.of, axes[number])))

@@ -21,6 +21,7 @@ from tilewright.program.ir.terms import Apply, Number, Read, Symbol, Term, inver
 from tilewright.program.printing.graph import format_graph
 from tilewright.synthesis.instructions.table import instruction_table
 
+_PLAIN = Constant | Map | Cast
 _COMMON = frozenset(["reciprocal", "maximum"])  # these a program may spell in other ways
 
 
@@ -28,9 +29,7 @@ _COMMON = frozenset(["reciprocal", "maximum"])  # these a program may spell in o
 def scalar_term(node: Node) -> Term | None:
     """The constant that every element of the node is, if it plainly is one."""
     scalar = node.operands[0] if isinstance(node.operator, View) else node
-    if scalar.shape or not all(
-        isinstance(n.operator, Constant | Map | Cast) for n in walk([scalar])
-    ):
+    if scalar.shape or not all(isinstance(n.operator, _PLAIN) for n in walk([scalar])):
         return None
     return Elements({}).of(scalar, ())
 

@@ -52,9 +52,8 @@ class _Digits:
         self.constants = constant_nodes(graph.nodes)
         self.ranges = integer_ranges(graph.nodes, wrapping=True)
         self.machine = machine_integers(graph.nodes) if self.arithmetic.integers else set()
-        self.doubles = (
-            computed_in_float64(graph) if self.machine and self.arithmetic.doubles else set()
-        )
+        wide = self.machine and self.arithmetic.doubles
+        self.doubles = computed_in_float64(graph) if wide else set()
         # Large integers, and the floats with no dtype that are made from them, which NumPy holds
         # in float64. Each has the size below which no integer was rounded for it.
         self.intact: dict[Node, float] = {}

@@ -63,7 +63,7 @@ def _tuned(fusion: FusionPlan, ranking: Ranking, enter: bool) -> Baseline:
     tuning: Tuning = "full" if context.budget.cuts == before else "cut short"
     if enter and (tuning == "full" or fusion.score < (context.stats.best_us or 0)):
         with context.attempt():
-            found = ranking.enter(fusion, schedules, stands=True)
+            found = ranking.enter(fusion, schedules, forced=True)
     if found:
         return Baseline(found.profile.time_us, tuning, fusion, found)
     return Baseline(_time_us(ranking, fusion, schedules, exact=tuning == "full"), tuning, fusion)

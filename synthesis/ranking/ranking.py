@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tilewright.hardware.ir.kernel import calls, computes
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.fusion.search import FusionPlan, may_win
+from tilewright.synthesis.rewrites.constant_weights import Split
 from tilewright.synthesis.rewrites.explore import Variant
+from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.base import scheduler_for
 from tilewright.synthesis.schedulers.candidates import Assembly, Candidate
 from tilewright.verifier.floats.differential import Failed, Passed
@@ -24,12 +27,25 @@ _PROOF_COST = 0.003  # what a reproducible search charges for each instruction, 
 Schedules = Sequence[Any]  # the scheduler's, one for each stage
 
 
-class Ranking:
-    """Without `heeds_ranges`, a function's valid range is only a precondition."""
+@dataclass(frozen=True, eq=False)
+class WeightSplit:
+    """A source, rewritten by proved steps and then split."""
 
-    def __init__(self, source: Graph, context: Context, heeds_ranges: bool = True) -> None:
-        self.source, self.context, self.heeds_ranges = source, context, heeds_ranges
-        self.scheduler = scheduler_for(source, context)
+    parts: Split
+    steps: tuple[RewriteStep, ...] = ()
+    proofs: tuple[Proved, ...] = ()
+    variant: Variant | None = None  # before its weights were laid out
+
+
+@dataclass(eq=False)
+class Ranking:
+    source: Graph
+    context: Context
+    split: WeightSplit | None = None  # of which `source` is the rest
+    heeds_ranges: bool = True  # if not, a function's valid range is only a precondition
+
+    def __post_init__(self) -> None:
+        self.scheduler = scheduler_for(self.source, self.context)
         self.gated: dict[Candidate, Passed] = {}
         self._entered: dict[object, Candidate | None] = {}
 
@@ -46,10 +62,10 @@ class Ranking:
             self.context.stats.drop(f"a variant failed the float gate {outcome.reason}")
         return False
 
-    def enter_quickly(self, fusion: FusionPlan, stands: bool = False) -> Candidate | None:
+    def enter_quickly(self, fusion: FusionPlan, forced: bool = False) -> Candidate | None:
         with self.context.attempt():
             schedules = self.scheduler.schedules(fusion, self.scheduler.initial)
-            return self.enter(fusion, schedules, stands)
+            return self.enter(fusion, schedules, forced)
         return None
 
     def enter_tuned(self, fusion: FusionPlan) -> None:
@@ -68,13 +84,13 @@ class Ranking:
                     break
 
     def enter(
-        self, fusion: FusionPlan, schedules: Schedules, stands: bool = False
+        self, fusion: FusionPlan, schedules: Schedules, forced: bool = False
     ) -> Candidate | None:
-        """One that `stands` is ranked even if its bound shows that it cannot win."""
+        """A `forced` one is ranked even if its bound shows that it cannot win."""
         key = self._identity(fusion, schedules)
-        if key not in self._entered or (stands and not self.candidates):
+        if key not in self._entered or (forced and not self.candidates):
             self._entered[key] = None
-            self._entered[key] = self._judged(fusion, schedules, stands)
+            self._entered[key] = self._judged(fusion, schedules, forced)
         return self._entered[key]
 
     def known(self, fusion: FusionPlan, schedules: Schedules) -> Candidate | None:
@@ -83,23 +99,23 @@ class Ranking:
     def _identity(self, fusion: FusionPlan, schedules: Schedules) -> object:
         """Equal schedules may be found twice, as different objects."""
         choices = (
-            (r.outlines[0], r.choices[0], *r.blocks.values(), r.order, r.online, r.narrow)
-            for r in map(self.scheduler.record, schedules)
+            (t.outlines[0], t.choices[0], *t.blocks.values(), t.order, t.online, t.narrow)
+            for t in map(self.scheduler.record, schedules)
         )
         return fusion.variant.graph, *choices
 
-    def _judged(self, fusion: FusionPlan, schedules: Schedules, stands: bool) -> Candidate | None:
+    def _judged(self, fusion: FusionPlan, schedules: Schedules, forced: bool) -> Candidate | None:
         scheduler, budget, stats = self.scheduler, self.context.budget, self.context.stats
         began, best = budget.spent, stats.best_us
         budget.require(budget.reserve)
         stats.counts["kernels"] += 1
         assembly = scheduler.assemble(fusion.partition, schedules)
-        if best and not stands and scheduler.lower_bound_us(assembly.kernel) >= best:
+        if best and not forced and scheduler.lower_bound_us(assembly.kernel) >= best:
             stats.drop("its lower bound is above the best time")
             return None
         if not (proofs := _proved(fusion, assembly, self.context)):
             return None
-        if not (timed := scheduler.compare(assembly.kernel, self.candidates, exact=stands)):
+        if not (timed := scheduler.compare(assembly.kernel, self.candidates, exact=forced)):
             return None
         stats.counts["profiled"] += 1
         found = Candidate(fusion, tuple(schedules), assembly, (*proofs[:-1],), proofs[-1], timed)
@@ -127,7 +143,7 @@ def _proved(fusion: FusionPlan, assembly: Assembly, context: Context) -> list[Pr
     body = assembly.kernel.body
     context.budget.charged += _PROOF_COST * len([*calls(body), *computes(body)])
     with context.proving():
-        verdicts = [prove_rewrite(m.before, m.after, m.leaves, solver) for m in variant.derivation]
+        verdicts = [prove_rewrite(s.before, s.after, s.leaves, solver) for s in variant.derivation]
         verdicts.append(validate(assembly.kernel, variant.graph, target, solver, assembly.holds))
     proofs = [verdict for verdict in verdicts if isinstance(verdict, Proved)]
     if unknown := next((verdict for verdict in verdicts if isinstance(verdict, Unknown)), None):

@@ -18,7 +18,6 @@ from tilewright.synthesis.fusion.search import (
     Scorer,
     fits_workspace,
     unfused,
-    workspace_bytes,
 )
 from tilewright.synthesis.legalize.support import WRITE_OTHERWISE, unsupported
 from tilewright.synthesis.ranking.ranking import Ranking
@@ -30,7 +29,7 @@ from tilewright.verifier.floats.rules import Rule
 _REWRITES_LOWERED = 4
 _FUSIONS_TUNED = 3
 _WORTH_TUNING = 1.5  # times the best quick score
-_MUCH_LEANER = 0.7  # times the work of the variant that leads
+_MUCH_LEANER = 0.7  # times the work of the best variant
 _QUICK_QUESTIONS = 400  # about as many nodes as the heuristic may try to rewrite
 _NEAR_FLOOR = 1.3  # the heuristic takes the first fusion plan whose estimate is within this
 
@@ -45,8 +44,8 @@ def variants_of(
     def enough() -> bool:
         return next(questions) > most or context.budget.expired()
 
-    def refused(move: RewriteStep, rule: Rule) -> None:
-        context.stats.drop(f"{move.description}: {rule.broken}")
+    def refused(step: RewriteStep, rule: Rule) -> None:
+        context.stats.drop(f"{step.description}: {rule.broken}")
 
     found, given = [Variant(graph)], (context.target, context.solver, context.memo)
     if context.ablation.rewrites and not context.budget.expired():
@@ -59,19 +58,19 @@ def variants_of(
 def first_kernel(ranking: Ranking) -> FusionSearch:
     """Prove some kernel for the source as it is, whatever the time."""
     context, source = ranking.context, Variant(ranking.source)
-    cutter = FusionSearch(source, ranking.scheduler)
-    cutter.start()
-    if any(map(ranking.enter_quickly, cutter.fusions)):
-        return cutter
+    search = FusionSearch(source, ranking.scheduler)
+    search.start()
+    if any(map(ranking.enter_quickly, search.fusions)):
+        return search
     plain, reasons = _plain_fusion(source, ranking.scheduler), context.stats.dropped
     if plain and fits_workspace(plain.partition, context):
-        if ranking.enter_quickly(plain, stands=True):
-            return cutter
-    elif plain and not cutter.fusions:
-        raise _too_little_workspace(cutter, plain)
-    cutter.explore()
-    if any(map(ranking.enter_quickly, sorted(cutter.fusions, key=_promise))):
-        return cutter
+        if ranking.enter_quickly(plain, forced=True):
+            return search
+    elif plain and not search.fusions:
+        raise _too_little_workspace(search, plain)
+    search.explore()
+    if any(map(ranking.enter_quickly, sorted(search.fusions, key=_by_score))):
+        return search
     raise NoProvedKernel(f"no kernel could be proved: {'; '.join(list(reasons)[-3:])}")
 
 
@@ -90,9 +89,9 @@ def _plain_fusion(source: Variant, scorer: Scorer) -> FusionPlan | None:
     return None
 
 
-def _too_little_workspace(cutter: FusionSearch, plain: FusionPlan) -> InputError:
-    limit = cutter.context.policy.workspace_limit
-    least = min(cutter.least_workspace, workspace_bytes(plain.partition))
+def _too_little_workspace(search: FusionSearch, plain: FusionPlan) -> InputError:
+    limit = search.context.policy.workspace_limit
+    least = min(search.least_workspace, plain.partition.workspace_bytes)
     cause = f"no kernel was found that needs at most {limit:,} bytes of workspace"
     remedy = f"Raise the workspace limit: the leanest fusion plan needs {least:,.0f} bytes."
     return InputError("workspace_limit", cause, remedy)
@@ -102,17 +101,15 @@ def by_estimate(ranking: Ranking, variants: Sequence[Variant]) -> None:
     """Prove the fusion plan that the estimate likes best among a few, with its quick schedules."""
     context = ranking.context
     context.begin("choosing by the estimate", share=1.0)
-    near = _NEAR_FLOOR * floor_us(
-        [variant.graph for variant in variants], ranking.scheduler.partitioner
-    )
+    near = _NEAR_FLOOR * floor_us([v.graph for v in variants], ranking.scheduler.partitioner)
     rewritten = next(_promising(ranking, variants), variants[0])
-    cutter = FusionSearch(min(variants[0], rewritten, key=_work(context)), ranking.scheduler)
-    cutter.start()
-    fusions = cutter.fusions
+    search = FusionSearch(min(variants[0], rewritten, key=_work(context)), ranking.scheduler)
+    search.start()
+    fusions = search.fusions
     if all(context.target.launch_us + fusion.score > near for fusion in fusions):
-        cutter.sample()
-        fusions = cutter.fusions + _baseline_fusion(variants[0], ranking.scheduler)
-    if not any(map(ranking.enter_quickly, sorted(fusions, key=_promise))):
+        search.sample()
+        fusions = search.fusions + _baseline_fusion(variants[0], ranking.scheduler)
+    if not any(map(ranking.enter_quickly, sorted(fusions, key=_by_score))):
         first_kernel(ranking)
 
 
@@ -128,45 +125,45 @@ def _baseline_fusion(source: Variant, scorer: Scorer) -> list[FusionPlan]:
 def promising_fusions(
     ranking: Ranking, variants: Sequence[Variant], own: FusionSearch
 ) -> list[FusionPlan]:
-    """Ways to cut the most promising variants into stages, the most promising first."""
-    context, cutters = ranking.context, [own]
+    """Fusion plans for the most promising variants, the best estimate first."""
+    context, searches = ranking.context, [own]
     for variant in itertools.islice(_promising(ranking, variants), _REWRITES_LOWERED):
-        cutters.append(FusionSearch(variant, ranking.scheduler))
-        cutters[-1].start()
-    leader = min(cutters, key=lambda c: min(map(_promise, c.fusions), default=(math.inf, 0)))
-    if leader is not own and leader.fusions:  # a better time spares trying cuts that cannot win
-        ranking.enter_quickly(min(leader.fusions, key=_promise))
-    leader.refine()
-    leanest = min(cutters, key=lambda cutter: _work(context)(cutter.variant))
-    if _much_leaner(leanest.variant, leader.variant, context):
+        searches.append(FusionSearch(variant, ranking.scheduler))
+        searches[-1].start()
+    best = min(searches, key=lambda s: min(map(_by_score, s.fusions), default=(math.inf, 0)))
+    if best is not own and best.fusions:  # a better time spares trying cuts that cannot win
+        ranking.enter_quickly(min(best.fusions, key=_by_score))
+    best.refine()
+    leanest = min(searches, key=lambda search: _work(context)(search.variant))
+    if _much_leaner(leanest.variant, best.variant, context):
         leanest.refine()
-    fusions = [fusion for cutter in cutters for fusion in cutter.fusions]
-    distinct = {tuple(stage for stage, _ in d.partition.stages): d for d in reversed(fusions)}
-    return sorted(distinct.values(), key=_promise)
+    fusions = [fusion for search in searches for fusion in search.fusions]
+    distinct = {tuple(stage for stage, _ in f.partition.stages): f for f in reversed(fusions)}
+    return sorted(distinct.values(), key=_by_score)
 
 
 def tune(ranking: Ranking, fusions: Sequence[FusionPlan]) -> None:
-    """The leaders; then, only while nothing has come of them, the others."""
+    """The shortlist; then, only while nothing has come of them, the others."""
     if (shortlist := ranking.scheduler.shortlist(fusions)) is not None:
         for fusion in shortlist:
             ranking.enter_tuned(fusion)
         return
-    before, leaders, context = len(ranking.candidates), _leaders(fusions), ranking.context
-    leaders += [d for d in fusions if _much_leaner(d.variant, fusions[0].variant, context)][:1]
-    for fusion in dict.fromkeys(leaders):
-        fewest = len(fusion.partition.stages) == min(len(d.partition.stages) for d in leaders)
+    before, chosen, context = len(ranking.candidates), _shortlist(fusions), ranking.context
+    chosen += [f for f in fusions if _much_leaner(f.variant, fusions[0].variant, context)][:1]
+    for fusion in dict.fromkeys(chosen):
+        fewest = len(fusion.partition.stages) == min(len(f.partition.stages) for f in chosen)
         lean = _much_leaner(fusion.variant, fusions[0].variant, context)
         if fewest or lean or fusion.score < _WORTH_TUNING * (context.stats.best_us or math.inf):
             ranking.enter_tuned(fusion)
         else:
             context.stats.drop("its quick estimate is far above the best time")
-    for fusion in itertools.islice((d for d in fusions if d not in leaders), _FUSIONS_TUNED):
+    for fusion in itertools.islice((f for f in fusions if f not in chosen), _FUSIONS_TUNED):
         if len(ranking.candidates) == before and fusion.score < (context.stats.best_us or 0):
             ranking.enter_tuned(fusion)
 
 
 def _promising(ranking: Ranking, variants: Sequence[Variant]) -> Iterator[Variant]:
-    """The rewritten variants that pass the gate, the most promising first."""
+    """The rewritten variants that pass the float gate, the least work first."""
     for variant in variants[1:]:
         if not ranking.context.budget.expired() and ranking.is_safe(variant):
             yield variant
@@ -181,15 +178,15 @@ def _much_leaner(one: Variant, other: Variant, context: Context) -> bool:
     return _work(context)(one) < _MUCH_LEANER * _work(context)(other)
 
 
-def _leaders(ranked: Sequence[FusionPlan]) -> list[FusionPlan]:
+def _shortlist(ranked: Sequence[FusionPlan]) -> list[FusionPlan]:
     """The best of each number of stages, then the runners-up. Quick tuning underrates long stages
-    most, so the fusion plan with the fewest has its turn whatever its score."""
+    most, so the fusion plan with the fewest is tuned whatever its score."""
     by_length = {len(fusion.partition.stages): fusion for fusion in reversed(ranked)}
-    others = [*sorted(by_length.values(), key=_promise), *ranked[:2]]
+    others = [*sorted(by_length.values(), key=_by_score), *ranked[:2]]
     close = [fusion for fusion in others if fusion.score < _WORTH_TUNING * ranked[0].score]
     most_fused = [by_length[min(by_length)]] if ranked else []
     return list(dict.fromkeys([*ranked[:1], *most_fused, *close]))[:_FUSIONS_TUNED]
 
 
-def _promise(fusion: FusionPlan) -> tuple[float, int]:
+def _by_score(fusion: FusionPlan) -> tuple[float, int]:
     return fusion.score, len(fusion.variant.derivation)

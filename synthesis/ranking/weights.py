@@ -5,18 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.fusion.roofline import floor_us
 from tilewright.synthesis.fusion.search import FusionSearch
-from tilewright.synthesis.ranking.ranking import Ranking
+from tilewright.synthesis.ranking.ranking import Ranking, WeightSplit
 from tilewright.synthesis.ranking.strategies import variants_of
-from tilewright.synthesis.rewrites.constant_weights import Split, relaid, split
+from tilewright.synthesis.rewrites.constant_weights import relaid, split
 from tilewright.synthesis.rewrites.cost_model import work_ns
 from tilewright.synthesis.rewrites.explore import Variant
-from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.base import AnyScheduler
 from tilewright.verifier.programs.rewrites import prove_rewrite
 from tilewright.verifier.verdicts import Proved
@@ -24,17 +22,7 @@ from tilewright.verifier.verdicts import Proved
 _VARIANTS_SPLIT = 3  # by the search; the heuristic takes one
 
 
-@dataclass(frozen=True)
-class WeightSplit:
-    """A source, rewritten by proved steps and then split."""
-
-    parts: Split
-    steps: tuple[RewriteStep, ...] = ()
-    proofs: tuple[Proved, ...] = ()
-    variant: Variant | None = None  # before its weights were laid out
-
-
-def best_division(source: Graph, weights: Sequence[int], context: Context) -> WeightSplit:
+def best_split(source: Graph, weights: Sequence[int], context: Context) -> WeightSplit:
     context.begin("preparing the weights", share=0.3)
     ranking = Ranking(source, context)
 
@@ -47,13 +35,13 @@ def best_division(source: Graph, weights: Sequence[int], context: Context) -> We
     safe = (v for v in variants if not v.derivation or ranking.is_safe(v))
     count = _VARIANTS_SPLIT if context.policy.strategy == "profile" else 1
     chosen = itertools.islice(safe, count)
-    found = [division for v in chosen for division in divisions(v, weights, ranking.scheduler)]
+    found = [one for v in chosen for one in weight_splits(v, weights, ranking.scheduler)]
     if len(found) > 1:
-        found.sort(key=lambda division: _quick_score(division, ranking.scheduler))
+        found.sort(key=lambda one: _quick_score(one.parts.rest, ranking.scheduler))
     return found[0] if found else WeightSplit(split(source, weights))
 
 
-def divisions(
+def weight_splits(
     variant: Variant, weights: Sequence[int], scheduler: AnyScheduler
 ) -> Iterator[WeightSplit]:
     """With the weights laid out for their products, and as they are."""
@@ -68,9 +56,9 @@ def divisions(
             yield WeightSplit(parts, steps, proofs, variant)
 
 
-def _quick_score(division: WeightSplit, scheduler: AnyScheduler) -> float:
+def _quick_score(rest: Graph, scheduler: AnyScheduler) -> float:
     if scheduler.context.budget.expired():
         return math.inf
-    cutter = FusionSearch(Variant(division.parts.rest), scheduler)
-    cutter.sample() if scheduler.panel_widths else cutter.start()  # panels force some cuts
-    return min((fusion.score for fusion in cutter.fusions), default=math.inf)
+    search = FusionSearch(Variant(rest), scheduler)
+    search.sample() if scheduler.panel_widths else search.start()  # panels force some cuts
+    return min((fusion.score for fusion in search.fusions), default=math.inf)

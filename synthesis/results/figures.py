@@ -1,22 +1,23 @@
-"""The parts of a report that a chart is drawn from: graphs, stages, engines and a roofline."""
+"""The figures of a report: graphs, stages, engines, the roofline and the floor."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-from tilewright.hardware.backend import Peaks, backend_of
+from tilewright.hardware.backend import Json, Peaks, backend_of
 from tilewright.hardware.ir.kernel import Body
 from tilewright.hardware.target import Target
+from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Constant, Input, Map, Reduce, Scan
-from tilewright.synthesis.fusion.partition import Partition
-from tilewright.synthesis.fusion.roofline import traffic_bytes
-from tilewright.synthesis.fusion.search import workspace_bytes
+from tilewright.synthesis.fusion.partition import Partition, Partitioner
+from tilewright.synthesis.fusion.roofline import floor_us, least_product_ns, traffic_bytes
 from tilewright.synthesis.schedulers.base import AnyScheduler
 from tilewright.synthesis.schedulers.candidates import Candidate
 
-Json = dict[str, Any]
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min"}
+# A processor's clock drifts by about a tenth, and kernels come within a few percent of a peak.
+_MARGIN = 0.9
 
 
 def graph_figure(graph: Graph, partition: Partition | None) -> Json:
@@ -67,16 +68,14 @@ def _stages_of_nodes(partition: Partition) -> dict[Node, list[int]]:
 
 
 def candidate_figures(candidate: Candidate, scheduler: AnyScheduler) -> Json:
-    timed = candidate.profile
+    timed, busy = candidate.profile, candidate.profile.busy_us
     used = backend_of(scheduler.target).occupancy(candidate.assembly.kernel.body)
     return {
         "time_us": timed.time_us,
-        "busiest_engine": max(timed.busy_us, key=timed.busy_us.__getitem__),
-        "engines": {
-            n: {"busy_us": us, "share": us / timed.time_us} for n, us in timed.busy_us.items()
-        },
+        "busiest_engine": max(busy, key=busy.__getitem__),
+        "engines": {n: {"busy_us": us, "share": us / timed.time_us} for n, us in busy.items()},
         "memory": {name: peak for name, peak in used.items() if peak},
-        "workspace_bytes": workspace_bytes(candidate.fusion.partition),
+        "workspace_bytes": candidate.fusion.partition.workspace_bytes,
         "instructions": timed.instructions,
         "rewrites": candidate.derivation,
         "stages": list(map(scheduler.describe, candidate.schedules)),
@@ -96,7 +95,7 @@ def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
     graph, rates = candidate.fusion.variant.graph, target.peak_multiply_adds_per_ns
     moved = backend_of(target).bytes_moved(candidate.assembly.kernel.body)
     if moved is None:  # each tensor once, since what the caches keep is not known
-        moved = traffic_bytes(graph) + 2 * workspace_bytes(candidate.fusion.partition)
+        moved = traffic_bytes(graph) + 2 * candidate.fusion.partition.workspace_bytes
     bandwidth = peaks.bandwidth(traffic_bytes(graph)) if peaks else target.peak_bytes_per_ns
     rates = dict.fromkeys(rates, peaks.multiply_adds) if peaks else rates
     others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
@@ -108,3 +107,30 @@ def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
         "peak_flops_per_us": {str(dtype): 2e3 * rate for dtype, rate in rates.items()},
         "peak_bytes_per_us": 1e3 * bandwidth,
     }
+
+
+def peaks_for(variants: Sequence[Graph], partitioner: Partitioner, time_us: float) -> Peaks | None:
+    """A kernel that beats its floor shows that the peaks were measured at a slow moment."""
+    backend = backend_of(partitioner.target)
+    if (peaks := backend.measured_peaks()) and time_us < _floor_us(variants, partitioner, peaks):
+        return backend.measured_peaks(again=True)
+    return peaks
+
+
+def floor_entries(variants: Sequence[Graph], partitioner: Partitioner, peaks: Peaks | None) -> Json:
+    """A measured time's floor is from measured peaks, and not the nominal ones of the search."""
+    nominal = floor_us(variants, partitioner)
+    if partitioner.target.timing != "measured":
+        return {"floor_us": nominal}
+    return {
+        "floor_us": _floor_us(variants, partitioner, peaks) if peaks else nominal,
+        "floor": {"basis": "measured peaks" if peaks else "assumed peaks", "nominal_us": nominal},
+    }
+
+
+def _floor_us(variants: Sequence[Graph], partitioner: Partitioner, peaks: Peaks) -> float:
+    """It has no launch, since a kernel is timed from inside."""
+    rate = partitioner.target.peak_multiply_adds_per_ns[DType.F32]
+    multiply_adds = least_product_ns(variants, partitioner) * rate
+    moved = min(map(traffic_bytes, variants))
+    return _MARGIN * max(multiply_adds / peaks.multiply_adds, moved / peaks.bandwidth(moved)) / 1e3

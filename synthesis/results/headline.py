@@ -48,9 +48,7 @@ class Headline:
     @staticmethod
     def of_kernel(kernel: Report, plan: Report) -> Headline:
         """For one launch of one of the `kernels` in a plan's report."""
-        shared = {
-            name: plan[name] for name in ("verdict", "timing", "search", "floor") if name in plan
-        }
+        shared = {key: plan[key] for key in ("verdict", "timing", "search", "floor") if key in plan}
         return Headline.of({**shared, **kernel})
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
@@ -11,9 +11,10 @@ from typing import Any
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.ir.kernel import Kernel
 from tilewright.hardware.target import Target
-from tilewright.program.ir.graph import Graph, Node, Program, input_node, walk
+from tilewright.program.ir.graph import Graph, Node, Program, walk
 from tilewright.program.printing.graph import format_graph
 from tilewright.synthesis.results.winner import Winner
+from tilewright.synthesis.rewrites.constant_weights import subgraph
 from tilewright.synthesis.rewrites.step import RewriteStep
 
 PREPARE = "prepare"
@@ -84,9 +85,7 @@ class Presentation:
     def _steps(self) -> Iterator[dict[str, Any]]:
         preparation, construction = self.winner.preparation, self.winner.construction
         yield from (_texts(s, self.program) for s in (preparation.steps if preparation else ()))
-        yield from (
-            _texts(step, self.main) for step in (construction.steps if construction else ())
-        )
+        yield from (_texts(s, self.main) for s in (construction.steps if construction else ()))
 
 
 class _Ranked(Mapping[str, str]):
@@ -123,20 +122,11 @@ def _texts(step: RewriteStep, program: Program) -> dict[str, str]:
         inner = [leaf for leaf in step.leaves if _is_computed(leaf)]
         letters = (name for name in _numbered("u") if name not in names)
         names += tuple(next(letters) for _ in inner)
-        texts = [format_graph(_cut_off(side, inputs, inner), names) for side in sides]
+        arguments = {node: node.dtype for node in (*inputs, *inner)}
+        texts = [format_graph(subgraph(arguments, [side]), names) for side in sides]
     return {"before": texts[0], "after": texts[1]}
 
 
 def _is_computed(node: Node) -> bool:
     """Whether it is more than an argument or a constant, or a view of one."""
     return len(node.operands) > 1 or any(operand.operands for operand in node.operands)
-
-
-def _cut_off(root: Node, inputs: tuple[Node, ...], leaves: Sequence[Node]) -> Graph:
-    """The root, with the leaves as further inputs."""
-    more = [input_node(len(inputs) + n, *leaf.type) for n, leaf in enumerate(leaves)]
-    new = dict(zip(leaves, more, strict=True))
-    for node in walk([root], stop=leaves):
-        if node not in new:
-            new[node] = Node(node.operator, tuple(new[operand] for operand in node.operands))
-    return Graph((*inputs, *more), (new[root],))

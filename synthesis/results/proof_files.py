@@ -47,9 +47,8 @@ def _valid_ranges(matches: Sequence[Match]) -> list[str]:
 def _in_words(valid: Ranges) -> str:
     if len(valid) == 1 and -valid[0][0] == valid[0][1] > 3e38:
         return "finite values"
-    return " or ".join(
-        f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}" for low, high in valid
-    )
+    ranges = (f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}" for low, high in valid)
+    return " or ".join(ranges)
 
 
 class _Part(NamedTuple):
@@ -63,20 +62,20 @@ class _Part(NamedTuple):
     preconditions: Sequence[str] = ()  # on values, besides the proof's own
 
 
-def _parts(best: Candidate, tools: Session) -> Iterator[_Part]:
+def _parts(best: Candidate, session: Session) -> Iterator[_Part]:
     for step, rewrite in enumerate(zip(best.derivation, best.rewrites, strict=True), start=1):
         yield _Part("rewrite", *rewrite, step)
     for match in best.matches:
-        if isinstance(verdict := tools.verdicts[match], Proved):
+        if isinstance(verdict := session.verdicts[match], Proved):
             uses = [call for call, (_, own) in best.assembly.origins.items() if own is match]
             yield _Part("instruction", str(match.form), verdict, None, uses, _valid_ranges([match]))
     subject = "the kernel equals the rewritten program"
     yield _Part("kernel", subject, best.validation, preconditions=preconditions(best))
 
 
-def of_candidate(best: Candidate, tools: Session) -> Filed:
+def of_candidate(best: Candidate, session: Session) -> Filed:
     places = {call: n for n, call in enumerate(calls(best.assembly.kernel.body), start=1)}
-    return _filed(_parts(best, tools), places)
+    return _filed(_parts(best, session), places)
 
 
 def of_steps(layer: str, steps: Sequence[RewriteStep], proofs: Sequence[Proved]) -> Filed:
@@ -92,19 +91,19 @@ def _filed(parts: Iterable[_Part], places: dict[Call, int]) -> Filed:
             name = f"{part.layer}_{numbers[part.layer]:03}.smt2"
             files[name] = query.script
             about = query.calls if isinstance(query, KernelQuery) else part.calls
-            index.append(
-                {
-                    "file": name,
-                    "layer": part.layer,
-                    "subject": part.subject,
-                    "shows": query.claim,
-                    "step": part.step,
-                    "instructions": [
-                        {"number": number, "name": call.instruction}
-                        for call, number in places.items()
-                        if call in about
-                    ],
-                    "preconditions": [*part.proof.preconditions, *part.preconditions],
-                }
-            )
+            instructions = [
+                {"number": number, "name": call.instruction}
+                for call, number in places.items()
+                if call in about
+            ]
+            entry = {
+                "file": name,
+                "layer": part.layer,
+                "subject": part.subject,
+                "shows": query.claim,
+                "step": part.step,
+                "instructions": instructions,
+                "preconditions": [*part.proof.preconditions, *part.preconditions],
+            }
+            index.append(entry)
     return Filed(files, index)

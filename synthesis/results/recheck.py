@@ -15,11 +15,9 @@ from tilewright.synthesis.convolution.propose import is_tiled
 from tilewright.synthesis.fusion.search import FusionPlan, fits_workspace
 from tilewright.synthesis.policy import PROGRAM_BUDGET
 from tilewright.synthesis.ranking.baseline import baseline_of
-from tilewright.synthesis.ranking.ranking import Ranking
+from tilewright.synthesis.ranking.ranking import Ranking, WeightSplit
 from tilewright.synthesis.ranking.strategies import variants_of
-from tilewright.synthesis.ranking.weights import WeightSplit
-from tilewright.synthesis.results.algorithms import with_algorithms
-from tilewright.synthesis.results.report import Findings, Stop, prepared, winner_of
+from tilewright.synthesis.results.report import Findings, Stop, prepared, winner_of, with_algorithms
 from tilewright.synthesis.results.winner import INHERITED, Construction, Preparation, Winner
 from tilewright.synthesis.rewrites.constant_weights import Split, composes
 from tilewright.synthesis.rewrites.explore import Variant
@@ -62,15 +60,15 @@ def _rechecked(source: Graph, winner: Winner, context: Context) -> Winner:
     context.begin("checking a stored winner", share=1.0)
     if (preparation := winner.preparation) is None:
         return winner_of(source, _findings(exact, exact, winner, context), readings)
-    division = _division(exact, preparation, context)
-    preparing, rest = division.parts
+    split = _split(exact, preparation, context)
+    preparing, rest = split.parts
     found = _findings(preparing, preparing, preparation.winner, context.aside())
     preparer = winner_of(preparing, found)
     main = winner_of(source, _findings(rest, exact, winner, context), readings)
-    return prepared(main, preparation.weights, division, preparer)
+    return prepared(main, preparation.weights, split, preparer)
 
 
-def _division(source: Graph, preparation: Preparation, context: Context) -> WeightSplit:
+def _split(source: Graph, preparation: Preparation, context: Context) -> WeightSplit:
     graph, proofs = _rewritten(source, preparation.steps, context)
     weights, preparing = preparation.weights, preparation.winner.source
     if not weights or list(weights) != [n for n in range(len(source.inputs)) if n in weights]:
@@ -124,14 +122,12 @@ def _enter(ranking: Ranking, winner: Winner, construction: Construction) -> None
     inherited winner the schedule is kept, and the kernel that it gives today is proved in turn."""
     context, scheduler = ranking.context, ranking.scheduler
     partition = scheduler.partitioner(winner.variant, construction.cuts, construction.merged)
-    fusion = FusionPlan(
-        Variant(winner.variant, construction.steps), partition, construction.merged, math.inf
-    )
+    variant = Variant(winner.variant, construction.steps)
+    fusion = FusionPlan(variant, partition, construction.merged, math.inf)
     pairs = zip(partition.stages, construction.traces, strict=True)
     schedules = [scheduler.replay(trace, stage, trace.blocks) for (stage, _), trace in pairs]
-    is_same = dump_kernel(scheduler.assemble(partition, schedules).kernel) == dump_kernel(
-        winner.kernel
-    )
+    replayed = scheduler.assemble(partition, schedules).kernel
+    is_same = dump_kernel(replayed) == dump_kernel(winner.kernel)
     if not is_same and winner.report["search"]["stop"] != INHERITED:
         raise _Fault("its kernel is not what its schedule gives, so the float gate cannot test it")
     if not (fits_workspace(partition, context) and ranking.enter(fusion, schedules)):

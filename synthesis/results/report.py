@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
 
-from tilewright.hardware.backend import backend_of
+from tilewright.hardware.backend import Json, backend_of
 from tilewright.hardware.profile import perfetto_trace
 from tilewright.program.ir.graph import Graph
 from tilewright.synthesis.context.context import Context
-from tilewright.synthesis.convolution.propose import is_tiled
+from tilewright.synthesis.convolution.match import convolutions
+from tilewright.synthesis.convolution.propose import DIRECT, MATMUL, algorithm_of, is_tiled
+from tilewright.synthesis.ranking.algorithms import AlgorithmSelection
 from tilewright.synthesis.ranking.baseline import Baseline
-from tilewright.synthesis.ranking.ranking import Ranking
-from tilewright.synthesis.ranking.weights import WeightSplit
+from tilewright.synthesis.ranking.ranking import Ranking, WeightSplit
 from tilewright.synthesis.results import figures, proof_files
-from tilewright.synthesis.results.floor import floor_entries, peaks_for
 from tilewright.synthesis.results.proof_files import Filed
 from tilewright.synthesis.results.winner import Construction, Preparation, Winner
 from tilewright.synthesis.rewrites.step import RewriteStep
 from tilewright.synthesis.schedulers.candidates import Candidate
 from tilewright.verifier.verdicts import Proved
 
-Json = dict[str, Any]
 Stop = Literal["exhausted", "budget", "heuristic", "adapted", "inherited"]
 
 _MOST_RANKED = 8  # and the baseline
@@ -48,17 +48,16 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
     filed, steps = proof_files.of_candidate(best, context.session), variant.derivation
     before = baseline.fusion.partition if baseline.fusion else None
     backend, partitioner = backend_of(target), scheduler.partitioning(target)
-    peaks = peaks_for(findings.variants, partitioner, best.profile.time_us)
+    peaks = figures.peaks_for(findings.variants, partitioner, best.profile.time_us)
+    baseline_us = baseline.candidate.profile.time_us if baseline.candidate else baseline.time_us
     report = {
         "verdict": "proved",
         "target": target.name,
         "timing": target.timing,
         **figures.candidate_figures(best, scheduler),
-        "baseline_us": baseline.candidate.profile.time_us
-        if baseline.candidate
-        else baseline.time_us,
+        "baseline_us": baseline_us,
         "baseline": {"tuning": baseline.tuning, "stages": len(before.stages) if before else None},
-        **floor_entries(findings.variants, partitioner, peaks),
+        **figures.floor_entries(findings.variants, partitioner, peaks),
         "on_chip": figures.on_chip_figure(kernel.body, target),
         "roofline": figures.roofline(best, target, peaks),
         "derivation": _derivation(steps, best.rewrites, filed, "rewrite"),
@@ -79,11 +78,8 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
             "after": figures.graph_figure(variant.graph, partition),
         },
         "candidates": [
-            {
-                "rank": rank,
-                "file": f"candidates/{rank}{backend.source_suffix}",
-                **figures.candidate_figures(c, scheduler),
-            }
+            {"rank": rank, "file": f"candidates/{rank}{backend.source_suffix}"}
+            | figures.candidate_figures(c, scheduler)
             | {"baseline": c is baseline.candidate, "gated": c in gated}
             for rank, c in enumerate(ranked, start=1)
         ],
@@ -107,37 +103,29 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
 
 
 def prepared(
-    winner: Winner, weights: Sequence[int], division: WeightSplit, preparer: Winner
+    winner: Winner, weights: Sequence[int], split: WeightSplit, preparer: Winner
 ) -> Winner:
     """The winner for the rest of a program, joined with the one that prepares its weights."""
     own, theirs = Filed.of(winner.proofs), Filed.of(preparer.proofs)
-    steps = proof_files.of_steps("split", division.steps, division.proofs)
+    steps = proof_files.of_steps("split", split.steps, split.proofs)
     files = steps.files | own.files | {f"prepare_{n}": text for n, text in theirs.files.items()}
     renamed = [e | {"file": f"prepare_{e['file']}", "function": "prepare"} for e in theirs.entries]
-    later = [e | {"step": e["step"] and e["step"] + len(division.steps)} for e in own.entries]
+    later = [e | {"step": e["step"] and e["step"] + len(split.steps)} for e in own.entries]
     report, other = winner.report, preparer.report
-    earlier = [step.description for step in division.steps]
+    earlier = [step.description for step in split.steps]
     counts = {"rewrites": report["proof"]["rewrites"] + len(earlier), "queries": len(files)}
     report = report | {
         "rewrites": earlier + report["rewrites"],
-        "derivation": _derivation(division.steps, division.proofs, steps, "split")
-        + report["derivation"],
+        "derivation": _derivation(split.steps, split.proofs, steps, "split") + report["derivation"],
         "proof": report["proof"] | counts,
         "preconditions": list(dict.fromkeys(report["preconditions"] + other["preconditions"])),
         "graph": report["graph"] | {"prepare": other["graph"]["after"]},
         "prepare": {name: other[name] for name in _OF_PREPARER},
     }
-    return replace(
-        winner,
-        report=report,
-        proofs=Filed(files, [*steps.entries, *later, *renamed]).with_index(),
-        preparation=Preparation(
-            tuple(weights),
-            division.steps,
-            division.parts.rest,
-            replace(preparer, proofs={}, trace="", rivals=()),
-        ),
-    )
+    proofs = Filed(files, [*steps.entries, *later, *renamed]).with_index()
+    bare = replace(preparer, proofs={}, trace="", rivals=())
+    preparation = Preparation(tuple(weights), split.steps, split.parts.rest, bare)
+    return replace(winner, report=report, proofs=proofs, preparation=preparation)
 
 
 def _kept(findings: Findings) -> list[Candidate]:
@@ -161,10 +149,11 @@ def _derivation(
 
 
 def _search(findings: Findings, context: Context, ranked: int) -> Json:
-    seconds, counts, nearest = context.budget.elapsed, context.stats.counts, findings.nearest
-    ends = [*(began for _, began in context.stats.phases[1:]), seconds]
+    stats, nearest = context.stats, findings.nearest
+    seconds, counts = context.budget.elapsed, stats.counts
+    ends = [*(began for _, began in stats.phases[1:]), seconds]
     funnel = {name: counts[name] for name in _FUNNEL} | {"ranked": ranked}
-    busy = 2 * sum(context.stats.loads) > len(context.stats.loads)
+    busy = 2 * sum(stats.loads) > len(stats.loads)
     measuring = {"measured": counts["measured"], "busy": busy}
     return {
         "seconds": round(seconds, 3),
@@ -172,14 +161,12 @@ def _search(findings: Findings, context: Context, ranked: int) -> Json:
         **{name: counts[name] for name in ("enumerated", "proved", "profiled", "variants")},
         **(measuring if context.target.timing == "measured" else {}),
         "funnel": [{"stage": name, "count": count} for name, count in funnel.items()],
-        "dropped": dict(context.stats.dropped.most_common()),
-        "bugs": list(context.stats.bugs),
-        "history": [
-            {"seconds": round(when, 3), "time_us": us} for when, us in context.stats.history
-        ],
+        "dropped": dict(stats.dropped.most_common()),
+        "bugs": list(stats.bugs),
+        "history": [{"seconds": round(when, 3), "time_us": us} for when, us in stats.history],
         "phases": [
             {"name": name, "start": round(began, 3), "seconds": round(end - began, 3)}
-            for (name, began), end in zip(context.stats.phases, ends, strict=False)
+            for (name, began), end in zip(stats.phases, ends, strict=False)
         ],
         "adapted_from": _adapted_from(nearest) if nearest else None,
     }
@@ -189,3 +176,45 @@ def _adapted_from(nearest: Winner) -> Json:
     inputs = nearest.source.inputs
     types = [{"dtype": str(node.dtype), "shape": list(node.shape)} for node in inputs]
     return {"inputs": types, "time_us": nearest.report["time_us"]}
+
+
+@dataclass(frozen=True)
+class AlgorithmReport:
+    """The time of an algorithm's fastest proved kernel, or why it has none."""
+
+    name: str
+    time_us: float | None
+    workspace_bytes: int | None
+    chosen: bool = False
+    dropped: str | None = None
+
+
+def with_algorithms(
+    winner: Winner, source: Graph, algorithms: AlgorithmSelection | None = None
+) -> Winner:
+    """With the report's `algorithms`. Without a selection, only the winner's own is known."""
+    report, found = winner.report, list(convolutions(source))
+    name = algorithm_of(report["rewrites"])
+    chosen = AlgorithmReport(name, report["time_us"], report["workspace_bytes"], chosen=True)
+    entries = [chosen] if found or name != DIRECT else []
+    if entries and algorithms:
+        others = [entry for entry in _algorithm_reports(algorithms) if entry.name != name]
+        entries += sorted(others, key=lambda entry: entry.time_us or math.inf)
+    if found and name == DIRECT and all(conv.is_plain for conv in found):
+        same = replace(chosen, chosen=False, dropped=f"it is the same kernel as {MATMUL}")
+        entries[:1] = replace(chosen, name=MATMUL), same
+    return replace(winner, report=report | {"algorithms": list(map(asdict, entries))})
+
+
+def _algorithm_reports(algorithms: AlgorithmSelection) -> list[AlgorithmReport]:
+    def timed(name: str, found: Candidate) -> AlgorithmReport:
+        return AlgorithmReport(name, found.profile.time_us, found.fusion.partition.workspace_bytes)
+
+    ranked = algorithms.direct.candidates if algorithms.tried else []
+    direct = [timed(DIRECT, c) for c in ranked if algorithm_of(c.derivation) == DIRECT]
+    return direct[:1] + [
+        timed(name, best)
+        if (best := other.best)
+        else AlgorithmReport(name, None, other.workspace_bytes, dropped=other.dropped)
+        for name, other in algorithms.others.items()
+    ]

@@ -137,9 +137,8 @@ def _load_construction(data: Json, limits: Limits) -> Construction:
     )
     steps = tuple(_load_step(step, limits) for step in data["steps"])
     holds = dict(zip(data["scratch"], _load_nodes(data["holds"], limits), strict=True))
-    return Construction(
-        steps, _load_nodes(data["cuts"], limits), data["merged"], tuple(traces), holds
-    )
+    cuts = _load_nodes(data["cuts"], limits)
+    return Construction(steps, cuts, data["merged"], tuple(traces), holds)
 
 
 def _load_preparation(data: Json, limits: Limits) -> Preparation:

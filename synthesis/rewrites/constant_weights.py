@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -73,9 +72,8 @@ def relaid(
             kept.append(stored)
             operands = tuple(back if operand is factor else operand for operand in product.operands)
             after, leaves = Node(product.operator, operands), tuple(dict.fromkeys(product.operands))
-            steps.append(
-                RewriteStep("store a weight as its product reads it", product, after, leaves)
-            )
+            description = "store a weight as its product reads it"
+            steps.append(RewriteStep(description, product, after, leaves))
             graph = graph.replaced(product, after)
     return graph, steps, kept
 
@@ -89,9 +87,8 @@ def _laid_out(factor: Node, product: Node, widths: Sequence[int]) -> tuple[Node,
         order = sorted(range(len(roles)), key=roles.__getitem__)
         return None if order == sorted(order) else _there_and_back(factor, order)
     axis = own[-1]
-    split = Node(
-        Reshape((*shape[:axis], shape[axis] // width, width, *shape[axis + 1 :])), (factor,)
-    )
+    panels = (*shape[:axis], shape[axis] // width, width, *shape[axis + 1 :])
+    split = Node(Reshape(panels), (factor,))
     roles = [_BATCH if role == _OWN else role for role in roles]
     roles.insert(axis + 1, _OWN)
     stored, back = _there_and_back(split, sorted(range(len(roles)), key=roles.__getitem__))
@@ -116,7 +113,7 @@ def _roles(factor: Node, product: Node) -> list[int]:
 
 
 def _permuted(node: Node, order: Sequence[int]) -> Node:
-    """A view of its own, where `arrange.permute` would merge it with the one below."""
+    """A view of its own, where `movement.permute` would merge it with the one below."""
     steps = tuple(tuple(int(axis == source) for source in order) for axis in range(len(order)))
     return Node(View(tuple(node.shape[a] for a in order), (0,) * len(order), steps), (node,))
 
@@ -157,13 +154,12 @@ def _split_at(graph: Graph, weights: Sequence[int], frontier: Mapping[Node, DTyp
     results = [n if n.dtype is dtype else Node(Cast(dtype), (n,)) for n, dtype in frontier.items()]
     others = [node for node in graph.inputs if node not in given]
     taken = {node: node.dtype for node in others} | dict(frontier)
-    return Split(_over({n: n.dtype for n in given}, results), _over(taken, graph.outputs))
+    return Split(subgraph({n: n.dtype for n in given}, results), subgraph(taken, graph.outputs))
 
 
-def _over(arguments: Mapping[Node, DType], results: Sequence[Node]) -> Graph:
+def subgraph(arguments: Mapping[Node, DType], results: Sequence[Node]) -> Graph:
     """The results, as a graph that takes these nodes as its inputs."""
-    positions = itertools.count()
-    new = {n: input_node(next(positions), dtype, n.shape) for n, dtype in arguments.items()}
+    new = {node: input_node(at, arguments[node], node.shape) for at, node in enumerate(arguments)}
     for node in walk(results, stop=arguments):
         if node not in new:
             new[node] = Node(node.operator, tuple(new[operand] for operand in node.operands))

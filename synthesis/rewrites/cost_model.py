@@ -10,16 +10,15 @@ from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Map, Reduce, Scan, View
 from tilewright.synthesis.rewrites.idioms import native_argument
 
-_FOLDED = 0.1  # of a pass: a scale or shift that its consumer's instruction can usually take in
+_FUSED = 0.1  # of a pass: a scale or shift that its consumer's instruction can usually take in
 _SCALES, _SHIFTS = ("multiply", "divide", "negative"), ("add", "subtract")
 _NODE_NS = 1e-6  # so that of two equal graphs the shorter wins
 
 
 def work_ns(graph: Graph, target: Target) -> float:
-    """Nanoseconds, if each lane worked on one element a nanosecond and nothing overlapped."""
-    elements = sum(
-        share * node.operands[0].type.size for node, share in _passes(graph, target).items()
-    )
+    """Nanoseconds, if each partition took one element a nanosecond and nothing overlapped."""
+    passes = _passes(graph, target)
+    elements = sum(share * node.operands[0].type.size for node, share in passes.items())
     products = product_ns(sum(map(multiply_adds, graph.nodes)), graph, target)
     return products + elements / target.work_memory.partitions + _NODE_NS * len(graph.nodes)
 
@@ -59,7 +58,7 @@ def _taken_in(node: Node, uses: Counter[Node], target: Target) -> dict[Node, flo
     for functions in (_SHIFTS, _SCALES) if len(operands) == 1 else (_SCALES,):
         for operand in operands:
             if uses[operand] == 1 and _is_affine(operand, functions):
-                taken[operand], operands = _FOLDED, operand.operands
+                taken[operand], operands = _FUSED, operand.operands
                 break
     return taken
 

@@ -35,10 +35,10 @@ def _terms(expression: Expression, numbers: Iterator[int]) -> list[_Term]:
     """What is added and subtracted, however it is grouped. The first is added."""
     terms, at = [_Term(True, expression)], 0
     while at < len(terms) < _MOST_TERMS:
-        step, sign = opened(terms[at].value, numbers), terms[at].positive
-        if step and step.kind is Map and step.function in ("add", "subtract"):
-            left, right = step.operands
-            terms[at : at + 1] = _Term(sign, left), _Term(sign == (step.function == "add"), right)
+        op, sign = opened(terms[at].value, numbers), terms[at].positive
+        if op and op.kind is Map and op.function in ("add", "subtract"):
+            left, right = op.operands
+            terms[at : at + 1] = _Term(sign, left), _Term(sign == (op.function == "add"), right)
         else:
             at += 1
     return terms

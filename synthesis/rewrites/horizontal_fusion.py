@@ -33,13 +33,13 @@ def base(node: Node) -> Node:
 
 def sibling_pairs(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Each node with those that read the same tensors, and are large enough to hold it."""
-    families: dict[object, list[Node]] = {}
+    groups: dict[object, list[Node]] = {}
     for node in graph.nodes:
         if isinstance(node.operator, Map | Reduce | Contract) and not scalar_term(node):
             tensors = frozenset(base(o) for o in node.operands if not scalar_term(o))
-            families.setdefault((type(node.operator), tensors), []).append(node)
-    for class_of in families.values():
-        for earlier, later in itertools.combinations(class_of[:_MOST_SIBLINGS], 2):
+            groups.setdefault((type(node.operator), tensors), []).append(node)
+    for siblings in groups.values():
+        for earlier, later in itertools.combinations(siblings[:_MOST_SIBLINGS], 2):
             yield (earlier, later) if earlier.type.size < later.type.size else (later, earlier)
 
 
@@ -55,8 +55,8 @@ def views_of(other: Node, node: Node, own: LabelledOp) -> Iterator[Leaf]:
     ]
     whole = (at for at in itertools.product(*options) if _spans(at) == extents.keys())
     for at in itertools.islice(whole, _MOST_VIEWS):
-        step = opened(Leaf(other, at), new_numbers())
-        if step and _lengths(step) == _lengths(own) and look_equal(own, step):
+        op = opened(Leaf(other, at), new_numbers())
+        if op and _lengths(op) == _lengths(own) and look_equal(own, op):
             yield Leaf(other, at)
 
 
@@ -64,8 +64,8 @@ def _spans(at: At) -> frozenset[str]:
     return frozenset().union(*(digit.free for digit in at))
 
 
-def _lengths(step: LabelledOp) -> list[int]:
-    return sorted(map(extent, step.bound))
+def _lengths(op: LabelledOp) -> list[int]:
+    return sorted(map(extent, op.bound))
 
 
 def joined_products(node: Node) -> tuple[Node, tuple[Node, ...]] | None:
@@ -76,9 +76,8 @@ def joined_products(node: Node) -> tuple[Node, tuple[Node, ...]] | None:
         return None
     label, sides = first.result[node.operator.axis], (first.left, first.right)
     operands = []
-    for labels, some in zip(
-        sides, zip(*(part.operands for part in parts), strict=True), strict=True
-    ):
+    columns = zip(*(part.operands for part in parts), strict=True)
+    for labels, some in zip(sides, columns, strict=True):
         if label in labels and _join_along(some, labels.index(label)):
             operands.append(Node(Concatenate(labels.index(label)), some))
         elif label not in labels and len(set(some)) == 1:

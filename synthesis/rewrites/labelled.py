@@ -1,4 +1,4 @@
-"""A few operators of a graph with labelled axes: the form in which moves rearrange them.
+"""A few operators of a graph with labelled axes: the form in which rewrites rearrange them.
 
 A leaf is read at an affine index of the labels. So slices, transpositions and diagonals are no
 operators here, and they sink to the leaves of whatever is built."""
@@ -97,7 +97,7 @@ _source = lru_cache(maxsize=4096)(View.source)
 
 
 def opened(leaf: Expression, numbers: Iterator[int]) -> LabelledOp | None:
-    """The leaf's own operator, if moves apply to it. New labels take their numbers from here."""
+    """The leaf's own operator, if rewrites apply to it. New labels take their numbers from here."""
     if not isinstance(leaf, Leaf):
         return None
     node = leaf.node
@@ -112,14 +112,9 @@ def opened(leaf: Expression, numbers: Iterator[int]) -> LabelledOp | None:
             bound = tuple(filter(None, new.values()))
             return LabelledOp(Reduce, function, bound, (_through_view(node.operands[0], at),))
         case Contract(left, right, result):
-            extents = zip(
-                left + right, node.operands[0].shape + node.operands[1].shape, strict=True
-            )
-            new = {
-                n: _label(next(numbers), size)
-                for n, size in dict(extents).items()
-                if n not in result
-            }
+            shapes = node.operands[0].shape + node.operands[1].shape
+            extents = dict(zip(left + right, shapes, strict=True))
+            new = {n: _label(next(numbers), size) for n, size in extents.items() if n not in result}
             named = dict(zip((*result, *new), leaf.at + indices(tuple(new.values())), strict=True))
             sides = zip(node.operands, (left, right), strict=True)
             operands = tuple(_through_view(o, tuple(named[n] for n in side)) for o, side in sides)
@@ -149,26 +144,23 @@ def built(expression: Expression, labels: Labels) -> Node:
 @lru_cache(maxsize=4096)
 def _viewed(leaf: Leaf, labels: Labels) -> Node:
     axes = {label: i for label, i in zip(labels, coordinates(len(labels)), strict=True) if label}
-    return view(
-        leaf.node,
-        tuple(extent(label) if label else 1 for label in labels),
-        [digit.substitute(axes) for digit in leaf.at],
-    )
+    shape = tuple(extent(label) if label else 1 for label in labels)
+    return view(leaf.node, shape, [digit.substitute(axes) for digit in leaf.at])
 
 
-def _node(step: LabelledOp, labels: Sequence[Label]) -> Leaf:
+def _node(op: LabelledOp, labels: Sequence[Label]) -> Leaf:
     own = tuple(labels)
-    if step.kind is Contract and not step.bound:
-        step = mapped("multiply", *step.operands)
-    if step.kind is Map:
-        operands = tuple(built(operand, own) for operand in step.operands)
-        return Leaf(Node(Map(step.function), operands), indices(own))
-    sides = [tuple(free(operand)) for operand in step.operands]
-    operands = tuple(built(o, side) for o, side in zip(step.operands, sides, strict=True))
-    if step.kind is Reduce:
-        axes = tuple(sorted(map(sides[0].index, step.bound)))
-        kept = tuple(label for label in sides[0] if label not in step.bound)
-        return Leaf(Node(Reduce(step.function, axes), operands), indices(kept))
+    if op.kind is Contract and not op.bound:
+        op = mapped("multiply", *op.operands)
+    if op.kind is Map:
+        operands = tuple(built(operand, own) for operand in op.operands)
+        return Leaf(Node(Map(op.function), operands), indices(own))
+    sides = [tuple(free(operand)) for operand in op.operands]
+    operands = tuple(built(o, side) for o, side in zip(op.operands, sides, strict=True))
+    if op.kind is Reduce:
+        axes = tuple(sorted(map(sides[0].index, op.bound)))
+        kept = tuple(label for label in sides[0] if label not in op.bound)
+        return Leaf(Node(Reduce(op.function, axes), operands), indices(kept))
     order = list(dict.fromkeys(sides[0] + sides[1]))
     left, right, result = (tuple(map(order.index, side)) for side in (*sides, own))
     return Leaf(Node(Contract(left, right, result), operands), indices(own))

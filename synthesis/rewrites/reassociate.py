@@ -71,14 +71,14 @@ def _is_workable(product: Product) -> bool:
 
 def _opened_at(product: Product, at: int, numbers: Iterator[int]) -> Product | None:
     leaf = product.factors[at]
-    match step := opened(leaf, numbers):
+    match op := opened(leaf, numbers):
         case LabelledOp(kind, "add", bound, operands) if kind is not Map:
             return product.replaced(at, *operands)._replace(bound=product.bound + bound)
         case LabelledOp(_, "multiply", _, operands):
             return product.replaced(at, *operands)
         case LabelledOp(_, "square", _, (Leaf(node) as root,)) if node.multiply_adds:
             return product.replaced(at, root, root)
-        case LabelledOp(_, "divide", _, (left, right)) if len(free(right)) < len(free(step)):
+        case LabelledOp(_, "divide", _, (left, right)) if len(free(right)) < len(free(op)):
             return product.replaced(at, left, mapped("reciprocal", right))
         case LabelledOp(_, "where", _, (test, value, Leaf(zero))) if scalar_term(zero) is NOUGHT:
             return _at_one_point(product.replaced(at, value), test, numbers)
@@ -89,11 +89,11 @@ def _at_one_point(product: Product, test: Expression, numbers: Iterator[int]) ->
     """The product where the test holds, if that is at one value of a bound label, as in `eye`."""
     while isinstance(test, Leaf) and isinstance(test.node.operator, Cast):
         test = Leaf(test.node.operands[0], test.at)
-    step = opened(test, numbers)
-    if step is None or step.function != "equal":
+    op = opened(test, numbers)
+    if op is None or op.function != "equal":
         return None
     sides = [
-        o.at[0] for o in step.operands if isinstance(o, Leaf) and isinstance(o.node.operator, Iota)
+        o.at[0] for o in op.operands if isinstance(o, Leaf) and isinstance(o.node.operator, Iota)
     ]
     for one, other in itertools.permutations(sides, 2):
         if (label := one.variable) and label in product.bound and label not in other.free:

@@ -161,9 +161,8 @@ class Scheduler(ABC, Generic[Own, S]):
             return self.initial(stage) if at is None else self.replay(traces[at], stage, {})
 
         def outcome(gate: Gate, partition: Partition) -> Passed | Failed:
-            kernel = self.assemble(
-                partition, [shrunk(stage) for stage, _ in partition.stages]
-            ).kernel
+            replayed = [shrunk(stage) for stage, _ in partition.stages]
+            kernel = self.assemble(partition, replayed).kernel
             tiled = bounds_tiles(fusion.variant)
             return gate.test(lambda inputs, _: execute(kernel, self.target, inputs).outputs, tiled)
 

@@ -44,7 +44,7 @@ class Candidate:
 
     @property
     def derivation(self) -> list[str]:
-        return [move.description for move in self.fusion.variant.derivation]
+        return [step.description for step in self.fusion.variant.derivation]
 
     @property
     def matches(self) -> list[Match]:

@@ -41,4 +41,4 @@ class FloatCheck:
 
 
 def bounds_tiles(variant: Variant) -> bool:
-    return is_tiled(move.description for move in variant.derivation)
+    return is_tiled(step.description for step in variant.derivation)

@@ -73,7 +73,7 @@ class Scope:
 
 
 class Namer:
-    """Hands out names that are unique in a kernel, and remembers each counter's most iterations."""
+    """Hands out names that are unique in a kernel, and keeps each loop's greatest trip count."""
 
     def __init__(self) -> None:
         self._used: Counter[str] = Counter()

@@ -39,9 +39,9 @@ def example(name, **dims):
 
 def quickly_lowered(graph, target, solver):
     """The whole graph fused and tiled, without a search."""
-    cutter = FusionSearch(Variant(graph), scheduler := scheduler_of(graph, target, solver))
-    cutter.start()
-    (fusion,) = cutter.fusions
+    search = FusionSearch(Variant(graph), scheduler := scheduler_of(graph, target, solver))
+    search.start()
+    (fusion,) = search.fusions
     schedules = [scheduler.initial(stage) for stage, _ in fusion.partition.stages]
     return scheduler.assemble(fusion.partition, schedules)
 
@@ -173,8 +173,8 @@ def column(name, rows, fill=None, dtype=DType.F32):
 
 
 def tiled(length, width, iteration, nesting="flat"):
-    """`trip(start, count)` for each tile of an axis: in one loop, in blocks of two tiles, or with
-    the last tile peeled off the loop."""
+    """`iteration(start, count)` for each tile of an axis: in one loop, in blocks of two tiles, or
+    with the last tile peeled off the loop."""
     b, t = Index.of("b"), Index.of("t")
     if nesting == "peeled":
         full = (length - 1) // width

@@ -11,8 +11,8 @@ from tilewright.hardware.ir.kernel import Buffer
 from tilewright.hardware.ir.serialize import dump_kernel
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.numpy import read_source
-from tilewright.synthesis.context.ablation import Ablation
 from tilewright.synthesis.context.budget import Budget
+from tilewright.synthesis.context.context import Ablation
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.ranking import ranking
 from tilewright.synthesis.schedulers.accelerator import scheduler

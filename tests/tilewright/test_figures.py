@@ -34,7 +34,7 @@ from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.partition import Partitioner
 from tilewright.synthesis.plans.trial_inputs import trial_inputs
 from tilewright.synthesis.ranking import baseline
-from tilewright.synthesis.results.floor import floor_entries, peaks_for
+from tilewright.synthesis.results.figures import floor_entries, peaks_for
 from tilewright.synthesis.results.headline import Headline
 
 QUICK = {"strategy": "heuristic"}

@@ -11,12 +11,16 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal, Value
-from tilewright.synthesis.schedulers.accelerator.isel.selection import Selection, Selector, leavers
+from tilewright.synthesis.schedulers.accelerator.isel.selection import (
+    Selection,
+    Selector,
+    side_results,
+)
 
 _ALIKE, _UNLIKE = 6, 2  # covers tried for each value
 _NORM = 4  # of the loads: the busiest counts most, and yet any work that is saved counts
 _STEPS, _MOST_STEPS = 12, 1200  # for each cover that could be taken instead, and in all
-_WARMEST = 0.06  # a step that makes the selection heavier by this share is at first often taken
+_TEMPERATURE = 0.06  # at first, a step that adds this share of the weight is often taken
 _SLIGHT = 0.01  # of the busiest load: a value that costs less is left alone
 _GAIN = 0.99
 
@@ -24,7 +28,7 @@ _GAIN = 0.99
 def loads(selector: Selector, selection: Selection) -> dict[str, float]:
     """Nanoseconds on each engine and port, if no value is computed twice for lack of room."""
     banked, busy = selector.banked, defaultdict[str, float](float)
-    left = leavers(selection)
+    left = side_results(selection)
     uses: dict[Goal, int] = dict.fromkeys(selector.stage.stores, 1)
     for goal in reversed(list(selection)):
         cover, times = selection[goal], uses.get(goal, 0)
@@ -56,10 +60,8 @@ def balanced(selector: Selector, start: Selection, pinned: Selection) -> Selecti
         return [own, *_distinct(goal, own, covers)] if own else []
 
     def changed(selection: Selection, goal: Goal) -> Selection | None:
-        covers = {
-            **selection,
-            goal: chance.choice([w for w in options(goal) if w is not selection[goal]]),
-        }
+        others = [cover for cover in options(goal) if cover is not selection[goal]]
+        covers = {**selection, goal: chance.choice(others)}
 
         def fresh(goal: Goal) -> Cover | None:
             return chance.choice(options(goal)[: chance.choice([1, 3])]) if options(goal) else None
@@ -72,8 +74,8 @@ def balanced(selector: Selector, start: Selection, pinned: Selection) -> Selecti
     for step in range(steps):
         goals = [goal for goal in selection if len(options(goal)) > 1]
         if goals and (other := changed(selection, chance.choice(goals))):
-            found, warmth = _weight(selector, other), _WARMEST * (1 - step / steps) ** 2
-            if found < weight + warmth * chance.expovariate(1):
+            found, temperature = _weight(selector, other), _TEMPERATURE * (1 - step / steps) ** 2
+            if found < weight + temperature * chance.expovariate(1):
                 selection, weight = other, found
             if weight < lightest:
                 best, lightest = selection, weight
@@ -104,15 +106,13 @@ def alternatives(selector: Selector, selection: Selection, goal: Goal) -> list[C
 
 def _distinct(goal: Goal, own: Cover, ranked: Iterable[Cover]) -> list[Cover]:
     """The first few that differ from `own` and each other in engine, partition axes or operands.
-    Copies of the same term are many and cheap, so they are counted apart from the covers that
-    compute it."""
+    Copies of a term are many and cheap, so they are counted apart from covers that compute it."""
     distinct: dict[object, Cover] = {}
     for cover in (own, *ranked):
         sources = frozenset(value[:3] for value in cover.needs if value.term.tensors)
         if not distinct or goal[:3] not in sources:  # a detour by another dtype gains nothing
-            distinct.setdefault(
-                (cover.resources[0], *cover.partitioned.values(), sources, cover.leaves), cover
-            )
+            key = cover.resources[0], *cover.partitioned.values(), sources, cover.side_result
+            distinct.setdefault(key, cover)
     found = list(distinct.values())[1:]
     alike = [cover for cover in found if _copies(goal, cover) == _copies(goal, own)]
     return alike[:_ALIKE] + [cover for cover in found if cover not in alike][:_UNLIKE]

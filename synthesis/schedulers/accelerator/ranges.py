@@ -13,10 +13,14 @@ from tilewright.synthesis.fusion.partition import Partition
 from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.accelerator.isel.selection import Ban, bans_for
-from tilewright.synthesis.schedulers.accelerator.replay import class_of, followed, trace_of
+from tilewright.synthesis.schedulers.accelerator.replay import (
+    class_of,
+    replayed,
+    trace_of,
+    transplanted,
+)
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
-from tilewright.synthesis.schedulers.accelerator.transplants import transplanted
-from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
+from tilewright.synthesis.schedulers.accelerator.tuning import Tuners
 from tilewright.synthesis.schedulers.base import Scheduler
 from tilewright.synthesis.schedulers.float_check import bounds_tiles
 from tilewright.synthesis.schedulers.matching import counterpart
@@ -29,7 +33,7 @@ _STAGE_COST = 0.05  # what a reproducible search charges, in seconds
 
 class Checked(NamedTuple):
     outcome: Passed | Failed
-    strays: frozenset[Ban]  # functions that left their valid range on inputs the source survives
+    out_of_range: frozenset[Ban]  # functions, on inputs that the source survives
 
 
 class RangeCheck:
@@ -50,17 +54,17 @@ class RangeCheck:
         self, gate: Gate, partition: Partition, fusion: FusionPlan, schedules: Sequence[Schedule]
     ) -> Checked:
         traces = [trace_of(schedule) for schedule in schedules]
-        replayed = cache(lambda stage: self._replayed(stage, schedules, traces))
-        shrunk = [replayed(stage) for stage, _ in partition.stages]
-        assembly, strays = self._scheduler.assemble(partition, shrunk), set[Ban]()
+        replay = cache(lambda stage: self._replayed(stage, schedules, traces))
+        shrunk = [replay(stage) for stage, _ in partition.stages]
+        assembly, bans = self._scheduler.assemble(partition, shrunk), set[Ban]()
 
         def run(inputs: Sequence[Array], survived: bool) -> Sequence[Array]:
             execution = execute(assembly.kernel, self._scheduler.target, inputs)
             for call, name in execution.range_errors if survived else ():
-                strays.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
+                bans.update(ban for ban in bans_for(*assembly.origins[call]) if ban[1] == name)
             return execution.outputs
 
-        return Checked(gate.test(run, bounds_tiles(fusion.variant)), frozenset(strays))
+        return Checked(gate.test(run, bounds_tiles(fusion.variant)), frozenset(bans))
 
     def _replayed(
         self, stage: Stage, schedules: Sequence[Schedule], traces: Sequence[ScheduleTrace]
@@ -73,14 +77,13 @@ class RangeCheck:
         like, trace = schedules[position], traces[position]
         selector = self._tuners.selector(stage, trace.narrow, like.selector.bans)
         # Only the blocks of reductions change any value, and the others would make it slower.
-        blocks = {
-            a: like.blocks[a] for cover in like.selection.values() for a in cover.operation.reduced
-        }
+        reduced = (axis for cover in like.selection.values() for axis in cover.operation.reduced)
+        blocks = {axis: like.blocks[axis] for axis in reduced}
         for axis in blocks.keys() & stage.extents.keys() - set(trace.whole):
             blocks[axis] = min(blocks[axis], -(-stage.extents[axis] // _LEAST_BLOCKS))
         choices = trace.choices[-1], trace.order, trace.online
         key = class_of(stage, frozenset()), *choices, *blocks.items()
         earlier = self._replays.get(key)
         schedule = earlier and transplanted(earlier, selector)
-        self._replays[key] = schedule or followed(trace, selector, blocks)
+        self._replays[key] = schedule or replayed(trace, selector, blocks)
         return self._replays[key]

@@ -42,18 +42,14 @@ class Schedule:
         """The reductions that each value needs, directly or not."""
         found: dict[Goal, frozenset[Value]] = {}
         for goal, cover in self.selection.items():
-            direct = frozenset(
-                value for value in cover.needs if self.selection[value].operation.reduced
-            )
+            direct = frozenset(v for v in cover.needs if self.selection[v].operation.reduced)
             found[goal] = direct.union(*(found[value] for value in cover.needs))
         return found
 
     @cached_property
     def widths(self) -> dict[str, int]:
         """How many partitions each partition axis takes."""
-        return {
-            a: min(width, self.blocks[a]) for a, width in partition_widths(self.selection).items()
-        }
+        return {a: min(n, self.blocks[a]) for a, n in partition_widths(self.selection).items()}
 
 
 def partition_widths(selection: Selection) -> dict[str, int]:
@@ -82,9 +78,8 @@ def scheduled(
         elif form.axis and not form.accumulates:
             room = form.instruction.limits.get(form.axis, _LONGEST_REDUCTION)
             for axis in reversed(cover.groups.get(form.axis) or cover.operation.reduced):
-                legal[axis] = min(
-                    legal[axis], widths[axis] if form.axis in cover.partitioned else room
-                )
+                most = widths[axis] if form.axis in cover.partitioned else room
+                legal[axis] = min(legal[axis], most)
                 room = max(room // legal[axis], 1)
         elif form.axis:
             room = MOST_ADDENDS

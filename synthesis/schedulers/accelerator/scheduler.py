@@ -27,14 +27,13 @@ from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.instructions.table import instruction_table
 from tilewright.synthesis.legalize.constants import scalar_term
-from tilewright.synthesis.legalize.quotients import with_corrected_quotients
-from tilewright.synthesis.schedulers.accelerator.isel.containment import transposes_freely
+from tilewright.synthesis.legalize.expansions import with_corrected_quotients, with_reduced_sines
+from tilewright.synthesis.schedulers.accelerator.isel.layouts import transposes_freely
 from tilewright.synthesis.schedulers.accelerator.lowering.lower import lower
-from tilewright.synthesis.schedulers.accelerator.periods import with_reduced_sines
 from tilewright.synthesis.schedulers.accelerator.ranges import RangeCheck
-from tilewright.synthesis.schedulers.accelerator.replay import followed, trace_of
+from tilewright.synthesis.schedulers.accelerator.replay import replayed, trace_of
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
-from tilewright.synthesis.schedulers.accelerator.tuners import Tuners
+from tilewright.synthesis.schedulers.accelerator.tuning import Tuners
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Scheduler
 from tilewright.synthesis.schedulers.candidates import Candidate, Lowered
 from tilewright.synthesis.schedulers.loop_nest import Namer
@@ -94,7 +93,7 @@ class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
 
     def replay(self, trace: ScheduleTrace, stage: Stage, blocks: Mapping[str, int]) -> Schedule:
         selector = self.tuners.selector(stage, trace.narrow, self.tuners.bans_in(stage))
-        return followed(trace, selector, blocks, heed_bans=True)
+        return replayed(trace, selector, blocks, heed_bans=True)
 
     def describe(self, schedule: Schedule) -> Json:
         return {
@@ -113,7 +112,7 @@ class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
             schedules, before = super().schedules(fusion, choose), self.tuners.bans
             if any(cover.form.restrictions for s in schedules for cover in s.selection.values()):
                 self.context.budget.require(self.context.budget.reserve)
-                self.tuners.bans |= next(self._checked(fusion, schedules)).strays
+                self.tuners.bans |= next(self._checked(fusion, schedules)).out_of_range
             if self.tuners.bans == before:
                 break
         return schedules
@@ -136,8 +135,8 @@ class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
 
     def leaves_a_range(self, fusion: FusionPlan, schedules: Sequence[Schedule]) -> bool:
         """A schedule that uses a function in spite of its ban has no other choice."""
-        strays = next(self._checked(fusion, schedules)).strays
-        return bool(strays.difference(*(schedule.selector.bans for schedule in schedules)))
+        found = next(self._checked(fusion, schedules)).out_of_range
+        return bool(found.difference(*(schedule.selector.bans for schedule in schedules)))
 
     def profile(self, kernel: Kernel, exact: bool) -> Profile:
         timed = profile(kernel.body, self.target, FULL_DETAIL if exact else _QUICK_DETAIL)

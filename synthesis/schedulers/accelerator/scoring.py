@@ -64,15 +64,15 @@ class Estimator:
             return found, _UNFIT * (1 + found.overflow)
         score = found.time + 0.03 * found.work + 1e-4 * found.instructions
         score *= 1 + 1000 * schedule.selector.faults(schedule.selection)
-        leading = all(score <= NEAR * other.score for other in self.tried.values())
-        if leading and any(body_violations(body, self.target, {})):
+        near_best = all(score <= NEAR * other.score for other in self.tried.values())
+        if near_best and any(body_violations(body, self.target, {})):
             return found, _UNFIT
         return found, score
 
 
 class Simulator:
-    """The estimate lets iterations overlap freely. Where long chains of instructions take turns on
-    the engines, the order in which they come to them decides, and only a simulation shows that."""
+    """The estimate lets iterations overlap freely. Where long chains of instructions share the
+    engines, the order in which they reach them decides, and only a simulation shows that."""
 
     def __init__(self, estimator: Estimator) -> None:
         self.estimator, self.target = estimator, estimator.target

@@ -1,17 +1,34 @@
-"""Tunes one stage by local search over instructions, block sizes and loop order together."""
+"""Tunes each stage by local search over instructions, block sizes and loop order together."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from operator import attrgetter
+from typing import cast
 
+from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.terms import subterms
+from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.errors import Infeasible
+from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.accelerator.balancing import alternatives, balanced, loads
-from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal
-from tilewright.synthesis.schedulers.accelerator.isel.selection import Selection, Selector
+from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Covers, Goal
+from tilewright.synthesis.schedulers.accelerator.isel.selection import (
+    Ban,
+    Selection,
+    Selector,
+    indexless,
+)
+from tilewright.synthesis.schedulers.accelerator.replay import (
+    class_of,
+    replayed,
+    trace_of,
+    transplanted,
+)
 from tilewright.synthesis.schedulers.accelerator.schedule import (
     Schedule,
     block_sizes,
@@ -29,6 +46,7 @@ _SEEDS = (1, 32, 64), (4, 8, 64), (2, 4, 64), (1, 8, 16), (1, 1, 64), (1, 1, 4)
 
 
 Move = Callable[[Tuned], Iterable[Tuned]]
+_score = attrgetter("score")
 
 
 class Tuner:
@@ -46,26 +64,25 @@ class Tuner:
         """A schedule that fits, found quickly."""
         if self._first is None:
             best = self._tiled(self.selector(False), {})
-            for pins in self._other_partition_axes(best) if self._disappoints(best) else ():
+            for pins in self._other_partition_axes(best) if self._is_poor(best) else ():
                 best = min(best, self._tiled(self.selector(False), pins), key=_score)
-            best = self._climb(best, self._retiled, enough=lambda t: not self._disappoints(t))
+            best = self._climb(best, self._retiled, enough=lambda t: not self._is_poor(t))
             self._first = best
         if not self._first.fits:
             raise Infeasible("has too little memory on the chip for one of the operators")
         return self._first
 
-    def _disappoints(self, tuned: Tuned) -> bool:
-        """Whether its tiles do far worse than the typical ones by which its selection was
-        chosen."""
-        promised = max(loads(tuned.schedule.selector, tuned.schedule.selection).values()) / 1e3
-        return not tuned.fits or tuned.score > _FAR_WORSE * promised + self.target.launch_us
+    def _is_poor(self, tuned: Tuned) -> bool:
+        """Whether its tiles do far worse than the typical ones that chose its selection."""
+        expected = max(loads(tuned.schedule.selector, tuned.schedule.selection).values()) / 1e3
+        return not tuned.fits or tuned.score > _FAR_WORSE * expected + self.target.launch_us
 
     def best(self, count: int) -> list[Tuned]:
         """The best schedules after a thorough search, each clearly different in its estimate."""
         if self.scorer is self.estimator:
             self._search()
-            self._polish()
-        return self._leaders(count)
+            self._refine_by_simulation()
+        return self._best_few(count)
 
     def _search(self) -> None:
         self.estimator.in_time = self.tick()
@@ -75,11 +92,11 @@ class Tuner:
             if not self._is_done(min(starts, key=_score)):
                 starts.append(self._tiled(self.selector(narrow), pins))
         for start in sorted(starts, key=_score)[:2]:
-            leader = min(self.scorer.tried.values(), key=_score)
-            if start.score < 1.5 * leader.score and not self._is_done(leader):
+            best = min(self.scorer.tried.values(), key=_score)
+            if start.score < 1.5 * best.score and not self._is_done(best):
                 self._climb(start, self._reselected, self._retiled)
 
-    def _polish(self) -> None:
+    def _refine_by_simulation(self) -> None:
         ranked = sorted(self.estimator.tried.values(), key=_score)
         if self._is_done(ranked[0]):
             return
@@ -88,30 +105,25 @@ class Tuner:
             self.scorer = simulator
             self._climb(simulator(ranked[0].schedule), self._one_reselected, self._retiled)
 
-    def _leaders(self, count: int) -> list[Tuned]:
-        leaders: list[Tuned] = []
+    def _best_few(self, count: int) -> list[Tuned]:
+        best: list[Tuned] = []
         for tuned in sorted(self.scorer.tried.values(), key=_score):
-            if len(leaders) == count or (leaders and tuned.score > NEAR * leaders[0].score):
+            if len(best) == count or (best and tuned.score > NEAR * best[0].score):
                 break
             simulated = self.scorer is not self.estimator
-            if simulated or all(tuned.schedule.blocks != one.schedule.blocks for one in leaders):
-                leaders.append(tuned)
+            if simulated or all(tuned.schedule.blocks != one.schedule.blocks for one in best):
+                best.append(tuned)
         # In case a running extreme fails its proof or the floating-point gate.
-        twice = self.estimator(replace(leaders[0].schedule, online=False))
-        return (
-            [*leaders, twice] if twice.fits and twice.estimate != leaders[0].estimate else leaders
-        )
+        twice = self.estimator(replace(best[0].schedule, online=False))
+        return [*best, twice] if twice.fits and twice.estimate != best[0].estimate else best
 
     def _is_done(self, tuned: Tuned) -> bool:
         """Whether time is up, or the schedule takes hardly longer than moving each tensor once."""
         if not tuned.fits or not tuned.estimate:
             return False
-        traffic = sum(t.size * t.dtype.bytes for t in self.stage.types.values())
-        least_us = traffic / self.target.peak_bytes_per_ns / 1e3
-        return (
-            not self.scorer.in_time
-            or least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
-        )
+        least_us = self.stage.bytes / self.target.peak_bytes_per_ns / 1e3
+        at_floor = least_us <= tuned.estimate.time <= tuned.score < 1.08 * least_us
+        return at_floor or not self.scorer.in_time
 
     def _other_starts(self, first: Tuned) -> Iterator[tuple[bool, Selection]]:
         yield from ((False, pins) for pins in self._other_partition_axes(first))
@@ -124,18 +136,15 @@ class Tuner:
         used = set(tuned.schedule.selection[stores[0]].partitioned.values())
         longest = sorted(self.stage.loops, key=self.stage.extents.__getitem__, reverse=True)
         for axis in [axis for axis in longest if axis not in used][:2]:
-            covers = ((s, w) for s in stores for w in reversed(selector.ranking({})(s)))
+            covers = ((s, c) for s in stores for c in reversed(selector.ranking({})(s)))
             yield {store: cover for store, cover in covers if axis in cover.partitioned.values()}
 
     def _tiled(self, selector: Selector, pins: Selection) -> Tuned:
-        """Loads are those of typical tiles, so a balanced selection must prove itself on real
-        ones."""
+        """Loads are those of typical tiles, so a balanced selection is tried on real ones."""
         selection = selector.selection(pins.get)
         best = self._seeded(selector, selection)
-        if (
-            not self._is_done(best)
-            and (other := balanced(selector, selection, pins)) is not selection
-        ):
+        other = selection if self._is_done(best) else balanced(selector, selection, pins)
+        if other is not selection:
             best = min(best, self._seeded(selector, other), key=_score)
         return self._climb(best, self._retiled, enough=lambda tuned: tuned.fits)
 
@@ -150,10 +159,8 @@ class Tuner:
         Reductions are whole if they are short enough."""
         loops, extents, widths = self.stage.loops, self.stage.extents, partition_widths(selection)
         cover, unit = selection[self.stage.stores[0]], self.target.work_memory.partitions
-        partitioned, others = (
-            set(cover.partitioned.values()),
-            list(itertools.chain(*cover.groups.values())),
-        )
+        partitioned = set(cover.partitioned.values())
+        others = list(itertools.chain(*cover.groups.values()))
         reduced = selector.covers.in_order(dict(self.stage.axes).keys() - set(loops))
 
         def shared_out(axes: Sequence[str], room: int) -> Iterator[tuple[str, int]]:
@@ -166,12 +173,9 @@ class Tuner:
             blocks |= {axis: widths[axis] * tall for axis in loops if axis in partitioned}
             yield blocks, loops
             yield blocks, tuple(sorted(loops, key=lambda axis: axis in partitioned))
-        if (
-            len(others) > 1
-        ):  # tiles that span only the innermost, and many widths of the partition axis
-            blocks = dict.fromkeys(others[:-1], 1) | {
-                a: 8 * widths[a] for a in loops if a in partitioned
-            }
+        if len(others) > 1:  # tiles that span only the innermost, and many widths of partitions
+            blocks = dict.fromkeys(others[:-1], 1)
+            blocks |= {axis: 8 * widths[axis] for axis in loops if axis in partitioned}
             yield blocks, tuple(sorted(loops, key=lambda axis: axis in others))
         if len(others) > 1 and selector.covers.transposing:  # tiles with runs along every axis
             longest = sorted(others, key=extents.__getitem__, reverse=True)
@@ -200,9 +204,8 @@ class Tuner:
     def _retiled(self, tuned: Tuned) -> Iterator[Tuned]:
         now = tuned.schedule
         for change in self._block_changes(now):
-            yield self.scorer(
-                scheduled(now.selector, now.selection, {**now.blocks, **change}, now.order)
-            )
+            blocks = {**now.blocks, **change}
+            yield self.scorer(scheduled(now.selector, now.selection, blocks, now.order))
         for axis in now.order:
             rest = tuple(other for other in now.order if other != axis)
             for order in ((axis, *rest), (*rest, axis)):
@@ -226,31 +229,88 @@ class Tuner:
         for goal in reversed(list(tuned.schedule.selection)):
             if goal in tuned.schedule.selection and not self._is_done(tuned):
                 covers = alternatives(tuned.schedule.selector, tuned.schedule.selection, goal)
-                tuned = min(
-                    [tuned, *(self._pinned(tuned, goal, cover) for cover in covers)], key=_score
-                )
+                tuned = min([tuned, *(self._pinned(tuned, goal, c) for c in covers)], key=_score)
         yield tuned
 
     def _one_reselected(self, tuned: Tuned) -> Iterator[Tuned]:
-        """All changes of one value's cover. Taking the first that pays would often idle an
-        engine."""
+        """All changes of one value's cover, as the first that pays would often idle an engine."""
         now = tuned.schedule
         for goal in now.selection:
-            for cover in (
-                alternatives(now.selector, now.selection, goal) if self.scorer.in_time else ()
-            ):
-                yield self._pinned(tuned, goal, cover)
+            covers = alternatives(now.selector, now.selection, goal) if self.scorer.in_time else ()
+            yield from (self._pinned(tuned, goal, cover) for cover in covers)
 
     def _pinned(self, tuned: Tuned, goal: Goal, cover: Cover) -> Tuned:
         now = tuned.schedule
         selection = now.selector.selection({**now.selection, goal: cover}.get)
-        before, after = (
-            max(loads(now.selector, one).values()) / 1e3 for one in (now.selection, selection)
-        )
+        before = max(loads(now.selector, now.selection).values()) / 1e3
+        after = max(loads(now.selector, selection).values()) / 1e3
         if after > _HOPELESS * max(before, tuned.score):
             return tuned
         return self.scorer(scheduled(now.selector, selection, now.blocks, now.order))
 
 
-def _score(tuned: Tuned) -> float:
-    return tuned.score
+class Tuners:
+    """The tuned stages of one search. Stages that differ only in constants are tuned once."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self.bans = context, frozenset[Ban]()
+        self._covers: dict[tuple[Stage, bool], Covers] = {}
+        self._tuners: dict[tuple[Stage, frozenset[Ban]], Tuner] = {}
+        self._bests: dict[object, list[Tuned]] = {}
+        self._classes: dict[object, Stage] = {}
+        self._transplants: dict[object, Tuned] = {}
+
+    def selector(self, stage: Stage, narrow: bool, bans: frozenset[Ban]) -> Selector:
+        context, session = self._context, self._context.session
+        if (stage, narrow) not in self._covers:
+            fused = context.ablation.fused_instructions
+            target = cast(AcceleratorTarget, context.target)
+            self._covers[stage, narrow] = Covers(stage, target, narrow, fused, session.interrupt)
+        return Selector(self._covers[stage, narrow], bans, session.is_proved)
+
+    def _tuner(self, stage: Stage) -> Tuner:
+        if (key := (stage, bans := self.bans_in(stage))) not in self._tuners:
+            selector = partial(self.selector, stage, bans=bans)
+            self._tuners[key] = Tuner(selector, self._context.tick)
+        return self._tuners[key]
+
+    def bans_in(self, stage: Stage) -> frozenset[Ban]:
+        terms = set(subterms(*(indexless(store.term) for store in stage.stores if self.bans)))
+        return frozenset(ban for ban in self.bans if ban[0] in terms)
+
+    def first(self, stage: Stage) -> Tuned:
+        """The stage's quick schedule, which an earlier search may have found."""
+        bans, firsts = self.bans_in(stage), self._context.session.firsts
+        if (representative := self._representative(stage, bans)) != stage:
+            return self._alike(self.first(representative), stage)
+        if (key := (stage, bans)) not in firsts:
+            firsts[key] = self._tuner(stage).first()
+        firsts.move_to_end(key)
+        return cast(Tuned, firsts[key])
+
+    def best(self, stage: Stage, count: int) -> list[Tuned]:
+        """The stage's best schedules, or only its quick one if there is no time to tune it."""
+        bans = self.bans_in(stage)
+        if (representative := self._representative(stage, bans)) != stage:
+            return [self._alike(tuned, stage) for tuned in self.best(representative, count)[:1]]
+        if (stage, bans, count) not in self._bests:
+            if self._context.budget.expired():
+                return [self.first(stage)]
+            self._bests[stage, bans, count] = self._tuner(stage).best(count)
+        return self._bests[stage, bans, count]
+
+    def _representative(self, stage: Stage, bans: frozenset[Ban]) -> Stage:
+        """The first stage of its class that this search met, and that is still in it."""
+        first = self._classes.setdefault(key := class_of(stage, bans), stage)
+        if first != stage and class_of(first, self.bans_in(first)) != key:
+            self._classes[key] = stage
+        return self._classes[key]
+
+    def _alike(self, tuned: Tuned, stage: Stage) -> Tuned:
+        if (key := (tuned, stage, bans := self.bans_in(stage))) not in self._transplants:
+            trace = trace_of(tuned.schedule)
+            selector = self.selector(stage, trace.narrow, bans)
+            schedule = transplanted(tuned.schedule, selector)
+            schedule = schedule or replayed(trace, selector, trace.blocks)
+            self._transplants[key] = replace(tuned, schedule=schedule)
+        return self._transplants[key]

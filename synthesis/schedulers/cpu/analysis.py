@@ -62,7 +62,7 @@ class _Use(NamedTuple):
 
     root: object
     axes: frozenset[str]
-    folded: bool = False
+    reduced: bool = False
 
 
 @lru_cache(maxsize=65536)
@@ -79,9 +79,7 @@ class StageAnalysis:
     def __init__(self, stage: Stage, target: CpuTarget, keeps: bool) -> None:
         self.stage, self.target, self.keeps = stage, target, keeps
         self.kept: set[Term] = set()
-        self.fused: dict[
-            object, Reduction
-        ] = {}  # the one reduction that each root's own compute statement can take in
+        self.fused: dict[object, Reduction] = {}  # by root: the one that its statement takes in
         self.chains: list[Chain] = []
         self.uses: dict[Term, set[_Use]] = {}
         self.kinds = Kinds({name: tensor.dtype for name, tensor in stage.tensors})
@@ -95,11 +93,7 @@ class StageAnalysis:
 
     def _place(self, term: Term) -> None:
         uses = self.uses[term]
-        if (
-            self._reduce_apart(term, uses)
-            if isinstance(term, Reduction)
-            else self._apart(term, uses)
-        ):
+        if self._apart(term, uses):
             self.kept.add(term)
             uses = {_Use(term, term.free)}
         children = term.children
@@ -120,20 +114,20 @@ class StageAnalysis:
         return root if isinstance(root, Reduction) else self.fused.get(root)
 
     def _apart(self, term: Term, uses: set[_Use]) -> bool:
+        if isinstance(term, Reduction):
+            return self._reduce_apart(term, uses)
         if self.kinds.of(term) is Kind.F64:  # which no buffer holds
             return False
         inverts = isinstance(term, Apply) and term.function == "reciprocal"
         if inverts and not is_never_denormal(term.children[0]):  # each use divides instead
             return False
         repeats = any(use.axes != term.free for use in uses)
-        shared = len(uses) > 1 and self._cycles(term) >= (
-            _WORTH_KEEPING if self.keeps else math.inf
-        )
-        return repeats or shared
+        worth = _WORTH_KEEPING if self.keeps else math.inf
+        return repeats or (len(uses) > 1 and self._cycles(term) >= worth)
 
     def _reduce_apart(self, term: Reduction, uses: set[_Use]) -> bool:
         use = next(iter(uses))
-        alone = len(uses) == 1 and use.axes == term.free and not use.folded
+        alone = len(uses) == 1 and use.axes == term.free and not use.reduced
         is_root = getattr(use.root, "term", None) is term
         return not alone or use.root in self.fused or (bool(term.stop.parts) and not is_root)
 

@@ -1,6 +1,5 @@
 """Lowers a stage to compute statements. A kept value is computed a block at a time, in the
-outermost loop that fixes its block; everything else is inlined into the compute statements that use
-it."""
+outermost loop that fixes its block; everything else is inlined where it is used."""
 
 from __future__ import annotations
 
@@ -27,8 +26,7 @@ from tilewright.synthesis.schedulers.loop_nest import (
     cut,
     trips_over,
 )
-from tilewright.synthesis.schedulers.loops.blocks import CACHE, Block, Frame, frame
-from tilewright.synthesis.schedulers.loops.halos import region_of
+from tilewright.synthesis.schedulers.loops.blocks import CACHE, Block, Frame, frame, region_of
 
 _WORTH_SHARING = 2**15  # elements, from which a value outside all loops is made by all threads
 _SHARES = 16
@@ -93,11 +91,7 @@ class _Lowering:
             own[along] = self.whole[along]
 
         def make(home: Scope) -> Block:
-            block = Block.allocated(
-                self._name(term),
-                self.analysis.dtype(term),
-                {Index.of(a): s for a, s in own.items()},
-            )
+            block = Block.allocated(self._name(term), self.analysis.dtype(term), own)
             goal = _Goal(term, term, tuple(own), self.lanes.of(term), block.at)
             return self._filled(block, goal, home, own)
 
@@ -106,15 +100,14 @@ class _Lowering:
     def panels(self, term: Term, chain: Chain, scope: Scope, spans: Spans) -> Block:
         """A product's factor, in the order in which its microkernel reads it."""
         microkernel = self.schedule.microkernel_of[chain.term]
-        lanes, folded = str(microkernel.lanes), self.lanes.folded(chain)
+        lanes, reduced = str(microkernel.lanes), self.lanes.reduced(chain)
         width, axes = dict(microkernel.tile)[lanes], self.analysis.in_order(term, term.free)
-        outer = [axis for axis in axes if axis != lanes and axis not in folded]
-        own = self._own(term, (*outer, *folded, lanes), spans)
+        outer = [axis for axis in axes if axis != lanes and axis not in reduced]
+        own = self._own(term, (*outer, *reduced, lanes), spans)
 
         def make(home: Scope) -> Block:
-            block = Block.in_panels(
-                self._name(term), self.analysis.dtype(term), own, width, len(outer)
-            )
+            dtype = self.analysis.dtype(term)
+            block = Block.in_panels(self._name(term), dtype, own, width, len(outer))
             root = term if len(self.analysis.uses[term]) == 1 else None
             goal = _Goal(root, term, axes, lanes, block.at, (lanes, width))
             return self._filled(block, goal, home, own)
@@ -128,11 +121,8 @@ class _Lowering:
         def make(home: Scope) -> Block:
             region = region_of(term, own)
             axes = self.analysis.in_order(region.term, region.spans)
-            block = Block.allocated(
-                self._name(term),
-                self.analysis.dtype(term),
-                {Index.of(a): region.spans[a] for a in axes},
-            )
+            ordered = {axis: region.spans[axis] for axis in axes}
+            block = Block.allocated(self._name(term), self.analysis.dtype(term), ordered)
             goal = _Goal(None, region.term, axes, axes[-1] if axes else None, block.at)
             self._filled(block, goal, home, region.spans)
             return replace(block, digits=tuple(region.digits[axis] for axis in axes))
@@ -146,7 +136,7 @@ class _Lowering:
         return {a: (self.whole if a in whole else spans)[a] for a in axes if a in term.free}
 
     def _needed(self, axis: str, spans: Spans) -> Span:
-        """All of a folded axis that is not masked for these spans of the others."""
+        """All of a reduced axis that is not masked for these spans of the others."""
         if not (guards := self.schedule.stage.supports.get(axis)):
             return self.whole[axis]
         starts_late = any(guard.factor(axis) > 0 for guard in guards)
@@ -220,8 +210,8 @@ class _Lowering:
         return long and not self._step(chain)
 
     def _step(self, chain: Chain) -> int:
-        """The block size of the outermost folded axis, or 0 if it is one block."""
-        outermost, *others = self.lanes.folded(chain)
+        """The block size of the outermost reduced axis, or 0 if it is one block."""
+        outermost, *others = self.lanes.reduced(chain)
         depth = self.schedule.microkernel_of[chain.term].depth
         if outermost in self.schedule.stage.supports:
             return 0
@@ -243,39 +233,35 @@ class _Lowering:
     def _has_many_blocks(self, chain: Chain, depth: int) -> bool:
         """Whether one accumulator for all of them would lose digits."""
         rounds = chain.term.function == "add" and self.analysis.dtype(chain.term).is_float
-        return rounds and self.whole[self.lanes.folded(chain)[0]].most > depth * MOST_ADDENDS
+        return rounds and self.whole[self.lanes.reduced(chain)[0]].most > depth * MOST_ADDENDS
 
     def _scan(
         self, goal: _Goal, chain: Chain, microkernel: Microkernel, scope: Scope, spans: Spans
     ) -> None:
         along, step = str(chain.scanned), chain.term.variable
-        variables = frame(
-            [*(axis for axis in goal.axes if axis != along), along], spans, self.namer
-        )
+        variables = frame([*(a for a in goal.axes if a != along), along], spans, self.namer)
         inliner = _Inliner(self, scope, spans, {**variables.places, step: Index.of(step)}, True)
-        value = Reduction(
-            chain.term.function, step, ZERO, Index.of(along) + 1, inliner.of(chain.body)
-        )
+        body = inliner.of(chain.body)
+        value = Reduction(chain.term.function, step, ZERO, Index.of(along) + 1, body)
         result = goal.at(variables.places)
         scope.body.append(inliner.compute(variables, result, value, *microkernel[:2]))
 
     def _accumulate(
         self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans
     ) -> None:
-        with cut(scope, spans, {self.lanes.folded(chain)[0]: depth}, self.namer) as inside:
+        with cut(scope, spans, {self.lanes.reduced(chain)[0]: depth}, self.namer) as inside:
             (counter,) = inside[0].loops
             self._reduce(goal, chain, *inside, earlier=Index.of(counter))
 
     def _in_parts(self, goal: _Goal, chain: Chain, depth: int, scope: Scope, spans: Spans) -> None:
         """The parts are reduced apart, and then in order. Outside all loops, each is one block
         and the threads share them."""
-        axis, shared = self.lanes.folded(chain)[0], not scope.parent
+        axis, shared = self.lanes.reduced(chain)[0], not scope.parent
         length = depth if shared else depth * ADDENDS_IN_PART
         count = trips_over(spans[axis], length, self.namer)
         shape = (count.constant, *(spans[own].most for own in goal.axes))
-        scope.body.append(
-            parts := Buffer(self.namer("parts"), CACHE, self.analysis.dtype(chain.term), shape)
-        )
+        parts = Buffer(self.namer("parts"), CACHE, self.analysis.dtype(chain.term), shape)
+        scope.body.append(parts)
 
         def part(number: Index, places: Places) -> Access:
             return Access(parts, (number, *(places[own] - spans[own].start for own in goal.axes)))
@@ -302,23 +288,19 @@ class _Lowering:
         packed = self.lanes.packed(chain)
         panels = (str(lanes), tile[str(lanes)]) if packed else None
         variables = frame(self.lanes.tile_order(chain, goal.axes), spans, self.namer, panels)
-        folded = frame(self.lanes.folded(chain), spans, self.namer)
-        inside = _Inliner(self, scope, spans, variables.places | folded.places, True)
+        reduced = frame(self.lanes.reduced(chain), spans, self.namer)
+        inside = _Inliner(self, scope, spans, variables.places | reduced.places, True)
         for factor in chain.factors:
             if factor in packed:
                 inside.given(factor, self.panels(factor, chain, scope, spans))
             elif factor in self.lanes.copied(chain):
                 inside.given(factor, self.region(factor, scope, spans))
         value, unrolled = inside.of(chain.body), 1
-        for name, extent in reversed(folded.extents.items()):
+        for name, extent in reversed(reduced.extents.items()):
             value = Reduction(function, name, ZERO, extent, value)
             unrolled *= spans[name].most
-            if (
-                chain.factors
-                and name not in tile
-                and not extent.parts
-                and unrolled <= _MOST_UNROLLED
-            ):
+            short = not extent.parts and unrolled <= _MOST_UNROLLED
+            if chain.factors and short and name not in tile:
                 tile[name] = extent.constant
         outside = _Inliner(self, scope, spans, variables.places, sources=inside.sources)
         result = goal.at(variables.places)
@@ -333,14 +315,13 @@ class _Lowering:
 
 @dataclass
 class _Inliner:
-    """Writes a stage's terms in one compute statement's variables, with kept values read from their
-    blocks."""
+    """Writes terms in one statement's variables, and reads kept values from their blocks."""
 
     lowering: _Lowering
     scope: Scope
     spans: Spans
     places: Places
-    folded: bool = False
+    reduced: bool = False
     sources: dict[str, Buffer] = field(default_factory=dict)
     done: dict[Term, Term] = field(default_factory=dict)
 
@@ -358,7 +339,7 @@ class _Inliner:
             return self.done[term]
         if isinstance(term, Reduction) or term in lowering.analysis.kept:
             return self.given(term, lowering.block(term, self.scope, self.spans))
-        if isinstance(term, Case) and self.folded:
+        if isinstance(term, Case) and self.reduced:
             return self.given(term, lowering.region(term, self.scope, self.spans))
         return self.done.setdefault(term, self.opened(term))
 

@@ -40,27 +40,25 @@ def _along(lanes: str, chain: Chain, analysis: StageAnalysis) -> list[tuple[floa
     factor = next((f for f in reused if lanes in f.free & chain.term.free), None)
     uses = analysis.uses_of(factor, chain) if factor else 0
     in_panels = analysis.extents[lanes] <= 4 * width and _is_dense(factor, lanes, chain, analysis)
-    packs = (uses >= WORTH_COPYING and not in_panels) or (
-        uses > 1 and _loading(chain.body, lanes, analysis) > 3
-    )
+    strided = uses > 1 and _loading(chain.body, lanes, analysis) > 3
+    packs = strided or (uses >= WORTH_COPYING and not in_panels)
     copies = any(_is_narrow(other, analysis) for other in reused if other is not factor)
     along = chain.term.variable if lanes == chain.scanned else lanes
     loads = {
         part: 0.5 if packs and part is factor else _loading(part, along, analysis)
         for part in chain.factors or [chain.body]
     }
-    # Packing costs a pass over the factor, and turning the result one over that.
+    # Packing costs a pass over the factor, and transposing the result one over that.
     extra = _loading(factor, lanes, analysis) / uses / width if packs and factor else 0
     extra += (lanes != _stored_along(analysis)) * 0.5 / analysis.size(chain.axes)
     tiles = [(_cycles(t, lanes, chain, loads, analysis), t) for t in _tiles(lanes, chain, analysis)]
     tiles.sort(key=lambda pair: pair[0])
     beside = chain.sides(lanes)[1]
     widths = {(t[lanes], *(t.get(a, 1) for a in beside)): (c, t) for c, t in reversed(tiles)}
+    kept = sorted(widths.items(), key=lambda item: item[1][0])[:_TILES_KEPT]
     return [
         (cycles + extra, Microkernel(lanes, (*(tile | {lanes: n * width}).items(),), packs, copies))
-        for (n, *_), (cycles, tile) in sorted(widths.items(), key=lambda item: item[1][0])[
-            :_TILES_KEPT
-        ]
+        for (n, *_), (cycles, tile) in kept
         if cycles <= _CLOSE * tiles[0][0]
     ]
 
@@ -119,10 +117,9 @@ def _tiles(lanes: str, chain: Chain, analysis: StageAnalysis) -> Iterator[Tile]:
     else:
         wanted = 8 if chain.factors and lanes not in chain.axes else 4
         yield {lanes: (vectors := min(most, wanted))}
-        for axis in (
-            (beside or own)[-1:] if 2 * vectors <= wanted and lanes not in chain.axes else ()
-        ):
-            yield {axis: min(extents[axis], wanted // vectors), lanes: vectors}
+        if 2 * vectors <= wanted and lanes not in chain.axes:
+            for axis in (beside or own)[-1:]:
+                yield {axis: min(extents[axis], wanted // vectors), lanes: vectors}
 
 
 def _columns(lanes: str, most: int, beside: list[str], extents: Mapping[str, int]) -> list[Tile]:

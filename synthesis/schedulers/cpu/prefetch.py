@@ -60,13 +60,9 @@ def _later_rows(compute: Compute) -> list[Access]:
 
 
 def _later_columns(compute: Compute) -> list[Access]:
-    """For a reduction that takes a short run from each of many rows: what the next tiles will
-    take."""
-    if (
-        not compute.reductions
-        or (lanes := compute.hints.lanes) is None
-        or lanes not in compute.extents
-    ):
+    """For a reduction that takes a short run from each of many rows: the next tiles' runs."""
+    lanes = compute.hints.lanes
+    if not compute.reductions or lanes is None or lanes not in compute.extents:
         return []
     return [
         _moved(access, lanes, max(2 * compute.hints.tile.get(lanes, 0), _COLUMNS_AHEAD))
@@ -77,13 +73,11 @@ def _later_columns(compute: Compute) -> list[Access]:
 
 
 def _next_block(compute: Compute, beside: list[Compute], counter: str) -> list[Access]:
-    """What the next iteration reads, so that waiting for it overlaps with this iteration's
-    arithmetic."""
-    names = {*compute.extents, *(reduction.variable for reduction in compute.reductions)}
+    """What the next iteration reads, so that the wait overlaps with this one's arithmetic."""
     return [
         _moved(access, counter, 1)
         for other in beside
         for access in _in_main_memory(other)
         if access.address.factor(counter) and access.address.factor(compute.hints.lanes or "") == 1
-        if access.address.free & {*other.extents, *(f.variable for f in other.reductions)} == names
+        if access.address.free & {*other.variables} == {*compute.variables}
     ]

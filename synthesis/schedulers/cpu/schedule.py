@@ -1,7 +1,8 @@
-"""How a stage runs on a processor."""
+"""How a stage runs on a processor, and how those choices are stored and made again."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,8 @@ from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.program.ir.terms import Term
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.cpu.analysis import StageAnalysis, analysis_of
+from tilewright.synthesis.schedulers.matching import outlines_of
+from tilewright.synthesis.schedulers.trace import ScheduleTrace
 
 
 class Microkernel(NamedTuple):
@@ -63,3 +66,27 @@ class CpuSchedule:
         loops = tuple((axis, self.blocks[axis]) for axis in self.looped)
         hints = self.keeps, self.streams, self.prefetches
         return self.microkernels, loops, min(self.parallel, len(loops)), hints
+
+
+def trace_of(schedule: CpuSchedule) -> ScheduleTrace:
+    stage, hints = schedule.stage, (schedule.parallel, schedule.streams, schedule.prefetches)
+    return ScheduleTrace(
+        outlines=outlines_of(stage),
+        choices=((json.dumps(hints), *map(json.dumps, schedule.microkernels)),),
+        narrow=not schedule.keeps,
+        blocks=dict(schedule.blocks),
+        whole=tuple(axis for axis in schedule.order if axis not in schedule.looped),
+        order=schedule.order,
+        online=False,
+    )
+
+
+def replayed(
+    trace: ScheduleTrace, stage: Stage, target: CpuTarget, blocks: Mapping[str, int]
+) -> CpuSchedule:
+    """An axis that is not in `blocks` is one block."""
+    (parallel, streams, prefetches), *written = map(json.loads, trace.choices[0])
+    own = tuple(Microkernel(lanes, (*map(tuple, tile),), *rest) for lanes, tile, *rest in written)
+    sizes = {axis: min(blocks.get(axis, n), n) for axis, n in stage.axes if axis in stage.loops}
+    keeps = not trace.narrow
+    return CpuSchedule(stage, target, own, sizes, trace.order, parallel, keeps, streams, prefetches)

@@ -15,18 +15,21 @@ from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.convolution.cost_model import ConvolutionCosts, Work
-from tilewright.synthesis.convolution.match import Convolution
-from tilewright.synthesis.convolution.rewriting import Rewriting
+from tilewright.synthesis.convolution.match import Convolution, Rewriting
 from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.legalize.quotients import with_real_divisions
+from tilewright.synthesis.legalize.expansions import with_real_divisions
 from tilewright.synthesis.schedulers.base import SCHEDULERS, Phase, Scheduler
 from tilewright.synthesis.schedulers.candidates import Candidate, Lowered
-from tilewright.synthesis.schedulers.cpu.autotune import Autotuner
-from tilewright.synthesis.schedulers.cpu.benchmarker import RUNS, Benchmarker, profile_of, scaled
+from tilewright.synthesis.schedulers.cpu.autotune import (
+    RUNS,
+    Autotuner,
+    Benchmarker,
+    profile_of,
+    scaled,
+)
 from tilewright.synthesis.schedulers.cpu.lowering import lower
-from tilewright.synthesis.schedulers.cpu.replay import replayed, trace_of
-from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule
+from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule, replayed, trace_of
 from tilewright.synthesis.schedulers.cpu.tuning import CpuTuner
 from tilewright.synthesis.schedulers.loop_nest import Namer
 from tilewright.synthesis.schedulers.trace import ScheduleTrace
@@ -116,26 +119,19 @@ class CpuScheduler(Scheduler[CpuTarget, CpuSchedule]):
 
     def shortlist(self, fusions: Sequence[FusionPlan]) -> list[FusionPlan]:
         """The best by the estimate are benchmarked with their initial schedules."""
-        close = [
-            fusion for fusion in fusions if fusion.score < _WORTH_BENCHMARKING * fusions[0].score
-        ]
+        close = [f for f in fusions if f.score < _WORTH_BENCHMARKING * fusions[0].score]
         close = close[: self.benchmarker.affordable(_FUSIONS_BENCHMARKED, share=0.25)]
         if self.by_estimate or len(close) < 2:
             return list(fusions[: _FUSIONS_TUNED if self.by_estimate else 1])
-        kernels = [
-            self.assemble(d.partition, self.schedules(d, self.initial)).kernel for d in close
-        ]
-        times = {
-            d: t.time_us
-            for d, t in zip(close, self.benchmarker.benchmark(kernels), strict=True)
-            if t
-        }
+        built = [self.assemble(f.partition, self.schedules(f, self.initial)) for f in close]
+        outcomes = zip(close, self.benchmarker.benchmark([a.kernel for a in built]), strict=True)
+        times = {fusion: timed.time_us for fusion, timed in outcomes if timed}
         ranked = sorted(times, key=times.__getitem__)[:_FUSIONS_TUNED]
         return [fusion for fusion in ranked if times[fusion] < _WORTH_TUNING * times[ranked[0]]]
 
     def tune(self, fusion: FusionPlan, count: int) -> Sequence[Sequence[CpuSchedule]]:
         if self.by_estimate:
-            return [self.schedules(fusion, lambda stage: self.tuner(stage).leaders()[0].schedule)]
+            return [self.schedules(fusion, lambda s: self.tuner(s).local_optima()[0].schedule)]
         self.autotuner.tune(fusion.partition)
         return super().tune(fusion, count)
 
@@ -169,7 +165,7 @@ class CpuScheduler(Scheduler[CpuTarget, CpuSchedule]):
         self, ranked: Sequence[Candidate], count: int, *new: Kernel, runs: int = RUNS
     ) -> Profile | None:
         """Benchmarks the best `count` with the new ones, and gives the last one's profile. The
-        machine's speed drifts, so those that sit out keep their ratios to the others."""
+        machine's speed drifts, so the rest keep their ratios to these."""
         kernels = [*(found.assembly.kernel for found in ranked[:count]), *new]
         times = self.benchmarker.benchmark(kernels, runs)
         profiles = [profile_of(k, t) if t else None for k, t in zip(kernels, times, strict=True)]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import attrgetter
 
 from tilewright.hardware.cpu.cost_model import estimate_us
 from tilewright.hardware.cpu.target import CpuTarget
@@ -32,6 +33,7 @@ _LARGE_RESULT = 2**22  # bytes, from which writing past the caches is tried
 _UNWANTED = 1000
 
 Moves = Callable[[CpuSchedule], Iterable[CpuSchedule]]
+_score = attrgetter("score")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ class CpuTuner:
     def first(self) -> Estimated:
         return self._descents(_QUICK_STARTS, _QUICK_ROUNDS)[0]
 
-    def leaders(self) -> list[Estimated]:
+    def local_optima(self) -> list[Estimated]:
         """The ends of descents from different lanes and loop orders, the best first."""
         self.in_time = self.tick()
         return self._descents(_STARTS, _ROUNDS)
@@ -106,11 +108,9 @@ class CpuTuner:
         largest = max(range(len(chains)), key=lambda n: self.analysis.work(chains[n]), default=None)
         options = [Microkernel(None)] if largest is None else self.options[largest]
         for lanes in [*dict.fromkeys(option.lanes for option in options)][:count]:
-            chosen = tuple(
-                next((m for m in some if m.lanes == lanes), some[0]) for some in self.options
-            )
+            own = (next((m for m in some if m.lanes == lanes), some[0]) for some in self.options)
             whole = {axis: stage.extents[axis] for axis in stage.loops}
-            plain = CpuSchedule(stage, self.target, chosen, whole, stage.loops)
+            plain = CpuSchedule(stage, self.target, tuple(own), whole, stage.loops)
             yield plain
             yield self._shared(plain, stage.loops)
             if largest is not None:
@@ -229,10 +229,6 @@ class CpuTuner:
         yield replace(schedule, prefetches=not schedule.prefetches)
 
 
-def _score(estimated: Estimated) -> float:
-    return estimated.score
-
-
 def _with(schedule: CpuSchedule, number: int, microkernel: Microkernel) -> CpuSchedule:
     alike = _alike(analysis_of(schedule.stage, schedule.target), number)
     chosen = (microkernel if n in alike else own for n, own in enumerate(schedule.microkernels))
@@ -252,4 +248,4 @@ def _resized(schedule: CpuSchedule, axis: str, size: int) -> CpuSchedule:
 
 def _largest_block(body: Body) -> int:
     blocks = (s for s in statements(body) if isinstance(s, Buffer) and s.memory == CACHE)
-    return max((math.prod(block.shape) * block.dtype.bytes for block in blocks), default=0)
+    return max((block.bytes for block in blocks), default=0)

@@ -25,8 +25,7 @@ class Lanes:
         self.of, self.layout = cache(self._of), cache(self._layout)
 
     def _of(self, term: Term) -> str | None:
-        """A reduction's microkernel decides for its epilogue, and otherwise what a term reads
-        does."""
+        """A reduction's microkernel decides for its epilogue; otherwise the term's reads do."""
         reduction = self.analysis.reduction_of(term)
         if reduction and (lanes := self.schedule.microkernel_of[reduction].lanes) in term.free:
             return lanes
@@ -47,7 +46,9 @@ class Lanes:
 
         def cycles(axis: str) -> float:
             loads = sum(
-                load_cycles(address.factor(axis), self.width, bool(self._turn(address, sizes)))
+                load_cycles(
+                    address.factor(axis), self.width, bool(self._dense_axis(address, sizes))
+                )
                 for address in addresses
             )
             stores = 1 if result is None else store_cycles(result.factor(axis), self.width)
@@ -72,26 +73,23 @@ class Lanes:
             else:
                 stack += term.children
 
-    def _turn(self, address: Index, sizes: Mapping[str, int]) -> str | None:
+    def _dense_axis(self, address: Index, sizes: Mapping[str, int]) -> str | None:
         """An axis along which whole vectors can be loaded, to be transposed."""
-        return next(
-            (a for a, n in sizes.items() if address.factor(a) == 1 and n >= self.width), None
-        )
+        whole = (axis for axis, size in sizes.items() if size >= self.width)
+        return next((axis for axis in whole if address.factor(axis) == 1), None)
 
     def transposing(self, compute: Compute, trips: Mapping[str, int]) -> Compute:
         """The compute statement with a square tile, if it reads something across its lanes."""
-        lanes, deciding = (
-            compute.hints.lanes,
-            frozenset().union(*(n.free for n in compute.extents.values())),
-        )
+        lanes = compute.hints.lanes
+        deciding = frozenset().union(*(n.free for n in compute.extents.values()))
         sizes = {v: n.bounds(trips)[1] for v, n in compute.extents.items() if v not in deciding}
         for access in compute.reads.values() if lanes else ():
-            turn = self._turn(access.address, sizes)
-            if turn and turn != lanes and abs(access.address.factor(str(lanes))) > 2:
-                return replace(compute, hints=Hints(lanes, {turn: self.width}))
+            dense = self._dense_axis(access.address, sizes)
+            if dense and dense != lanes and abs(access.address.factor(str(lanes))) > 2:
+                return replace(compute, hints=Hints(lanes, {dense: self.width}))
         return compute
 
-    def folded(self, chain: Chain) -> tuple[str, ...]:
+    def reduced(self, chain: Chain) -> tuple[str, ...]:
         """Outermost first."""
         lanes = self.schedule.microkernel_of[chain.term].lanes
         across = [factor for factor in chain.factors if lanes not in factor.free]

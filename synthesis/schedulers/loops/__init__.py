@@ -1,1 +1,1 @@
-"""Blocks and halos for any scheduler whose kernels are loops around `Compute` statements."""
+"""Blocks for any scheduler whose kernels are loops around `Compute` statements."""

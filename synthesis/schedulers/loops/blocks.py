@@ -1,13 +1,17 @@
-"""The buffers that hold blocks, and the variables that run over them."""
+"""The buffers that hold blocks of values and of windows, and the variables that run over them."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilewright.hardware.ir.kernel import Access, Buffer
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index
+from tilewright.program.ir.terms import Case, Read, Term, substitute
+from tilewright.synthesis.fusion.halos import HaloAxis
 from tilewright.synthesis.fusion.spans import Span, Spans
 from tilewright.synthesis.schedulers.loop_nest import Namer, divided
 
@@ -27,13 +31,13 @@ class Block:
     panels: int | None = None
 
     @staticmethod
-    def allocated(name: str, dtype: DType, spans: Mapping[Index, Span]) -> Block:
+    def allocated(name: str, dtype: DType, spans: Spans) -> Block:
         shape = [span.most for span in spans.values()]
         if len(shape) > 1 and shape[-1] > _SHORT_ROW:
             shape[-1] += -shape[-1] % _LINE
             shape[-1] += _LINE * (shape[-1] % _CLASHING == 0)
         origins = tuple(span.start for span in spans.values())
-        return Block(Buffer(name, CACHE, dtype, tuple(shape)), tuple(spans), origins)
+        return Block(Buffer(name, CACHE, dtype, tuple(shape)), (*map(Index.of, spans),), origins)
 
     @staticmethod
     def in_panels(name: str, dtype: DType, spans: Spans, width: int, position: int) -> Block:
@@ -54,8 +58,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Frame:
-    """A compute statement's variables with their extents, and where they put each axis of the
-    stage."""
+    """A compute statement's variables with their extents, and where they put the stage's axes."""
 
     extents: dict[str, Index]
     places: dict[str, Index]
@@ -75,3 +78,34 @@ def frame(
         if span.most > 1:
             extents[axis], places[axis] = span.size, span.start + Index.of(axis)
     return Frame(extents, places)
+
+
+class Region(NamedTuple):
+    """`term` over `spans` is the windows' term where each axis has its value in `digits`."""
+
+    term: Term
+    spans: dict[str, Span]
+    digits: dict[str, Index]
+
+
+def region_of(term: Term, spans: Spans) -> Region:
+    """The part of a tensor that a block's windows read, so that it is copied and padded once.
+    Axes that slide along one axis of the tensor become one, named after the last of them."""
+    read = term.then if isinstance(term, Case) else term
+    own = {axis: spans[axis] for axis in term.free}
+    digits = {axis: Index.of(axis) for axis in term.free}
+    for digit in read.index if isinstance(read, Read) else ():
+        sliding = Index(digit.parts)
+        unit = next((str(axis) for axis, factor in digit.parts if abs(factor) == 1), None)
+        if len(digit.parts) < 2 or not unit or not digit.free <= own.keys():
+            continue
+        sign, others = digit.factor(unit), digit.free - {unit}
+        rest = sliding - Index.of(unit) * sign
+        joined = substitute(term, {unit: (Index.of(unit) - rest) * sign})
+        span = HaloAxis(sliding, 0).span(spans)
+        reads = math.prod(spans[axis].most for axis in digit.free)
+        if joined.free.isdisjoint(others) and span.most <= reads:
+            term, own[unit], digits[unit] = joined, span, sliding
+            for axis in others:
+                del own[axis], digits[axis]
+    return Region(term, own, digits)

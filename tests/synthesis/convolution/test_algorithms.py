@@ -67,10 +67,10 @@ FORMS = {
 }
 
 
-def rewritten(graph, moves):
-    for move in moves:
-        assert move.before in graph.nodes
-        graph = graph.replaced(move.before, move.after)
+def rewritten(graph, steps):
+    for step in steps:
+        assert step.before in graph.nodes
+        graph = graph.replaced(step.before, step.after)
     return graph
 
 
@@ -80,21 +80,21 @@ def assert_same_values(graph, other):
     np.testing.assert_allclose(interpret(other, inputs), interpret(graph, inputs), atol=1e-9)
 
 
-def verdicts(moves, solver):
-    return {type(prove_rewrite(m.before, m.after, m.leaves, solver)) for m in moves}
+def verdicts(steps, solver):
+    return {type(prove_rewrite(m.before, m.after, m.leaves, solver)) for m in steps}
 
 
 @pytest.mark.parametrize(("arguments", "result", "names"), FORMS.values(), ids=FORMS)
 def test_the_algorithms_that_apply_keep_the_values_and_are_proved(solver, arguments, result, names):
     graph = graph_of(arguments, result)
     (conv,) = convolutions(graph)
-    found = {name: {one.moves for one in forms(conv)} for name, forms in ALGORITHMS.items()}
+    found = {name: {one.steps for one in forms(conv)} for name, forms in ALGORITHMS.items()}
     assert [name for name in found if found[name]] == names.split()
-    for moves in set().union(*found.values()):
-        assert_same_values(graph, rewritten(graph, moves))
-        slow = "x2" in moves[-1].description and result != FORMS["odd sizes"][1]
+    for steps in set().union(*found.values()):
+        assert_same_values(graph, rewritten(graph, steps))
+        slow = "x2" in steps[-1].description and result != FORMS["odd sizes"][1]
         if not slow:
-            assert verdicts(moves, solver) == {Proved}
+            assert verdicts(steps, solver) == {Proved}
 
 
 @pytest.mark.parametrize("result", ["x @ w", "np.einsum('bsd,de->bes', x, w)", "x[:, ::2] @ w"])
@@ -105,7 +105,7 @@ def test_a_product_of_sequences_is_no_convolution(result):
 def test_winograd_multiplies_16_times_where_a_direct_convolution_does_36():
     graph = graph_of("x: f32[2, 5, 8, 6], w: f32[4, 5, 3, 3]", "ops.conv(x, w, padding=1)")
     (conv,) = convolutions(graph)
-    after = rewritten(graph, next(winograd(conv)).moves)
+    after = rewritten(graph, next(winograd(conv)).steps)
     assert sum(node.multiply_adds for node in after.nodes) * 36 == conv.node.multiply_adds * 16
 
 
@@ -120,7 +120,7 @@ def test_winograd_multiplies_16_times_where_a_direct_convolution_does_36():
 )
 def test_wrong_transforms_are_not_proved(solver, wrong):
     (conv,) = convolutions(graph_of(*LINE))
-    assert verdicts(next(winograd(conv, F_2_3._replace(**wrong))).moves, solver) == {Unknown}
+    assert verdicts(next(winograd(conv, F_2_3._replace(**wrong))).steps, solver) == {Unknown}
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_sum_over_a_reshape_is_one_over_its_digits(solver, joined, verdict):
 def test_the_gate_passes_an_algorithm_on_a_cropped_image(algorithm):
     graph = graph_of("x: bf16[9, 4, 55, 40], w: bf16[9, 4, 3, 3]", "ops.conv(x, w, padding=1)")
     (conv,) = convolutions(graph)
-    small = small_version(graph, rewritten(graph, next(algorithm(conv)).moves))
+    small = small_version(graph, rewritten(graph, next(algorithm(conv)).steps))
     assert max(small.source.inputs[0].shape[2:]) <= 6
     assert_same_values(small.source, small.variant)
     assert isinstance(Gate(small.source).test_graph(small.variant, algorithm is winograd), Passed)

@@ -25,16 +25,14 @@ from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.instructions.patterns import is_literal
 from tilewright.synthesis.instructions.table import Form, Match
-from tilewright.synthesis.schedulers.accelerator.isel.containment import (
-    Containment,
-    transposes_freely,
-)
 from tilewright.synthesis.schedulers.accelerator.isel.layouts import (
     EVERY_PARTITION,
+    Containment,
     Layout,
     Wanted,
     layouts,
     tile_count,
+    transposes_freely,
 )
 from tilewright.synthesis.schedulers.accelerator.isel.matches import operations, selections
 from tilewright.verifier.kernels.precision import ROUNDED_TO, Precision
@@ -51,6 +49,7 @@ class Value(NamedTuple):
 
 
 Goal = Value | Store
+Sizes = Mapping[str, list[tuple[str, int]]]  # of a tile: the stage's axes in each instruction axis
 _TYPICAL_RUN = 128  # elements
 
 
@@ -70,7 +69,7 @@ class Cover(Layout):
         return self.operation.form
 
     @cached_property
-    def leaves(self) -> tuple[Term, str | None] | None:
+    def side_result(self) -> tuple[Term, str | None] | None:
         """The term and partition axis of what it reduces, if it also writes that."""
         instruction, body = self.form.instruction, self.operation.body
         for name in (name for name in instruction.written if name != instruction.result):
@@ -82,10 +81,7 @@ class Cover(Layout):
         return None
 
 
-Sift = Callable[[list[Cover]], list[Cover]]
-
-
-def unfused_covers(covers: list[Cover]) -> list[Cover]:
+def _unfused(covers: list[Cover]) -> list[Cover]:
     """Those that do one operation, or else the fewest."""
     fewest = max(1, min(map(_operations, covers), default=1))
     return [cover for cover in covers if _operations(cover) <= fewest]
@@ -98,10 +94,10 @@ def _operations(cover: Cover) -> int:
 
 
 class _Draft(NamedTuple):
-    """A placement, with all that is the same whatever the result's dtype."""
+    """A layout, with all that is the same whatever the result's dtype."""
 
     layout: Layout
-    tile: Mapping[str, list[tuple[str, int]]]
+    tile: Sizes
     sizes: Mapping[str, int]
     tiles: int
     sources: list[list[tuple[Value, Facts]]]  # for each input
@@ -115,14 +111,15 @@ class Covers:
         stage: Stage,
         target: AcceleratorTarget,
         narrow: bool,
-        sift: Sift,
+        fused: bool,
         interrupt: Callable[[], None],
     ) -> None:
         """With `narrow`, tiles between instructions are kept in the program's storage dtype.
-        `interrupt` raises once the time is up."""
+        Unless `fused`, each instruction does one operation. `interrupt` raises when time is up."""
         self.stage, self.target, self.narrow = stage, target, narrow
         self.precision = Precision(stage.storage, {name: t.dtype for name, t in stage.tensors})
-        self._sifted, self._interrupt = cache(lambda *goal: sift(self._of(*goal))), interrupt
+        self._cached = cache(self._of if fused else lambda *goal: _unfused(self._of(*goal)))
+        self._interrupt = interrupt
         self.layout = cache(self._layout)
         self._drafts, self._dtypes = cache(self._draft_all), cache(self._dtypes_for)
         self._containment = Containment(stage, target, self.precision)
@@ -164,7 +161,7 @@ class Covers:
     def of(self, goal: Goal, axes: tuple[str, ...] | None = None) -> list[Cover]:
         """`axes` are those of the result, if it is to have more than its term."""
         self._interrupt()
-        return self._sifted(goal, axes)
+        return self._cached(goal, axes)
 
     def _of(self, goal: Goal, axes: tuple[str, ...] | None) -> list[Cover]:
         term, address = goal.term, None
@@ -188,9 +185,7 @@ class Covers:
         if isinstance(term, Apply) and ROUNDED_TO.get(term.function) is dtype:  # writing it rounds
             unrounded = self._drafts(term.arguments[0], wanted, memory)
             drafts += [draft for draft in unrounded if not draft.layout.operation.form.kind]
-        return [
-            cover for draft in drafts for cover in self._finished(draft, memory, dtype, address)
-        ]
+        return [c for draft in drafts for c in self._finished(draft, memory, dtype, address)]
 
     def _draft_all(self, term: Term, wanted: Wanted, memory: str) -> list[_Draft]:
         drafts, partitions = [], self.target.work_memory.partitions
@@ -206,10 +201,8 @@ class Covers:
                 sources = [self._inputs(layout, name, term, tile) for name in operation.inputs]
                 if all(sources):
                     sizes = {own: math.prod(n for _, n in some) for own, some in tile.items()}
-                    tiles, stacking = (
-                        tile_count(tile, extents),
-                        layout.stacking(sizes, extents, wanted.axes),
-                    )
+                    tiles = tile_count(tile, extents)
+                    stacking = layout.stacking(sizes, extents, wanted.axes)
                     drafts.append(_Draft(layout, tile, sizes, tiles, sources, *stacking))
         return drafts
 
@@ -261,27 +254,16 @@ class Covers:
     def _is_on_chip(self, memory: str) -> bool:
         return memory in self.target.memories and self.target.memories[memory].on_chip
 
-    def _facts(
-        self,
-        memory: str,
-        dtype: DType,
-        slot: Slot,
-        tile: Mapping[str, list[tuple[str, int]]],
-        address: Index | None,
-    ) -> Facts:
+    def _facts(self, memory: str, dtype: DType, slot: Slot, tile: Sizes, at: Index | None) -> Facts:
         """Without an address, the tile is taken to be contiguous."""
         place = self.target.memories[memory]
         members = [member for own in slot.axes[place.on_chip :] for member in tile[own]]
-        if address:
-            return tile_facts(place, dtype, [(address.factor(axis), n) for axis, n in members])
+        if at:
+            return tile_facts(place, dtype, [(at.factor(axis), n) for axis, n in members])
         return tile_facts(place, dtype, [(1, math.prod(n for _, n in members))])
 
     def _inputs(
-        self,
-        layout: Layout,
-        name: str,
-        result: Term,
-        tile: Mapping[str, list[tuple[str, int]]],
+        self, layout: Layout, name: str, result: Term, tile: Sizes
     ) -> list[tuple[Value, Facts]]:
         slot, found = layout.operation.instruction.slots[name], []
         term = layout.operation.inputs[name]
@@ -294,15 +276,11 @@ class Covers:
             found.append((value, facts))
         return found
 
-    def _dense(self, value: Value, tile: Mapping[str, list[tuple[str, int]]]) -> Index:
+    def _dense(self, value: Value, tile: Sizes) -> Index:
         """Where the value's elements lie in a partition, if its block is just the tile. Where
         layouts cross, a block must also span the value's innermost axis."""
         sizes = dict(itertools.chain(*tile.values()))
-        axes = [
-            axis
-            for axis in self.layout(value.term)
-            if axis in sizes and axis != value.partition_axis
-        ]
+        axes = [a for a in self.layout(value.term) if a in sizes and a != value.partition_axis]
         for axis in axes[-1:] if self.transposing else ():
             sizes[axis] = max(sizes[axis], min(self.stage.extents[axis], _TYPICAL_RUN))
         return flatten(map(Index.of, axes), tuple(sizes[axis] for axis in axes))
@@ -330,33 +308,21 @@ class Covers:
                 if isinstance(term, Read) and term.tensor in self.stage.types:
                     yield Value(term, None, memory.name, self.stage.types[term.tensor].dtype)
             elif not memory.bank or self._may_be_banked(layout, name, result, memory.bank):
-                partition_axis = layout.partitioned[slot.axes[0]]
-                partition_axis = (
-                    partition_axis
-                    if partition_axis is None or partition_axis in term.free
-                    else EVERY_PARTITION
-                )
+                axis = layout.partitioned[slot.axes[0]]
+                axis = axis if axis is None or axis in term.free else EVERY_PARTITION
                 dtypes = [d for d in self._dtypes(term) if d in (slot.dtypes or [d])]
                 rules = operation.instruction.requires
                 picky = term is result or any("dtype" in rule.attributes for rule in rules)
-                yield from (
-                    Value(term, partition_axis, memory.name, d)
-                    for d in dtypes[: None if picky else 1]
-                )
+                for dtype in dtypes if picky else dtypes[:1]:
+                    yield Value(term, axis, memory.name, dtype)
 
     def _may_be_banked(self, layout: Layout, name: str, result: Term, bank: int) -> bool:
         """A banked input is made afresh for every tile, so it must not be one that tiles share,
         and what is reduced along several axes at once must fit in the bank."""
-        operation = layout.operation
-        term, partition_axis = (
-            operation.inputs[name],
-            layout.partitioned[operation.instruction.slots[name].axes[0]],
-        )
-        spread = {partition_axis} if isinstance(term, Read) and term.free else set()
-        if (
-            name == operation.instruction.result
-            or term.free | spread != operation.body.free | spread
-        ):
+        operation, instruction = layout.operation, layout.operation.instruction
+        term, axis = operation.inputs[name], layout.partitioned[instruction.slots[name].axes[0]]
+        spread = {axis} if isinstance(term, Read) and term.free else set()
+        if name == instruction.result or term.free | spread != operation.body.free | spread:
             return False
         reduced = self._size(operation.reduced)
         return (len(operation.reduced) == 1 or reduced * DType.F32.bytes <= bank) and (
@@ -368,20 +334,18 @@ class Covers:
 
     def _dtypes_for(self, term: Term) -> list[DType]:
         """Those that can hold the term on the chip, the most natural first."""
-        storage, exact = self.stage.storage, self.precision.exact(term)
+        storage, loops, exact = self.stage.storage, self.stage.loops, self.precision.exact(term)
         if isinstance(term, Read | Apply | Case) and exact and not is_literal(term):
             natural = exact
         else:
             # Narrowing a statistic of a row would save nothing, and shift the whole row.
-            tiled = (
-                isinstance(term, Apply)
-                and self._size(term.free) >= self._size(self.stage.loops) > 1
-            )
+            tiled = isinstance(term, Apply) and self._size(term.free) >= self._size(loops) > 1
             narrows = self.narrow and tiled and not overflows_early(storage)
             natural = storage if narrows else DType.F32
         options = [natural, exact, DType.F32, storage]
         marked = isinstance(term, Apply) and term.function in MARKED_AS
-        if marked or term in self.stage.delicate or (isinstance(term, Read) and exact is DType.F32):
+        wide = isinstance(term, Read) and exact is DType.F32
+        if marked or wide or term in self.stage.bit_exact:
             options = [exact, DType.F32]
         if is_literal(term):  # it must match whatever it is multiplied with
             options += [dtype for dtype in self.precision.dtypes.values() if dtype.is_float]
@@ -396,7 +360,7 @@ def _by_stride(axes: frozenset[str], address: Index) -> tuple[str, ...]:
 
 
 def _addresses(stage: Stage) -> list[Index]:
-    reads = [t for t in subterms(*(store.term for store in stage.stores)) if isinstance(t, Read)]
+    reads = [term for term in stage.terms if isinstance(term, Read)]
     addresses = [stage.address(read.tensor, read.index) for read in reads]
     return addresses + [stage.address(store.tensor, store.at) for store in stage.stores]
 

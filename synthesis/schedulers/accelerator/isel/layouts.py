@@ -6,18 +6,22 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
-from tilewright.synthesis.schedulers.accelerator.isel.matches import Operation
+from tilewright.hardware.target import Target
+from tilewright.program.ir.terms import Read, Reduction, Term
+from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.instructions.table import Form, instruction_table
+from tilewright.synthesis.schedulers.accelerator.isel.matches import Operation, operations
+from tilewright.verifier.kernels.precision import Precision
 
 EVERY_PARTITION = "*"  # as a partition axis: the same value in every partition
 _TYPICAL_TILE = 4096  # elements in a partition, for costing an instruction before it is tiled
 
 
 class Wanted(NamedTuple):
-    """The layout of a result. Off the chip it has no partition axis, and any may be used to write
-    it."""
+    """The layout of a result. Off the chip it has no partition axis, and any may write it."""
 
     axes: tuple[str, ...]  # outermost first
     on_chip: bool
@@ -37,10 +41,7 @@ class Layout:
     def typical_tile(self, extents: Mapping[str, int]) -> dict[str, list[tuple[str, int]]]:
         """For each instruction axis, the stage's axes with their sizes."""
         limits, tile = self.operation.instruction.limits, dict[str, list[tuple[str, int]]]()
-        singles = {
-            own: (partition_axis,) if partition_axis else ()
-            for own, partition_axis in self.partitioned.items()
-        }
+        singles = {own: (axis,) if axis else () for own, axis in self.partitioned.items()}
         for own, members in (singles | dict(self.groups)).items():
             room, tile[own] = limits.get(own, _TYPICAL_TILE), []
             for axis in reversed(members):
@@ -54,26 +55,16 @@ class Layout:
         return frozenset([*self.partitioned.values(), *itertools.chain(*self.groups.values())])
 
     def can_feed(self, consumer: Layout) -> bool:
-        """Whether it can make the consumer's input tile by tile. It cannot start amid the
-        partitions."""
-        partitioned = set(self.partitioned.values()) - {
-            None,
-            EVERY_PARTITION,
-            *self.operation.reduced,
-        }
-        return partitioned <= consumer.tiled
+        """Whether it can make the consumer's input tile by tile, each tile from partition 0."""
+        partitioned = set(self.partitioned.values()) - {None, EVERY_PARTITION}
+        return partitioned.difference(self.operation.reduced) <= consumer.tiled
 
     def stackable(self, own: str) -> bool:
-        """Whether this axis of the instruction can take several widths of the partition axis side
-        by side."""
-        operation, partition_axis = self.operation, next(iter(self.partitioned.values()), None)
-        if len(self.partitioned) != 1 or partition_axis in (
-            None,
-            EVERY_PARTITION,
-            *operation.reduced,
-        ):
+        """Whether this axis of the instruction can take several widths of the partition axis."""
+        operation, axis = self.operation, next(iter(self.partitioned.values()), None)
+        if len(self.partitioned) != 1 or axis in (None, EVERY_PARTITION, *operation.reduced):
             return False
-        varying = (name for name, term in operation.inputs.items() if partition_axis in term.free)
+        varying = (name for name, term in operation.inputs.items() if axis in term.free)
         slots = operation.instruction.slots
         return own != operation.form.axis and all(own in slots[name].axes for name in varying)
 
@@ -99,10 +90,8 @@ def layouts(
     operation: Operation, wanted: Wanted, reduced: Sequence[str], partitions: int
 ) -> Iterator[Layout]:
     """`reduced` has the operation's reduced axes, outermost first."""
-    instruction = operation.instruction
-    candidates = {
-        own: _candidates(operation, own, wanted.axes, reduced) for own in instruction.axes
-    }
+    instruction, across = operation.instruction, wanted.partition_axis
+    candidates = {a: _candidates(operation, a, wanted.axes, reduced) for a in instruction.axes}
     choices: dict[str, list[str | None]] = {
         own: [*candidates[own], *([] if own in instruction.single else [None])]
         for own in instruction.axes
@@ -111,25 +100,19 @@ def layouts(
     if wanted.on_chip:
         own = instruction.slots[instruction.result].axes[0]
         limit = instruction.limits[own]
-        if wanted.partition_axis == EVERY_PARTITION:
+        if across == EVERY_PARTITION:
             possible = limit >= partitions and None in choices[own]
         else:
-            possible = wanted.partition_axis in choices[own] and (
-                limit > 1 or wanted.partition_axis is None
-            )
-        choices[own] = [wanted.partition_axis] if possible else []
+            possible = across in choices[own] and (limit > 1 or across is None)
+        choices[own] = [across] if possible else []
     for chosen in itertools.product(*choices.values()):
         taken, groups = [axis for axis in chosen if axis], {}
         for own in (own for own in instruction.axes if own not in choices):
             groups[own] = tuple(axis for axis in candidates[own] if axis not in taken)
             taken += groups[own]
         layout = Layout(operation, dict(zip(choices, chosen, strict=True)), groups)
-        distinct = len(set(taken)) == len(taken)
-        if (
-            distinct
-            and _covers_reduction(operation, taken)
-            and not _wasteful(layout, wanted, taken)
-        ):
+        valid = len(set(taken)) == len(taken) and _covers_reduction(operation, taken)
+        if valid and not _wasteful(layout, wanted, taken):
             yield layout
 
 
@@ -153,15 +136,13 @@ def _covers_reduction(operation: Operation, taken: Sequence[str]) -> bool:
 
 
 def _wasteful(layout: Layout, wanted: Wanted, taken: Sequence[str]) -> bool:
-    """Whether it surely does no better than another placement or instruction."""
+    """Whether it surely does no better than another layout or instruction."""
     operation, looped = layout.operation, not set(wanted.axes) <= set(taken)
     if operation.reduced or operation.scanned:
         return False
     if operation.form.accumulates:  # an outer product, which must spread something out
-        copies = operation.body in operation.inputs.values()
-        return wanted.partition_axis is None or (
-            copies and wanted.partition_axis != EVERY_PARTITION
-        )
+        copies, across = operation.body in operation.inputs.values(), wanted.partition_axis
+        return across is None or (copies and across != EVERY_PARTITION)
     if looped and wanted.partition_axis and None in layout.partitioned.values():
         return True
     slots = operation.instruction.slots
@@ -169,3 +150,58 @@ def _wasteful(layout: Layout, wanted: Wanted, taken: Sequence[str]) -> bool:
         len(slots[name].axes) < 2 and term.free.issuperset(wanted.axes)
         for name, term in operation.inputs.items()
     )
+
+
+def _spoils(form: Form) -> bool:
+    return isinstance(form.element, Read) and bool(form.instruction.valid)
+
+
+@cache
+def transposes_freely(target: Target) -> bool:
+    """Whether an instruction transposes a tile of all the partitions, and spoils nothing."""
+
+    def transposes(form: Form) -> bool:
+        instruction, width = form.instruction, target.work_memory.partitions
+        own = instruction.slots[instruction.result].axes
+        if not isinstance(form.element, Read) or _spoils(form):
+            return False
+        wide = all(instruction.limits.get(axis, width) >= width for axis in own)
+        return wide and len(own) > 1 and instruction.slots[form.element.tensor].axes == own[::-1]
+
+    return any(map(transposes, instruction_table(target).forms))
+
+
+@dataclass
+class Containment:
+    """Keeps a NaN or an infinity to the results that depend on it.
+
+    A chip may transpose by multiplying with the identity. As 0 times either is NaN, one such
+    element then spoils its neighbours. The target file gives such a move a `valid` range."""
+
+    stage: Stage
+    target: Target
+    precision: Precision
+
+    def allows(self, layout: Layout) -> bool:
+        """A move that spoils is for what is always finite, and for transposing a factor of a
+        matrix product to the axis that is summed: nothing else keeps up with such a product."""
+        operation, instruction = layout.operation, layout.operation.instruction
+        if not _spoils(operation.form):
+            return True
+        exact = self.precision.exact(operation.body)
+        axis = layout.partitioned.get(instruction.slots[instruction.result].axes[0])
+        return bool(exact and not exact.is_float) or (operation.body, axis) in self._factors
+
+    @cached_property
+    def _factors(self) -> set[tuple[Term, str | None]]:
+        """Each with each axis along which it is summed."""
+        reductions = (term for term in self.stage.terms if isinstance(term, Reduction))
+        return {pair for reduction in reductions for pair in self._factors_of(reduction)}
+
+    def _factors_of(self, reduction: Reduction) -> Iterator[tuple[Term, str]]:
+        for operation in operations(reduction, self.target):
+            factors = list(operation.inputs.values())
+            if operation.form.accumulates and all(f.free < operation.body.free for f in factors):
+                halos = (self.stage.halos.get(factor) for factor in factors)
+                for factor in (*factors, *(halo.region for halo in halos if halo)):
+                    yield from ((factor, axis) for axis in operation.reduced)

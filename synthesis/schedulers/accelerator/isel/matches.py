@@ -70,8 +70,7 @@ def _matched(
 ) -> Iterator[tuple[Match, dict[str, Term], Term]]:
     for shape, operands in patterns(body):
         for match in instruction_table(target).matches(kind, shape):
-            binding = match.binding.items()
-            yield match, {n: operands[b] if isinstance(b, int) else b for n, b in binding}, body
+            yield match, match.inputs(operands), body
 
 
 def selections(term: Term, target: Target) -> Iterator[Operation]:
@@ -79,7 +78,4 @@ def selections(term: Term, target: Target) -> Iterator[Operation]:
     if guard := guard_of(term):
         operands = Position(guard), *term.children[1:]
         for match in instruction_table(target).matches(None, selection(*map(variable, range(3)))):
-            bound = match.binding.items()
-            yield Operation(
-                match, {n: operands[b] if isinstance(b, int) else b for n, b in bound}, term
-            )
+            yield Operation(match, match.inputs(operands), term)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO
-from tilewright.program.ir.terms import Apply, Reduction, Term, subterms
+from tilewright.program.ir.terms import Apply, Reduction, Term
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.instructions.table import Match
@@ -42,9 +42,9 @@ def bans_for(term: Term, match: Match) -> set[Ban]:
     return {(indexless(term), restriction.name) for restriction in match.form.restrictions}
 
 
-def leavers(selection: Selection) -> dict[tuple[Term, str | None], Value]:
-    """By term and partition axis, the reductions that leave a value behind, unless they read a copy
-    of it."""
+def side_results(selection: Selection) -> dict[tuple[Term, str | None], Value]:
+    """By term and partition axis: the reductions that also write their body, unless they read a
+    copy of it."""
 
     def is_copy(value: Value) -> bool:
         return any(need.term is value.term for need in selection[value].needs)
@@ -52,7 +52,7 @@ def leavers(selection: Selection) -> dict[tuple[Term, str | None], Value]:
     return {
         left: goal
         for goal, cover in selection.items()
-        if (left := cover.leaves) and isinstance(goal, Value)
+        if (left := cover.side_result) and isinstance(goal, Value)
         if not any(value.term is left[0] and is_copy(value) for value in cover.needs)
     }
 
@@ -79,25 +79,19 @@ class Selector:
         return bool(self.bans) and not self.bans.isdisjoint(bans_for(goal.term, cover.match))
 
     def faults(self, selection: Selection) -> int:
-        """Banned functions, delicate sums that are computed in two ways, and inputs that cannot be
-        made tile by tile."""
+        """Counts banned functions, bit-exact sums that are computed in two ways, and inputs that
+        cannot be made tile by tile."""
         unfed = sum(
             not selection[value].can_feed(cover)
             for cover in selection.values()
             for value in cover.needs
             if value.memory in self.banked
         )
-        sums = (
-            [g.term for g, cover in selection.items() if cover.operation.reduced]
-            if self.stage.delicate
-            else []
-        )
-        twice = sum(sums.count(term) > 1 for term in self.stage.delicate)
-        return (
-            unfed
-            + twice
-            + (sum(self.is_banned(*item) for item in selection.items()) if self.bans else 0)
-        )
+        exact = self.stage.bit_exact
+        sums = [g.term for g, c in selection.items() if c.operation.reduced] if exact else []
+        twice = sum(sums.count(term) > 1 for term in exact)
+        banned = sum(self.is_banned(*item) for item in selection.items()) if self.bans else 0
+        return unfed + twice + banned
 
     def _least_cost(self, value: Value, copies: int) -> float:
         """Of the value and all that it needs, as if nothing were shared."""
@@ -111,19 +105,17 @@ class Selector:
                 needs = list(map(self._cost, cover.needs, left))
                 if math.inf not in needs:
                     own = cover.cost / self._readers.get(goal.term, 1)
-                    prices.append(
-                        _Price(cover, own + _BANNED_NS * self.is_banned(goal, cover), needs)
-                    )
+                    own += _BANNED_NS * self.is_banned(goal, cover)
+                    prices.append(_Price(cover, own, needs))
         return sorted(prices, key=lambda price: price.own)
 
     def ranking(self, selection: Selection) -> Callable[..., list[Cover]]:
-        """Gives a goal's covers, the cheapest first, where all that the selection already has is
-        free."""
-        planned, known = {value.term for value in selection}, dict[tuple[Value, int], float]()
+        """Gives a goal's covers, the cheapest first, if what the selection has is free."""
+        selected, known = {value.term for value in selection}, dict[tuple[Value, int], float]()
 
         @cache
         def shares(term: Term) -> bool:
-            return term in planned or any(map(shares, term.children))
+            return term in selected or any(map(shares, term.children))
 
         def extra(value: Value, copies: int) -> float:
             if value in selection:  # what is in a bank is made again for each use
@@ -166,9 +158,7 @@ class Selector:
 
         def take(goal: Goal, cover: Cover, copies: int) -> bool:
             before = len(selection)
-            ordered = sorted(
-                cover.needs, key=lambda value: len(value.term.free)
-            )  # as when lowering
+            ordered = sorted(cover.needs, key=lambda v: len(v.term.free))  # as when lowering
             needs = (reach(value, _copies_left(goal, value, copies)) for value in ordered)
             if self.is_proved(cover.match) and all(needs):
                 selection[goal] = cover
@@ -193,28 +183,23 @@ class Selector:
         """The innermost operation that nothing computes."""
         work = self.target.work_memory.name
         for child in (child for child in term.children if child.children):
-            values = (
-                Value(child, partition_axis, work, DType.F32)
-                for partition_axis in [*sorted(child.free), None]
-            )
+            values = (Value(child, axis, work, DType.F32) for axis in [*sorted(child.free), None])
             if all(self._cost(value, _MOST_COPIES) == math.inf for value in values):
                 return self._missing(child)
         return term.function if isinstance(term, Apply | Reduction) else "this layout"
 
 
 def _rough_ns(stage: Stage, target: AcceleratorTarget) -> float:
-    """Generously: moving each tensor, and each operation with all partitions full, one after
-    another."""
+    """Generously: moving each tensor, and then each operation with all partitions full."""
 
     def size(term: Term) -> int:
         return math.prod(stage.extents.get(axis, 1) for axis in term.free)
 
-    terms = [term for term in subterms(*(store.term for store in stage.stores)) if term.children]
+    terms = [term for term in stage.terms if term.children]
     products = {t.body for t in terms if isinstance(t, Reduction) and t.function == "add"}
     work = sum(size(term) for term in terms if term not in products) / target.work_memory.partitions
     work += sum(map(size, products)) / min(target.peak_multiply_adds_per_ns.values(), default=1)
-    traffic = sum(t.size * t.dtype.bytes for t in stage.types.values()) / target.peak_bytes_per_ns
-    return work + 2 * traffic + target.launch_us * 1e3
+    return work + 2 * (stage.bytes / target.peak_bytes_per_ns) + target.launch_us * 1e3
 
 
 def _copies_left(goal: Goal, operand: Value, copies: int) -> int:

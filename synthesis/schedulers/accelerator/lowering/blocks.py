@@ -30,20 +30,14 @@ class Placed:
     @property
     def spanned(self) -> tuple[str, ...]:
         fixed = dict(self.halo)
-        axes = tuple(axis for axis in self.axes if axis not in fixed)
-        return (
-            axes
-            if self.partition_axis is None or self.partition_axis == EVERY_PARTITION
-            else (self.partition_axis, *axes)
-        )
+        axes, across = tuple(axis for axis in self.axes if axis not in fixed), self.partition_axis
+        return axes if across is None or across == EVERY_PARTITION else (across, *axes)
 
     def at(self, positions: Mapping[str, Index], partition: Index) -> Access:
         positions = {**positions, **{axis: at.substitute(positions) for axis, at in self.halo}}
         index = [partition]
-        if self.stacked and self.partition_axis:
-            offset = (
-                positions[self.partition_axis] - self.origin[self.partition_axis].start - partition
-            )
+        if self.stacked and (across := self.partition_axis):
+            offset = positions[across] - self.origin[across].start - partition
             index.append(offset // self.buffer.shape[0])
         long_axes = (axis for axis in self.axes if self.origin[axis].most > 1)
         index += [positions[axis] - self.origin[axis].start for axis in long_axes]
@@ -66,10 +60,7 @@ class Allocator:
             most = spans[value.partition_axis].most
             width = min(self.widths[value.partition_axis], most)
             shape = [width, -(-most // width)] if most > width else [width]
-        stacked, others = (
-            len(shape) > 1,
-            tuple(axis for axis in axes if axis != value.partition_axis),
-        )
+        stacked, others = len(shape) > 1, tuple(a for a in axes if a != value.partition_axis)
         shape += [spans[axis].most for axis in others if spans[axis].most > 1]
         if len(shape) > 2:
             shape[-1] += -shape[-1] % unit

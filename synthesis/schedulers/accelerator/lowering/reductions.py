@@ -26,7 +26,7 @@ from tilewright.verifier.algebra.laws import FINITE_IDENTITIES
 
 
 def accumulate(lowering: Lowering, value: Value, scope: Scope) -> None:
-    """Place the value and its fellows: running values, and a loop that combines each part."""
+    """Place the value and its siblings: running values, and a loop that combines each part."""
     group, extreme, rates = _group(lowering, value, scope)
     running = {member: _started(lowering, member, scope, IDENTITIES) for member in group}
     lowering.placed |= {(scope, member): block for member, block in running.items()}
@@ -40,8 +40,8 @@ def accumulate(lowering: Lowering, value: Value, scope: Scope) -> None:
         if extreme and level:
             step = _advance(lowering, extreme, running.pop(extreme), level, inner)
             for rate in dict.fromkeys(rates.values()):
-                followers = [running[member] for member in rates if rates[member] is rate]
-                _rescale(lowering, followers, extreme, step, rate, inner)
+                sums = [running[member] for member in rates if rates[member] is rate]
+                _rescale(lowering, sums, extreme, step, rate, inner)
         for member, block in running.items():
             _combine(lowering, block, _function(member), block, member, inner)
         lowering.moving.pop(extreme, None)
@@ -89,18 +89,11 @@ def _started(lowering: Lowering, value: Value, scope: Scope, starts: Mapping[str
 
 
 def _combine(
-    lowering: Lowering,
-    result: Placed,
-    function: str,
-    old: Placed,
-    new: Placed | Value,
-    scope: Scope,
+    lowering: Lowering, into: Placed, function: str, old: Placed, new: Placed | Value, scope: Scope
 ) -> None:
-    so_far, part = (
-        stand_in("so far", old),
-        stand_in("part", new if isinstance(new, Placed) else old),
-    )
-    lowering.assign(result, apply(function, so_far, part), scope, {so_far: old, part: new})
+    so_far = stand_in("so far", old)
+    part = stand_in("part", new if isinstance(new, Placed) else old)
+    lowering.assign(into, apply(function, so_far, part), scope, {so_far: old, part: new})
 
 
 def _advance(
@@ -118,12 +111,7 @@ def _advance(
 
 
 def _rescale(
-    lowering: Lowering,
-    sums: Sequence[Placed],
-    extreme: Value,
-    step: Placed,
-    rate: Term,
-    scope: Scope,
+    lowering: Lowering, sums: list[Placed], extreme: Value, step: Placed, rate: Term, scope: Scope
 ) -> None:
     factor, moved = _wide(lowering, extreme, scope), stand_in("step", step)
     lowering.assign(factor, apply("exp", moved * rate), scope, {moved: step})
@@ -137,44 +125,41 @@ def _group(
     """The reductions to compute with this one, the extreme that any follow, and their rates."""
     group, extreme, rates = [value], None, dict[Value, Term]()
     beneath = lowering.schedule.beneath
-    for other in _fellows(lowering, value, scope):
+    for other in _siblings(lowering, value, scope):
         pairs = [(a, b) for m in group for a, b in [(m, other), (other, m)] if b in beneath[a]]
-        found = {one: _rate(one, led) for one, led in pairs}
-        leaders = {led for _, led in pairs} | ({extreme} if extreme else set())
-        if not pairs or (lowering.schedule.online and len(leaders) == 1 and all(found.values())):
+        found = {one: _rate(one, needed) for one, needed in pairs}
+        extremes = {needed for _, needed in pairs} | ({extreme} if extreme else set())
+        if not pairs or (lowering.schedule.online and len(extremes) == 1 and all(found.values())):
             group.append(other)
-            extreme = next(iter(leaders), None)
+            extreme = next(iter(extremes), None)
             rates |= {one: rate for one, rate in found.items() if rate}
     # Smaller results go first, since their instructions may leave what the others need.
     return sorted(group, key=lambda member: len(member.term.free)), extreme, rates
 
 
-def _fellows(lowering: Lowering, value: Value, scope: Scope) -> list[Value]:
+def _siblings(lowering: Lowering, value: Value, scope: Scope) -> list[Value]:
     """The other reductions over the same axes that belong in this scope, extremes first."""
     reduced, selection = lowering.selection[value].operation.reduced, lowering.selection
-    alike = (
-        v for v in selection if isinstance(v, Value) and selection[v].operation.reduced == reduced
-    )
-    fellows = (
+    siblings = (
         other
-        for other in alike
-        if other != value
+        for other, cover in selection.items()
+        if isinstance(other, Value)
+        and other != value
+        and cover.operation.reduced == reduced
         and (scope, other) not in lowering.placed
         and lowering.home(other, scope) is scope
         and all(scope.loops_over(axis) for axis in other.term.free if lowering.is_blocked(axis))
     )
-    return sorted(fellows, key=lambda other: _function(other) == "add")
+    return sorted(siblings, key=lambda other: _function(other) == "add")
 
 
-def _rate(follower: Value, extreme: Value) -> Term | None:
-    """The `r` for which a step `d` of the extreme multiplies the follower by `exp(r * d)`."""
-    fits = (
-        follower.partition_axis == extreme.partition_axis
-        and extreme.term.free <= follower.term.free
-    )
+def _rate(dependent: Value, extreme: Value) -> Term | None:
+    """The `r` for which a step `d` of the extreme multiplies the dependent by `exp(r * d)`."""
+    aligned = dependent.partition_axis == extreme.partition_axis
+    fits = aligned and extreme.term.free <= dependent.term.free
     if not fits or _function(extreme) not in FINITE_IDENTITIES:
         return None
-    return _growth(follower.term, extreme.term)
+    return _growth(dependent.term, extreme.term)
 
 
 def _growth(term: Term, extreme: Term) -> Term | None:

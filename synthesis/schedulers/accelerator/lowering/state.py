@@ -3,16 +3,15 @@ loop that fixes its block; a value in a banked memory is computed tile by tile w
 
 from __future__ import annotations
 
-import itertools
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilewright.hardware.ir.kernel import Buffer, Call
 from tilewright.hardware.isa.instruction import CONSTANT
+from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index, options_of
-from tilewright.program.ir.terms import Case, Read, Reduction, Term
+from tilewright.program.ir.terms import IDENTITIES, Case, Read, Reduction, Term
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.halos import unpadded
@@ -20,7 +19,7 @@ from tilewright.synthesis.fusion.masks import edge, guard_of, unmasked
 from tilewright.synthesis.fusion.spans import Span
 from tilewright.synthesis.instructions.table import Match
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover, Goal, Value
-from tilewright.synthesis.schedulers.accelerator.isel.selection import leavers
+from tilewright.synthesis.schedulers.accelerator.isel.selection import side_results
 from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Allocator, Placed, stand_in
 from tilewright.synthesis.schedulers.accelerator.lowering.tiles import Tile, fit
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
@@ -32,30 +31,23 @@ _Given = Mapping[Term, Placed | Value]
 _WORTH_PEELING = 4  # widths of a partition axis
 
 
-class Lowering(ABC):
-    def __init__(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> None:
-        self.schedule, self.selection, self.covers = (
-            schedule,
-            schedule.selection,
-            schedule.selector.covers,
-        )
-        self.target, self.buffers, self.namer = self.covers.target, buffers, namer
-        self.stage = self.covers.stage
+@dataclass(eq=False)
+class Lowering:
+    schedule: Schedule
+    buffers: Mapping[str, Buffer]
+    namer: Namer
+    accumulate: Callable[[Lowering, Value, Scope], None]  # places a reduction over several blocks
+
+    def __post_init__(self) -> None:
+        self.selection, self.covers = self.schedule.selection, self.schedule.selector.covers
+        self.target, self.stage = self.covers.target, self.covers.stage
         self.whole = {axis: Span.whole(extent) for axis, extent in self.stage.extents.items()}
-        self.allocate = Allocator(self.target, schedule.widths, buffers, namer)
+        self.allocate = Allocator(self.target, self.schedule.widths, self.buffers, self.namer)
         self.unborn: set[str] = set()  # buffers that are allocated just before their first write
         self.placed: dict[tuple[Scope, Value], Placed] = {}
         self.moving: dict[Value | None, Scope] = {}  # running extremes, with their loops' bodies
         self.origins: dict[Call, tuple[Term, Match]] = {}
-        self.leavers = leavers(self.selection)
-
-    @abstractmethod
-    def accumulate(self, value: Value, scope: Scope) -> None:
-        """Place a reduction over several blocks."""
-
-    @abstractmethod
-    def scan_on(self, value: Value, scope: Scope, result: Placed) -> Placed:
-        """Compute one block of a longer scan."""
+        self.writers = side_results(self.selection)
 
     def is_blocked(self, axis: str) -> bool:
         return self.schedule.blocks[axis] < self.whole[axis].most
@@ -105,11 +97,10 @@ class Lowering(ABC):
         """In elements, of each tile that the value's instruction writes."""
         if not (value in self.selection and value.dtype):
             return 1
-        instruction, memory = (
-            self.selection[value].form.instruction,
-            self.target.memories[value.memory],
+        instruction = self.selection[value].form.instruction
+        return instruction.alignment(
+            instruction.result, self.target.memories[value.memory], value.dtype
         )
-        return instruction.alignment(instruction.result, memory, value.dtype)
 
     def _layout(self, value: Value) -> tuple[str, ...]:
         """Tiles that must be aligned cannot interleave, so the axes that they span go inside."""
@@ -128,11 +119,11 @@ class Lowering(ABC):
 
     def block(self, value: Value, scope: Scope) -> Placed:
         home = self.home(value, scope)
-        if (reduction := self.leavers.pop(value[:2], None)) and not self._spans_blocks(reduction):
-            self.block(reduction, home)  # which leaves this value behind
+        if (reduction := self.writers.pop(value[:2], None)) and not self._spans_blocks(reduction):
+            self.block(reduction, home)  # which also writes this value
         if (home, value) not in self.placed:
             if self._spans_blocks(value):
-                self.accumulate(value, home)
+                self.accumulate(self, value, home)
             else:
                 self.placed[home, value] = self._patched(value, home) or self.compute(value, home)
         return self.placed[home, value]
@@ -140,7 +131,7 @@ class Lowering(ABC):
     def compute(self, value: Value, scope: Scope, result: Placed | None = None) -> Placed:
         cover, result = self.selection[value], result or self.new(value, scope)
         if cover.operation.scanned and self.is_blocked(cover.operation.scanned):
-            return self.scan_on(value, scope, result)
+            return _scan_block(self, value, scope, result)
         inside = {}
         if isinstance(value.term, Case) and not cover.needs:  # fill the padding, and load the rest
             self.assign(result, value.term.otherwise, scope, {})
@@ -156,23 +147,17 @@ class Lowering(ABC):
     def _peeled(self, value: Value, scope: Scope) -> list[dict[str, Span]]:
         """Only full widths of a partition axis can go side by side in one tile, so the tail of a
         long one is copied apart."""
-        cover, partition_axis = self.selection[value], value.partition_axis
+        cover, axis = self.selection[value], value.partition_axis
         steps = [cover, *(self.selection[need] for need in cover.needs if self._in_bank(need))]
         copies = all(set(step.operation.inputs.values()) == {value.term} for step in steps)
-        if (
-            not (copies and partition_axis and partition_axis in scope.spans)
-            or len(cover.partitioned) > 1
-        ):
+        if not (copies and axis and axis in scope.spans) or len(cover.partitioned) > 1:
             return [{}]
-        (start, size, most), width = (
-            scope.spans[partition_axis],
-            self.schedule.widths[partition_axis],
-        )
+        (start, size, most), width = scope.spans[axis], self.schedule.widths[axis]
         full = most - most % width
         if size.parts or full == most or full < _WORTH_PEELING * width:
             return [{}]
         parts = (start, full), (start + full, most - full)
-        return [{partition_axis: Span(at, Index.of(count), count)} for at, count in parts]
+        return [{axis: Span(at, Index.of(count), count)} for at, count in parts]
 
     def compute_into(self, result: Placed, value: Value, scope: Scope) -> None:
         """A load goes by way of a block of its own, or each element would be a run of the DMA."""
@@ -208,17 +193,12 @@ class Lowering(ABC):
         memories = {t: (s.buffer if isinstance(s, Placed) else s).memory for t, s in given.items()}
         goal = Value(term, result.partition_axis, result.buffer.memory, result.buffer.dtype)
         covers = self.covers.of(goal, result.spanned)
-        for cover in sorted(
-            covers, key=lambda cover: cover.cost / (1 + (cover.resources[0] in makers))
-        ):
-            direct = all(
-                memories.get(v.term, CONSTANT) == v.memory for v in cover.operands.values()
-            )
-            plain = len(cover.partitioned) == len(cover.form.instruction.written) == 1
+        for cover in sorted(covers, key=lambda c: c.cost / (1 + (c.resources[0] in makers))):
+            instruction, operands = cover.form.instruction, cover.operands.values()
+            direct = all(memories.get(v.term, CONSTANT) == v.memory for v in operands)
+            plain = len(cover.partitioned) == len(instruction.written) == 1
             if direct and plain and self.schedule.selector.is_proved(cover.match):
-                return self.issue(
-                    goal, cover, scope, {cover.form.instruction.result: result}, given
-                )
+                return self.issue(goal, cover, scope, {instruction.result: result}, given)
         raise Infeasible("has no instruction to fill, copy or combine blocks")
 
     def issue(
@@ -242,7 +222,7 @@ class Lowering(ABC):
             inner_steps = tile.steps_along(sorted(reduced, key=lambda axis: axis in tile.steps))
             with loops(outer, inner_steps, {}, self.namer) as inner:
                 made = {v: self.compute(v, inner) for v in dict.fromkeys(banked.values())}
-                results |= self._side_results(goal, cover, scope)
+                results |= self._side_blocks(goal, cover, scope)
                 blocks |= {name: made[value] for name, value in banked.items()} | results
                 if tile.parted:
                     blocks[main] = replace(results[main], halo=((tile.parted, inner.counter),))
@@ -250,16 +230,14 @@ class Lowering(ABC):
                     if block.buffer.name in self.unborn:
                         self.unborn.remove(block.buffer.name)
                         scope.body.append(block.buffer)
-                call = tile.call(
-                    goal, inner.spans, blocks, self.buffers, inner.iterations_since(outer)
-                )
+                earlier = inner.iterations_since(outer)
+                call = tile.call(goal, inner.spans, blocks, self.buffers, earlier)
                 inner.body.append(call)
                 self.origins[call] = goal.term, cover.match
         if tile.parted and whole and isinstance(goal.term, Reduction):
             part = stand_in("part", results[main])
-            self.assign(
-                whole, goal.term.rebuilt((part,), goal.term.indices), scope, {part: results[main]}
-            )
+            total = goal.term.rebuilt((part,), goal.term.indices)
+            self.assign(whole, total, scope, {part: results[main]})
 
     def _parts(self, goal: Goal, whole: Placed, tile: Tile, spans: Mapping[str, Span]) -> Placed:
         """A place for the result of each tile, where no instruction reduces the block at once."""
@@ -288,15 +266,14 @@ class Lowering(ABC):
                 blocks[name] = replace(blocks[name], halo=self.stage.halos[term].at)
         return blocks, banked
 
-    def _side_results(self, goal: Goal, cover: Cover, scope: Scope) -> dict[str, Placed]:
-        """An instruction that reduces may also write what it reduced, which the selection may
-        want."""
+    def _side_blocks(self, goal: Goal, cover: Cover, scope: Scope) -> dict[str, Placed]:
+        """An instruction that reduces may also write its body, which the selection may want."""
         instruction, body, found = cover.form.instruction, cover.operation.body, {}
         for name in (name for name in instruction.written if name != instruction.result):
             partition_axis = cover.partitioned[instruction.slots[name].axes[0]]
             side = Value(body, partition_axis, self.target.work_memory.name, self.stage.storage)
             axes = goal.term.free.union(cover.operation.reduced)
-            usable = cover.leaves and scope.home(axes) is scope and axes == body.free
+            usable = cover.side_result and scope.home(axes) is scope and axes == body.free
             alike = (v for v in self.selection if isinstance(v, Value) and v[:3] == side[:3])
             wanted = [v for v in alike if usable and (scope, v) not in self.placed][:1]
             whole = self._unblocked(cover.operation.reduced, scope)
@@ -315,14 +292,9 @@ class Lowering(ABC):
             for producer in producers
             for axis in _starved(producer, cover)
         }
-        partitioned = (
-            a for p in producers for a in p.partitioned.values() if a not in p.operation.reduced
-        )
-        units |= {
-            partition_axis: widths[partition_axis]
-            for partition_axis in partitioned
-            if partition_axis in widths
-        }
+        for producer in producers:
+            across = set(producer.partitioned.values()).difference(producer.operation.reduced)
+            units |= {axis: width for axis, width in widths.items() if axis in across}
         return fit(cover, spans, widths, self.target, min(rooms, default=None), units)
 
     def _room(self, value: Value, spans: Mapping[str, Span]) -> int:
@@ -338,10 +310,38 @@ class Lowering(ABC):
 def _starved(producer: Cover, consumer: Cover) -> Iterator[str]:
     """Axes along which the producer's tile is wide, and that the consumer's would leave no room
     for, as it first takes one that the producer only loops over."""
-    tiled = producer.tiled
+    wide = producer.tiled.difference(producer.partitioned.values())
     for axes in consumer.groups.values():
-        if axes and axes[-1] not in tiled:
-            wide = (
-                a for a in reversed(axes) if a in tiled and a not in producer.partitioned.values()
-            )
-            yield from itertools.islice(wide, 1)
+        if axes and axes[-1] not in producer.tiled:
+            yield from [axis for axis in axes if axis in wide][-1:]
+
+
+def _scan_block(lowering: Lowering, value: Value, scope: Scope, result: Placed) -> Placed:
+    """One block of a longer scan. It starts from the last element of the block before it."""
+    cover, term = lowering.selection[value], value.term
+    form, axis = cover.form, cover.operation.scanned
+    initial = sorted(form.element.tensors - form.body.tensors)
+    if not (isinstance(term, Reduction) and axis and initial):
+        raise Infeasible("cannot carry a scan from block to block")
+    outside, span = _outside(scope, axis, term.free), scope.spans[axis]
+    wide = value._replace(dtype=DType.F32)  # or every block would round the state
+    states = result if value == wide else lowering.new(wide, scope, result.spanned)
+    whole = Reduction(term.function, axis, ZERO, Index.of(span.most), stand_in("block", states))
+    carry = lowering.new(wide._replace(term=whole), outside)
+    lowering.assign(carry, IDENTITIES[term.function], outside, {})
+    lowering.issue(value, cover, scope, {form.instruction.result: states, initial[0]: carry}, {})
+    last, end = stand_in("last", carry), span.start + span.size - 1
+    lowering.assign(carry, last, scope, {last: replace(states, halo=((axis, end),))})
+    if states is not result:
+        lowering.assign(result, whole.body, scope, {whole.body: states})
+    return result
+
+
+def _outside(scope: Scope, axis: str, axes: frozenset[str]) -> Scope:
+    """The scope around the loop over the axis's blocks. Any loop inside that one must run over the
+    scan's own axes, so that each carry is advanced once for each block."""
+    while scope.parent and scope.block in axes:
+        if scope.block == axis:
+            return scope.parent
+        scope = scope.parent
+    raise Infeasible("cannot carry a scan through a loop that repeats it")

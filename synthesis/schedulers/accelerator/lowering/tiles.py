@@ -57,10 +57,9 @@ class Tile:
         operands: dict[str, Operand] = {}
         for name, slot in form.instruction.slots.items():
             if name in blocks:
-                partition_axis = (
-                    Index.of(tile_variable(slot.axes[0], 0)) if self.members[slot.axes[0]] else ZERO
-                )
-                operands[name] = blocks[name].at(at, partition_axis)
+                across = slot.axes[0]
+                partition = Index.of(tile_variable(across, 0)) if self.members[across] else ZERO
+                operands[name] = blocks[name].at(at, partition)
             elif name == form.instruction.result and isinstance(goal, Store):
                 operands[name] = off_chip(goal.tensor, goal.at)
             elif name in self.cover.operands:

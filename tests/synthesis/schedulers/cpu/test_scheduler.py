@@ -83,11 +83,11 @@ def test_a_padded_copy_is_one_compute_statement(solver):
 
 
 def test_the_ranking_survives_a_machine_that_keeps_slowing_down(monkeypatch):
-    races = itertools.count()
+    benchmarks = itertools.count()
 
     def benchmark(bench, kernels, seconds):
         """A kernel takes as long as its loop has iterations."""
-        slowness = 10.0 ** next(races)
+        slowness = 10.0 ** next(benchmarks)
         times = (kernel.body[0].trips.constant * slowness for kernel in kernels)
         return [Timed(time, (time,), 1) for time in times]
 

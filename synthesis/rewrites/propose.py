@@ -1,4 +1,4 @@
-"""Generic moves that propose a node's neighbours. Most know nothing of what operators mean, so
+"""Proposes rewrites of a node. Most of the rules know nothing of what operators mean, so
 many proposals are wrong: a fingerprint drops those, and Z3 decides the rest."""
 
 from __future__ import annotations
@@ -37,23 +37,22 @@ from tilewright.synthesis.rewrites.reassociate import Product, cheapest, flatten
 from tilewright.synthesis.rewrites.step import RewriteStep
 
 
-def moves(node: Node, target: Target) -> Iterator[RewriteStep]:
+def rewrites_of(node: Node, target: Target) -> Iterator[RewriteStep]:
     numbers, root = new_numbers(), labelled(node)
     if isinstance(node.operator, Concatenate) and (joined := joined_products(node)):
         yield RewriteStep("merge the products that are concatenated", node, *joined)
     if (outer := opened(root, numbers)) is None:
         return
     if isinstance(node.operator, View):
-        yield from _move(f"move a slice or transposition into the {_name(outer)}", node, outer)
+        yield from _step(f"move a slice or transposition into the {_name(outer)}", node, outer)
         return
     if spelling := respelled(node, target):
-        yield RewriteStep(
-            f"write the formula as {spelling.name}", node, spelling.node, (spelling.argument,)
-        )
+        description = f"write the formula as {spelling.name}"
+        yield RewriteStep(description, node, spelling.node, (spelling.argument,))
     yield from _choices(node, outer)
     yield from _exchanges(node, outer, [opened(operand, numbers) for operand in outer.operands])
     for proposal in factored(root, numbers):
-        yield from _move("take a common factor out of the sum", node, proposal)
+        yield from _step("take a common factor out of the sum", node, proposal)
     yield from regroupings(node, frozenset())
 
 
@@ -62,19 +61,19 @@ def regroupings(node: Node, kept: frozenset[Node]) -> Iterator[RewriteStep]:
     numbers = new_numbers()
     product = flattened(Product((labelled(node),)), numbers, kept)
     if product.bound or product.factors[1:] or node.multiply_adds:
-        yield from _move("multiply and sum in the cheapest order", node, cheapest(product))
+        yield from _step("multiply and sum in the cheapest order", node, cheapest(product))
     for proposal in distributed(product, numbers) if product.bound else ():
-        yield from _move("distribute the product over a sum", node, proposal)
+        yield from _step("distribute the product over a sum", node, proposal)
 
 
 def repetitions(node: Node, other: Node) -> Iterator[RewriteStep]:
     """The node may be the other, or a part or transposition of it, in another form."""
     if (own := opened(labelled(node), new_numbers())) is not None:
         for leaf in itertools.islice(views_of(other, node, own), 1):
-            yield from _move(f"reuse an equal {_name(own)}", node, leaf, inputs=own)
+            yield from _step(f"reuse an equal {_name(own)}", node, leaf, inputs=own)
 
 
-def _move(
+def _step(
     description: str,
     node: Node,
     proposal: Expression,
@@ -104,10 +103,10 @@ def _may_wrap(before: Node, after: Node, leaves: tuple[Node, ...]) -> bool:
     return any(node.dtype in (DType.BOOL, DType.I8) for node in arithmetic)
 
 
-def _name(step: LabelledOp) -> str:
-    if step.kind is Map:
-        return "rounding" if step.function in (*MARKED_AS, HELD, "in_f64") else step.function
-    return "product" if step.kind is Contract else {"add": "sum"}.get(step.function, step.function)
+def _name(op: LabelledOp) -> str:
+    if op.kind is Map:
+        return "rounding" if op.function in (*MARKED_AS, HELD, "in_f64") else op.function
+    return "product" if op.kind is Contract else {"add": "sum"}.get(op.function, op.function)
 
 
 def _choices(node: Node, outer: LabelledOp) -> Iterator[RewriteStep]:
@@ -124,12 +123,12 @@ def _choices(node: Node, outer: LabelledOp) -> Iterator[RewriteStep]:
         inputs = mapped("where", test, *branches)
         if look_equal(inputs, mapped(function, *branches)):
             proposal = mapped(function, *outer.operands[1:])
-            yield from _move(f"write the choice as a {function}", node, proposal, inputs=inputs)
+            yield from _step(f"write the choice as a {function}", node, proposal, inputs=inputs)
 
 
-def _with(step: LabelledOp, position: int, operand: Expression) -> LabelledOp:
-    operands = step.operands
-    return step._replace(operands=(*operands[:position], operand, *operands[position + 1 :]))
+def _with(op: LabelledOp, position: int, operand: Expression) -> LabelledOp:
+    operands = op.operands
+    return op._replace(operands=(*operands[:position], operand, *operands[position + 1 :]))
 
 
 def _exchanges(
@@ -139,7 +138,7 @@ def _exchanges(
     for description, before, after in (*_swaps(outer, inners), *_merges(outer, inners)):
         if is_well_formed(after, labels) and look_equal(before, after):
             # Only where a map crosses a product is there more to the order than the work.
-            yield from _move(description, node, after, {outer.kind, after.kind} == {Map, Contract})
+            yield from _step(description, node, after, {outer.kind, after.kind} == {Map, Contract})
 
 
 def _swaps(
@@ -174,7 +173,7 @@ def _merges(
     first, *others = inners
     if first is None or not others:
         return
-    clones = [_bound_like(first, step) for step in inners if step and step[:2] == first[:2]]
+    clones = [_bound_like(first, op) for op in inners if op and op[:2] == first[:2]]
     for position in range(len(first.operands)) if len(clones) == len(inners) else ():
         rest = first.operands[:position] + first.operands[position + 1 :]
         differing = [_without(clone.operands, rest) for clone in clones]
@@ -185,14 +184,12 @@ def _merges(
             yield description, before, _with(first, position, merged)
 
 
-def _bound_like(model: LabelledOp, step: LabelledOp) -> LabelledOp:
-    """The step over the model's bound labels, if its own have the same extents."""
-    if list(map(extent, model.bound)) != list(map(extent, step.bound)):
-        return step
-    names = dict(zip(step.bound, indices(model.bound), strict=True))
-    return LabelledOp(
-        step.kind, step.function, model.bound, tuple(moved(o, names) for o in step.operands)
-    )
+def _bound_like(model: LabelledOp, op: LabelledOp) -> LabelledOp:
+    """The op over the model's bound labels, if its own have the same extents."""
+    if list(map(extent, model.bound)) != list(map(extent, op.bound)):
+        return op
+    names = dict(zip(op.bound, indices(model.bound), strict=True))
+    return op._replace(bound=model.bound, operands=tuple(moved(o, names) for o in op.operands))
 
 
 def _without(operands: tuple[Expression, ...], shared: tuple[Expression, ...]) -> list[Expression]:

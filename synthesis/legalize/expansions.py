@@ -1,5 +1,4 @@
-"""Real division where it counts: on a processor for short constants, and on a chip that has only
-reciprocals by correcting the product."""
+"""Expands the divisions and sines that a target's own operations would get wrong."""
 
 from __future__ import annotations
 
@@ -9,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tilewright.program.analysis.exactness import exact_step, marked
+from tilewright.program.analysis.exactness import exact_step, marked, nearest_whole
 from tilewright.program.analysis.jumps import function_of
 from tilewright.program.builders.arithmetic import elementwise, exact_value, is_power_of_two
 from tilewright.program.builders.movement import constant, coordinates, repeated_scalar, view
@@ -22,6 +21,11 @@ _SPLITTER = 2**12 + 1  # Veltkamp's, for halves of a float32 whose products are 
 _MOST_DIGITS = 6
 _SHORT = 256  # a divisor with no larger a denominator has many exact multiples
 _REACH = 2.0**126  # of the divisors whose reciprocals are normal float32s
+# Cody and Waite's parts of pi. The first three are so short that a product with a whole number
+# below 2^16 is exact.
+_PI = [Fraction(201, 64), Fraction(253, 2**18), Fraction(170, 2**26)]
+_PI.append(Fraction(math.pi) - sum(_PI))
+_WIDEST_ANGLE = 3  # past a quarter turn and inside half a turn; only a lost argument gets there
 
 
 def with_real_divisions(graph: Graph) -> Graph:
@@ -40,7 +44,8 @@ def with_real_divisions(graph: Graph) -> Graph:
 
 
 def with_corrected_quotients(graph: Graph) -> Graph:
-    """Rounding to a half-width dtype hides the error of a product, which then needs no more."""
+    """For a chip that has only reciprocals. Rounding to a half-width dtype hides the error of a
+    product, which then needs no correction."""
     marks = {name for name, dtype in MARKED_AS.items() if dtype.is_narrow_float}
     rounded = {n.operands[0] for n in graph.nodes if function_of(n) in marks}
 
@@ -78,7 +83,7 @@ def _by_digits(top: Node, digits: list[Fraction]) -> Node:
 
 def _corrected(top: Node, bottom: Node) -> Node:
     """Dekker's exact remainder of the first guess, times the reciprocal, is what the guess lacks.
-    Where that is NaN the guess is 0, infinite or too large to split, and stands."""
+    Where that is NaN the guess is 0, infinite or too large to split, and is kept."""
     inverse = _before_broadcast(bottom, lambda b: [_inverse(b)])[0]
     guess, rest = exact_step("multiply", top, inverse), top
     parts = [part for part in _before_broadcast(bottom, _halves) if exact_value(part) != 0]
@@ -112,3 +117,24 @@ def _before_broadcast(node: Node, work: Callable[[Node], list[Node]]) -> list[No
         return work(node)
     at = node.operator.source(coordinates(len(node.shape)))
     return [view(made, node.shape, at) if made.shape else made for made in work(source)]
+
+
+def with_reduced_sines(graph: Graph) -> Graph:
+    """Brings each argument into the range in which a chip's own sine is valid."""
+
+    def spelt(node: Node, operands: tuple[Node, ...]) -> Node:
+        varies = function_of(node) == "sin" and node.shape
+        return _sine(*operands) if varies else Node(node.operator, operands)
+
+    return graph.rebuilt(spelt)[0]
+
+
+def _sine(angle: Node) -> Node:
+    """sin(x) = (-1)^k sin(x - k pi)"""
+    turns, rest = nearest_whole(exact_step("multiply", angle, Fraction(1 / math.pi))), angle
+    for part in _PI:
+        rest = exact_step("subtract", rest, exact_step("multiply", turns, part))
+    half = exact_step("multiply", turns, Fraction(1, 2))
+    odd = elementwise("not_equal", half, nearest_whole(half))
+    inside = elementwise("minimum", elementwise("maximum", rest, -_WIDEST_ANGLE), _WIDEST_ANGLE)
+    return elementwise("sin", elementwise("where", odd, elementwise("negative", inside), inside))
