@@ -16,7 +16,7 @@ from pathlib import Path
 import tilewright
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-cases = import_module("convolution_cases")
+cases = import_module("support.convolution_cases")
 TOLERANCE = 1e-4  # of a result's largest element; tensors are float32
 
 

@@ -16,8 +16,8 @@ from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-varied_program = import_module("random_programs").varied_program
-assert_accurate = import_module("accuracy").assert_as_accurate_as_its_source
+varied_program = import_module("support.random_programs").varied_program
+assert_accurate = import_module("support.accuracy").assert_as_accurate_as_its_source
 
 
 def attempt(seed: int, target_name: str, policy: Policy) -> tuple[str | None, list[str]]:
