@@ -54,11 +54,11 @@ def long_kernel(database: Database, instructions: int) -> tuple[str, str, int]:
     while True:
         program = read_file(ROOT / "examples/rmsnorm_matmul.py", dims={"M": rows})
         job = Job(program, target, Policy("heuristic"))
-        answer = run_job(job, None)
-        if (count := answer.report["instructions"]) >= instructions:
+        compiled = run_job(job, None)
+        if (count := compiled.report["instructions"]) >= instructions:
             break
         rows = 128 * math.ceil(rows / 128 * instructions / count)
-    whole, success = profile(answer.winner.kernel.body, target, math.inf), success_of(answer)
+    whole, success = profile(compiled.winner.kernel.body, target, math.inf), success_of(compiled)
     files = {**success.files, TRACE: perfetto_trace(whole, target).encode()}
     usual = runs.record(database, queued_job(job), success)
     full = runs.record(database, queued_job(job), replace(success, files=files))

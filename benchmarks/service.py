@@ -57,11 +57,11 @@ def workers(stack: ExitStack, size: int | None, settings: dict) -> None:
     postgres, redis = stack.enter_context(servers.Postgres()), stack.enter_context(servers.Redis())
     count, rates = size or 12, []
     print("| Workers | Runs a minute | Against one | Cores busy |\n|--:|--:|--:|--:|")
-    for crew in (1, 2):
+    for slots in (1, 2):
         shared = {"database_url": postgres.new_database(), "broker_url": redis.url}
         with ExitStack() as cluster:
             service = cluster.enter_context(servers.serving(_home(stack), 0, **shared))
-            for _ in range(crew):
+            for _ in range(slots):
                 cluster.enter_context(servers.tilewright(["worker", "--workers", 1], shared))
             started, busy = time.monotonic(), _busy_seconds()
             bodies = [{"source": SOURCE, "dims": {"M": 512 + 128 * n}} for n in range(count)]
@@ -71,7 +71,7 @@ def workers(stack: ExitStack, size: int | None, settings: dict) -> None:
             cores = (_busy_seconds() - busy) / seconds
         rates.append(60 * count / seconds)
         print(
-            f"| {crew} | {rates[-1]:.1f} | {rates[-1] / rates[0]:.2f} | {cores:.2f} |", flush=True
+            f"| {slots} | {rates[-1]:.1f} | {rates[-1] / rates[0]:.2f} | {cores:.2f} |", flush=True
         )
 
 

@@ -1,1 +1,1 @@
-"""The SQL store, the job that every front end runs, its workers and the HTTP service."""
+"""The SQL store, the workers that take runs from it, the HTTP API and the dashboard."""

@@ -1,4 +1,4 @@
-"""Putting the service together, and running it on a port."""
+"""Puts the service together, and runs it on a port."""
 
 from __future__ import annotations
 
@@ -21,11 +21,10 @@ from tilewright.server.store.database import Database
 from tilewright.server.web import batch_routes, routes, upload_routes
 from tilewright.server.web.guards import Access, BodyLimit, is_loopback
 from tilewright.server.web.metrics import Observe
-from tilewright.server.web.problems import answer_errors
+from tilewright.server.web.problems import handle_errors
 from tilewright.server.web.service import Service
 from tilewright.server.workers.cluster import Broker
 from tilewright.server.workers.loop import WorkerLoop
-from tilewright.server.workers.pool import Pool
 
 
 def create_app(service: Service) -> FastAPI:
@@ -45,7 +44,7 @@ def create_app(service: Service) -> FastAPI:
     app.add_middleware(BodyLimit, service.settings.max_source_bytes)
     app.add_middleware(Access, token.get_secret_value() if token else None)
     app.add_middleware(Observe, service.metrics)
-    answer_errors(app, show_problem)
+    handle_errors(app, show_problem)
     _document_token(app)
     return app
 
@@ -70,18 +69,17 @@ def serve(
         _listen(host, port, settings) as listener,
         Broker(settings.broker_url) if settings.broker_url else nullcontext() as broker,
         Database(settings) as database,
-        (crew := WorkerLoop(database, settings)).tidying(),
-        Pool(crew, workers) as pool,
+        (loop := WorkerLoop(database, settings)).running(workers),
     ):
 
         def dispatch(_: str) -> None:
-            pool.wake()
+            loop.wake()
             if broker:
                 broker.wake()
 
-        states = (lambda: crew.is_draining), (lambda: crew.can_work)
+        states = (lambda: loop.is_draining), (lambda: loop.can_work)
         app = create_app(Service(settings, database, dispatch, *states))
-        server = _Server(app, crew)
+        server = _Server(app, loop)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         # Requests wait while the collector walks every module, or a large graph over and over.
@@ -93,7 +91,7 @@ def serve(
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI, crew: WorkerLoop) -> None:
+    def __init__(self, app: FastAPI, loop: WorkerLoop) -> None:
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -103,10 +101,10 @@ class _Server(uvicorn.Server):
             timeout_keep_alive=75,
         )
         super().__init__(config)
-        self._crew = crew
+        self._loop = loop
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._crew.drain(patiently=sig == signal.SIGTERM)
+        self._loop.drain(patiently=sig == signal.SIGTERM)
         self.should_exit = True
 
 

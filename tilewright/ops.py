@@ -69,9 +69,7 @@ def grad(
     Such an argument is a float tensor, or a tuple, list or dictionary of them. A result that is no
     scalar is summed. With `has_aux`, `function` gives `(result, aux)`, and this `(gradient, aux)`.
     On real arrays, `function` is read from its source as a program is."""
-    from tilewright.program.frontends.numpy.live import (
-        Deferred,  # most programs never need the reader
-    )
+    from tilewright.program.frontends.numpy.live import Deferred  # most never need the reader
 
     return Deferred("tilewright.ops.grad", (function, argnums, has_aux))
 

@@ -66,7 +66,7 @@ def _environment() -> Environment:
     filters = (
         *(units.figure, units.micros, units.seconds, units.counted, units.percent, units.ratio),
         *(units.in_bytes, units.metric, units.tensor_type, units.moment, units.ago),
-        *(schedules.loops, schedules.microkernels),
+        *(schedules.loops, schedules.in_words),
         *(listings.highlighted, units.sizes, wording.with_code, wording.failure_text),
     )
     environment.filters |= {function.__name__: function for function in filters}

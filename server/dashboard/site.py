@@ -7,15 +7,7 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse
 
-from tilewright.server.dashboard.pages import (
-    batches,
-    cache,
-    deletion,
-    lists,
-    new_run,
-    runs,
-    visitors,
-)
+from tilewright.server.dashboard.pages import batches, cache, lists, new_run, runs, visitors
 from tilewright.server.dashboard.rendering import HEADERS, STATIC, page, page_router
 from tilewright.server.web.guards import wants_page
 from tilewright.server.web.problems import Problem
@@ -23,7 +15,7 @@ from tilewright.server.web.problems import Problem
 # The system's own table may call a script plain text, which a browser would not run.
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FILES = {path.name: path for path in STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
-_PAGES = batches, cache, deletion, lists, new_run, runs, visitors
+_PAGES = batches, cache, lists, new_run, runs, visitors
 router = page_router()
 
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, insert, null, select
+from sqlalchemy import func, insert, null, select
 
-from tilewright.server.store import tables, turns, uses
+from tilewright.server.store import tables, turns
 from tilewright.server.store.database import Database, Lock, upsert
 from tilewright.server.store.runs import (
     Failure,
@@ -21,13 +21,15 @@ from tilewright.server.store.runs import (
     Success,
     Ticket,
     TicketUsed,
+    add_uses,
     cancel_where,
     ending,
     new_row,
-    ordered,
+    stored_columns,
     with_artifacts,
 )
 from tilewright.server.store.tables import batches, runs
+from tilewright.synthesis.driver.batch_table import Row
 
 LONGEST_NAME = 1000  # of a batch or an entry
 _entries = tables.entries
@@ -35,10 +37,10 @@ _entries = tables.entries
 
 @dataclass(frozen=True)
 class NewEntry:
-    """It has an outcome if the cache answered it, or if it was refused."""
+    """It has an outcome if it was a cache hit, or if it was refused."""
 
     name: str
-    order: QueuedRun
+    queued_run: QueuedRun
     outcome: Success | Failure | None = None
 
 
@@ -84,13 +86,15 @@ def add(
         turns.require_room(connection, waiting, most_queued, in_batch=True)
         turn = itertools.count(turns.first_turn(connection))
         rows, used = [], {}
-        for entry, row in zip(given, ordered(connection, [e.order for e in given]), strict=True):
+        for entry, row in zip(
+            given, stored_columns(connection, [e.queued_run for e in given]), strict=True
+        ):
             state = ending(connection, entry.outcome) if entry.outcome else {"turn": next(turn)}
             rows.append(new_row(connection, row | with_artifacts(state, row["artifacts"])))
             if isinstance(entry.outcome, Success):
                 used[rows[-1]["id"]] = entry.outcome.used
         connection.execute(insert(runs), rows)
-        uses.add(connection, used)
+        add_uses(connection, used)
         listed = [
             {"batch": batch["id"], "position": position, "name": entry.name, "run": row["id"]}
             for position, (entry, row) in enumerate(zip(given, rows, strict=True))
@@ -100,13 +104,13 @@ def add(
 
 
 def get(database: Database, batch_id: str) -> Batch | None:
-    row = _row(database, batches.c.id == batch_id)
-    return counted(database, [row])[0] if row else None
+    rows = database.rows(select(batches).where(batches.c.id == batch_id))
+    return counted(database, rows)[0] if rows else None
 
 
 def with_ticket(database: Database, idempotency_key: str) -> tuple[str, Ticket] | None:
-    row = _row(database, batches.c.idempotency_key == idempotency_key)
-    return (row["id"], Ticket(idempotency_key, row["request"])) if row else None
+    rows = database.rows(select(batches).where(batches.c.idempotency_key == idempotency_key))
+    return (rows[0]["id"], Ticket(idempotency_key, rows[0]["request"])) if rows else None
 
 
 def counted(database: Database, rows: Sequence[Mapping[Any, Any]]) -> list[Batch]:
@@ -133,20 +137,15 @@ def entries(database: Database, batch_id: str, reports: bool = True) -> list[tup
     columns = (null().label(c.name) if c.name in heavy else c for c in runs.c)
     query = select(_entries.c.name, _entries.c.batch, *columns).join_from(_entries, runs)
     query = query.where(_entries.c.batch == batch_id).order_by(_entries.c.position)
-    with database.reading() as connection:
-        return [
-            (row["name"], Run.of({**row, "artifacts": row["artifacts"] or {}}))
-            for row in connection.execute(query).mappings()
-        ]
+    rows = database.rows(query)
+    return [(row["name"], Run.of({**row, "artifacts": row["artifacts"] or {}})) for row in rows]
 
 
 def unended_run(database: Database, batch_id: str) -> Run | None:
     """The last of those that have not ended."""
     query = select(runs).join_from(_entries, runs).order_by(_entries.c.position.desc()).limit(1)
     which = _entries.c.batch == batch_id, runs.c.ended_at.is_(None)
-    with database.reading() as connection:
-        row = connection.execute(query.where(*which)).mappings().first()
-    return Run.of(row) if row else None
+    return next(map(Run.of, database.rows(query.where(*which))), None)
 
 
 def cancel(database: Database, batch_id: str) -> int:
@@ -156,6 +155,14 @@ def cancel(database: Database, batch_id: str) -> int:
         return cancel_where(connection, runs.c.id.in_(listed))
 
 
-def _row(database: Database, which: ColumnElement[bool]) -> Mapping[Any, Any] | None:
-    with database.reading() as connection:
-        return connection.execute(select(batches).where(which)).mappings().first()
+def row_of(name: str, run: Run) -> Row:
+    if run.error:
+        return Row.failed(name, run.error.code, run.error.detail)
+    return Row.succeeded(name, run.report) if run.report else Row(name, run.status.value)
+
+
+def stored_table(database: Database, batch_id: str) -> tuple[list[Row], str]:
+    """The rows as they stand, and the names of the targets."""
+    named = entries(database, batch_id)
+    targets = ", ".join(sorted({run.target for _, run in named}))
+    return [row_of(*entry) for entry in named], targets

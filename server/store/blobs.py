@@ -90,17 +90,20 @@ def spooling() -> Iterator[None]:
         raise StoreError(code, cause, "Set TMPDIR to a folder with room for an upload.") from error
 
 
-def size(connection: Connection, address: str) -> int | None:
+def size(store: Database | Connection, address: str) -> int | None:
     """None unless the whole blob is stored."""
-    query = select(blobs.c.size).where(blobs.c.digest == address, _WHOLE)
-    length: int | None = connection.scalar(query)
+    return store.scalar(select(blobs.c.size).where(blobs.c.digest == address, _WHOLE))
+
+
+def required_size(database: Database, address: str) -> int:
+    if (length := size(database, address)) is None:
+        raise damaged(address)
     return length
 
 
 def is_known(database: Database, address: str) -> bool:
     """Whole or not."""
-    with database.reading() as connection:
-        return connection.scalar(select(blobs.c.size).where(blobs.c.digest == address)) is not None
+    return database.scalar(select(blobs.c.size).where(blobs.c.digest == address)) is not None
 
 
 def get(database: Database, address: str) -> bytes:
@@ -156,8 +159,7 @@ def _inflated(chunk: object) -> bytes:
 
 def _chunk(database: Database, address: str, position: int) -> object:
     which = chunks.c.digest == address, chunks.c.position == position
-    with database.reading() as connection:
-        return connection.scalar(select(chunks.c.deflated).where(*which))
+    return database.scalar(select(chunks.c.deflated).where(*which))
 
 
 def _begin(connection: Connection, address: str) -> None:

@@ -7,15 +7,17 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from enum import IntEnum
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
     Double,
+    RowMapping,
+    Select,
     Table,
     func,
     inspect,
@@ -31,12 +33,12 @@ from tilewright.server import passwords
 from tilewright.server.settings import Settings
 from tilewright.server.store.engines import PATIENCE_SECONDS, engine_for
 from tilewright.server.store.tables import REVISION, metadata
-from tilewright.synthesis.driver.cache import DAMAGED, FULL
-from tilewright.synthesis.driver.cache import StoreError as StoreError  # what its methods raise
+from tilewright.synthesis.driver.cache import DAMAGED, FULL, StoreError
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql
 
+Value = TypeVar("Value")
 _MOMENT_MS = 100
 _DELETING_PATIENCE_MS = 5000  # on PostgreSQL, every writer waits behind a deletion that waits
 _SHRINK_PAGES = 256  # in one transaction
@@ -99,6 +101,18 @@ class Database:
         except (SQLAlchemyError, sqlite3.Error) as error:
             reason = error.orig if isinstance(error, DBAPIError) else error
             raise self._explained(reason) from None  # a driver's words may hold a password
+
+    def scalar(self, query: Select[Value]) -> Value | None:
+        with self.reading() as connection:
+            return connection.scalar(query)
+
+    def scalars(self, query: Select[Value]) -> list[Value]:
+        with self.reading() as connection:
+            return list(connection.scalars(query))
+
+    def rows(self, query: Select[*tuple[Any, ...]]) -> Sequence[RowMapping]:
+        with self.reading() as connection:
+            return connection.execute(query).mappings().all()
 
     @contextmanager
     def writing(self, lock: Lock | None = None, freeing: bool = False) -> Iterator[Connection]:

@@ -35,10 +35,9 @@ class InUse(InputError):
 
 def delete_run(database: Database, run_id: str) -> None:
     """With the blobs that only it needs. A worker finds its lease gone, and kills the search."""
-    with database.reading() as connection:
-        if batch := connection.scalar(select(entries.c.batch).where(entries.c.run == run_id)):
-            cause = f"the run is an entry of the batch {batch}, whose table needs it"
-            raise InUse("run_in_batch", cause, "Delete the batch.")
+    if batch := database.scalar(select(entries.c.batch).where(entries.c.run == run_id)):
+        cause = f"the run is an entry of the batch {batch}, whose table needs it"
+        raise InUse("run_in_batch", cause, "Delete the batch.")
     _delete_runs(database, [run_id])
 
 
@@ -77,8 +76,7 @@ def delete_blobs(database: Database, addresses: Collection[str], which: ColumnEl
 def delete_rows(
     database: Database, table: Table, key: ColumnElement[Any], which: ColumnElement[bool]
 ) -> int:
-    with database.reading() as connection:
-        keys = list(connection.scalars(select(key).where(which).distinct()))
+    keys = database.scalars(select(key).where(which).distinct())
     deleted = 0
     for step in _steps(keys):
         with database.deleting() as connection:

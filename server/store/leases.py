@@ -11,9 +11,17 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, select, update
 
-from tilewright.server.store import holds, turns, uses
+from tilewright.server.store import holds, turns
 from tilewright.server.store.database import Database, Lock
-from tilewright.server.store.runs import UNLEASED, Failure, Status, Success, ending, with_artifacts
+from tilewright.server.store.runs import (
+    UNLEASED,
+    Failure,
+    Status,
+    Success,
+    add_uses,
+    ending,
+    with_artifacts,
+)
 from tilewright.server.store.tables import runs
 
 
@@ -83,7 +91,7 @@ def _end(
     for run, earlier in artifacts.items():
         ended = _change(connection, and_(runs.c.id == run, still), with_artifacts(columns, earlier))
         if ended and isinstance(outcome, Success):
-            uses.add(connection, {run: outcome.used})
+            add_uses(connection, {run: outcome.used})
 
 
 def release(database: Database, lease: Lease) -> bool:
@@ -101,9 +109,8 @@ def retry(database: Database, lease: Lease, failure: Failure, most_attempts: int
 def recover(database: Database, most_attempts: int) -> list[str]:
     """Retry the runs whose workers have fallen silent, and name them."""
     expired = select(runs.c.id).where(_RUNNING, runs.c.leased_until < database.now())
-    with database.reading() as connection:
-        if connection.scalar(expired.limit(1)) is None:
-            return []
+    if database.scalar(expired.limit(1)) is None:
+        return []
     failure = Failure("worker_lost", "the worker stopped answering, on the last attempt too")
     with database.writing() as connection:
         lost = list(connection.scalars(expired.with_for_update(skip_locked=True)))

@@ -93,8 +93,7 @@ def list_uses(
 def ids_from(database: Database, table: Table, start: str, limit: int) -> list[str]:
     """The ids of runs or batches that begin with these hexadecimal digits."""
     within = table.c.id.between(start.ljust(32, "0"), start.ljust(32, "f"))
-    with database.reading() as connection:
-        return list(connection.scalars(select(table.c.id).where(within).limit(limit)))
+    return database.scalars(select(table.c.id).where(within).limit(limit))
 
 
 def list_batches(database: Database, limit: int = 50, cursor: str | None = None) -> Page[Batch]:
@@ -113,9 +112,8 @@ def list_cache(
 
 
 def cache_entry(database: Database, key: str) -> CacheEntry | None:
-    with database.reading() as connection:
-        row = connection.execute(_ENTRIES.where(winners.c.key == key)).mappings().first()
-    return CacheEntry(**row) if row else None
+    rows = database.rows(_ENTRIES.where(winners.c.key == key))
+    return CacheEntry(**rows[0]) if rows else None
 
 
 def count_runs(database: Database) -> dict[Status, int]:
@@ -128,9 +126,7 @@ def count_runs(database: Database) -> dict[Status, int]:
 def oldest_queued(database: Database) -> float | None:
     """When the run that has waited longest was submitted."""
     query = select(func.min(runs.c.created_at)).where(runs.c.status == Status.QUEUED)
-    with database.reading() as connection:
-        submitted: float | None = connection.scalar(query)
-    return submitted
+    return database.scalar(query)
 
 
 def count_cache(database: Database) -> CacheTotals:
@@ -143,8 +139,7 @@ def count_cache(database: Database) -> CacheTotals:
 
 
 def count_verdicts(database: Database) -> int:
-    with database.reading() as connection:
-        return connection.execute(select(func.count()).select_from(verdicts)).scalar_one()
+    return database.scalar(select(func.count()).select_from(verdicts)) or 0
 
 
 def count_blobs(database: Database) -> tuple[int, int]:
@@ -170,9 +165,7 @@ def _page(
         last_time, _, last_name = cursor.partition("-")
         after = tuple_(time, name) < (float(last_time), last_name)
         query = query.where(time <= float(last_time), after)
-    with database.reading() as connection:
-        newest = query.order_by(time.desc(), name.desc()).limit(limit + 1)
-        rows = connection.execute(newest).mappings().all()
+    rows = database.rows(query.order_by(time.desc(), name.desc()).limit(limit + 1))
     if len(rows) <= limit:
         return Page(list(rows), None)
     return Page(list(rows[:limit]), f"{rows[limit - 1][time]!r}-{rows[limit - 1][name]}")

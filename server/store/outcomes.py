@@ -1,4 +1,4 @@
-"""A job and its answer, as the store keeps them for a run."""
+"""A job and its result, as the store keeps them for a run."""
 
 from __future__ import annotations
 
@@ -24,22 +24,22 @@ def queued_job(job: Job) -> QueuedRun:
     graph = json.dumps(dump_program(job.program)).encode()
     policy = job.policy.to_json() | {"budget": job.policy.program_budget}
     kind = MODEL if job.needs_plan else PROGRAM
-    return QueuedRun(job.cache_key.key, job.program.name, job.target.name, policy, graph, kind)
+    return QueuedRun(job.cache_key.digest, job.program.name, job.target.name, policy, graph, kind)
 
 
-def job_of_queued(order: QueuedRun, limits: Limits) -> Job:
-    program = load_program(json.loads(order.program), file="<graph>", limits=limits)
-    policy = Policy.of(order.policy)
-    return Job(program, load_target(order.target, policy.threads), policy)
+def job_of_queued(queued_run: QueuedRun, limits: Limits) -> Job:
+    program = load_program(json.loads(queued_run.program), file="<graph>", limits=limits)
+    policy = Policy.of(queued_run.policy)
+    return Job(program, load_target(queued_run.target, policy.threads), policy)
 
 
-def success_of(answer: Compiled) -> Success:
-    return Success(answer.report, answer.files | {WINNER: _runnable(answer.winner)})
+def success_of(compiled: Compiled) -> Success:
+    return Success(compiled.report, compiled.files | {WINNER: _runnable(compiled.winner)})
 
 
 def using(success: Success, kernels: Mapping[str, Winner], target: Target) -> Success:
     """The same, for a run that got these kernels from the cache, or left them there."""
-    used = {key_of(winner, target).key: name for name, winner in kernels.items()}
+    used = {key_of(winner, target).digest: name for name, winner in kernels.items()}
     return replace(success, used=used)
 
 

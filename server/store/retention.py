@@ -48,8 +48,7 @@ def delete_blobs(database: Database, before: float) -> int:
     """Those that nothing needs, but for uploads that a caller has sent or asked for since then."""
     delete_rows(database, tables.holds, tables.holds.c.holder, ~holds.is_live())
     unused = and_(blobs.c.used_at <= max(before, 0), ~holds.is_needed(by_uploader=False))
-    with database.reading() as connection:
-        addresses = list(connection.scalars(select(blobs.c.digest).where(unused)))
+    addresses = database.scalars(select(blobs.c.digest).where(unused))
     deleted = deletion.delete_blobs(database, addresses, unused)
     database.shrink()
     return deleted

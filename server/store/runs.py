@@ -12,13 +12,22 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
 
-from tilewright.server.store import blobs, holds, turns, uses
+from tilewright.server.store import blobs, holds, turns
 from tilewright.server.store.database import Database, Lock, upsert
 from tilewright.server.store.holds import Hold
-from tilewright.server.store.tables import batches, entries, runs, winners
+from tilewright.server.store.tables import batches, entries, runs, uses, winners
 
 PROGRAM, MODEL = "program", "model"  # the kinds of run
 _LONGEST_NAME = 200  # of a function as listed; PostgreSQL cannot index much more
+# A winner that the cache did not keep has no uses.
+_ADD_USES = insert(uses).from_select(
+    ["run", "winner", "kernel"],
+    select(
+        bindparam("user", type_=uses.c.run.type),
+        winners.c.key,
+        bindparam("name", type_=uses.c.kernel.type),
+    ).where(winners.c.key == bindparam("entry")),
+)
 
 
 class Status(StrEnum):
@@ -146,37 +155,41 @@ _COUNT_HIT = (
 
 
 def enqueue(
-    database: Database, order: QueuedRun, most_queued: int, ticket: Ticket | None = None
+    database: Database, queued_run: QueuedRun, most_queued: int, ticket: Ticket | None = None
 ) -> Run:
     with database.writing(Lock.QUEUE) as connection:
         turns.require_room(connection, 1, most_queued, in_batch=False)
-        return _insert(connection, ordered(connection, [order])[0], ticket)
+        return _insert(connection, stored_columns(connection, [queued_run])[0], ticket)
 
 
-def ordered(connection: Connection, orders: Sequence[QueuedRun]) -> list[dict[str, Any]]:
-    """The columns of each order's run. All blobs are stored at once, and so in one order."""
-    files = [{"": order.program, **order.given.files} for order in orders]
+def stored_columns(
+    connection: Connection, queued_runs: Sequence[QueuedRun]
+) -> list[dict[str, Any]]:
+    """The columns of each run. All blobs are stored at once, and so in one order."""
+    files = [{"": queued_run.program, **queued_run.given.files} for queued_run in queued_runs]
     flat = {f"{n}/{name}": content for n, own in enumerate(files) for name, content in own.items()}
     digests, rows = blobs.put_all(connection, flat), []
-    holds.take_uploads(connection, {at for order in orders for at in order.given.stored.values()})
-    for n, order in enumerate(orders):
-        artifacts = {name: digests[f"{n}/{name}"] for name in order.given.files}
-        row = {name: value for name, value in vars(order).items() if name != "given"}
-        row |= {"program": digests[f"{n}/"], "sizes": order.given.sizes}
-        rows.append(row | {"artifacts": {**artifacts, **order.given.stored}})
+    holds.take_uploads(
+        connection, {at for queued_run in queued_runs for at in queued_run.given.stored.values()}
+    )
+    for n, queued_run in enumerate(queued_runs):
+        artifacts = {name: digests[f"{n}/{name}"] for name in queued_run.given.files}
+        row = {name: value for name, value in vars(queued_run).items() if name != "given"}
+        row |= {"program": digests[f"{n}/"], "sizes": queued_run.given.sizes}
+        rows.append(row | {"artifacts": {**artifacts, **queued_run.given.stored}})
     return rows
 
 
 def record(
-    database: Database, order: QueuedRun, success: Success, ticket: Ticket | None = None
+    database: Database, queued_run: QueuedRun, success: Success, ticket: Ticket | None = None
 ) -> Run:
-    """Add a run that the cache answered, and that needs no worker."""
+    """Add a run that was a cache hit, and so needs no worker."""
     with database.writing() as connection:
-        given = replace(order.given, files={**success.files, **order.given.files})
-        (row,) = ordered(connection, [replace(order, given=given)])
+        given = replace(queued_run.given, files={**success.files, **queued_run.given.files})
+        (row,) = stored_columns(connection, [replace(queued_run, given=given)])
         state = {"status": Status.SUCCEEDED, "report": success.report}
         run = _insert(connection, row | state, ticket)
-        uses.add(connection, {run.id: success.used})
+        add_uses(connection, {run.id: success.used})
         return run
 
 
@@ -222,21 +235,17 @@ def repeat(database: Database, hit: Run, winner: str, ticket: Ticket | None = No
         if connection.execute(_COUNT_HIT, entry).rowcount == 0:
             return None
         run = _insert(connection, {k: v for k, v in vars(hit).items() if k in runs.c}, ticket)
-        uses.add(connection, {run.id: {hit.key: hit.function}})
+        add_uses(connection, {run.id: {hit.key: hit.function}})
         return run
 
 
 def get(database: Database, run_id: str) -> Run | None:
-    with database.reading() as connection:
-        row = connection.execute(WITH_ENTRY.where(runs.c.id == run_id)).mappings().first()
-    return Run.of(row) if row else None
+    return next(map(Run.of, database.rows(WITH_ENTRY.where(runs.c.id == run_id))), None)
 
 
 def with_ticket(database: Database, idempotency_key: str) -> tuple[Run, Ticket] | None:
-    query = select(runs).where(runs.c.idempotency_key == idempotency_key)
-    with database.reading() as connection:
-        row = connection.execute(query).mappings().first()
-    return (Run.of(row), Ticket(idempotency_key, row["request"])) if row else None
+    rows = database.rows(select(runs).where(runs.c.idempotency_key == idempotency_key))
+    return (Run.of(rows[0]), Ticket(idempotency_key, rows[0]["request"])) if rows else None
 
 
 def states(database: Database, run_ids: Collection[str]) -> dict[str, State]:
@@ -249,8 +258,7 @@ def states(database: Database, run_ids: Collection[str]) -> dict[str, State]:
 def has_succeeded(database: Database, program: bytes) -> bool:
     """Whether some run of this program or model has."""
     same = runs.c.program == blobs.digest(program), runs.c.status == Status.SUCCEEDED
-    with database.reading() as connection:
-        return connection.scalar(select(runs.c.id).where(*same).limit(1)) is not None
+    return database.scalar(select(runs.c.id).where(*same).limit(1)) is not None
 
 
 def queued_run_of(database: Database, run_id: str) -> QueuedRun:
@@ -292,3 +300,15 @@ def _insert(connection: Connection, state: dict[str, Any], ticket: Ticket | None
         if connection.scalar(once.returning(runs.c.id), row) is None:
             raise TicketUsed
     return Run.of(row)
+
+
+def add_uses(connection: Connection, used: Mapping[str, Mapping[str, str]]) -> None:
+    """`used` has, for each run's id, the names of its kernels by their winners' keys. A use is
+    deleted with its run."""
+    rows = [
+        {"user": run, "entry": key, "name": name}
+        for run, kernels in used.items()
+        for key, name in kernels.items()
+    ]
+    if rows:
+        connection.execute(_ADD_USES, rows)

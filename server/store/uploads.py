@@ -21,9 +21,7 @@ _blobs = tables.blobs
 def add(database: Database, file: IO[bytes]) -> str:
     """Gives its digest. If it fails, what was stored of it goes: it may have filled the disk."""
     address, length = blobs.digest_of_file(file)
-    with database.reading() as connection:
-        is_new = blobs.size(connection, address) is None
-    if is_new:
+    if blobs.size(database, address) is None:
         database.require_room(length)
     try:
         with holds.holding(database) as hold:

@@ -1,1 +1,1 @@
-"""The HTTP service. Only this package imports a web framework."""
+"""The HTTP API: its routes, guards and schemas, and the work behind them."""

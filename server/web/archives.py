@@ -55,11 +55,7 @@ def _pieces(database: Database, run: Run, members: list[zipfile.ZipInfo]) -> Ite
 
 def _member(database: Database, run: Run, name: str) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name, time.gmtime(run.ended_at)[:6])
-    with database.reading() as connection:  # the size decides whether it needs ZIP64
-        size = blobs.size(connection, run.artifacts[name])
-    if size is None:
-        raise blobs.damaged(run.artifacts[name])
-    member.file_size = size
+    member.file_size = blobs.required_size(database, run.artifacts[name])  # it decides on ZIP64
     member.external_attr = 0o644 << 16
     # Weights hardly shrink.
     member.compress_type = zipfile.ZIP_STORED if name.endswith(".bin") else zipfile.ZIP_DEFLATED

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from tilewright.server.store import batches, listing
-from tilewright.server.store.batch_rows import stored_table
+from tilewright.server.store.batches import stored_table
 from tilewright.server.web.problems import documented
 from tilewright.server.web.routes import Cursor, IdempotencyKey, Limit, Wait
 from tilewright.server.web.schemas import (

@@ -1,4 +1,4 @@
-"""From a request to a batch: each entry is answered from the cache, queued, or failed."""
+"""From a request to a batch: each entry is a cache hit, queued, or failed."""
 
 from __future__ import annotations
 
@@ -66,10 +66,10 @@ def _entries(
         asked = request_digest(entry.model_copy(update={"name": None}), settings.limits)
         new = known.get(asked) or _entry(entry, database, settings, hold, work.append)
         if isinstance(new.outcome, Failure):
-            new = replace(new, order=_refused(entry))
+            new = replace(new, queued_run=_refused(entry))
         known[asked], spent = new, spent + sum(work)
         work.clear()
-        entries.append(replace(new, name=entry.name or new.order.function))
+        entries.append(replace(new, name=entry.name or new.queued_run.function))
     return entries
 
 

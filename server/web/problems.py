@@ -65,7 +65,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {s: {"description": HTTPStatus(s).phrase, "content": content} for s in statuses}
 
 
-def answer_errors(app: FastAPI, show: Callable[[Request, Problem], Response]) -> None:
+def handle_errors(app: FastAPI, show: Callable[[Request, Problem], Response]) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         return show(request, problem_of(request, error))
 

@@ -41,6 +41,10 @@ IdempotencyKey = Annotated[
         description="A repeat of the request with this key gets what the first one made.",
     ),
 ]
+Text = Annotated[
+    str | None,
+    Query(max_length=200, description="Part of a function's or entry's name, or an id's start."),
+]
 Limit = Annotated[int, Query(ge=1, le=500)]
 Cursor = Annotated[
     str | None, Query(pattern=listing.CURSOR, description="The `next` of the page before.")
@@ -89,12 +93,7 @@ def list_runs(
     status: Status | None = None,
     target: Annotated[str | None, Query(max_length=200)] = None,
     kind: Annotated[str | None, Query(max_length=200)] = None,
-    q: Annotated[
-        str | None,
-        Query(
-            max_length=200, description="Part of a function's or entry's name, or an id's start."
-        ),
-    ] = None,
+    q: Text = None,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> RunPage:
@@ -148,11 +147,7 @@ def get_artifact(id: str, name: str, service: Serving) -> Response:
     address = run.artifacts[name]
     headers = {"ETag": f'"{address}"', "X-Content-Type-Options": "nosniff"}
     media_type = _MEDIA_TYPES.get(PurePosixPath(name).suffix, "text/plain")
-    with service.database.reading() as connection:
-        size = blobs.size(connection, address)
-    if size is None:
-        raise blobs.damaged(address)
-    if size <= blobs.CHUNK_BYTES:
+    if (size := blobs.required_size(service.database, address)) <= blobs.CHUNK_BYTES:
         return Response(blobs.get(service.database, address), 200, headers, media_type)
     headers["Content-Length"] = str(size)
     return StreamingResponse(blobs.stream(service.database, address), 200, headers, media_type)
@@ -177,7 +172,7 @@ def get_archive(id: str, service: Serving) -> Response:
 @router.post("/v1/verify", responses=documented(401, 413, 415, 422, 429))
 async def verify(request: VerifyRequest, service: Serving) -> VerifyReply:
     """Prove that one program may replace another, or find inputs on which they differ."""
-    return await run_in_threadpool(service.verifier.answer, request)
+    return await run_in_threadpool(service.verifier.verdict, request)
 
 
 @router.get("/v1/targets", responses=documented(401))
@@ -188,8 +183,7 @@ def list_targets() -> Catalogue:
 @router.get("/healthz", responses=documented(503), openapi_extra={"security": []})
 def check_health(service: Serving) -> Health:
     """Whether the service can reach its database, and its own workers can take runs."""
-    with service.database.reading() as connection:
-        connection.execute(select(1))
+    service.database.scalar(select(1))
     if not service.can_work():
         detail = "the service is stopping, or its workers cannot take runs; see its log"
         raise Problem(503, "workers_unavailable", detail)

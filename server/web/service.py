@@ -1,4 +1,4 @@
-"""What the routes work with."""
+"""The operations of the service, which the API's routes and the dashboard's pages share."""
 
 from __future__ import annotations
 

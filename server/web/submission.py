@@ -1,4 +1,4 @@
-"""From a request to a run: answered from the cache, queued, or refused with nothing stored."""
+"""From a request to a run: a cache hit, queued, or refused with nothing stored."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from tilewright.server.store.runs import QueuedRun, Run, Success, Ticket, Ticket
 from tilewright.server.store.uploaded_model import UploadedModel
 from tilewright.server.web import origins
 from tilewright.server.web.problems import Problem
-from tilewright.server.web.schemas import RunRequest
+from tilewright.server.web.schemas import RunRequest, Side, VerifyRequest
 from tilewright.server.workers.inspection import inspect_apart
 from tilewright.synthesis.driver.compile import Job, from_cache
 from tilewright.synthesis.driver.compile_model import check_policy
@@ -80,11 +80,11 @@ class Submitter:
         if hit and recent and (run := runs.repeat(database, hit.run, hit.winner, ticket)):
             return Submitted(run, "hit")
         job = job_of(request, self._settings)
-        order = queued_run_of(job, request)
-        entry = listing.cache_entry(database, order.key)
+        queued_run = queued_run_of(job, request)
+        entry = listing.cache_entry(database, queued_run.key)
         if (success := cached_success(job, request, database)) is None:
-            return self._queued(order, ticket)
-        run = runs.record(database, order, success, ticket)
+            return self._queued(queued_run, ticket)
+        run = runs.record(database, queued_run, success, ticket)
         if entry and not success.report["search"].get("busy"):
             self._remember(asked, _Hit(run, entry.winner, time.monotonic() + _REMEMBERED_SECONDS))
         return Submitted(run, "hit")
@@ -92,15 +92,15 @@ class Submitter:
     def _model(self, request: RunRequest, _: str, ticket: Ticket | None) -> Submitted:
         self._database.require_room()
         with holds.holding(self._database) as hold:
-            order = queued_model(request, self._database, self._settings, hold)
-            if not runs.has_succeeded(self._database, order.program):
-                upload = UploadedModel.from_json(order.program)
+            queued_run = queued_model(request, self._database, self._settings, hold)
+            if not runs.has_succeeded(self._database, queued_run.program):
+                upload = UploadedModel.from_json(queued_run.program)
                 inspect_apart(upload, self._settings, self._is_stopping)
-            return self._queued(order, ticket)
+            return self._queued(queued_run, ticket)
 
-    def _queued(self, order: QueuedRun, ticket: Ticket | None) -> Submitted:
+    def _queued(self, queued_run: QueuedRun, ticket: Ticket | None) -> Submitted:
         most = self._settings.max_queued_runs
-        return Submitted(runs.enqueue(self._database, order, most, ticket), "queued")
+        return Submitted(runs.enqueue(self._database, queued_run, most, ticket), "queued")
 
     def _remember(self, asked: str, hit: _Hit) -> None:
         with self._lock:
@@ -135,20 +135,20 @@ def once(
 
 def job_of(request: RunRequest, settings: Settings) -> Job:
     target, policy = target_and_policy(request, settings)
-    program = with_gradients(_program(request, settings.limits), request.grad, settings.limits)
-    return Job(program, target, policy)
+    program = program_of(request, request, settings.limits)
+    return Job(with_gradients(program, request.grad, settings.limits), target, policy)
 
 
 def queued_run_of(job: Job, request: RunRequest) -> QueuedRun:
-    order = replace(queued_job(job), given=origins.of_program(request, job.program))
-    return _with_cache(order, request.cache)
+    queued_run = replace(queued_job(job), given=origins.of_program(request, job.program))
+    return _with_cache(queued_run, request.cache)
 
 
 def cached_success(job: Job, request: RunRequest, database: Database) -> Success | None:
-    answer = from_cache(job, SqlCache(database)) if request.cache else None
-    if answer is None:
+    compiled = from_cache(job, SqlCache(database)) if request.cache else None
+    if compiled is None:
         return None
-    return using(success_of(answer), {job.program.name: answer.winner}, job.target)
+    return using(success_of(compiled), {job.program.name: compiled.winner}, job.target)
 
 
 def queued_model(
@@ -161,19 +161,17 @@ def queued_model(
     given = request.dims, request.inputs, request.spare_dims, request.grad
     upload = UploadedModel(request.model, request.filename, data, *given)
     upload.claim(database, hold)
-    order = replace(upload.to_queued(target.name, policy), given=origins.of_model(request))
-    return _with_cache(order, request.cache)
+    queued_run = replace(upload.to_queued(target.name, policy), given=origins.of_model(request))
+    return _with_cache(queued_run, request.cache)
 
 
-def _with_cache(order: QueuedRun, cache: bool) -> QueuedRun:
-    return order if cache else replace(order, policy=order.policy | {"cache": False})
+def _with_cache(queued_run: QueuedRun, cache: bool) -> QueuedRun:
+    return queued_run if cache else replace(queued_run, policy=queued_run.policy | {"cache": False})
 
 
 def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, Policy]:
-    target, usual = (
-        installed_target(request.target, request.policy.threads),
-        MODEL_BUDGET if request.model else PROGRAM_BUDGET,
-    )
+    target = _installed_target(request.target, request.policy.threads)
+    usual = MODEL_BUDGET if request.model else PROGRAM_BUDGET
     budget = allowed_budget(request.policy.budget, usual, settings)
     policy = replace(request.policy, budget=budget)
     if request.model:
@@ -181,7 +179,7 @@ def target_and_policy(request: RunRequest, settings: Settings) -> tuple[Target, 
     return target, policy
 
 
-def installed_target(name: str, threads: int | None = None) -> Target:
+def _installed_target(name: str, threads: int | None) -> Target:
     """`load_target` also takes a path, which a caller over HTTP must never reach."""
     if name not in INSTALLED:
         remedy = f"Choose one of: {', '.join(INSTALLED)}."
@@ -198,16 +196,14 @@ def allowed_budget(asked: float | None, usual: float, settings: Settings) -> flo
     return min(asked or usual, most)
 
 
-def _program(request: RunRequest, limits: Limits) -> Program:
-    function, dims, inputs = request.function, request.dims, request.inputs
-    if request.source is not None:
-        return read_source(
-            request.source, function=function, dims=dims, inputs=inputs, limits=limits
-        )
+def program_of(side: Side, request: RunRequest | VerifyRequest, limits: Limits) -> Program:
+    function, dims, inputs = side.function, request.dims, request.inputs
+    if side.source is not None:
+        return read_source(side.source, function=function, dims=dims, inputs=inputs, limits=limits)
     if function or dims or inputs:
         cause = "`function`, `dims` and `inputs` apply to `source`: a graph has its own"
         raise InputError("invalid_request", cause, "Leave them out, or change the graph.")
-    return load_program(request.graph or {}, file="<graph>", limits=limits)
+    return load_program(side.graph or {}, file="<graph>", limits=limits)
 
 
 def _meant(part: BaseModel) -> dict[str, Any]:

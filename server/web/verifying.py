@@ -6,16 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 
-from tilewright.program.frontends.numpy import read_source
+from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
-from tilewright.program.json_graph import load_program
-from tilewright.program.limits import Limits
 from tilewright.server.settings import Settings
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import FloatGate, Side, VerifyReply, VerifyRequest
-from tilewright.server.web.submission import allowed_budget
-from tilewright.server.workers.comparison import NoAnswer, compare_apart
+from tilewright.server.web.submission import allowed_budget, program_of
+from tilewright.server.workers.comparison import compare_apart
+from tilewright.synthesis.driver.children import Crashed, Stopped
 from tilewright.synthesis.driver.verify import Pair
+from tilewright.verifier.verdicts import SolverDied
 
 
 class Verifier:
@@ -25,7 +25,7 @@ class Verifier:
         self._settings, self._is_stopping = settings, is_stopping
         self._slots = threading.Semaphore(settings.max_verifications)
 
-    def answer(self, request: VerifyRequest) -> VerifyReply:
+    def verdict(self, request: VerifyRequest) -> VerifyReply:
         asked = request.budget if "budget" in request.model_fields_set else None
         budget = allowed_budget(asked, request.budget, self._settings)
         if not self._slots.acquire(blocking=False):
@@ -33,33 +33,27 @@ class Verifier:
             detail = f"comparisons under way are at their limit of {limit}; try again later"
             raise Problem(429, "verifier_busy", detail, {"Retry-After": "1"})
         try:
-            limits = self._settings.limits
-            left, right = (_program(request, s, limits) for s in (request.left, request.right))
+            left, right = (self._program(request, side) for side in (request.left, request.right))
             return self._compare(Pair(left, right, budget))
         finally:
             self._slots.release()
+
+    def _program(self, request: VerifyRequest, side: str | Side) -> Program:
+        side = Side(source=request.source, function=side) if isinstance(side, str) else side
+        return program_of(side, request, self._settings.limits)
 
     def _compare(self, pair: Pair) -> VerifyReply:
         started = time.monotonic()
         try:
             return VerifyReply(**compare_apart(pair, self._settings, self._is_stopping))
-        except NoAnswer as failure:
+        except (Stopped, Crashed, SolverDied, InputError) as failure:
+            crashed = isinstance(failure, Crashed | InputError)
             return VerifyReply(
                 left=pair.left.name,
                 right=pair.right.name,
                 verdict="unknown",
-                reason=str(failure),
+                reason="the comparison crashed or ran out of memory" if crashed else str(failure),
                 seconds=round(time.monotonic() - started, 4),
                 float_safe=False,
                 float_gate=FloatGate(passed=False, trials=0, reason="it was not tested"),
             )
-
-
-def _program(request: VerifyRequest, side: str | Side, limits: Limits) -> Program:
-    if isinstance(side, str):
-        side = Side(source=request.source, function=side)
-    if side.source is None:
-        return load_program(side.graph or {}, file="<graph>", limits=limits)
-    return read_source(
-        side.source, function=side.function, dims=request.dims, inputs=request.inputs, limits=limits
-    )

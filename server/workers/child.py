@@ -31,27 +31,21 @@ from tilewright.verifier.verdicts import SolverDied
 
 log = logging.getLogger("tilewright.worker")
 Value = TypeVar("Value")
-_PROGRESS_SECONDS = 0.25  # between writes within one stage
+_PROGRESS_SECONDS = 0.25  # between writes within one phase
 
 
 def _optimize(
-    order: QueuedRun,
-    database: Database,
-    cache: Cache | None,
-    settings: Settings,
-    progress: Listener,
+    queued_run: QueuedRun, database: Database, cache: Cache | None, progress: Listener
 ) -> Success:
-    job = job_of_queued(order, settings.limits)
-    answer = run_job(job, cache, progress)
-    return using(success_of(answer), {order.function: answer.winner} if cache else {}, job.target)
+    job = job_of_queued(queued_run, database.settings.limits)
+    compiled = run_job(job, cache, progress)
+    return using(
+        success_of(compiled), {queued_run.function: compiled.winner} if cache else {}, job.target
+    )
 
 
 def _plan(
-    order: QueuedRun,
-    database: Database,
-    cache: Cache | None,
-    settings: Settings,
-    progress: Listener,
+    queued_run: QueuedRun, database: Database, cache: Cache | None, progress: Listener
 ) -> Success:
     # A program's run would start later for these.
     from tilewright.program.ir.model import as_model
@@ -59,19 +53,20 @@ def _plan(
     from tilewright.synthesis.driver.compile_model import run_model_job
     from tilewright.synthesis.driver.pool import SearchPool
 
+    settings = database.settings
     progress(Progress("reading the model", 0, 0, 0, 0, None))
-    if "nodes" in json.loads(order.program):
-        model, sizes = as_model(job_of_queued(order, settings.limits).program), None
+    if "nodes" in json.loads(queued_run.program):
+        model, sizes = as_model(job_of_queued(queued_run, settings.limits).program), None
     else:
-        upload = UploadedModel.from_json(order.program)
+        upload = UploadedModel.from_json(queued_run.program)
         sizes = upload.sizes(database) if upload.spare_dims and upload.dims else None
         model = upload.read(database, settings.limits)
     limits = settings.child_limits._replace(niceness=0)  # this process has it already
-    policy, processes = Policy.of(order.policy), settings.searches_per_model
-    with SearchPool(order.target, cache, limits, processes, policy.threads) as pool:
-        answer = run_model_job(model, policy, pool, progress)
-    success = Success(answer.report, answer.files, sizes=sizes)
-    return using(success, answer.winners if cache else {}, answer.target)
+    policy, processes = Policy.of(queued_run.policy), settings.searches_per_model
+    with SearchPool(queued_run.target, cache, limits, processes, policy.threads) as pool:
+        compiled = run_model_job(model, policy, pool, progress)
+    success = Success(compiled.report, compiled.files, sizes=sizes)
+    return using(success, compiled.winners if cache else {}, compiled.target)
 
 
 _KINDS = {runs.PROGRAM: _optimize, runs.MODEL: _plan}
@@ -116,14 +111,14 @@ def _patiently(step: Callable[[], Value], settings: Settings) -> Value:
 
 def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | Failure:
     try:
-        order = runs.queued_run_of(database, lease.run)
-        if order.kind not in _KINDS:
-            return Failure("unknown_kind", f"this worker cannot do a {order.kind}; upgrade it")
-        policy, progress = dict(order.policy), _reporter(database, lease)
+        queued_run = runs.queued_run_of(database, lease.run)
+        if queued_run.kind not in _KINDS:
+            return Failure("unknown_kind", f"this worker cannot do a {queued_run.kind}; upgrade it")
+        policy, progress = dict(queued_run.policy), _reporter(database, lease)
         cache = SqlCache(database) if policy.pop("cache", True) else None
-        order = replace(order, policy=policy)
+        queued_run = replace(queued_run, policy=policy)
         with memory_cap(settings.max_memory_bytes):
-            return _KINDS[order.kind](order, database, cache, settings, progress)
+            return _KINDS[queued_run.kind](queued_run, database, cache, progress)
     except (StoreError, SolverDied) as error:
         if isinstance(error, StoreError) and error.code == DAMAGED:
             return Failure(DAMAGED, f"the run's program or model is damaged\n{error.remedy}")
@@ -143,14 +138,14 @@ def _outcome(database: Database, lease: Lease, settings: Settings) -> Success | 
 
 def _reporter(database: Database, lease: Lease) -> Listener:
     """Progress goes through the database, so that any API process can stream it."""
-    stage, written = "", 0.0
+    phase, written = "", 0.0
 
     def report(progress: Progress) -> None:
-        nonlocal stage, written
-        if progress.stage != stage or time.monotonic() > written + _PROGRESS_SECONDS:
+        nonlocal phase, written
+        if progress.stage != phase or time.monotonic() > written + _PROGRESS_SECONDS:
             with suppress(StoreError):
                 leases.report_progress(database, lease, asdict(progress))
-            stage, written = progress.stage, time.monotonic()
+            phase, written = progress.stage, time.monotonic()
 
     return report
 

@@ -16,7 +16,6 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from tilewright.program.errors import InputError
 from tilewright.server import logs, passwords
 from tilewright.server.workers.loop import WorkerLoop
-from tilewright.server.workers.pool import Pool
 
 log = logging.getLogger("tilewright.cluster")
 _TASK, _QUEUE = "tilewright.work", "tilewright.hints"
@@ -73,27 +72,27 @@ class Broker:
 
 
 def work(
-    crew: WorkerLoop, url: str, slots: int, announce: Callable[[], None], beat: Callable[[], None]
+    loop: WorkerLoop, url: str, slots: int, announce: Callable[[], None], beat: Callable[[], None]
 ) -> None:
     """Take runs until SIGINT or SIGTERM. `beat` is called each second that runs can be taken."""
 
     def report_health() -> None:
-        if crew.can_work:
+        if loop.can_work:
             beat()
 
     app = _celery(url)
-    with crew.tidying(report_health), Pool(crew, slots) as pool:
+    with loop.running(slots, report_health):
         from celery.worker import state
 
         def stop(number: int, _: object) -> None:
-            crew.drain(patiently=number == signal.SIGTERM)
+            loop.drain(patiently=number == signal.SIGTERM)
             state.should_stop = 0  # the exit status
 
         @app.task(name=_TASK, shared=False)  # type: ignore[untyped-decorator]
         def wake() -> None:
-            pool.wake()
+            loop.wake()
 
-        app.set_default()  # the pool looks for the task there
+        app.set_default()  # Celery's pool looks for the task there
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, stop)
         alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}

@@ -4,57 +4,33 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable
-from typing import Any
 
-from tilewright.program.json_graph import dump_program, load_program
+from tilewright.program.json_graph import Json, dump_program, load_program
 from tilewright.server.settings import Settings
-from tilewright.synthesis.driver.children import (
-    Crashed,
-    Stopped,
-    ask_child,
-    memory_cap,
-    reply,
-    requests,
-)
+from tilewright.synthesis.driver.children import ask_child, memory_cap, reply, requests
 from tilewright.synthesis.driver.verify import COUNTEREXAMPLE, Pair, run_verification
 from tilewright.synthesis.results.winner import NO_LIMITS
-from tilewright.verifier.verdicts import SolverDied
 
 _LARGEST_REPLY = 64 << 20  # bytes of inputs
 
 
-class NoAnswer(Exception):
-    """The child was stopped, or died."""
-
-
-def compare_apart(pair: Pair, settings: Settings, stopping: Callable[[], bool]) -> dict[str, Any]:
+def compare_apart(pair: Pair, settings: Settings, stopping: Callable[[], bool]) -> Json:
     """The report, with the `proof` files and the `counterexample` archive in base64."""
-    request = dump_program(pair.left), dump_program(pair.right), pair.budget, settings.child_limits
+    graphs = dump_program(pair.left), dump_program(pair.right)
+    request = *graphs, pair.budget, settings.max_memory_bytes
     allowed = pair.budget + settings.max_overrun_seconds
-    try:
-        answer = ask_child(__name__, request, settings.search_niceness, allowed, stopping)
-    except Stopped as why:
-        raise NoAnswer(str(why)) from None
-    except Crashed:
-        raise NoAnswer("the comparison crashed or ran out of memory") from None
-    if "solver" in answer:
-        raise NoAnswer(answer["solver"])
-    return answer
+    return ask_child(__name__, request, settings.search_niceness, allowed, stopping)
 
 
-def main() -> None:
-    *graphs, budget, limits = next(requests())
-    left, right = (load_program(graph, limits=NO_LIMITS) for graph in graphs)
-    try:
-        with memory_cap(limits.memory_bytes):
-            findings = run_verification(Pair(left, right, budget))
-    except SolverDied as error:
-        return reply({"solver": str(error)})
+def _compared(left: Json, right: Json, budget: float, memory_bytes: int) -> Json:
+    pair = Pair(load_program(left, limits=NO_LIMITS), load_program(right, limits=NO_LIMITS), budget)
+    with memory_cap(memory_bytes):
+        findings = run_verification(pair)
     inputs, archive = findings.counterexample, None
     if inputs is not None and sum(array.nbytes for array in inputs.values()) <= _LARGEST_REPLY:
         archive = base64.b64encode(findings.files[COUNTEREXAMPLE]).decode()
-    reply(findings.report | {"proof": findings.proofs, "counterexample": archive})
+    return findings.report | {"proof": findings.proofs, "counterexample": archive}
 
 
 if __name__ == "__main__":
-    main()
+    reply(_compared, *next(requests()))

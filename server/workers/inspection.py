@@ -24,32 +24,25 @@ def inspect_apart(upload: UploadedModel, settings: Settings, stopping: Callable[
     request, place = (upload, settings.without_secrets()), Place(upload.filename)
     niceness, seconds = settings.search_niceness, settings.max_reading_seconds
     try:
-        answer = ask_child(__name__, request, niceness, seconds, stopping)
+        ask_child(__name__, request, niceness, seconds, stopping)
     except Stopped:
         return
+    except StoreError:
+        raise
+    except InputError as error:
+        raise error.at(place) from None
     except Crashed:
         limit = f"{settings.max_memory_bytes} bytes (TILEWRIGHT_MAX_MEMORY_BYTES)"
         cause = f"reading the model crashed, or needed more than the limit of {limit}"
         remedy = "Check the file, or save its weights as external data."
         raise InputError("unreadable_model", cause, remedy, place) from None
-    if "outage" in answer:
-        raise StoreError(*answer["outage"])
-    if "refused" in answer:
-        code, cause, remedy = answer["refused"]
-        raise InputError(code, cause, remedy, place)
 
 
-def main() -> None:
-    upload, settings = next(requests())
-    try:
-        with Database(settings) as database, memory_cap(settings.max_memory_bytes):
-            upload.read(database, settings.limits)
-    except InputError as error:
-        kind = "outage" if isinstance(error, StoreError) else "refused"
-        reply({kind: [error.code, error.cause, error.remedy]})
-    else:
-        reply({})
+def _read(upload: UploadedModel, settings: Settings) -> dict[str, object]:
+    with Database(settings) as database, memory_cap(settings.max_memory_bytes):
+        upload.read(database, settings.limits)
+    return {}
 
 
 if __name__ == "__main__":
-    main()
+    reply(_read, *next(requests()))

@@ -18,6 +18,7 @@ from tilewright.synthesis.driver.cache import StoreError
 
 log = logging.getLogger("tilewright.worker")
 _TIDY_SECONDS, _PRUNE_SECONDS = 1, 600
+_IDLE_SECONDS = 0.5  # between looks for runs that another process queued or dropped
 _LEAST_SILENCE = 5  # seconds, before a thread counts as stalled
 
 
@@ -26,7 +27,7 @@ class WorkerLoop:
 
     def __init__(self, database: Database, settings: Settings) -> None:
         self.database, self._settings = database, settings
-        self._stop_at = math.inf
+        self._stop_at, self._woken = math.inf, threading.Event()
         self._prune_at = time.monotonic() + _PRUNE_SECONDS
         self._alive: dict[int, float] = {}  # when each thread last showed that it works
 
@@ -57,9 +58,14 @@ class WorkerLoop:
                 self._beat()
             self._beat()
 
+    def wake(self) -> None:
+        """Say that a run is waiting. It is only a hint: the database is the queue."""
+        self._woken.set()
+
     @contextmanager
-    def tidying(self, also: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """Keep the queue in order from a thread, even while every worker is busy."""
+    def running(self, workers: int, also: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """So many threads take runs, and one more keeps the queue in order even while they are
+        all busy. Leaving waits for them to drain."""
         done = threading.Event()
 
         def keep_order() -> None:
@@ -68,11 +74,25 @@ class WorkerLoop:
                 with _surviving():
                     also()
 
-        threading.Thread(target=keep_order, daemon=True).start()
+        threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(workers)]
+        for thread in (threading.Thread(target=keep_order, daemon=True), *threads):
+            thread.start()
         try:
             yield
         finally:
+            if not self.is_draining:
+                self.drain(patiently=False)
+            self.wake()
+            for thread in threads:
+                thread.join()
             done.set()
+
+    def _serve(self) -> None:
+        while not self.is_draining:
+            self._woken.clear()
+            self.work()
+            if not self.is_draining:
+                self._woken.wait(_IDLE_SECONDS)
 
     def _tidy(self) -> None:
         """Retry the runs of silent workers, and now and then delete what is past retention."""

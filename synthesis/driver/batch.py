@@ -1,4 +1,4 @@
-"""Optimizes the entries of a batch side by side, on one set of pool."""
+"""Optimizes the entries of a batch side by side, on one pool of search processes."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ log = logging.getLogger("tilewright.batch")
 
 @dataclass(frozen=True)
 class Entry:
-    """It is read only when its turn comes, and dropped once its answer is kept."""
+    """It is read only when its turn comes, and dropped once its result is kept."""
 
     name: str
     read: Callable[[], Model | Program]
-    keep: Callable[[Mapping[str, bytes]], None] | None = None  # is given the answer's files
+    keep: Callable[[Mapping[str, bytes]], None] | None = None  # is given the result's files
     check: Callable[[Target], None] = lambda _: None  # refuses early what `keep` would in the end
 
 
@@ -48,7 +48,7 @@ def run_batch(
             for position, entry in enumerate(entries)
         }
         yield from ((positions[done], done.result()) for done in as_completed(positions))
-    finally:  # those under way end when the pool are closed
+    finally:  # those under way end when the pool is closed
         threads.shutdown(wait=False, cancel_futures=True)
 
 
@@ -58,8 +58,8 @@ def _row(
     try:
         entry.check(pool.target)
         subject = entry.read()
+        outcome: Compiled | CompiledModel | Refused
         if isinstance(subject, Model):
-            outcome: Compiled | CompiledModel | Refused
             outcome = run_model_job(subject, policy, pool, progress)
         elif (job := Job(subject, pool.target, policy)).needs_plan:
             outcome = run_as_plan(job, pool, progress)

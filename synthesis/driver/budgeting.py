@@ -63,7 +63,7 @@ class ModelSearch:
         self.regions, self._model = cut(placement), model
         self._entries: dict[str, str] = {}  # a region's key, by that of each of its cache entries
         self.kernels: dict[str, Compiled] = {}  # by a region's key
-        self.answers: list[Compiled] = []  # every one that was asked for
+        self.results: list[Compiled] = []  # every one that was asked for
         self.split: list[tuple[Region, str]] = []
         self.record, self.is_measured = Record(), pool.target.timing == "measured"
         self.cached, self.search_seconds = True, 0.0
@@ -106,9 +106,9 @@ class ModelSearch:
 
     def _search_seconds(self) -> float:
         """From the cache, those of the first time, or else of the searches for other models."""
-        if not (self.cached and self.answers):
+        if not (self.cached and self.results):
             return self.seconds
-        return self.record.seconds or sum(a.report["search"]["seconds"] for a in self.answers)
+        return self.record.seconds or sum(r.report["search"]["seconds"] for r in self.results)
 
     def _name_entries(self) -> None:
         """A cache entry takes its kernel's name from the first model that uses it."""
@@ -139,7 +139,7 @@ class ModelSearch:
             for region, outcome in self._next():
                 if isinstance(outcome, Refused):
                     self.record.refused[region.key] = outcome.reason
-                elif self._is_news(outcome):
+                elif _is_news(outcome):
                     self.tell(f"first kernels, {len(self.kernels)} of {len(self.counts)}")
 
     def _split_refused(self) -> None:
@@ -219,35 +219,35 @@ class ModelSearch:
         done = wait(self._running, return_when=FIRST_COMPLETED).done
         ended = [(self._running.pop(future), future.result()) for future in done]
         for region, outcome in ended:
-            self.cached &= not self._is_news(outcome)
+            self.cached &= not _is_news(outcome)
             if isinstance(outcome, Refused):
                 self._lost |= outcome.code == LOST
                 continue
-            self.answers.append(outcome)
+            self.results.append(outcome)
             entry = key_of(outcome.winner, self.pool.target)
-            self._entries[entry.key] = region.key
+            self._entries[entry.digest] = region.key
             best = self.kernels.setdefault(region.key, outcome)
             # Times measured minutes apart say less than the search's own benchmark did.
             if self.is_measured or outcome.report["time_us"] <= best.report["time_us"]:
                 self.kernels[region.key] = outcome
         return ended
 
-    @staticmethod
-    def _is_news(outcome: Outcome) -> bool:
-        return isinstance(outcome, Refused) or not outcome.report["cached"]
-
     def totals(self) -> dict[str, int]:
-        searches = [answer.report["search"] for answer in self.answers]
+        searches = [result.report["search"] for result in self.results]
         return {n: sum(s[n] for s in searches) for n in ("enumerated", "proved", "profiled")}
 
-    def tell(self, stage: str, best_us: float | None = None) -> None:
+    def tell(self, phase: str, best_us: float | None = None) -> None:
         if self._progress:
             if any(region.host_reason for region in self.regions):
                 best_us = None  # it would pass for the time of the whole model
             enumerated, proved, profiled = self.totals().values()
-            self._progress(Progress(stage, self.seconds, enumerated, proved, profiled, best_us))
+            self._progress(Progress(phase, self.seconds, enumerated, proved, profiled, best_us))
+
+
+def _is_news(outcome: Outcome) -> bool:
+    return isinstance(outcome, Refused) or not outcome.report["cached"]
 
 
 def _nominal_floor_us(report: Mapping[str, Any]) -> float:
-    """A processor's `floor_us` is from a measurement, which must decide nothing."""
+    """A measured target's `floor_us` is from a measurement, which must decide nothing."""
     return float(report["floor"]["nominal_us"] if "floor" in report else report["floor_us"])

@@ -52,25 +52,25 @@ class CacheKey:
     weights: tuple[int, ...] = ()
 
     @cached_property
-    def key(self) -> str:
-        """The budget is left out, so one entry answers for every budget that it covers. But a
+    def digest(self) -> str:
+        """The budget is left out, so one entry serves every budget that it covers. But a
         reproducible search must give what its own budget gives."""
         policy = self.policy
         budget = policy.program_budget if policy.reproducible else None
-        return self._digest(self.graph.key, policy.reuse_shapes and budget is None, budget)
+        return self._hashed(self.graph.key, policy.reuse_shapes and budget is None, budget)
 
     @cached_property
     def shape_key(self) -> str:
-        return self._digest(outline(self.graph))
+        return self._hashed(outline(self.graph))
 
-    def _digest(self, *own: object) -> str:
+    def _hashed(self, *own: object) -> str:
         policy = self.policy
         choices = policy.strategy, policy.reproducible, policy.workspace_limit, self.weights
         parts = [*own, self.target.digest, choices, OPTIMIZER_VERSION]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def answered_by(self) -> Iterator[CacheKey]:
-        """The questions whose winners will do for this one, the best first."""
+    def satisfied_by(self) -> Iterator[CacheKey]:
+        """The keys whose winners will do for this one, the best first."""
         strategies: list[Strategy] = [self.policy.strategy]
         if self.policy.strategy == "cached":
             strategies = ["profile", "heuristic"]

@@ -1,26 +1,28 @@
-"""A process that times whole calls of one saved plan, for `call_timing.py`."""
+"""A process that times whole calls of a saved plan on made-up inputs, for `call_timing.py`."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.measure.lock import turn_to_time
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.graph import walk
+from tilewright.program.ir.operators import Gather
+from tilewright.program.json_graph import Json
 from tilewright.synthesis.driver.children import memory_cap, reply, requests
 from tilewright.synthesis.plans.execution import Runner
-from tilewright.synthesis.plans.host_steps import HostStep, host_step
+from tilewright.synthesis.plans.host import HostStep, host_step
 from tilewright.synthesis.plans.plan import OnHost, Plan
-from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, load_plan, load_weights
-from tilewright.synthesis.plans.trial_inputs import trial_inputs
+from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, load_plan
 
-Json = dict[str, Any]
 _ENOUGH = ((200, 0.0), (7, 0.2), (1, 3.0))  # calls, and seconds that they took together
 
 
@@ -69,23 +71,63 @@ def _median_call(stopwatch: _Stopwatch, arrays: Sequence[Array], target: Target)
     return {"time_us": 1e6 * whole, "host_us": 1e6 * host, "runs": len(calls), "busy": busy}
 
 
-def _saved_in(folder: Path) -> Plan:
-    saved = load_plan((folder / PLAN).read_bytes())
-    return replace(saved.plan, weights=load_weights(saved, (folder / WEIGHTS).read_bytes()))
+def trial_inputs(plan: Plan) -> Iterator[list[Array]]:
+    """The most lifelike first. A step on the host may refuse them, as when it adds to an index."""
+    yield _lifelike(plan)
+    types = [plan.tensors[tensor] for _, tensor in plan.inputs]
+    yield from ([np.full(shape, fill, dtype.numpy) for dtype, shape in types] for fill in (1, 0))
 
 
-def main() -> None:
-    folder, load_target, memory_bytes = next(requests())
-    target = load_target()
+def _lifelike(plan: Plan) -> list[Array]:
+    """Floats are positive, for roots and logarithms. Indices are spread over their table, since
+    one row would stay in the cache. Other integers, such as masks, are ones."""
+    random, rows = np.random.default_rng(0), _table_rows(plan)
+
+    def made(tensor: int) -> Array:
+        dtype, shape = plan.tensors[tensor]
+        if dtype.is_float:
+            return random.uniform(0.1, 1, shape).astype(dtype.numpy)
+        if tensor in rows and dtype.numpy.kind == "i":
+            end = min(rows[tensor], np.iinfo(dtype.numpy.name).max)
+            return random.integers(0, end, shape).astype(dtype.numpy)
+        return np.ones(shape, dtype.numpy)
+
+    return [made(tensor) for _, tensor in plan.inputs]
+
+
+def _table_rows(plan: Plan) -> dict[int, int]:
+    """For each input from which indices are computed, the rows of the shortest such table."""
+    sources = defaultdict[int, set[int]](set, {tensor: {tensor} for _, tensor in plan.inputs})
+    rows: dict[int, int] = {}
+    for step in plan.steps:
+        for read, count in _lookups(step) if isinstance(step, OnHost) else ():
+            rows |= {source: min(count, rows.get(source, count)) for source in sources[read]}
+        reached = {source for read in step.reads for source in sources[read]}
+        sources.update(dict.fromkeys(step.writes, reached))
+    return rows
+
+
+def _lookups(step: OnHost) -> Iterator[tuple[int, int]]:
+    """Each tensor that the step takes indices from, and the rows of their table."""
+    tensors = dict(zip(step.graph.inputs, step.reads, strict=True))
+    for node in step.graph.nodes:
+        if isinstance(node.operator, Gather):
+            table, picks = node.operands
+            count = table.shape[node.operator.axis]
+            yield from ((tensors[one], count) for one in walk([picks]) if one in tensors)
+
+
+def _timed_folder(folder: Path, target_loader: Callable[[], Target], memory_bytes: int) -> Json:
+    target = target_loader()
     try:
         with memory_cap(memory_bytes):
-            answer = timed_call(_saved_in(folder), target)
+            saved = load_plan((folder / PLAN).read_bytes())
+            return timed_call(saved.with_weights((folder / WEIGHTS).read_bytes()), target)
     except MemoryError:
-        answer = {"mishap": "it needs more memory than TILEWRIGHT_MAX_MEMORY_BYTES"}
+        return {"mishap": "it needs more memory than TILEWRIGHT_MAX_MEMORY_BYTES"}
     except InputError as error:
-        answer = {"mishap": error.cause}
-    reply(answer)
+        return {"mishap": error.cause}
 
 
 if __name__ == "__main__":
-    main()
+    reply(_timed_folder, *next(requests()))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from tilewright.hardware.backend import backend_of
+from tilewright.program.json_graph import Json
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.driver.budgeting import ModelSearch
 from tilewright.synthesis.driver.cache import caching
@@ -18,7 +18,6 @@ from tilewright.synthesis.driver.pool import SearchPool
 from tilewright.synthesis.plans.plan import Plan
 from tilewright.synthesis.plans.storage import dump_plan, structure_digest
 
-Json = dict[str, Any]
 _CALLER = "tilewright.synthesis.driver.call_child"
 
 
@@ -81,13 +80,13 @@ def _in_child(plan: Plan, pool: SearchPool, spare_seconds: float) -> Json:
             for name, content in dump_plan(plan, {}).items():
                 Path(folder, name).write_bytes(content)
             request = Path(folder), pool.target_loader, limits.memory_bytes
-            answer = ask_child(_CALLER, request, limits.niceness, seconds, lambda: pool.closed)
+            call = ask_child(_CALLER, request, limits.niceness, seconds, lambda: pool.closed)
     except Stopped as stop:
         raise _Mishap(f"{stop} (see TILEWRIGHT_MAX_OVERRUN_SECONDS)") from None
     except Crashed:
         raise _Mishap("its process crashed") from None
     except OSError as error:
         raise _Mishap(f"its process could not be set up: {error.strerror}") from None
-    if "mishap" in answer:
-        raise _Mishap(answer["mishap"])
-    return answer
+    if "mishap" in call:
+        raise _Mishap(call["mishap"])
+    return call

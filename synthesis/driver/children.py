@@ -20,6 +20,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from tilewright.hardware.processes import Child, Overdue, kill_group
+from tilewright.program.errors import InputError
+from tilewright.synthesis.driver.cache import StoreError
+from tilewright.verifier.verdicts import SolverDied
 
 # Workers already fill the cores, and each BLAS thread's buffers would count against the memory cap.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
@@ -51,6 +54,10 @@ class Crashed(Exception):
     """A child ended without an answer."""
 
 
+# What a child may raise in its parent, the more specific first.
+_PASSED_ON = {kind.__name__: kind for kind in (StoreError, InputError, SolverDied)}
+
+
 @contextmanager
 def child_process(module: str, niceness: int, output: int = subprocess.PIPE) -> Iterator[Child]:
     kept = {name: value for name, value in os.environ.items() if name not in _SECRETS}
@@ -76,12 +83,22 @@ def ask_child(
     with child_process(module, niceness) as child:
         child.send(packed(request))
         try:
-            return dict(json.loads(child.receive(seconds, stopping) or ""))
+            line = child.receive(seconds, stopping)
         except Overdue:
             late = f"its process was stopped after {seconds:g} s"
             raise Stopped("the service is stopping" if stopping() else late) from None
-        except ValueError:
-            raise Crashed from None
+    return unpacked(line)
+
+
+def unpacked(line: str | None) -> dict[str, Any]:
+    """What a child's work returned. Raises what it raised."""
+    try:
+        message = dict(json.loads(line or ""))
+    except ValueError:
+        raise Crashed from None
+    if "raised" in message:
+        raise _PASSED_ON[message["raised"]](*message["arguments"])
+    return message
 
 
 def requests() -> Iterator[Any]:
@@ -100,8 +117,14 @@ def requests() -> Iterator[Any]:
         yield pickle.loads(base64.b64decode(lines.get()))
 
 
-def reply(answer: Mapping[str, object]) -> None:
-    print(json.dumps(answer), flush=True)
+def reply(work: Callable[..., Mapping[str, object]], *arguments: object) -> None:
+    """For a child process: sends the outcome of this call to the parent. An error has no place."""
+    try:
+        message = work(*arguments)
+    except (InputError, SolverDied) as error:
+        kind = next(name for name, kind in _PASSED_ON.items() if isinstance(error, kind))
+        message = {"raised": kind, "arguments": error.args[:3]}
+    print(json.dumps(message), flush=True)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The one job that the command line, the Python API and the workers all run."""
+"""Compiles one program, for the command line, the Python API and the workers alike."""
 
 from __future__ import annotations
 
@@ -25,11 +25,16 @@ from tilewright.synthesis.results.winner import Winner
 
 REPORT_VERSION = 1
 REPORT, TRACE, PROOFS = "report.json", "trace.json", "proof"
-CANDIDATES = "candidates"
+CANDIDATES, KERNELS = "candidates", "kernels"
 
 
 def kernel_file(target: Target) -> str:
     return f"kernel{backend_of(target).source_suffix}"
+
+
+def signature(program: Program) -> str:
+    pairs = zip(program.arguments, program.graph.inputs, strict=True)
+    return f"{program.name}({', '.join(f'{name}: {node.type}' for name, node in pairs)})"
 
 
 @dataclass(frozen=True)
@@ -66,18 +71,13 @@ class Job:
             raise InputError("bad_argument", cause, "Leave `const` out.")
         return True
 
-    @property
-    def title(self) -> str:
-        pairs = zip(self.program.arguments, self.program.graph.inputs, strict=True)
-        return f"{self.program.name}({', '.join(f'{name}: {node.type}' for name, node in pairs)})"
-
 
 @dataclass(frozen=True)
 class Compiled:
     """A winner, with its report and kernels printed in the caller's names."""
 
+    job: Job
     winner: Winner
-    target: Target
     report: dict[str, Any]
     printing: Callable[[], str]  # a caller who only runs the kernel needs no text
     candidates: Mapping[str, str] = field(default_factory=dict, kw_only=True)  # by file name
@@ -88,7 +88,7 @@ class Compiled:
 
     @property
     def files(self) -> dict[str, bytes]:
-        texts = {kernel_file(self.target): self.source}
+        texts = {kernel_file(self.job.target): self.source}
         texts[REPORT] = to_json(self.report, indent=2).decode() + "\n"
         texts[TRACE] = self.winner.trace
         texts |= {f"{PROOFS}/{name}": text for name, text in self.winner.proofs.items()}
@@ -99,26 +99,26 @@ class Compiled:
 def run_job(job: Job, cache: Cache | None, progress: Listener | None = None) -> Compiled:
     """Without a cache, nothing learned before is read, and nothing is kept."""
     if cache is None:
-        return _answer(job, _search(job, None, None, progress), cached=False)
-    if answer := from_cache(job, cache):
-        return answer
+        return _compiled(job, _search(job, None, None, progress), cached=False)
+    if compiled := from_cache(job, cache):
+        return compiled
     memo, policy = cache.memo(), job.policy
     if policy.reproducible:  # what it finds must not depend on what others found
         winner = _search(job, None, None, progress)
     else:
         nearest = cache.nearest(job.cache_key) if policy.reuse_shapes else None
         winner = _search(job, memo, nearest, progress)
-    answer = _answer(job, winner, cached=False)
-    if policy.strategy != "cached" and answer.source:  # what cannot be printed is not kept
+    compiled = _compiled(job, winner, cached=False)
+    if policy.strategy != "cached" and compiled.source:  # what cannot be printed is not kept
         with caching():
-            cache.keep(winner, job.target, job.title)
+            cache.keep(winner, job.target, signature(job.program))
             memo.save()
-    return answer
+    return compiled
 
 
 def from_cache(job: Job, cache: Cache) -> Compiled | None:
     winner = cache.find(job.cache_key)
-    return _answer(job, winner, cached=True) if winner else None
+    return _compiled(job, winner, cached=True) if winner else None
 
 
 def _search(
@@ -129,13 +129,7 @@ def _search(
     graph, weights, policy = job.program.graph, job.cache_key.weights, job.policy
     policy = replace(policy, strategy="heuristic") if policy.strategy == "cached" else policy
     return search(
-        graph,
-        job.target,
-        policy,
-        weights=weights,
-        nearest=nearest,
-        memo=memo,
-        progress=progress,
+        graph, job.target, policy, weights=weights, nearest=nearest, memo=memo, progress=progress
     )
 
 
@@ -143,12 +137,12 @@ def _search(
 _remembered = lru_cache(maxsize=32)(Presentation)
 
 
-def _answer(job: Job, winner: Winner, cached: bool) -> Compiled:
+def _compiled(job: Job, winner: Winner, cached: bool) -> Compiled:
     presentation = (_remembered if cached else Presentation)(winner, job.program, job.target)
     policy = replace(winner.policy, threads=job.policy.threads).to_json()
     policy["const"] = list(job.policy.const)
     report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
     report |= json.loads(presentation.report) | {"policy": policy}
     return Compiled(
-        winner, job.target, report, lambda: presentation.source, candidates=presentation.candidates
+        job, winner, report, lambda: presentation.source, candidates=presentation.candidates
     )

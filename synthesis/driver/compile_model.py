@@ -1,4 +1,4 @@
-"""The job for a model, which the command line, the Python API and the workers all run."""
+"""Compiles a model to a plan, for the command line, the Python API and the workers alike."""
 
 from __future__ import annotations
 
@@ -44,12 +44,14 @@ class CompiledModel:
         return {name: self._source(first[name]) for name in self.winners}
 
     @property
+    def source(self) -> str:
+        return "\n\n".join(self.sources.values())
+
+    @property
     def files(self) -> dict[str, bytes]:
         """Asking for them prepares the weights."""
         texts = {REPORT: json.dumps(self.report, indent=2) + "\n"}
-        texts |= {
-            file_of_kernel(name, self.target): source for name, source in self.sources.items()
-        }
+        texts |= {file_of_kernel(name, self.target): text for name, text in self.sources.items()}
         for name, winner in self.winners.items():
             texts[f"{TRACES}/{name}.json"] = winner.trace
             texts |= {f"{PROOFS}/{name}/{file}": text for file, text in winner.proofs.items()}

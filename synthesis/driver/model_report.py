@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
@@ -12,16 +11,16 @@ from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.model import Model
 from tilewright.program.ir.operators import Contract, Map, Reduce, Scan, TensorType
+from tilewright.program.json_graph import Json
 from tilewright.synthesis.driver.budgeting import ModelSearch
-from tilewright.synthesis.driver.compile import REPORT_VERSION
+from tilewright.synthesis.driver.compile import KERNELS, REPORT_VERSION
 from tilewright.synthesis.plans.assembly import origin
 from tilewright.synthesis.plans.buffers import allocate
 from tilewright.synthesis.plans.plan import Alias, Plan, size_in_bytes
 from tilewright.synthesis.plans.regions import Region
 from tilewright.synthesis.results.headline import NO_KERNEL, Headline
 
-KERNELS = "kernels"
-Json = dict[str, Any]
+_TIMES = "time_us", "baseline_us", "floor_us"
 
 
 def model_report(model: Model, plan: Plan, search: ModelSearch, names: Mapping[str, str]) -> Json:
@@ -40,7 +39,7 @@ def model_report(model: Model, plan: Plan, search: ModelSearch, names: Mapping[s
         "target": target.name,
         "timing": target.timing,
         **backend_of(target).provenance(),
-        **{figure: _total(kernels, figure) for figure in ("time_us", "baseline_us", "floor_us")},
+        **{figure: _total(kernels, figure) for figure in _TIMES},
         "kernels_us": _total(kernels, "time_us"),
         **_floor_entry(search),
         "covered": inside / (inside + outside) if outside else float(bool(kernels)),
@@ -60,8 +59,8 @@ def model_report(model: Model, plan: Plan, search: ModelSearch, names: Mapping[s
 
 
 def _troubles(search: ModelSearch) -> Json:
-    bugs = {bug for answer in search.answers for bug in answer.report["search"].get("bugs", ())}
-    busy = any(answer.report["search"].get("busy") for answer in search.kernels.values())
+    bugs = {bug for result in search.results for bug in result.report["search"].get("bugs", ())}
+    busy = any(result.report["search"].get("busy") for result in search.kernels.values())
     return {"bugs": sorted(bugs)} | ({"busy": busy} if search.is_measured else {})
 
 
@@ -99,17 +98,9 @@ def _kernels(search: ModelSearch, names: Mapping[str, str]) -> list[Json]:
     counts, entries = search.counts, []
     for key, name in names.items():
         report, kernel = search.kernels[key].report, search.kernels[key].winner.kernel
-        entry = {
-            "name": name,
-            "file": file_of_kernel(name, search.pool.target),
-            "count": counts[key],
-        }
-        line = Headline.of(report)
-        entry |= {
-            "time_us": line.time_us,
-            "baseline_us": line.baseline_us,
-            "floor_us": line.floor_us,
-        }
+        line, file = Headline.of(report), file_of_kernel(name, search.pool.target)
+        entry: Json = {"name": name, "file": file, "count": counts[key]}
+        entry |= {figure: getattr(line, figure) for figure in _TIMES}
         entry["inputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.arguments]
         entry["outputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.results]
         entry["searched"] = key in search.record.budgets

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, nullcontext
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Self
 
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.processes import Child, Overdue
-from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
-from tilewright.program.json_graph import dump_program
+from tilewright.program.json_graph import Json, dump_program, load_program
 from tilewright.synthesis.driver.cache import Cache, SavedMemo, StoreError
-from tilewright.synthesis.driver.children import ChildLimits, child_process, lacked_memory, packed
+from tilewright.synthesis.driver.children import (
+    ChildLimits,
+    child_process,
+    lacked_memory,
+    memory_cap,
+    packed,
+    reply,
+    requests,
+    unpacked,
+)
 from tilewright.synthesis.driver.compile import Compiled, Job, from_cache, run_job
 from tilewright.synthesis.errors import NoProvedKernel
 from tilewright.synthesis.policy import Policy
-from tilewright.synthesis.results.winner import Winner
+from tilewright.synthesis.results.winner import NO_LIMITS, Winner
 from tilewright.verifier.verdicts import SolverDied
 
 LOST = "worker_lost"  # says nothing about the program, so it is never remembered
@@ -101,8 +108,8 @@ class SearchPool:
     def ask(self, program: Program, policy: Policy) -> Future[Outcome]:
         job, key = Job(program, self.target, policy), (program, policy)
         future = Future[Outcome]()
-        if self.cache and (answer := from_cache(job, self.cache)):
-            future.set_result(answer)
+        if self.cache and (compiled := from_cache(job, self.cache)):
+            future.set_result(compiled)
             return future
         with self._lock:
             if key in self._asked:
@@ -133,7 +140,7 @@ class SearchPool:
         try:
             request = packed((dump_program(job.program), policy))
             if line := child.ask(request, math.inf if policy.reproducible else limit):
-                return _outcome(line, self.target)
+                return _outcome(unpacked(line), job)
         except Overdue:
             late = True
         with self._lock:
@@ -147,23 +154,41 @@ class SearchPool:
     def _child(self) -> Child:
         with self._lock:
             if self.closed:
-                raise RuntimeError("the searchers are closed")
+                raise RuntimeError("the pool is closed")
             if threading.get_ident() not in self._children:
-                stack, module = ExitStack(), "tilewright.synthesis.driver.pool_child"
-                child = stack.enter_context(child_process(module, self.limits.niceness))
+                stack = ExitStack()
+                child = stack.enter_context(child_process(__name__, self.limits.niceness))
                 opener = self.cache.opener if self.cache else None
                 child.send(packed((self.target_loader, opener, self.limits.memory_bytes)))
                 self._children[threading.get_ident()] = child, stack
             return self._children[threading.get_ident()][0]
 
 
-def _outcome(line: str, target: Target) -> Outcome:
-    reply = json.loads(line)
-    if "outage" in reply:
-        raise StoreError(*reply["outage"])
-    if "solver" in reply:
-        raise SolverDied(reply["solver"])
-    if "refused" in reply:
-        return Refused(*reply["refused"])
-    winner, source = Winner.from_json(reply["winner"]), reply["source"]
-    return Compiled(winner, target, reply["report"], lambda: source, candidates=reply["candidates"])
+def _outcome(sent: Json, job: Job) -> Outcome:
+    if "refused" in sent:
+        return Refused(*sent["refused"])
+    winner, source = Winner.from_json(sent["winner"]), sent["source"]
+    return Compiled(job, winner, sent["report"], lambda: source, candidates=sent["candidates"])
+
+
+def _sendable_outcome(job: Job, cache: Cache | None, memory_bytes: int) -> Json:
+    with memory_cap(memory_bytes):
+        outcome = attempt(job, cache)
+    if isinstance(outcome, Refused):
+        return {"refused": astuple(outcome)}
+    printed = {"report": outcome.report, "source": outcome.source}
+    return {"winner": outcome.winner.to_json(), "candidates": dict(outcome.candidates), **printed}
+
+
+def main() -> None:
+    """A process of the pool, which does one search after another."""
+    target_loader, opener, memory_bytes = next(asked := requests())
+    target = target_loader()
+    with opener() if opener else nullcontext() as cache:
+        for graph, policy in asked:
+            job = Job(load_program(graph, limits=NO_LIMITS), target, policy)
+            reply(_sendable_outcome, job, cache, memory_bytes)
+
+
+if __name__ == "__main__":
+    main()

@@ -16,7 +16,7 @@ from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.graph import Graph, Node, Program
 from tilewright.program.ir.operators import Input
-from tilewright.synthesis.driver.compile import PROOFS, REPORT, REPORT_VERSION
+from tilewright.synthesis.driver.compile import PROOFS, REPORT, REPORT_VERSION, signature
 from tilewright.verifier.verdicts import Difference, Proved, Refuted
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Pair:
             left.graph.inputs[place].type != node.type
             for place, node in zip(places, right.graph.inputs, strict=True)
         ):
-            cause = f"{_signature(left)} and {_signature(right)} take different arguments"
+            cause = f"{signature(left)} and {signature(right)} take different arguments"
             raise InputError("signature_mismatch", cause, "Give both the same argument types.")
 
         def on_left(node: Node, operands: tuple[Node, ...]) -> Node:
@@ -53,11 +53,6 @@ class Pair:
             return Node(node.operator, operands)
 
         return Graph(left.graph.inputs, right.graph.rebuilt(on_left)[0].outputs)
-
-
-def _signature(program: Program) -> str:
-    pairs = zip(program.arguments, program.graph.inputs, strict=True)
-    return f"{program.name}({', '.join(f'{name}: {node.type}' for name, node in pairs)})"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tilewright.hardware.allocation import aligned, apart
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
-from tilewright.synthesis.plans.host_steps import Hosting, host_step
+from tilewright.synthesis.plans.host import Hosting, host_step
 from tilewright.synthesis.plans.loading import LoadedPlan
 from tilewright.synthesis.plans.plan import Binding, Plan
 

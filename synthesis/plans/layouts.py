@@ -1,4 +1,4 @@
-"""Chooses the order of the axes in which a processor keeps a tensor between two kernels.
+"""Chooses the order of the axes in which a tensor is kept between two kernels.
 
 A product with a weight runs best with its vectors along the weight's own axis: that weight is
 packed beforehand, and the axis is long and whole where an image's rows are short and ragged. So

@@ -15,7 +15,7 @@ from tilewright.hardware.executable import Launcher
 from tilewright.hardware.target import Target
 from tilewright.program.ir.dtypes import Array
 from tilewright.synthesis.plans.buffers import allocate
-from tilewright.synthesis.plans.host_steps import Hosting
+from tilewright.synthesis.plans.host import Hosting
 from tilewright.synthesis.plans.plan import Alias, Launch, OnHost, Plan
 
 _BYTE = np.dtype(np.uint8)
@@ -27,7 +27,7 @@ class _Frame:
     """The memory of one call at a time."""
 
     memory: list[Array]
-    stages: list[Launcher]
+    actions: list[Launcher]
 
 
 class LoadedPlan:
@@ -52,8 +52,8 @@ class LoadedPlan:
             frame = self._frame()
         held, strays = (*inputs, *results), self._strays
         try:
-            for stage in frame.stages:
-                if more := stage(held):
+            for action in frame.actions:
+                if more := action(held):
                     strays = strays.union(more)
         finally:
             self._frames.append(frame)
@@ -110,10 +110,10 @@ class LoadedPlan:
             run = list(group)
             if kind is Launch:
                 launches = [step for step in run if isinstance(step, Launch)]
-                frame.stages.append(self._launcher(launches, arrays, workspace))
-            frame.stages += [self._on_host(s, arrays) for s in run if isinstance(s, OnHost)]
+                frame.actions.append(self._launcher(launches, arrays, workspace))
+            frame.actions += [self._on_host(s, arrays) for s in run if isinstance(s, OnHost)]
         for tensor, position in self._copies:
-            frame.stages.append(partial(_copy, self._getter(tensor, arrays), position))
+            frame.actions.append(partial(_copy, self._getter(tensor, arrays), position))
         return frame
 
     def _workspace(self, launches: Sequence[Launch]) -> Array:

@@ -1,4 +1,4 @@
-"""Says where each node of a model is computed: once beforehand, on the host, or in a kernel."""
+"""Decides where each node of a model is computed: once beforehand, on the host, or in a kernel."""
 
 from __future__ import annotations
 

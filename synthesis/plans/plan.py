@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from tilewright.hardware.ir.kernel import Buffer, Kernel
 from tilewright.program.ir.dtypes import Array
-from tilewright.program.ir.graph import Graph
+from tilewright.program.ir.graph import Graph, Program
 from tilewright.program.ir.model import Port
 from tilewright.program.ir.operators import TensorType
+from tilewright.synthesis.results.winner import Winner
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,24 @@ class Plan:
     steps: tuple[Step, ...]
     kernels: Mapping[str, Kernel]
     setup: tuple[Launch, ...] = ()  # run once, on weights; what they write is then a weight too
+
+
+def program_plan(program: Program, winner: Winner) -> Plan:
+    """A single program's kernel, after the one that prepares its weights."""
+    nodes, count = (*program.graph.inputs, *program.graph.outputs), len(program.arguments)
+    names = (*program.arguments, *(f"result {n}" for n in range(len(nodes) - count)))
+    ports = (Port(name, node.dtype.numpy_name) for name, node in zip(names, nodes, strict=True))
+    bindings = tuple(Binding(port, tensor) for tensor, port in enumerate(ports))
+    tensors, kernels, steps = [node.type for node in nodes], {"kernel": winner.kernel}, []
+    reads = tuple(position for position in range(count) if position not in winner.weights)
+    if preparation := winner.preparation:
+        kernels["prepare"] = preparation.winner.kernel
+        tensors += [node.type for node in preparation.winner.variant.outputs]
+        steps.append(Launch(winner.weights, tuple(range(len(nodes), len(tensors))), "prepare"))
+        reads += steps[0].writes
+    steps.append(Launch(reads, tuple(range(count, len(nodes))), "kernel"))
+    inputs, outputs = bindings[:count], bindings[count:]
+    return Plan(program.name, tuple(tensors), inputs, outputs, {}, tuple(steps), kernels)
 
 
 def with_constants(plan: Plan, arrays: Mapping[int, Array]) -> Plan:

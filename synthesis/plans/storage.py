@@ -7,7 +7,7 @@ import io
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,16 +21,14 @@ from tilewright.program.ir.dtypes import Array, DType, compact
 from tilewright.program.ir.graph import Graph, Node, Program
 from tilewright.program.ir.model import Port
 from tilewright.program.ir.operators import TensorType
-from tilewright.program.json_graph import dump_program, load_program
-from tilewright.program.limits import Limits
+from tilewright.program.json_graph import Json, dump_program, load_program
 from tilewright.synthesis.plans.plan import Alias, Binding, Launch, OnHost, Plan, Step
+from tilewright.synthesis.results.winner import NO_LIMITS
 
 FORMAT, VERSION = "tilewright-plan", 1
 PLAN, WEIGHTS = "plan.json", "weights.bin"
-Json = dict[str, Any]
 
 _ALIGNMENT = 64
-_NO_LIMITS = Limits(*[2**62] * len(fields(Limits)))  # the model was admitted when it was read
 _SAVE_AGAIN = "Copy the plan's folder again, or make it anew with `tilewright optimize --out`."
 
 
@@ -41,6 +39,18 @@ class Saved:
     plan: Plan
     report: Json
     table: Json  # where the weights are in their file
+
+    def with_weights(self, content: bytes) -> Plan:
+        if len(content) != self.table["bytes"]:
+            raise _damaged(f"{WEIGHTS} has {len(content):,} bytes, not {self.table['bytes']:,}")
+        if _digest(content) != self.table["sha256"]:
+            raise _damaged(f"{WEIGHTS} is damaged, or belongs to another plan")
+        weights = {}
+        for place in self.table["tensors"]:
+            (dtype, shape), stored = self.plan.tensors[place["tensor"]], place["shape"]
+            flat = np.frombuffer(content, dtype.numpy, math.prod(stored), place["offset"])
+            weights[place["tensor"]] = np.broadcast_to(flat.reshape(stored), shape)
+        return replace(self.plan, weights=weights)
 
 
 def dump_plan(plan: Plan, report: Json) -> dict[str, bytes]:
@@ -95,19 +105,6 @@ def load_plan(content: bytes) -> Saved:
         return Saved(plan, document["report"], table)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise _damaged(f"the plan is malformed ({type(error).__name__}: {error})") from None
-
-
-def load_weights(saved: Saved, content: bytes) -> dict[int, Array]:
-    if len(content) != saved.table["bytes"]:
-        raise _damaged(f"{WEIGHTS} has {len(content):,} bytes, not {saved.table['bytes']:,}")
-    if _digest(content) != saved.table["sha256"]:
-        raise _damaged(f"{WEIGHTS} is damaged, or belongs to another plan")
-    weights = {}
-    for place in saved.table["tensors"]:
-        (dtype, shape), stored = saved.plan.tensors[place["tensor"]], place["shape"]
-        flat = np.frombuffer(content, dtype.numpy, math.prod(stored), place["offset"])
-        weights[place["tensor"]] = np.broadcast_to(flat.reshape(stored), shape)
-    return weights
 
 
 def fitted(plan: Plan, target: Target, report: Mapping[str, Any], threads: int | None) -> Target:
@@ -188,7 +185,7 @@ def _load_step(data: Json) -> Step:
         return Alias((reads[0],), (writes[0],))
     if data["op"] == "launch":
         return _load_launch(data)
-    graph = load_program(data["graph"], limits=_NO_LIMITS).graph
+    graph = load_program(data["graph"], limits=NO_LIMITS).graph
     if "then" in data:
         graph = Graph(graph.inputs, (Node(Host.from_json(data["then"]), graph.outputs),))
     return OnHost(reads, writes, graph, data["label"])

@@ -7,7 +7,7 @@ import onnxruntime
 from tilewright.api.arrays import Signature, widened
 from tilewright.synthesis.driver.compile_model import run_model_job
 from tilewright.synthesis.plans.execution import run_plan
-from tilewright.synthesis.plans.storage import dump_plan, load_plan, load_weights
+from tilewright.synthesis.plans.storage import dump_plan, load_plan
 from tilewright.synthesis.policy import Policy
 
 MLP = """
@@ -39,22 +39,20 @@ def oracle(path, inputs):
     return onnxruntime.InferenceSession(path, options).run(None, inputs)
 
 
-def reloaded(answer):
-    """The answer's plan, after it has been saved and read back."""
-    files = dump_plan(answer.plan, answer.report)
-    saved = load_plan(files["plan.json"])
-    saved.plan.weights.update(load_weights(saved, files["weights.bin"]))
-    return saved.plan
+def reloaded(compiled):
+    """Its plan, after it has been saved and read back."""
+    files = dump_plan(compiled.plan, compiled.report)
+    return load_plan(files["plan.json"]).with_weights(files["weights.bin"])
 
 
 def on_plan(pool, model, arrays, reports=None):
     """The model's results from its saved plan, whose report is added to `reports`."""
-    answer = run_model_job(model, Policy("heuristic"), pool, time_call=False)
+    compiled = run_model_job(model, Policy("heuristic"), pool, time_call=False)
     if reports is not None:
-        reports.append(answer.report)
-    plan, names = reloaded(answer), (port.name for port in model.inputs)
+        reports.append(compiled.report)
+    plan, names = reloaded(compiled), (port.name for port in model.inputs)
     arguments = Signature.of_plan(plan).arguments(dict(zip(names, arrays, strict=True)))
-    return list(map(widened, run_plan(plan, answer.target, arguments).arrays))
+    return list(map(widened, run_plan(plan, compiled.target, arguments).arrays))
 
 
 def normal(*shape):

@@ -82,8 +82,8 @@ def test_threads_are_checked_and_are_part_of_the_key(result, program):
     for bad in ({"threads": 0}, {"threads": 1.5}, {"target": "trn1"}):
         with pytest.raises(tilewright.InputError, match="threads"):
             tilewright.optimize(program, **ASKED | bad)
-    job = result._job
-    assert replace(job, target=load_target("cpu", 3)).cache_key.key != job.cache_key.key
+    job = result._compiled.job
+    assert replace(job, target=load_target("cpu", 3)).cache_key.digest != job.cache_key.digest
 
 
 def test_a_model_without_a_compiler_is_refused_and_not_left_to_numpy(cli, monkeypatch):
@@ -125,7 +125,7 @@ def test_an_import_takes_another_processor_but_not_other_vectors(result, program
 
 def test_every_page_of_a_run_opens_and_none_says_simulated(result, home):
     with Database(Settings()) as database:
-        run = runs.record(database, queued_job(result._job), success_of(result._answer))
+        run = runs.record(database, queued_job(result._compiled.job), success_of(result._compiled))
         app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
         client = TestClient(app, "http://localhost:8000", headers={"Accept": "text/html"})
         here = f"/runs/{run.id}"

@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 import tilewright
 from tilewright.cli.commands.batch import print_table
-from tilewright.cli.output.explain import explanation, print_explanation
+from tilewright.cli.commands.explain import explanation, print_explanation
 from tilewright.cli.output.model_summary import print_model_summary
 from tilewright.cli.output.summary import print_summary
 from tilewright.hardware.backend import Peaks, load_target
@@ -27,12 +27,11 @@ from tilewright.server.store.runs import MODEL, PROGRAM, QueuedRun, Success
 from tilewright.server.web.service import Service
 from tilewright.synthesis.driver import call_timing
 from tilewright.synthesis.driver.batch_table import Row
-from tilewright.synthesis.driver.call_child import timed_call
+from tilewright.synthesis.driver.call_child import timed_call, trial_inputs
 from tilewright.synthesis.driver.children import Crashed, Stopped
 from tilewright.synthesis.driver.model_report import with_call
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.partition import Partitioner
-from tilewright.synthesis.plans.trial_inputs import trial_inputs
 from tilewright.synthesis.ranking import baseline
 from tilewright.synthesis.results.figures import floor_entries, peaks_for
 from tilewright.synthesis.results.headline import Headline
@@ -145,17 +144,17 @@ def test_a_call_that_crashes_or_hangs_costs_only_its_figure(shown, monkeypatch, 
 
 
 def test_made_up_indices_stay_inside_their_table(native):
-    plan, target = native._planned.plan, native._planned.target
+    plan, target = native._compiled.plan, native._compiled.target
     at = next(trial_inputs(plan))[1]
     assert len(set(at)) > 10 and 0 <= at.min() <= at.max() < 50
-    plans = (tilewright.optimize(f, **QUICK)._planned.plan for f in (shifted, beyond))
+    plans = (tilewright.optimize(f, **QUICK)._compiled.plan for f in (shifted, beyond))
     only_zeros, never = (timed_call(plan, target) for plan in plans)
     assert only_zeros["runs"] and "Gather" in never["error"]
 
 
 def test_a_simulated_time_says_what_it_leaves_out(simulated, shown, capsys):
     report = simulated.report
-    print_explanation(explanation(simulated._planned.plan, report), report)
+    print_explanation(explanation(simulated._compiled.plan, report), report)
     explained = capsys.readouterr().out
     for text in (*shown(report).values(), explained, repr(simulated)):
         assert "without 1 host step" in text

@@ -10,22 +10,17 @@ import numpy as np
 
 from tilewright.api.arrays import Signature, range_warning, widened
 from tilewright.hardware.target import Target
-from tilewright.synthesis.driver.compile import Compiled, Job
+from tilewright.synthesis.driver.compile import Compiled
 from tilewright.synthesis.plans.execution import Runner
-from tilewright.synthesis.plans.plan import Plan, with_constants
-from tilewright.synthesis.plans.programs import program_plan
+from tilewright.synthesis.plans.plan import Plan, program_plan, with_constants
 from tilewright.synthesis.plans.storage import fitted
 
 
-def program_callee(job: Job, answer: Compiled) -> Callee:
-    program = job.program
-    return Callee(*runnable(job, answer), program.name, program.returns_tuple)
-
-
-def runnable(job: Job, answer: Compiled) -> tuple[Plan, Target]:
-    """The answer may be from another machine."""
-    plan = program_plan(job.program, answer.winner)
-    return plan, fitted(plan, job.target, answer.report, job.policy.threads)
+def runnable(compiled: Compiled) -> tuple[Plan, Target]:
+    """The kernel may be from another machine."""
+    job = compiled.job
+    plan = program_plan(job.program, compiled.winner)
+    return plan, fitted(plan, job.target, compiled.report, job.policy.threads)
 
 
 class Callee:

@@ -11,10 +11,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 from tilewright.program.errors import InputError
 from tilewright.server.store.blobs import digest
-from tilewright.synthesis.driver.compile import CANDIDATES, PROOFS, REPORT, TRACE
+from tilewright.synthesis.driver.compile import CANDIDATES, KERNELS, PROOFS, REPORT, TRACE
+from tilewright.synthesis.plans.storage import PLAN, WEIGHTS
 
 CHECKSUMS = ".tilewright.sha256"
 PROOF_INDEX = f"{PROOFS}/index.json"
@@ -40,9 +42,6 @@ def check_kernel_folder(folder: Path, kernel: str) -> None:
 
 def check_plan_folder(folder: Path) -> None:
     """Its kernels have no names yet, but will most likely get those of an earlier plan's."""
-    from tilewright.synthesis.driver.model_report import KERNELS  # a program needs neither
-    from tilewright.synthesis.plans.storage import PLAN, WEIGHTS
-
     with explained(folder):
         earlier = [glob.escape(name) for name in _listed(folder) if name.startswith(f"{KERNELS}/")]
     check_folder(folder, (PLAN, WEIGHTS, REPORT, *earlier))
@@ -89,11 +88,18 @@ def check_writable(folder: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A reader sees the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".tilewright-{uuid.uuid4().hex}")
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            yield file
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import fields
-from numbers import Integral
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tilewright.api.live_function import read_function
-from tilewright.api.model_kinds import is_model
+from tilewright.api.request import Request, Source, is_model
 from tilewright.api.result import Result
-from tilewright.hardware.backend import load_target
-from tilewright.program.errors import InputError
-from tilewright.program.files import read_file
-from tilewright.program.gradients import with_gradients
-from tilewright.program.ir.graph import Program
+from tilewright.program.ir.model import Model
 from tilewright.server.settings import read_settings
 from tilewright.server.store.cache.sql import opened_cache
 from tilewright.server.store.database import exists
@@ -24,7 +18,8 @@ from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.driver.compile import Compiled, Job, run_job
 from tilewright.synthesis.policy import Policy, Strategy
 
-Source = Callable[..., object] | str | os.PathLike[str]
+if TYPE_CHECKING:
+    from tilewright.synthesis.driver.compile_model import CompiledModel
 
 
 def optimize(
@@ -74,45 +69,13 @@ def optimize(
     """
     arguments = locals()
     policy = Policy.of({option.name: arguments[option.name] for option in fields(Policy)})
-    wrt = checked_names(grad)
-    if isinstance(function_or_path, str | os.PathLike) and is_model(function_or_path):
-        from tilewright.api.model_result import optimize_model  # programs need none of it
-
-        sizes, types = checked_sizes(dims or {}), checked_types(inputs or {})
-        return optimize_model(function_or_path, target, sizes, types, function, policy, cache, wrt)
-    job = read_job(function_or_path, target, dims or {}, inputs or {}, function, policy, wrt)
-    if job.needs_plan:
-        from tilewright.api.model_result import plan_program
-
-        return plan_program(job, target, cache)
-    return Result(job, do_job(job, cache))
-
-
-def read_job(
-    source: Source,
-    target: str | os.PathLike[str],
-    dims: Mapping[str, int],
-    inputs: Mapping[str, str],
-    function: str | None,
-    policy: Policy,
-    grad: Sequence[str] = (),
-) -> Job:
-    program = with_gradients(
-        read_program(source, dims, inputs, function), grad, read_settings().limits
-    )
-    return Job(program, load_target(os.fspath(target), policy.threads), policy)
-
-
-def read_program(
-    source: Source, dims: Mapping[str, int], inputs: Mapping[str, str], function: str | None
-) -> Program:
-    sizes, types, limits = checked_sizes(dims), checked_types(inputs), read_settings().limits
-    if isinstance(source, str | os.PathLike):
-        return read_file(Path(source), function=function, dims=sizes, inputs=types, limits=limits)
-    if function is not None:
-        cause = "`function` chooses among those of a file, but a function was given"
-        raise InputError("bad_argument", cause, "Leave `function` out.")
-    return read_function(source, sizes, types, limits)
+    given = function_or_path, dims or {}, inputs or {}, function
+    request = Request(*given, grad, target, policy, cache)
+    if is_model(function_or_path):
+        return Result(do_plan(request, request.model()))
+    job = request.job()
+    compiled = do_plan(request, job) if job.needs_plan else do_job(job, cache)
+    return Result(compiled, job.program.returns_tuple)
 
 
 def do_job(job: Job, cache: bool, progress: Listener | None = None) -> Compiled:
@@ -122,26 +85,15 @@ def do_job(job: Job, cache: bool, progress: Listener | None = None) -> Compiled:
         return run_job(job, opened, progress)
 
 
-def checked_names(grad: object) -> tuple[str, ...]:
-    names = (grad,) if isinstance(grad, str) else grad
-    if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
-        cause = f"`grad` cannot be {str(grad)[:100]}"
-        raise InputError("bad_argument", cause, 'Give names of arguments, as in ["w", "b"].')
-    return tuple(names)
+def do_plan(
+    request: Request, subject: Model | Job, progress: Listener | None = None
+) -> CompiledModel:
+    """For the request's model, or for its job if that `needs_plan`."""
+    from tilewright.api.models import local_pool  # most programs need neither
+    from tilewright.synthesis.driver.compile_model import run_as_plan, run_model_job
 
-
-def checked_sizes(dims: Mapping[str, object]) -> dict[str, int]:
-    sizes = {}
-    for name, size in dims.items():
-        if isinstance(size, bool) or not isinstance(size, Integral):
-            raise InputError("bad_argument", f"{name} cannot be {size!r}", "Give an integer.")
-        sizes[name] = int(size)
-    return sizes
-
-
-def checked_types(inputs: Mapping[str, object]) -> dict[str, str]:
-    for name, text in inputs.items():
-        if not isinstance(text, str):
-            cause = f"the type of {name} must be a string, not a {type(text).__name__}"
-            raise InputError("bad_argument", cause, 'Write it as in "bf16[512, 2048]".')
-    return {name: str(text) for name, text in inputs.items()}
+    policy = request.policy
+    with local_pool(os.fspath(request.target), request.cache, threads=policy.threads) as pool:
+        if isinstance(subject, Job):
+            return run_as_plan(subject, pool, progress)
+        return run_model_job(subject, policy, pool, progress)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.api.folder import write_folder
-from tilewright.api.optimizer import Source, read_program
+from tilewright.api.request import Request, Source
 from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
 from tilewright.synthesis.driver.verify import DEFAULT_BUDGET, Findings, Pair, run_verification
@@ -76,14 +76,14 @@ def read_pair(
     budget: float | None,
 ) -> Pair:
     def read(source: Source, function: str | None) -> Program:
-        return read_program(source, dims, inputs, function)
+        return Request(source, dims, inputs, function).program()
 
     seconds = Policy.of({"budget": budget}).budget or DEFAULT_BUDGET
     if right is not None:
-        return Pair(read(*_named(left)), read(*_named(right)), seconds)
+        return Pair(read(*named_function(left)), read(*named_function(right)), seconds)
     if (
         not isinstance(left, str | os.PathLike)
-        or _named(left)[1]
+        or named_function(left)[1]
         or os.fspath(left).lower().endswith(".json")
     ):
         remedy = "Name a second one, or one file with the functions `left` and `right`."
@@ -91,7 +91,7 @@ def read_pair(
     return Pair(read(left, "left"), read(left, "right"), seconds)
 
 
-def _named(source: Source) -> tuple[Source, str | None]:
+def named_function(source: Source) -> tuple[Source, str | None]:
     """Split `FILE:FUNCTION`, unless a file has that whole name."""
     if isinstance(source, str) and not os.path.exists(source):
         file, _, function = source.rpartition(":")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilewright.api.client.client import named_target
+from tilewright.api.client.remote import named_target
 from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
 from tilewright.synthesis.driver.pool import cores

@@ -59,11 +59,8 @@ class _Stages:
     ) -> None:
         self.translator, self.weights, self.reasons = translator, weights, reasons
         self.stage: dict[torch.fx.Node, int] = {}
-        self.constant, self.free, self.taken = (
-            {*weights},
-            set[torch.fx.Node](),
-            set[torch.fx.Node](),
-        )
+        self.constant = {*weights}
+        self.free, self.taken = set[torch.fx.Node](), set[torch.fx.Node]()
         self._last_effect = 0
         for node in graph.nodes:
             if node.op == "placeholder" or not is_number(translator.values.get(node)):

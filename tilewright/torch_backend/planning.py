@@ -8,13 +8,15 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tilewright.api.client.client import answer_of
-from tilewright.api.client.http import PATIENCE, Channel
+from tilewright.api.client.http import Channel
+from tilewright.api.client.remote import fetched, run_fields
+from tilewright.api.client.runs import succeeded
 from tilewright.api.models import local_pool
 from tilewright.hardware.backend import backend_of
 from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.model import Model
+from tilewright.program.json_graph import dump_program
 from tilewright.server.settings import read_settings
 from tilewright.synthesis.driver.compile import Job
 from tilewright.synthesis.driver.compile_model import CompiledModel, run_model_job
@@ -31,14 +33,14 @@ def planned(models: Sequence[Model], options: Options, reported: bool) -> list[C
         return []
     with _pool(options) as pool:
         timed = reported and options.server is None
-        answers = [run_model_job(m, options.policy, pool, time_call=timed) for m in models]
+        plans = [run_model_job(m, options.policy, pool, time_call=timed) for m in models]
     if not isinstance(pool, _RemotePool):
-        return answers
+        return plans
     target, threads = pool.target, options.policy.threads
     for report in pool.reports:  # the kernels may be from several machines
         target = backend_of(target).adopt(report, threads)
     here = backend_of(target).provenance()
-    return [replace(one, target=fitted(one.plan, target, here, threads)) for one in answers]
+    return [replace(one, target=fitted(one.plan, target, here, threads)) for one in plans]
 
 
 @contextmanager
@@ -48,8 +50,7 @@ def _pool(options: Options) -> Iterator[SearchPool]:
         with local_pool(options.target, options.cache, threads=threads) as pool:
             yield pool
         return
-    channel = Channel(options.server, None, PATIENCE)
-    with closing(channel), _RemotePool(channel, options) as pool:
+    with closing(Channel(options.server)) as channel, _RemotePool(channel, options) as pool:
         yield pool
 
 
@@ -64,9 +65,11 @@ class _RemotePool(SearchPool):
 
     def ask(self, program: Program, policy: Policy) -> Future[Outcome]:
         future, job = Future[Outcome](), Job(program, self.target, policy)
+        shared = run_fields(self.target.name, policy, self._cache)
         try:
-            future.set_result(answer := answer_of(self._channel, job, self._cache))
-            self.reports.append(answer.report)
+            run = succeeded(self._channel, {"graph": dump_program(program)} | shared, None)
+            future.set_result(compiled := fetched(self._channel, run, job))
+            self.reports.append(compiled.report)
         except NoProvedKernel as error:
             future.set_result(Refused("no_proved_kernel", str(error)))
         except InputError as error:

@@ -6,28 +6,27 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import torch
 
+from tilewright.program.json_graph import Json
 from tilewright.synthesis.driver.compile_model import CompiledModel
 from tilewright.synthesis.results.headline import Headline
 from tilewright.torch_backend.partition import Partition
 from tilewright.torch_backend.segments import Segment, op_name
 
-Json = dict[str, Any]
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def graph_report(
-    parts: Partition, answers: Sequence[CompiledModel], weights: Collection[torch.fx.Node]
+    parts: Partition, plans: Sequence[CompiledModel], weights: Collection[torch.fx.Node]
 ) -> Json:
     inputs = (v for n, v in parts.values.items() if n.op == "placeholder" and n not in weights)
     return {
         "inputs": [_type(value) for value in inputs if isinstance(value, torch.Tensor)],
         "taken": [
-            {"ops": _ops(segment), "plan": answer.report}
-            for segment, answer in zip(parts.segments, answers, strict=True)
+            {"ops": _ops(segment), "plan": compiled.report}
+            for segment, compiled in zip(parts.segments, plans, strict=True)
         ],
         "left": [
             {"op": op_name(node), "reason": reason, "place": _place(node)}

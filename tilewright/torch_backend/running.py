@@ -20,8 +20,8 @@ from tilewright.torch_backend.segments import Segment
 class Running:
     """Torch shares one graph among the modules of a class, so each set of weights has a runner."""
 
-    def __init__(self, segment: Segment, answer: CompiledModel) -> None:
-        self._plan, self._target = answer.plan, answer.target
+    def __init__(self, segment: Segment, compiled: CompiledModel) -> None:
+        self._plan, self._target = compiled.plan, compiled.target
         self._count = len(segment.model.inputs)
         self._reads, self._writes = list(segment.reads.values()), list(segment.writes.values())
         self._bound: dict[tuple[int, ...], _Bound] = {}  # by the identities of the weights

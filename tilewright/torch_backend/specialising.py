@@ -54,13 +54,13 @@ class Specialising:
         values = fake_values(self._module, arguments)
         parts = partition(self._module.graph, Translator(values), self._weights)
         reported = bool(self._options.report) or _log.isEnabledFor(logging.INFO)
-        answers = planned([segment.model for segment in parts.segments], self._options, reported)
-        report = graph_report(parts, answers, self._weights)
+        plans = planned([segment.model for segment in parts.segments], self._options, reported)
+        report = graph_report(parts, plans, self._weights)
         if _log.isEnabledFor(logging.INFO):
             _log.info("%s", summary(report))
         if self._options.report:
             self._options.report(report)
-        calls = [Running(*pair).run for pair in zip(parts.segments, answers, strict=True)]
+        calls = [Running(*pair).run for pair in zip(parts.segments, plans, strict=True)]
         return rewired(self._module, parts, calls)
 
 

@@ -10,7 +10,7 @@ from random import Random
 from statistics import fmean
 
 _GAP = 16
-_COMPUTES = 6
+_SWEEPS = 6
 _MOST_STARTS, _EFFORT = 12, 1000  # the second is starts times slots
 _STRAIGHTNESS = 4  # how much harder a long edge holds its line than a node holds its place
 
@@ -31,8 +31,8 @@ def arrange(rows: Sequence[list[Slot]], trunks: Sequence[Sequence[Slot]]) -> Non
     _untangle(rows)
     for row in rows:
         _settle(row, [0.0] * len(row))
-    for compute in range(4 * _COMPUTES):
-        for row in reversed(rows) if compute % 2 else rows:
+    for sweep in range(4 * _SWEEPS):
+        for row in reversed(rows) if sweep % 2 else rows:
             _settle(row, [_wanted(slot) for slot in row])
     for trunk in sorted(trunks, key=len, reverse=True) * 2:
         _straighten(trunk, rows)
@@ -51,11 +51,9 @@ def _orders(rows: Sequence[list[Slot]], starts: int) -> Iterator[tuple[int, list
     random = Random(0)
     for _ in range(starts):
         places = {slot: (n + 0.5) / len(row) for row in rows for n, slot in enumerate(row)}
-        for compute in range(_COMPUTES):
-            for row in reversed(rows) if compute % 2 else rows:
-                pulls = {
-                    slot: (slot.below if compute % 2 else slot.above) or [slot] for slot in row
-                }
+        for sweep in range(_SWEEPS):
+            for row in reversed(rows) if sweep % 2 else rows:
+                pulls = {slot: (slot.below if sweep % 2 else slot.above) or [slot] for slot in row}
                 means = {slot: fmean([places[n] for n in near]) for slot, near in pulls.items()}
                 row.sort(key=means.__getitem__)
                 places |= {slot: (n + 0.5) / len(row) for n, slot in enumerate(row)}

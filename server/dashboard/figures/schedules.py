@@ -1,4 +1,4 @@
-"""A `cpu` stage's schedule in words. A report has it in the search's shorthand."""
+"""A stage's schedule in words, from the report's shorthand for any back end."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def _cut(extent: int, block: int | None) -> str:
     return f"{extent:,}, one at a time" if block == 1 else f"{extent:,} in blocks of {block:,}"
 
 
-def microkernels(written: Sequence[str]) -> list[str]:
-    """From such as `6 i x 16 j, packed`. There is one for each reduction."""
+def in_words(written: Sequence[str]) -> list[str]:
+    """Spells out such as `6 i x 16 j, packed`, and leaves an instruction's name as it is."""
     counted = Counter(", ".join(map(_phrase, text.split(", "))) for text in written)
     return [text if n == 1 else f"{text} ({n} reductions)" for text, n in counted.items()]
 
@@ -38,6 +38,8 @@ def _phrase(part: str) -> str:
     for pattern, phrase in _PHRASES.items():
         if match := re.fullmatch(pattern, part):
             return match.expand(phrase)
+    if not re.fullmatch(r"\d+ \S+( x \d+ \S+)*", part):
+        return part
     sides = [side.partition(" ") for side in part.split(" x ")]
     sizes, axes = (f" {_TIMES} ".join(side[n] for side in sides) for n in (0, 2))
     return f"A register tile of {sizes} along {axes}"

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,7 +17,6 @@ from pydantic import TypeAdapter, ValidationError
 from tilewright.program.errors import InputError
 from tilewright.program.json_graph import load_program
 from tilewright.program.limits import Limits
-from tilewright.server.dashboard.form.examples import examples
 from tilewright.server.dashboard.form.fields import names, number, pairs, words
 from tilewright.server.web.schemas import RunRequest
 from tilewright.synthesis.policy import Policy
@@ -147,3 +150,20 @@ def _require_empty(texts: Mapping[str, str], subject: str) -> None:
         raise InputError(
             "bad_argument", f"{label} does not apply to {subject}", "Empty that field."
         )
+
+
+@dataclass(frozen=True)
+class Example:
+    summary: str
+    source: str
+
+
+@cache
+def examples() -> dict[str, Example]:
+    package = Path(str(files("tilewright")))
+    # A wheel has the folder inside the package, and a checkout has it beside the package.
+    folder = (
+        package / "examples" if (package / "examples").is_dir() else package.with_name("examples")
+    )
+    sources = {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("*.py"))}
+    return {name: Example(ast.get_docstring(ast.parse(s)) or "", s) for name, s in sources.items()}

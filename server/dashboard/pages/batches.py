@@ -13,7 +13,7 @@ from fastapi.responses import RedirectResponse
 from tilewright.server.dashboard.pages.lists import PAGE_LENGTH
 from tilewright.server.dashboard.rendering import page, page_router
 from tilewright.server.store import batches, listing
-from tilewright.server.store.batch_rows import row_of
+from tilewright.server.store.batches import row_of
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.service import Serving
 from tilewright.synthesis.driver.batch_table import Row
@@ -96,6 +96,17 @@ def cancel_batch_from_page(id: str, service: Serving) -> Response:
         if problem.code != "batch_has_ended":
             raise
     return RedirectResponse(f"/batches/{id}", 303)
+
+
+@router.get("/batches/{id}/delete")
+def confirm_deleting_batch(id: str, request: Request, service: Serving) -> Response:
+    return page(request, "delete", run=None, batch=service.find_batch(id))
+
+
+@router.post("/batches/{id}/delete")
+def delete_batch_from_page(id: str, service: Serving) -> Response:
+    service.delete_batch(id)
+    return RedirectResponse("/batches", 303)
 
 
 def _mean(entries: list[_Entry], column: Column, how: str) -> _Mean:

@@ -17,7 +17,7 @@ from tilewright.server.dashboard.pages.lists import PAGE_LENGTH, Words
 from tilewright.server.dashboard.rendering import HEADERS, page, page_router
 from tilewright.server.dashboard.units import timing_of
 from tilewright.server.store import blobs, listing
-from tilewright.server.store.cache import winners
+from tilewright.server.store.cache.sql import drop
 from tilewright.server.store.listing import CacheEntry
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.schemas import DIGEST
@@ -96,7 +96,7 @@ def _stored(service: Service, entry: CacheEntry) -> str:
         return blobs.get(service.database, entry.winner).decode()
     except StoreError as error:
         if error.code == DAMAGED:
-            winners.drop(service.database, entry.winner)
+            drop(service.database, entry.winner)
         raise
 
 

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
+import io
+import json
+import re
 import secrets
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from typing import get_args
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
+from pydantic import TypeAdapter
 from starlette.datastructures import FormData
 
 from tilewright.hardware.target_file import INSTALLED
-from tilewright.program.errors import InputError
+from tilewright.program.errors import InputError, Place
 from tilewright.program.frontends.numpy.locating import place_of
 from tilewright.program.frontends.source_text import decode
-from tilewright.server.dashboard.form import saved
-from tilewright.server.dashboard.form.draft import Draft, Uploads
-from tilewright.server.dashboard.form.examples import examples
+from tilewright.server.dashboard.form.draft import Draft, Uploads, examples
 from tilewright.server.dashboard.form.rerun import can_run_again, draft_like
-from tilewright.server.dashboard.form.saved import Form, Refusal
 from tilewright.server.dashboard.pages.visitors import remember_theme
 from tilewright.server.dashboard.rendering import page, page_router
 from tilewright.server.dashboard.wording import for_the_form
 from tilewright.server.settings import Settings
+from tilewright.server.store import blobs
 from tilewright.server.store.turns import QueueFull
 from tilewright.server.web import uploads
 from tilewright.server.web.guards import NEW_RUN
 from tilewright.server.web.problems import Problem, problem_of
-from tilewright.server.web.schemas import RunRequest
+from tilewright.server.web.schemas import DIGEST, RunRequest
 from tilewright.server.web.service import Service, Serving
 from tilewright.server.web.submission import Submitted, job_of, request_digest
 from tilewright.synthesis.legalize.support import first_lacking
@@ -40,6 +42,44 @@ _REFUSALS = InputError, Problem, QueueFull
 _OTHER_BUTTONS = "example", "restore", "theme", "resume"  # they submit the form, but start no run
 _GONE = "That form is no longer stored, so this is a new one."
 router = page_router()
+_MOST_SOURCES = 16  # two texts, in which JSON spells a character with up to six
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    cause: str
+    remedy: str = ""
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Form:
+    """One that came back without a run is kept as a blob, so that it has a URL: a page that a POST
+    drew could not be reloaded, or returned to with Back."""
+
+    draft: Draft
+    refusal: Refusal | None = None
+    note: str = ""
+
+
+_FORM = TypeAdapter(Form)
+
+
+def _save(form: Form, service: Service) -> str:
+    return service.upload(io.BytesIO(json.dumps(asdict(form)).encode()))
+
+
+def _load(address: str, service: Service) -> Form | None:
+    if not re.fullmatch(DIGEST, address):
+        return None
+    size = blobs.size(service.database, address)
+    if size is None or size > _MOST_SOURCES * service.settings.max_source_bytes:
+        return None
+    try:
+        return _FORM.validate_python(json.loads(blobs.get(service.database, address)))
+    except (ValueError, RecursionError):  # some other blob, or a damaged one
+        return None
 
 
 @router.get(NEW_RUN)
@@ -47,7 +87,7 @@ def show_form(
     request: Request, service: Serving, example: str = "", like: str = "", form: str = ""
 ) -> Response:
     if form:
-        return _shown(request, saved.load(form, service) or Form(Draft(), note=_GONE))
+        return _shown(request, _load(form, service) or Form(Draft(), note=_GONE))
     if like:
         if not can_run_again(run := service.find(like)):
             raise Problem(404, "not_found", "that run has no program to start from")
@@ -84,7 +124,7 @@ def _shown(request: Request, form: Form) -> Response:
 
 def _back_to(request: Request, form: Form, service: Service) -> Response:
     with suppress(*_REFUSALS):  # a store that is full or away must not cost the text
-        return RedirectResponse(f"{NEW_RUN}?form={saved.save(form, service)}", 303)
+        return RedirectResponse(f"{NEW_RUN}?form={_save(form, service)}", 303)
     return _shown(request, form)
 
 

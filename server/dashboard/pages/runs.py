@@ -25,6 +25,7 @@ from tilewright.synthesis.driver.compile import PROOFS, TRACE
 Ordinal = Annotated[int, Query(ge=1)]
 _MOST_SHOWN = 2 << 20  # bytes of a file
 _TRACES = "traces/"  # a model's
+_TABS = ["graph", "derivation", "search", "timeline", "kernel", "files"]  # of a program
 _TEXTS = ".py", ".c", ".json", ".smt2"
 router = page_router()
 
@@ -36,8 +37,7 @@ def show_run(id: str, request: Request, service: Serving) -> Response:
         return _view(request, run, "unfinished", tab="", timing=timing_of(run.target))
     if "kernels" in run.report:
         return _view(request, run, "model", tab="", shares=_shares(run.report))
-    roofline = charts.roofline(run.report) if "roofline" in run.report else None
-    return _view(request, run, "overview", tab="", roofline=roofline)
+    return _view(request, run, "overview", tab="", roofline=charts.roofline(run.report))
 
 
 @router.get("/runs/{id}/graph")
@@ -80,13 +80,9 @@ def compare_candidates(
         raise Problem(404, "not_found", detail)
     texts = [_text(service, run, ranked[rank]["file"]) for rank in (a, b)]
     is_cut = any(text.count("\n") > listings.MOST_COMPARED for text in texts)
-    values = {
-        "a": ranked[a],
-        "b": ranked[b],
-        "stretches": listings.side_by_side(texts[0], texts[1], ranked[a]["file"]),
-    }
-    values["cut_at"] = listings.MOST_COMPARED if is_cut else None
-    return _view(request, run, "compare", tab="search", **values)
+    stretches = listings.side_by_side(texts[0], texts[1], ranked[a]["file"])
+    values = {"a": ranked[a], "b": ranked[b], "cut_at": listings.MOST_COMPARED if is_cut else None}
+    return _view(request, run, "compare", tab="search", stretches=stretches, **values)
 
 
 @router.get("/runs/{id}/timeline")
@@ -106,7 +102,7 @@ def get_lanes(id: str, name: str, service: Serving) -> Response:
 @router.get("/runs/{id}/kernel")
 def show_kernel(id: str, request: Request, service: Serving) -> Response:
     run, _ = _having(service, id, "kernel")
-    name = _kernel_name(run) or ""
+    name = next(name for name in run.artifacts if name.startswith("kernel."))
     return _view(request, run, "file", tab="kernel", name=name, text=_shown(service, run, name))
 
 
@@ -146,6 +142,17 @@ def cancel_from_page(id: str, service: Serving) -> Response:
     return RedirectResponse(f"/runs/{id}", 303)
 
 
+@router.get("/runs/{id}/delete")
+def confirm_deleting_run(id: str, request: Request, service: Serving) -> Response:
+    return page(request, "delete", run=service.find(id), batch=None)
+
+
+@router.post("/runs/{id}/delete")
+def delete_run_from_page(id: str, service: Serving) -> Response:
+    service.delete_run(id)
+    return RedirectResponse("/", 303)
+
+
 def _shares(report: Mapping[str, Any]) -> list[tuple[float, Any]]:
     """A model's kernels, by their share of the time of them all."""
     whole = sum(k["time_us"] * k["count"] for k in report["kernels"])
@@ -154,18 +161,9 @@ def _shares(report: Mapping[str, Any]) -> list[tuple[float, Any]]:
 
 
 def _tabs(run: Run) -> list[str]:
-    """A report from an earlier release has fewer parts."""
-    if (report := run.report) is None:
+    if run.report is None:
         return []
-    has = {
-        "graph": "graph" in report,
-        "derivation": "derivation" in report,
-        "search": "history" in report["search"],
-        "timeline": TRACE in run.artifacts,
-        "kernel": bool(_kernel_name(run)),
-        "files": True,
-    }
-    return [tab for tab, is_there in has.items() if is_there]
+    return ["files"] if "kernels" in run.report else _TABS
 
 
 def _having(service: Service, run_id: str, tab: str) -> tuple[Run, dict[str, Any]]:
@@ -194,10 +192,5 @@ def _text(service: Service, run: Run, name: str) -> str:
 
 def _shown(service: Service, run: Run, name: str) -> str | None:
     """None for a file that is better downloaded."""
-    with service.database.reading() as connection:
-        size = blobs.size(connection, _address(run, name)) or 0
+    size = blobs.size(service.database, _address(run, name)) or 0
     return _text(service, run, name) if name.endswith(_TEXTS) and size <= _MOST_SHOWN else None
-
-
-def _kernel_name(run: Run) -> str | None:
-    return next((name for name in run.artifacts if name.startswith("kernel.")), None)

@@ -23,7 +23,7 @@ function readLane({ name, starts, lengths, which, instructions }) {
   return lane;
 }
 
-// Where no engine has a slice: the launch, a wait on latency, or trips that were extrapolated.
+// Where no engine has a slice: the launch, a wait on latency, or iterations that were extrapolated.
 function gapsIn(lanes, end) {
   const gaps = [], next = lanes.map(() => 0);
   for (let reached = 0; reached < end; ) {

@@ -1,4 +1,4 @@
-"""The cache as a file that a team can ship: JSON lines, a header and then a winner on each.
+"""The cache as a file that a team can share: JSON lines, a header and then a winner on each.
 
 Nothing in such a file is believed. Each winner is proved again, and its key is computed anew."""
 
@@ -19,7 +19,7 @@ from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError, Place
 from tilewright.program.limits import Limits
 from tilewright.server.store import blobs, listing
-from tilewright.server.store.cache import winners
+from tilewright.server.store.cache.sql import SqlCache, cut_at_of, loaded
 from tilewright.server.store.database import Database
 from tilewright.server.store.listing import CacheEntry
 from tilewright.synthesis.driver.cache import StoreError, key_of
@@ -53,7 +53,7 @@ def exportable(database: Database, target: str | None) -> tuple[list[CacheEntry]
     current = (entry for entry in entries if entry.optimizer_version == OPTIMIZER_VERSION)
     sound, damaged = list[CacheEntry](), list[CacheEntry]()
     for entry in sorted(current, key=lambda entry: entry.key):
-        (sound if winners.loaded(database, entry.winner) else damaged).append(entry)
+        (sound if loaded(database, entry.winner) else damaged).append(entry)
     return sound, damaged
 
 
@@ -117,7 +117,7 @@ def _arrival(
     proved = recheck(claimed.source, claimed, target)
     if isinstance(proved, Rejected):
         return Arrival(number, title, "refused", _printable(proved.reason))
-    winners.keep(database, proved, target, title)
+    SqlCache(database).keep(proved, target, title)
     return Arrival(number, title, "imported")
 
 
@@ -130,10 +130,10 @@ def _inherited(winner: Winner) -> Winner:
 
 def _is_present(database: Database, claimed: Winner, target: Target) -> bool:
     """Saves proving what `keep` would not store."""
-    entry = listing.cache_entry(database, key_of(claimed, target).key)
-    if entry is None or winners.loaded(database, entry.winner) is None:
+    entry = listing.cache_entry(database, key_of(claimed, target).digest)
+    if entry is None or loaded(database, entry.winner) is None:
         return False
-    cut_at = winners.cut_at_of(claimed)
+    cut_at = cut_at_of(claimed)
     return entry.cut_at is None or (cut_at is not None and cut_at <= entry.cut_at)
 
 

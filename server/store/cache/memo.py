@@ -21,15 +21,14 @@ class SqlMemo:
     def recall(self, key: str) -> str | None:
         if (address := _address(key)) in self._new:
             return self._new[address]
-        query = select(verdicts.c.verdict).where(verdicts.c.key == address)
         try:
-            with self._database.reading() as connection:
-                verdict: str | None = connection.scalar(query)
+            return self._database.scalar(
+                select(verdicts.c.verdict).where(verdicts.c.key == address)
+            )
         except StoreError as error:
             if error.code != DAMAGED:
                 raise
             return None
-        return verdict
 
     def remember(self, key: str, verdict: str) -> None:
         self._new[_address(key)] = verdict

@@ -318,8 +318,8 @@ def test_a_short_id_names_a_run_or_batch_unless_several_start_so(database, monke
 
 def test_an_archive_is_sent_a_chunk_at_a_time(sqlite):
     files = {"weights.bin": os.urandom(3 * blobs.CHUNK_BYTES), "a/empty": b"", ".own": b"x"}
-    order = runs.QueuedRun("", 'é"\r\n/../x', "trn1", {}, b"")
-    run = runs.record(sqlite, order, runs.Success({}, files))
+    queued_run = runs.QueuedRun("", 'é"\r\n/../x', "trn1", {}, b"")
+    run = runs.record(sqlite, queued_run, runs.Success({}, files))
     assert max(map(len, archives.zipped(sqlite, run))) < 1.1 * blobs.CHUNK_BYTES
     reply = visitor(sqlite).get(f"/v1/runs/{run.id}/artifacts.zip")
     assert reply.headers["content-disposition"] == f'attachment; filename="x-{run.id[:7]}.zip"'
@@ -329,11 +329,11 @@ def test_an_archive_is_sent_a_chunk_at_a_time(sqlite):
 
 
 def test_a_winner_without_a_run_shows_its_kernel(sqlite, scaled_source, trn1):
-    answer = run_job(Job(read_source(scaled_source), trn1, Policy("heuristic")), SqlCache(sqlite))
+    compiled = run_job(Job(read_source(scaled_source), trn1, Policy("heuristic")), SqlCache(sqlite))
     client = visitor(sqlite)
     entry = re.search('href="(/cache/[^"]*)"', client.get("/cache").text)[1]
     assert "None is stored" in client.get(entry).text
-    assert client.get(f"{entry}/kernel").text == answer.source
+    assert client.get(f"{entry}/kernel").text == compiled.source
     with sqlite.writing() as connection:
         connection.execute(tables.winners.update().values(target="heron", title="<b>(: "))
     assert "shown as data" in client.get(entry).text and "<b>" not in client.get(entry).text

@@ -18,7 +18,7 @@ from tilewright.synthesis.driver.cache import StoreError
 OPEN_ON_CUE = """
 import sys
 from tilewright.server.settings import Settings
-from tilewright.server.store import blobs, migrations
+from tilewright.server.store import blobs
 from tilewright.server.store.database import Database
 print(flush=True)
 sys.stdin.read()
@@ -39,13 +39,13 @@ def test_sqlite_readers_do_not_wait_for_writers(sqlite):
 
 def test_processes_may_create_one_database_at_once(either_database):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    racers = [subprocess.Popen([sys.executable, "-c", OPEN_ON_CUE, n], **pipes) for n in "abc"]
-    for racer in racers:
-        with racer.stdout:
-            racer.stdout.readline()
-    for racer in racers:
-        racer.stdin.close()
-    assert [racer.wait() for racer in racers] == [0, 0, 0]
+    openers = [subprocess.Popen([sys.executable, "-c", OPEN_ON_CUE, n], **pipes) for n in "abc"]
+    for opener in openers:
+        with opener.stdout:
+            opener.stdout.readline()
+    for opener in openers:
+        opener.stdin.close()
+    assert [opener.wait() for opener in openers] == [0, 0, 0]
     with Database(Settings()) as database:
         assert count(database, tables.blobs) == 3
 
@@ -103,8 +103,7 @@ def test_file_is_no_blob_until_it_is_whole_and_an_upload_can_be_redone(database)
     content = os.urandom(blobs.CHUNK_BYTES) + bytes(blobs.CHUNK_BYTES + 1)
     with pytest.raises(OSError):
         uploads.add(database, Broken(content))
-    with database.reading() as connection:
-        assert blobs.size(connection, blobs.digest(content)) is None
+    assert blobs.size(database, blobs.digest(content)) is None
     with pytest.raises(StoreError, match="damaged"):
         list(blobs.stream(database, blobs.digest(content)))
     address = uploads.add(database, io.BytesIO(content))

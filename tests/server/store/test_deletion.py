@@ -20,7 +20,7 @@ from tilewright.server.store.batches import NewEntry
 from tilewright.server.store.runs import QueuedRun, Success
 from tilewright.server.web import watching
 
-ORDER = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
+QUEUED_RUN = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
 QUICK = {"policy": {"strategy": "heuristic"}}
 
 
@@ -58,7 +58,7 @@ def test_a_models_files_go_with_the_last_run_that_names_them(database, api):
 
 def test_nothing_of_a_deleted_run_stays_on_the_disk(sqlite, home):
     secret = os.urandom(3 << 20)
-    run = runs.record(sqlite, ORDER, Success({"of": "proprietary"}, {"weights.bin": secret}))
+    run = runs.record(sqlite, QUEUED_RUN, Success({"of": "proprietary"}, {"weights.bin": secret}))
     deletion.delete_run(sqlite, run.id)
     left = b"".join(path.read_bytes() for path in home.iterdir())
     assert secret[5000:5032] not in left and b"proprietary" not in left and len(left) < 2 << 20
@@ -77,9 +77,9 @@ def test_an_upload_outlasts_other_runs_until_its_own_comes(database, api):
 
 def test_a_batch_that_is_being_read_keeps_the_files_of_its_hits(database):
     done = Success({}, {"kernel.py": b"shared"})
-    earlier = runs.record(database, ORDER, done)
+    earlier = runs.record(database, QUEUED_RUN, done)
     with holds.holding(database) as hold:
-        entry = NewEntry("hit", ORDER, runs.stowed(database, done, hold))
+        entry = NewEntry("hit", QUEUED_RUN, runs.stowed(database, done, hold))
         deletion.delete_run(database, earlier.id)
         retention.delete_blobs(database, 10**12)
         batch, _ = batches.add(database, None, [entry], 1)
@@ -104,7 +104,7 @@ def test_a_remembered_hit_whose_files_were_deleted_is_stored_again(
 
 def test_deleting_beside_storing_never_takes_a_needed_blob(database):
     def store_and_delete(_):
-        run = runs.record(database, ORDER, Success({}, {"a": b"shared"}))
+        run = runs.record(database, QUEUED_RUN, Success({}, {"a": b"shared"}))
         content = blobs.get(database, run.artifacts["a"])
         deletion.delete_run(database, run.id)
         return content
@@ -119,7 +119,7 @@ def test_a_deleted_run_is_lost_to_its_worker_and_ends_for_its_watchers(sqlite, a
         deletion.delete_run(sqlite, run.id)
         return states(*arguments)
 
-    run, lease = runs.enqueue(sqlite, ORDER, 1), leases.claim(sqlite, 60)
+    run, lease = runs.enqueue(sqlite, QUEUED_RUN, 1), leases.claim(sqlite, 60)
     monkeypatch.setattr(watching.runs, "states", deleting_first)
     assert '"cancelled"' in api(sqlite).get(f"/v1/runs/{run.id}/events").text
     assert not leases.renew(sqlite, lease, 60) and not leases.end(sqlite, lease, Success({}, {}))
@@ -131,8 +131,8 @@ def test_the_command_deletes_each_kind_here_or_through_the_client(
 ):
     monkeypatch.setattr("tilewright.api.client.http.Channel._connected", lambda _: api(sqlite))
     names = {
-        "run": runs.enqueue(sqlite, ORDER, 1).id,
-        "batch": batches.add(sqlite, None, [NewEntry("a", ORDER)], 1)[0],
+        "run": runs.enqueue(sqlite, QUEUED_RUN, 1).id,
+        "batch": batches.add(sqlite, None, [NewEntry("a", QUEUED_RUN)], 1)[0],
         "blob": upload(api(sqlite), b"model"),
     }
     for kind, name in names.items():

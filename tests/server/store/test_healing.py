@@ -15,13 +15,13 @@ from tilewright.hardware.backend import load_target
 from tilewright.hardware.cpu.runtime.compiler import compiled
 from tilewright.server.settings import Settings
 from tilewright.server.store import blobs, listing, runs, tables
-from tilewright.server.store.cache import winners
+from tilewright.server.store.cache import sql
 from tilewright.server.store.cache.memo import SqlMemo
 from tilewright.server.store.database import Database
 from tilewright.server.store.runs import QueuedRun, Success
 
 QUICK = {"strategy": "heuristic"}
-ORDER = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
+QUEUED_RUN = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
 chunks = tables.chunks
 
 
@@ -46,7 +46,7 @@ def damage(database, how, address=None):
     address = address or listing.list_cache(database).items[0].winner
     with database.writing() as connection:
         how(connection, address)
-    winners._load.cache_clear()
+    sql._load.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +120,7 @@ def test_the_same_bytes_mend_a_blob_before_anyone_has_met_the_damage(database, a
     weights, done = os.urandom(blobs.CHUNK_BYTES + 1), Success({}, {"kernel.py": b"pass"})
     for store, content in [
         (lambda: api(database).post("/v1/blobs", content=weights), weights),
-        (lambda: runs.record(database, ORDER, done), b"pass"),
+        (lambda: runs.record(database, QUEUED_RUN, done), b"pass"),
     ]:
         store()
         damage(database, how, blobs.digest(content))

@@ -19,7 +19,7 @@ from tilewright.server.store.runs import QueuedRun, Success
 from tilewright.synthesis.driver.cache import StoreError
 
 MIB = 1 << 20
-ORDER = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
+QUEUED_RUN = QueuedRun("0" * 64, "f", "trn1", {}, b"{}")
 
 
 def test_past_the_limit_new_work_is_refused_until_something_is_deleted(
@@ -28,7 +28,7 @@ def test_past_the_limit_new_work_is_refused_until_something_is_deleted(
     with Database(Settings(max_store_bytes=MIB)) as database:
         service, body = api(database), {"source": scaled_source}
         assert service.post("/v1/blobs", content=os.urandom(MIB + 1)).status_code == 507
-        large = runs.record(database, ORDER, Success({}, {"a.bin": os.urandom(MIB)}))
+        large = runs.record(database, QUEUED_RUN, Success({}, {"a.bin": os.urandom(MIB)}))
         for route, sent in [
             ("runs", body),
             ("runs", {"model": "0" * 64}),
@@ -100,14 +100,16 @@ def fill(disk):
 def on_a_small_disk(disk):
     settings = Settings(home=disk / "home", database_url=None)
     with Database(settings) as database:
-        kept = runs.record(database, ORDER, Success({}, {"a": b"kept"}))
+        kept = runs.record(database, QUEUED_RUN, Success({}, {"a": b"kept"}))
         with pytest.raises(StoreError, match="is full"):
             uploads.add(database, io.BytesIO(os.urandom(30 * MIB)))
         assert shutil.disk_usage(disk).free > 20 * MIB
         made = []
         with pytest.raises(StoreError, match="is full"):
             while True:
-                made.append(runs.record(database, ORDER, Success({}, {"a": os.urandom(200_000)})))
+                made.append(
+                    runs.record(database, QUEUED_RUN, Success({}, {"a": os.urandom(200_000)}))
+                )
         fill(disk)
         deletion.delete_run(database, made.pop().id)
     for _ in range(2):

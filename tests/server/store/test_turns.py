@@ -12,12 +12,12 @@ from tilewright.server.store.turns import QueueFull
 ROOM = 10_000
 
 
-def order(name):
+def queued_run(name):
     return QueuedRun(uuid.uuid4().hex, name, "trn1", {}, b"{}")
 
 
 def batch(database, name, size, room=ROOM):
-    batches.add(database, name, [NewEntry(name, order(name)) for _ in range(size)], room)
+    batches.add(database, name, [NewEntry(name, queued_run(name)) for _ in range(size)], room)
 
 
 def served(database, count):
@@ -31,26 +31,26 @@ def test_single_runs_alternate_with_batches_and_batches_with_each_other(database
     assert served(database, 3) == "AAA"
     batch(database, "B", 3)
     for _ in range(4):
-        runs.enqueue(database, order("s"), ROOM)
+        runs.enqueue(database, queued_run("s"), ROOM)
     assert served(database, 13) == "sAsAsBsABABAA"
 
 
 def test_no_stream_of_single_runs_or_small_batches_starves_a_batch(sqlite):
     batch(sqlite, "A", 3)
-    order_served = ""
+    sequence = ""
     for _ in range(8):
-        runs.enqueue(sqlite, order("s"), ROOM)
+        runs.enqueue(sqlite, queued_run("s"), ROOM)
         batch(sqlite, "b", 1)
-        order_served += served(sqlite, 2)
-    assert order_served.count("A") == 3 and order_served.count("s") == 8
+        sequence += served(sqlite, 2)
+    assert sequence.count("A") == 3 and sequence.count("s") == 8
 
 
 def test_a_batch_that_fills_the_queue_leaves_single_runs_their_room(database):
     batch(database, "A", 2, room=2)
     for _ in range(2):
-        runs.enqueue(database, order("s"), 2)
+        runs.enqueue(database, queued_run("s"), 2)
     with pytest.raises(QueueFull):
-        runs.enqueue(database, order("s"), 2)
+        runs.enqueue(database, queued_run("s"), 2)
     with pytest.raises(QueueFull):
         batch(database, "B", 1, room=2)
 
@@ -65,7 +65,7 @@ def test_choosing_a_run_takes_no_more_steps_in_a_longer_queue(sqlite):
             driver.set_progress_handler(None, 1)
         return len(taken)
 
-    runs.enqueue(sqlite, order("s"), ROOM)
+    runs.enqueue(sqlite, queued_run("s"), ROOM)
     batch(sqlite, "A", 2)
     few = steps()
     batch(sqlite, "B", 1000)

@@ -27,14 +27,14 @@ def new(name, outcome=None):
     return NewEntry(name, QueuedRun(name, name, "trn1", {}, name.encode()), outcome)
 
 
-def test_a_batch_over_http(serving, home, database):
+def test_a_batch_over_http(api, database):
     bad = [
         {"name": "=1+1", "source": "def f(:"},
         entry("elsewhere") | {"target": "\0"},
         {"model": "0" * 64, "filename": "lost.onnx"},
     ]
     body, key = {"name": "zoo", "runs": [entry("é"), *bad, entry("last", 3)]}, "nightly"
-    with serving(home, workers=0, max_queued_runs=3) as service:
+    with api(database, max_queued_runs=3) as service:
 
         def post(body, key=None):
             return service.post("/v1/batches", json=body, headers=key and {"Idempotency-Key": key})
@@ -49,7 +49,8 @@ def test_a_batch_over_http(serving, home, database):
             ("lost", "unknown_blob"),
             ("last", None),
         ]
-        assert service.run(batch["runs"][0]) | {"name": "é"} == batch["runs"][0]
+        first = batch["runs"][0]
+        assert service.get(f"/v1/runs/{first['id']}").json() | {"name": "é"} == first
 
         # A repeat is answered though the queue has no room for it, and a refusal stores nothing.
         again = post(body, key)

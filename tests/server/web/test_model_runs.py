@@ -14,7 +14,7 @@ from support.onnx_plans import normal, oracle
 from support.onnx_uploads import save_with_data
 from support.servers import eventually, searches
 
-from tilewright import Client, InputError
+from tilewright import Client, InputError, optimize
 from tilewright.cli.main import main
 
 QUICK = {"dims": {"batch": 4}, "strategy": "heuristic"}
@@ -93,7 +93,7 @@ def test_batch_gives_the_same_with_a_server(both_ways, client, model, scaled_fil
     (zoo / "cut.onnx").write_bytes(model.read_bytes()[:-9])
     listed = [model.name, "cut.onnx", "absent.onnx", {"path": str(scaled_file), "name": "=sum"}]
     (zoo / "zoo.json").write_text(json.dumps({"models": listed, "dims": {"spare": 1}}))
-    client.optimize(scaled_file, strategy="heuristic")
+    optimize(scaled_file, strategy="heuristic")
     here, there = both_ways("batch", zoo / "zoo.json")
     codes = [row["error_code"] for row in there[1]["rows"]]
     assert (there[0], codes) == (1, [None, "truncated_model", "file_not_found", None])
@@ -130,9 +130,9 @@ def test_cancel_kills_the_processes_of_a_model(client, service, result, model):
     eventually(lambda: not searches(service.process))
     run = client.submit(model, cache=False, **QUICK)
     (child,) = eventually(lambda: searches(service.process))
-    searcher, *_ = eventually(lambda: running("--ppid", child))
+    search, *_ = eventually(lambda: running("--ppid", child))
     assert client.cancel(run["id"])["status"] == "cancelled"
-    eventually(lambda: not running("-p", f"{child},{searcher}"))
+    eventually(lambda: not running("-p", f"{child},{search}"))
 
 
 def test_a_refusal_is_raised_as_it_is_locally(client, model):
@@ -144,7 +144,7 @@ def test_a_refusal_is_raised_as_it_is_locally(client, model):
 def test_sending_a_model_loads_neither_onnx_nor_z3(service, result, model):
     script = f"""
 import sys, tilewright
-import tilewright.api.client.batches, tilewright.cli.models
+import tilewright.api.client.batches, tilewright.cli.commands.optimize
 tilewright.Client({service.url!r}).optimize({str(model)!r}, **{QUICK}).source
 assert not {{"onnx", "z3"}} & set(sys.modules)
 """

@@ -21,10 +21,9 @@ def floored(x: "f32[4, 6]"): return np.maximum(x.max(1), -50)
 """
 
 
-@pytest.fixture(scope="module")
-def service(serving, tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("verify")) as running:
-        yield running
+@pytest.fixture
+def service(api, sqlite):
+    return api(sqlite)
 
 
 def test_a_proof_comes_with_its_queries(service):
@@ -60,7 +59,7 @@ def test_a_bad_request_is_refused(service, body, code):
 
 def test_a_comparison_that_overruns_is_killed_and_unknown():
     verifier = Verifier(Settings(max_overrun_seconds=0.001), lambda: False)
-    reply = verifier.answer(VerifyRequest(source=SOURCE, budget=0.001))
+    reply = verifier.verdict(VerifyRequest(source=SOURCE, budget=0.001))
     assert (reply.verdict, reply.float_safe) == ("unknown", False)
     assert "was stopped" in reply.reason
 
@@ -76,12 +75,12 @@ def test_comparisons_past_the_limit_are_refused():
 
     verifier = Verifier(Settings(max_verifications=1), is_stopping)
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(verifier.answer, request)
+        first = pool.submit(verifier.verdict, request)
         while not (polls or first.done()):
             time.sleep(0.01)
         try:
             with pytest.raises(Problem) as refusal:
-                verifier.answer(request)
+                verifier.verdict(request)
         finally:
             polls.append(None)
     assert refusal.value.code == "verifier_busy"

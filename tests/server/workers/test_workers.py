@@ -27,30 +27,34 @@ from tilewright.synthesis.policy import Policy
 
 
 @pytest.fixture
-def order(scaled_source):
+def queued_run(scaled_source):
     return queued_job(Job(read_source(scaled_source), load_target("trn1"), Policy()))
 
 
-def attempted(database, order, stopped=False, **settings):
-    run = runs.enqueue(database, order, 10)
+def attempted(database, queued_run, stopped=False, **settings):
+    run = runs.enqueue(database, queued_run, 10)
     attempt(
         database, leases.claim(database, 3600), Settings(**settings), lambda: stopped, lambda: None
     )
     return runs.get(database, run.id)
 
 
-def test_deadline_stops_the_search(database, order):
-    run = attempted(database, replace(order, policy={"budget": 1e-3}), max_overrun_seconds=1e-3)
+def test_deadline_stops_the_search(database, queued_run):
+    run = attempted(
+        database, replace(queued_run, policy={"budget": 1e-3}), max_overrun_seconds=1e-3
+    )
     assert (run.status, run.error.code) == (Status.FAILED, "deadline_exceeded")
 
 
-def test_stopping_returns_the_run_to_the_queue(database, order):
-    run = attempted(database, order, stopped=True)
+def test_stopping_returns_the_run_to_the_queue(database, queued_run):
+    run = attempted(database, queued_run, stopped=True)
     assert (run.status, run.attempts) == (Status.QUEUED, 0)
 
 
-def test_lasting_outage_fails_the_run_on_its_last_attempt(sqlite, order):
-    run = attempted(sqlite, order, database_url="nonsense", max_attempts=1, outage_seconds=0.01)
+def test_lasting_outage_fails_the_run_on_its_last_attempt(sqlite, queued_run):
+    run = attempted(
+        sqlite, queued_run, database_url="nonsense", max_attempts=1, outage_seconds=0.01
+    )
     assert (run.status, run.error.code) == (Status.FAILED, "store_unavailable")
 
 
@@ -61,8 +65,8 @@ def test_search_yields_to_the_service():
         assert os.getsid(child.process.pid) == os.getsid(0)  # or Linux would not heed its niceness
 
 
-def test_refusal_in_the_worker_is_the_runs_error(sqlite, order):
-    run = attempted(sqlite, replace(order, target="retired"))
+def test_refusal_in_the_worker_is_the_runs_error(sqlite, queued_run):
+    run = attempted(sqlite, replace(queued_run, target="retired"))
     assert run.status is Status.FAILED and "retired" in run.error.detail
 
 
@@ -86,8 +90,8 @@ def test_rust_panic_for_want_of_memory_is_a_memory_error():
 
 
 @pytest.mark.skipif("sys.platform != 'linux'", reason="only Linux enforces the cap")
-def test_search_past_the_memory_cap_fails_and_names_it(sqlite, order):
-    run = attempted(sqlite, order, max_memory_bytes=1)
+def test_search_past_the_memory_cap_fails_and_names_it(sqlite, queued_run):
+    run = attempted(sqlite, queued_run, max_memory_bytes=1)
     assert run.error.code == "out_of_memory" and "MAX_MEMORY_BYTES" in run.error.detail
 
 
@@ -115,20 +119,20 @@ def test_third_crash_fails_a_run_and_sigterm_returns_one_that_outlasts_the_drain
     assert (returned.status, returned.attempts) == (Status.QUEUED, 0)
 
 
-def test_a_crew_is_healthy_only_while_it_can_take_runs(sqlite, order, monkeypatch):
-    crew, now = WorkerLoop(sqlite, Settings()), [time.monotonic()]
+def test_a_worker_loop_is_healthy_only_while_it_can_take_runs(sqlite, queued_run, monkeypatch):
+    loop, now = WorkerLoop(sqlite, Settings()), [time.monotonic()]
     clock = SimpleNamespace(monotonic=lambda: now[0])
     monkeypatch.setattr("tilewright.server.workers.loop.time", clock)
     client = TestClient(
-        create_app(Service(Settings(), sqlite, print, lambda: False, lambda: crew.can_work)),
+        create_app(Service(Settings(), sqlite, print, lambda: False, lambda: loop.can_work)),
         "http://localhost",
     )
-    crew.work()
+    loop.work()
     assert client.get("/healthz").status_code == 200
-    runs.enqueue(sqlite, order, 10)
+    runs.enqueue(sqlite, queued_run, 10)
     with sqlite.writing() as connection:  # it can still be read
         refusal = "BEFORE UPDATE ON runs BEGIN SELECT RAISE(ABORT, 'no'); END"
         connection.exec_driver_sql(f"CREATE TRIGGER stuck {refusal}")
     now[0] += 60
-    crew.work()
+    loop.work()
     assert client.get("/healthz").json()["code"] == "workers_unavailable"

@@ -59,16 +59,16 @@ def planned(tmp_path, database):
     def plan(text, weights, inputs, policy=QUICK, pool=None, dims=None, **options):
         path = save_model(tmp_path / "model.onnx", text, weights, **options)
         model, arrays = read_model(path, dims or {}), list(inputs.values())
-        answer = run_model_job(model, policy, pool or Watched(database))
+        compiled = run_model_job(model, policy, pool or Watched(database))
         for results in (
             interpret(model.program.graph, model.arguments(arrays)),
-            run_plan(answer.plan, answer.target, arrays).arrays,
-            run_plan(reloaded(answer), answer.target, arrays).arrays,
+            run_plan(compiled.plan, compiled.target, arrays).arrays,
+            run_plan(reloaded(compiled), compiled.target, arrays).arrays,
         ):
             for found, wanted in zip(results, oracle(path, inputs), strict=True):
                 assert found.shape == wanted.shape
                 np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-5, equal_nan=False)
-        return answer
+        return compiled
 
     return plan
 
@@ -123,9 +123,9 @@ def test_zero_padding_is_not_the_padding_of_a_maximum(planned):
         z = MaxPool <kernel_shape = [3, 3], strides = [3, 3], pads = [1, 1, 1, 1]> (x)
     }"""
     x = np.full((1, 1, 4, 4), -1, np.float32)
-    answer = planned(text, {"widths": np.array([0, 0, 1, 1] * 2)}, {"x": x})
-    y, z = run_plan(answer.plan, answer.target, [x]).arrays
-    assert (y == 0).all() and (z == -1).all() and not answer.report["host_ops"]
+    compiled = planned(text, {"widths": np.array([0, 0, 1, 1] * 2)}, {"x": x})
+    y, z = run_plan(compiled.plan, compiled.target, [x]).arrays
+    assert (y == 0).all() and (z == -1).all() and not compiled.report["host_ops"]
 
 
 def test_batch_norm_is_part_of_its_convolution(planned):
@@ -136,9 +136,9 @@ def test_batch_norm_is_part_of_its_convolution(planned):
         y = Relu(n)
     }"""
     weights = {"w": (4, 3, 3, 3), "gain": (4,), "shift": (4,), "mean": (4,)}
-    answer = planned(text, weights | {"variance": normal(4) ** 2}, {"x": normal(1, 3, 6, 6)})
-    assert answer.report["plan"]["launches"] == 1
-    assert "sqrt" not in next(iter(answer.sources.values()))
+    compiled = planned(text, weights | {"variance": normal(4) ** 2}, {"x": normal(1, 3, 6, 6)})
+    assert compiled.report["plan"]["launches"] == 1
+    assert "sqrt" not in next(iter(compiled.sources.values()))
 
 
 def test_results_may_be_inputs_weights_and_views(planned):
@@ -188,8 +188,8 @@ def test_a_huge_expansion_is_never_allocated(tmp_path, database):
 def test_large_integers_stay_exact(planned):
     text = "count (int64[3] x) => (int64[3] y) { y = Add(x, x) }"
     x = np.array([2**24 + 1, -(2**60) - 3, 7])
-    answer = planned(text, {}, {"x": x})
-    assert (run_plan(answer.plan, answer.target, [x]).arrays[0] == 2 * x).all()
+    compiled = planned(text, {}, {"x": x})
+    assert (run_plan(compiled.plan, compiled.target, [x]).arrays[0] == 2 * x).all()
 
 
 def test_a_refused_region_is_split_and_only_the_culprit_goes_to_the_host(planned, home):
@@ -212,7 +212,7 @@ def test_a_rerun_searches_nothing_and_gives_the_same_plan(planned, database, bud
     assert first.report["search"]["stop"] == ("exhausted" if searched else "budget")
     again = plan_mlp(planned, policy=Policy(budget=budget), pool=(seen := Watched(database)))
     assert not seen.searches and again.report["cached"]
-    plans = [json.loads(answer.files["plan.json"]) for answer in (first, again)]
+    plans = [json.loads(compiled.files["plan.json"]) for compiled in (first, again)]
     assert all(plans[0][part] == plans[1][part] for part in ("steps", "kernels", "weights"))
 
 
@@ -227,7 +227,7 @@ def test_a_process_serves_many_searches_and_a_lost_one_is_replaced(scaled_source
     assert child.process.poll() is not None
 
 
-def test_a_searcher_dies_with_its_parent(scaled_file):
+def test_a_process_of_the_pool_dies_with_its_parent(scaled_file):
     script = f"""
 import os
 from tilewright.api.models import local_pool

@@ -74,7 +74,7 @@ def test_users_text_is_not_markup(cli, scaled_file):
 
 
 def test_help_is_light_and_a_cache_hit_loads_no_solver(cli, scaled_file):
-    assert not modules_loaded_by("--help") & {"z3", "numpy", "sqlalchemy", "fastapi"}
+    assert not modules_loaded_by("--help") & {"z3", "numpy", "pydantic", "sqlalchemy", "fastapi"}
     cli("optimize", scaled_file, "--json")
     loaded = modules_loaded_by("optimize", scaled_file, "--json")
     assert "sqlalchemy" in loaded and not loaded & {

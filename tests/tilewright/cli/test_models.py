@@ -76,16 +76,16 @@ def test_run_plans_a_model_for_the_sizes_of_its_arrays(cli):
 def test_a_damaged_plan_is_refused(cli, name, damage, words):
     cli("optimize", "mlp.onnx", *SIZED, "--out", "saved")
     Path("saved", name).write_bytes(damage(Path("saved", name).read_bytes()))
-    status, answer = cli("run", "saved/plan.json", *ARRAYS, "--json")
-    assert status == 2 and words in answer["error"]["detail"] and name in answer["error"]["file"]
+    status, printed = cli("run", "saved/plan.json", *ARRAYS, "--json")
+    assert status == 2 and words in printed["error"]["detail"] and name in printed["error"]["file"]
 
 
 def test_an_index_outside_its_table_is_bad_input(cli):
     text = "embed (int64[2] ids) => (float[2, 3] y) { y = Gather(table, ids) }"
     save_model("embed.onnx", text, {"table": (5, 3)})
     np.savez("in.npz", ids=[1, 5])
-    status, answer = cli("run", "embed.onnx", *ARRAYS, "--json")
-    assert status == 2 and "Gather" in answer["error"]["detail"]
+    status, printed = cli("run", "embed.onnx", *ARRAYS, "--json")
+    assert status == 2 and "Gather" in printed["error"]["detail"]
 
 
 def test_explain_is_the_same_for_a_model_and_its_saved_plan(cli):
@@ -113,7 +113,7 @@ def test_one_bad_model_does_not_stop_a_batch(cli, scaled_file):
     shutil.copy("mlp.onnx", "zoo/nested/=1+1.onnx")
     Path("zoo/broken.onnx").write_bytes(Path("mlp.onnx").read_bytes()[:200])
     Path("zoo/nested/config.json").write_text('{"hidden_size": 6}')
-    status, out = cli("batch", "zoo", *SIZED, "--out", "zoo/done")
+    status, out = cli("batch", "zoo", *SIZED, "--workers", 2, "--out", "zoo/done")
     assert status == 1 and "broken" in out and "us simulated" in out
     status, table = cli("batch", "zoo", *SIZED, "--out", "zoo/done", "--json")
     assert [(row["name"], row["status"], row["cached"]) for row in table["rows"]] == [
@@ -135,7 +135,7 @@ def test_an_interrupted_batch_goes_on_where_it_stopped(cli, home, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("tilewright.api.batch.files.write_folder", write_then_stop)
+        patch.setattr("tilewright.api.batch.entries.write_folder", write_then_stop)
         main(list(map(str, command)))
     rows = json.loads(Path("done/batch.json").read_text())["rows"]
     assert [row["status"] for row in rows] == ["succeeded", "queued"]

@@ -11,7 +11,7 @@ import pytest
 from support.onnx_plans import MLP, MLP_WEIGHTS, save_model
 
 from tilewright import Client, InputError
-from tilewright.api.batch import files as batch_files
+from tilewright.api.batch import entries as batch_entries
 from tilewright.api.batch.entries import LocalBatch, tabulated
 from tilewright.api.batch.manifest import read_items
 from tilewright.api.folder import write_folder
@@ -41,8 +41,8 @@ RUN = "run scaled.py --inputs in.npz --outputs weights.npz"
 
 def test_the_users_archive_is_replaced_only_when_asked(cli):
     np.savez("weights.npz", np.arange(3))  # its one array is named as a result would be
-    status, answer = cli(RUN)
-    assert status == 2 and "--overwrite" in answer["error"]["detail"]
+    status, printed = cli(RUN)
+    assert status == 2 and "--overwrite" in printed["error"]["detail"]
     assert list(np.load("weights.npz")["arr_0"]) == [0, 1, 2]
     assert cli(f"{RUN} --overwrite")[0] == cli(RUN)[0] == 0
     assert np.load("weights.npz")["arr_0"] == pytest.approx(np.full((8, 16), 1.5))
@@ -71,8 +71,8 @@ def test_an_edited_file_is_refused_before_any_search(cli, monkeypatch, command, 
     save_model("mlp.onnx", MLP, MLP_WEIGHTS)
     write_folder(Path("out"), {mine: b"ours"})
     Path("out", mine).write_text("mine")
-    status, answer = cli(command)
-    assert status and f"{mine} would be lost" in json.dumps(answer)
+    status, printed = cli(command)
+    assert status and f"{mine} would be lost" in json.dumps(printed)
     assert Path("out", mine).read_text() == "mine"
 
 
@@ -93,7 +93,7 @@ def test_a_batch_passes_over_only_what_we_wrote(tmp_path):
 
 
 def test_a_long_batch_rewrites_its_table_rarely_and_keeps_every_row(tmp_path, monkeypatch):
-    writes, journal = [], tmp_path / batch_files.JOURNAL
+    writes, journal = [], tmp_path / batch_entries.JOURNAL
 
     def on_disk():
         rows = json.loads((tmp_path / "batch.json").read_text())["rows"]
@@ -107,7 +107,7 @@ def test_a_long_batch_rewrites_its_table_rarely_and_keeps_every_row(tmp_path, mo
                 assert on_disk() == list(map(str, range(position + 1)))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(batch_files, "write_folder", lambda *a: writes.append(write_folder(*a)))
+    monkeypatch.setattr(batch_entries, "write_folder", lambda *a: writes.append(write_folder(*a)))
     entries = [Entry(str(position), None) for position in range(500)]
     with pytest.raises(KeyboardInterrupt):
         tabulated(LocalBatch("zoo", [], entries, {}, tmp_path), ended(), "trn1")

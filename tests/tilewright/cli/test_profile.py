@@ -77,5 +77,5 @@ def test_against_compares_values_and_gives_the_winners_time(profile, scaled_file
     ],
 )
 def test_bad_input_is_refused(profile, words, code):
-    status, answer = profile(*words, "--json")
-    assert (status, answer["error"]["code"]) == (2, code)
+    status, printed = profile(*words, "--json")
+    assert (status, printed["error"]["code"]) == (2, code)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import json
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tilewright.api.batch.files import kept_table
 from tilewright.api.batch.manifest import Item, read_items
-from tilewright.api.folder import check_folder, check_kernel_folder, check_plan_folder, write_folder
-from tilewright.api.model_kinds import is_model
-from tilewright.api.models import read_onnx
-from tilewright.api.optimizer import read_program
+from tilewright.api.folder import (
+    check_folder,
+    check_kernel_folder,
+    check_plan_folder,
+    explained,
+    write_folder,
+)
+from tilewright.api.request import Request, is_model
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.onnx.external import LARGEST_MODEL
@@ -27,10 +31,13 @@ from tilewright.program.limits import Limits
 from tilewright.server.settings import read_settings
 from tilewright.server.store.uploaded_model import size_names
 from tilewright.synthesis.driver.batch import Entry
-from tilewright.synthesis.driver.batch_table import AS_CSV, AS_JSON, Row
+from tilewright.synthesis.driver.batch_table import AS_CSV, AS_JSON, Row, table_files
 from tilewright.synthesis.driver.compile import kernel_file
 
 _LONGEST_FOLDER = 60  # characters, which take up to 4 of a name's 255 bytes each
+JOURNAL = ".tilewright.rows.jsonl"
+_REWRITES = 32  # for entries that end in quick succession
+_STALE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -63,12 +70,16 @@ def tabulated(
 ) -> list[Row]:
     """Keeps each row as its entry ends, and tells how many have."""
     rows = [Row(entry.name) for entry in batch.entries]
-    with kept_table(batch.out, rows, target) if batch.out else nullcontext() as table:
+    table = _TableFiles(batch.out, rows, target) if batch.out else None
+    try:
         for count, (position, row) in enumerate(ended, 1):
             rows[position] = row
             if table:
                 table.add(row)
             tell(count, row)
+    finally:  # only a killed process leaves the journal
+        if table:
+            table.rewrite()
     return rows
 
 
@@ -107,12 +118,28 @@ def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     return found
 
 
-def model_sizes(item: Item, dims: Mapping[str, int]) -> tuple[dict[str, int], bool]:
-    """A model's sizes, and whether it may lack some of them. It must have the item's own."""
+def _read(item: Item, dims: Mapping[str, int]) -> Model | Program:
+    request = request_of(item, dims)
+    return request.model() if is_model(item.path) else request.program()
+
+
+def request_of(item: Item, dims: Mapping[str, int]) -> Request:
+    """Of the shared sizes, an item takes those that it has. It must have its own."""
     shared = {**dims, **item.shared_dims}
-    if shared and item.dims and _lacks_own_size(item):
-        return dict(item.dims), False  # so that its reader names the size
-    return {**shared, **item.dims}, bool(shared)
+    if not is_model(item.path):
+        shared = {name: size for name, size in shared.items() if _has_size(item, name, size)}
+    elif shared and item.dims and _lacks_own_size(item):
+        shared = {}  # so that its reader names the size
+    sizes = {**shared, **item.dims}
+    return Request(item.path, sizes, item.inputs, item.function, spare_dims=bool(shared))
+
+
+def _has_size(item: Item, name: str, size: int) -> bool:
+    try:
+        Request(item.path, {name: size}, item.inputs, item.function).program()
+    except InputError as error:
+        return error.code != "unknown_dim"
+    return True
 
 
 def _lacks_own_size(item: Item) -> bool:
@@ -123,22 +150,26 @@ def _lacks_own_size(item: Item) -> bool:
         return False  # its reader meets the same fault
 
 
-def _read(item: Item, dims: Mapping[str, int]) -> Model | Program:
-    if is_model(item.path):
-        sizes, spare = model_sizes(item, dims)
-        return read_onnx(item.path, sizes, item.inputs, item.function, spare_dims=spare)
-    return read_program(item.path, program_sizes(item, dims), item.inputs, item.function)
+class _TableFiles:
+    """Each row is appended to a journal at once, and the whole table is rewritten now and then,
+    so that the cost is linear in the number of rows."""
 
+    def __init__(self, folder: Path, rows: Sequence[Row], target: str) -> None:
+        self._folder, self._rows, self._target = folder, rows, target
+        self._unwritten, self._written_at = 0, -float("inf")
 
-def program_sizes(item: Item, dims: Mapping[str, int]) -> dict[str, int]:
-    shared = {**dims, **item.shared_dims}
-    kept = {name: size for name, size in shared.items() if _has_size(item, name, size)}
-    return {**kept, **item.dims}
+    def add(self, row: Row) -> None:
+        """It is among the rows already."""
+        self._unwritten += 1
+        is_stale = time.monotonic() - self._written_at > _STALE_SECONDS
+        if is_stale or self._unwritten * _REWRITES >= len(self._rows):
+            return self.rewrite()
+        with explained(self._folder), (self._folder / JOURNAL).open("a") as journal:
+            journal.write(json.dumps(vars(row)) + "\n")
 
-
-def _has_size(item: Item, name: str, size: int) -> bool:
-    try:
-        read_program(item.path, {name: size}, item.inputs, item.function)
-    except InputError as error:
-        return error.code != "unknown_dim"
-    return True
+    def rewrite(self) -> None:
+        if self._unwritten:
+            write_folder(self._folder, table_files(self._rows, self._target))
+            with explained(self._folder):
+                (self._folder / JOURNAL).unlink(missing_ok=True)
+            self._unwritten, self._written_at = 0, time.monotonic()

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import yaml
 
 from tilewright.api.folder import not_ours
-from tilewright.api.model_kinds import head_of, is_model, is_plan
+from tilewright.api.request import head_of, is_model, is_plan
 from tilewright.program.errors import InputError, Place
 from tilewright.program.frontends.source_text import decode, place_in, read_bytes
 from tilewright.program.limits import Limits

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from pathlib import Path
-from typing import Any
 
-from tilewright.api.batch.entries import (
-    LocalBatch,
-    model_sizes,
-    program_sizes,
-    read_batch,
-    tabulated,
-)
-from tilewright.api.batch.manifest import Item
+from tilewright.api.batch.entries import LocalBatch, request_of
 from tilewright.api.client.http import Channel
 from tilewright.api.client.models import model_fields
-from tilewright.api.client.origins import graph_fields, origin_of
+from tilewright.api.client.remote import subject_fields
 from tilewright.api.client.runs import (
     BATCHES,
     PAUSE_SECONDS,
@@ -30,40 +21,31 @@ from tilewright.api.client.runs import (
     progress_of,
     submit,
 )
-from tilewright.api.model_kinds import is_model
-from tilewright.api.optimizer import read_program
 from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError
+from tilewright.program.json_graph import Json
 from tilewright.server.store.batches import LONGEST_NAME
 from tilewright.synthesis.context.statistics import Progress
 from tilewright.synthesis.driver.batch import Entry
-from tilewright.synthesis.driver.batch_table import Row, table_json
+from tilewright.synthesis.driver.batch_table import Row
 
-Body = dict[str, Any]
 _RUNS_A_SECOND = 1000  # a longer list costs the service more, so it is asked for less often
-
-
-def table_of(
-    channel: Channel, source: Path, dims: Mapping[str, int], shared: Body, out: Path | None
-) -> dict[str, Any]:
-    batch, target = read_batch(source, dims, out), shared["target"]
-    return table_json(tabulated(batch, run_remotely(channel, batch, shared), target), target)
 
 
 def run_remotely(
     channel: Channel,
     batch: LocalBatch,
-    shared: Body,
+    shared: Json,
     progress: Callable[[Entry, Progress], None] = lambda *_: None,
 ) -> Iterator[tuple[int, Row]]:
     """As `run_batch`. `shared` holds the fields that every run has. An entry that fails here,
     as when its file cannot be read, is sent as its error."""
-    entries, bodies, target = batch.entries, list[Body](), load_target(shared["target"])
+    entries, bodies, target = batch.entries, list[Json](), load_target(shared["target"])
     failed, uploaded = dict[int, Row](), cache(partial(model_fields, channel))
     for position, (item, entry) in enumerate(zip(batch.items, entries, strict=True)):
         try:
             entry.check(target)
-            subject = _subject(item, batch.dims, uploaded)
+            subject = subject_fields(request_of(item, batch.dims), uploaded)
         except InputError as error:
             subject = {"error": {"code": error.code, "detail": _sendable(str(error))}}
             failed[position] = Row.failed(entry.name, error.code, str(error))
@@ -82,17 +64,6 @@ def run_remotely(
                 elif run["id"] in waiting and run["progress"]:
                     progress(entries[waiting[run["id"]]], progress_of(run["progress"]))
             time.sleep(PAUSE_SECONDS if waiting else 0)
-
-
-def _subject(
-    item: Item, dims: Mapping[str, int], uploaded: Callable[[Path, str | None], Body]
-) -> Body:
-    if is_model(item.path):
-        sizes, spare = model_sizes(item, dims)
-        given = {"dims": sizes, "spare_dims": spare, "inputs": dict(item.inputs)}
-        return uploaded(item.path, item.function) | given
-    asked = item.path, program_sizes(item, dims), item.inputs, item.function
-    return graph_fields(read_program(*asked), origin_of(*asked))
 
 
 def _row(channel: Channel, entry: Entry, run: Run) -> Row:

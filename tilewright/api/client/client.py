@@ -7,42 +7,25 @@ import io
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from tilewright.api.client import runs as client_runs
-from tilewright.api.client.http import PATIENCE, Channel, ServiceError
-from tilewright.api.client.origins import graph_fields, origin_of
+from tilewright.api.client.http import PATIENCE, Channel
+from tilewright.api.client.models import mapped, model_fields, upload
+from tilewright.api.client.remote import compile_remotely, named_target, run_fields, subject_fields
 from tilewright.api.client.runs import BATCHES, BLOBS, PAUSE_SECONDS, RUNS, UNENDED, Run, path_of
-from tilewright.api.model_kinds import is_model
-from tilewright.api.optimizer import (
-    Source,
-    checked_names,
-    checked_sizes,
-    checked_types,
-    read_job,
-    read_program,
-)
+from tilewright.api.request import Request, Source, checked_sizes, is_model
 from tilewright.api.result import Result
 from tilewright.api.verifier import Verification, read_pair
-from tilewright.hardware.target_file import is_target_file
-from tilewright.program.errors import InputError
-from tilewright.program.json_graph import dump_program
-from tilewright.server.store.outcomes import WINNER
-from tilewright.synthesis.context.statistics import Listener
-from tilewright.synthesis.driver.compile import Compiled, Job, kernel_file
+from tilewright.program.json_graph import Json, dump_program
+from tilewright.synthesis.driver.batch_table import table_json
 from tilewright.synthesis.policy import Policy
-from tilewright.synthesis.results.winner import Winner
 
-if TYPE_CHECKING:  # what only models need is imported when one is sent
-    from tilewright.api.client.models import RemotePlan
-
-Json = dict[str, Any]
 _WAIT_SECONDS = 20  # in one request; proxies cut those that are much longer
 _DELETING_SECONDS = 900  # weights of gigabytes are overwritten
 
@@ -86,21 +69,11 @@ class Client:
         **policy: Any,
     ) -> Result:
         """As `tilewright.optimize`, with the same arguments. Ctrl-C cancels the run."""
-        asked, given = Policy.of(policy), (dims or {}, inputs or {}, function)
-        if path := _model_path(function_or_path):
-            from tilewright.api.model_result import ModelResult
-
-            return ModelResult(
-                plan_of(self._channel, path, *given, run_fields(target, asked, cache, grad))
-            )
-        job = read_job(function_or_path, named_target(target), *given, asked, checked_names(grad))
-        origin = origin_of(function_or_path, *given, checked_names(grad))
-        if job.needs_plan:
-            from tilewright.api.model_result import ModelResult
-
-            planned = plan_of_job(self._channel, job, cache, origin=origin)
-            return ModelResult(planned, job.program.returns_tuple)
-        return Result(job, answer_of(self._channel, job, cache, origin=origin))
+        given = function_or_path, dims or {}, inputs or {}, function
+        request = Request(*given, grad, named_target(target), Policy.of(policy), cache)
+        job = None if is_model(function_or_path) else request.job()
+        compiled = compile_remotely(self._channel, request, job)
+        return Result(compiled, job is not None and job.program.returns_tuple)
 
     def submit(
         self,
@@ -116,8 +89,9 @@ class Client:
         **policy: Any,
     ) -> Run:
         """Start a run without waiting. With the key of an earlier call, get that call's run."""
-        shared = run_fields(target, Policy.of(policy), cache, grad)
-        subject = _subject(self._channel, function_or_path, dims or {}, inputs or {}, function)
+        shared = run_fields(target, Policy.of(policy), cache)
+        request = Request(function_or_path, dims or {}, inputs or {}, function, grad)
+        subject = subject_fields(request, partial(model_fields, self._channel))
         return client_runs.submit(self._channel, RUNS, subject | shared, idempotency_key)
 
     def get(self, run_id: str) -> Run:
@@ -160,16 +134,16 @@ class Client:
         **policy: Any,
     ) -> Json:
         """As `tilewright batch`: gives the table of `batch.json`. Ctrl-C cancels the batch."""
-        from tilewright.api.client.batches import table_of
+        from tilewright.api.batch.entries import read_batch, tabulated  # only a batch needs YAML
+        from tilewright.api.client.batches import run_remotely
 
         shared, folder = run_fields(target, Policy.of(policy), cache), Path(out) if out else None
-        sizes = checked_sizes(dims or {})
-        return table_of(self._channel, Path(folder_or_manifest), sizes, shared, folder)
+        batch = read_batch(Path(folder_or_manifest), checked_sizes(dims or {}), folder)
+        rows = tabulated(batch, run_remotely(self._channel, batch, shared), target)
+        return table_json(rows, target)
 
     def upload(self, path: str | os.PathLike[str]) -> str:
         """The digest of a file, which is sent unless the service has it."""
-        from tilewright.api.client.models import mapped, upload
-
         return upload(self._channel, mapped(path))
 
     def delete_blob(self, digest: str) -> None:
@@ -243,106 +217,3 @@ class Client:
             if not page["next"]:
                 return
             query["cursor"] = page["next"]
-
-
-@dataclass(frozen=True)
-class _RemoteCompiled(Compiled):
-    """Most callers want no proof files, so they are fetched when asked for."""
-
-    fetch: Callable[[], dict[str, bytes]] = field(kw_only=True, repr=False)
-
-    @property
-    def files(self) -> dict[str, bytes]:
-        return self.fetch()
-
-
-def answer_of(
-    channel: Channel,
-    job: Job,
-    cache: bool,
-    progress: Listener | None = None,
-    origin: Json | None = None,
-) -> Compiled:
-    run, names = (
-        _succeeded(channel, job, cache, progress, origin),
-        (WINNER, kernel_file(job.target)),
-    )
-    winner, source = (client_runs.artifact(channel, run["id"], name).decode() for name in names)
-    fetch = partial(client_runs.files_of, channel, run)
-    return _RemoteCompiled(
-        Winner.from_json(winner), job.target, run["report"], lambda: source, fetch=fetch
-    )
-
-
-def plan_of_job(
-    channel: Channel,
-    job: Job,
-    cache: bool,
-    progress: Listener | None = None,
-    origin: Json | None = None,
-) -> RemotePlan:
-    from tilewright.api.client.models import RemotePlan
-
-    return RemotePlan(channel, _succeeded(channel, job, cache, progress, origin))
-
-
-def _succeeded(
-    channel: Channel, job: Job, cache: bool, progress: Listener | None, origin: Json | None
-) -> Run:
-    body = graph_fields(job.program, origin) | run_fields(job.target.name, job.policy, cache)
-    return client_runs.succeeded(channel, body, progress)
-
-
-def plan_of(
-    channel: Channel,
-    path: Path,
-    dims: Mapping[str, int],
-    inputs: Mapping[str, str],
-    function: str | None,
-    shared: Json,
-    progress: Listener | None = None,
-) -> RemotePlan:
-    from tilewright.api.client.models import RemotePlan
-
-    def planned() -> RemotePlan:
-        body = _subject(channel, path, dims, inputs, function) | shared
-        return RemotePlan(channel, client_runs.succeeded(channel, body, progress))
-
-    try:
-        return planned()
-    except ServiceError as error:
-        if error.code != "store_damaged":
-            raise
-    return planned()  # the service has disowned its copy of a file, so this time it is sent
-
-
-def run_fields(target: object, policy: Policy, cache: bool, grad: object = ()) -> Json:
-    fields = {"target": named_target(target), "policy": policy.to_json(), "cache": cache}
-    return fields | {"grad": list(names)} if (names := checked_names(grad)) else fields
-
-
-def _subject(
-    channel: Channel,
-    source: Source,
-    dims: Mapping[str, int],
-    inputs: Mapping[str, str],
-    function: str | None,
-) -> Json:
-    if (path := _model_path(source)) is None:
-        given = source, dims, inputs, function
-        return graph_fields(read_program(*given), origin_of(*given))
-    from tilewright.api.client.models import model_fields
-
-    sizes = {"dims": checked_sizes(dims), "inputs": checked_types(inputs)}
-    return sizes | model_fields(channel, path, function)
-
-
-def _model_path(source: Source) -> Path | None:
-    return Path(source) if isinstance(source, str | os.PathLike) and is_model(source) else None
-
-
-def named_target(target: object) -> str:
-    if not isinstance(target, str) or is_target_file(target):
-        cause = f"a service cannot use the target file {target}"
-        raise InputError("unknown_target", cause, "Name a target that is installed on it.")
-    return target

@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tilewright.api.client.http import Channel, ServiceError
 from tilewright.api.client.runs import Run, artifact, files_of
-from tilewright.api.model_kinds import refuse_function
+from tilewright.api.request import located, refuse_function
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
-from tilewright.program.errors import InputError, Place
 from tilewright.program.frontends.onnx.external import (
     Content,
     external_names,
@@ -26,7 +25,7 @@ from tilewright.program.frontends.onnx.external import (
 from tilewright.program.frontends.source_text import read_bytes
 from tilewright.program.limits import Limits
 from tilewright.synthesis.plans.plan import Plan
-from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, fitted, load_plan, load_weights
+from tilewright.synthesis.plans.storage import PLAN, WEIGHTS, fitted, load_plan
 
 _PIECE_BYTES = 1 << 20
 _STORING_SECONDS = 900  # the service answers once the whole file is in its database
@@ -69,11 +68,9 @@ def model_fields(channel: Channel, path: Path, function: str | None) -> dict[str
     """Uploads a model with its external data, and gives the fields of a run that name them."""
     refuse_function(path, function)
     content, resolve = mapped(path), folder_resolver(path)
-    try:
+    with located(path):
         require_model_size(len(content))
         data = {name: resolve(name) for name in external_names(content)}
-    except InputError as error:
-        raise error.at(Place(str(path))) from None
     # The service says what is missing, if the model turns out to need it.
     stored = {name: upload(channel, part) for name, part in data.items() if part is not None}
     filename = path.name.encode(errors="replace").decode()
@@ -86,10 +83,7 @@ class RemotePlan:
     def __init__(self, channel: Channel, run: Run) -> None:
         self._channel, self._run = channel, run
         self._fetch: Callable[[str], bytes] = lambda name: artifact(channel, run["id"], name)
-
-    @property
-    def report(self) -> dict[str, Any]:
-        return dict(self._run["report"])
+        self.report: dict[str, Any] = run["report"]
 
     @cached_property
     def target(self) -> Target:
@@ -98,12 +92,11 @@ class RemotePlan:
 
     @cached_property
     def plan(self) -> Plan:
-        saved = load_plan(self._fetch(PLAN))
-        return replace(saved.plan, weights=load_weights(saved, self._fetch(WEIGHTS)))
+        return load_plan(self._fetch(PLAN)).with_weights(self._fetch(WEIGHTS))
 
     @cached_property
-    def sources(self) -> Mapping[str, str]:
-        return {k["name"]: self._fetch(k["file"]).decode() for k in self.report["kernels"]}
+    def source(self) -> str:
+        return "\n\n".join(self._fetch(k["file"]).decode() for k in self.report["kernels"])
 
     @property
     def files(self) -> dict[str, bytes]:

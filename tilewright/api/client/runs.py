@@ -12,12 +12,12 @@ from typing import Any
 from urllib.parse import quote
 
 from tilewright.api.client.http import Channel, ServiceError, input_error
-from tilewright.api.client.origins import lighter
 from tilewright.program.errors import InputError
+from tilewright.program.json_graph import Json
 from tilewright.synthesis.context.statistics import Listener, Progress
 from tilewright.synthesis.errors import NoProvedKernel
 
-Run = dict[str, Any]
+Run = Json
 RUNS, BATCHES, BLOBS = "/v1/runs", "/v1/batches", "/v1/blobs"
 UNENDED = ("queued", "running")
 PAUSE_SECONDS = 0.1  # before asking again of a service that answered early
@@ -37,7 +37,7 @@ def path_of(name: str, route: str = RUNS) -> str:
 
 def submit(channel: Channel, route: str, body: Mapping[str, Any], key: str | None = None) -> Run:
     """What is only for the dashboard is left out if it makes the body too large."""
-    headers, others = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}, lighter(body)
+    headers, others = {"Idempotency-Key": quote(key or uuid.uuid4().hex)}, _lighter(body)
     while True:
         try:
             made = channel.json(
@@ -112,3 +112,19 @@ def _failure(run: Run) -> Exception:
     if run["error"] and not _MISHAPS.fullmatch(error["code"]):
         return input_error(error)
     return ServiceError(error["code"], f"run {run['id']} did not succeed: {error['detail']}")
+
+
+def _lighter(body: Mapping[str, Any]) -> Iterator[Json]:
+    """A run's or batch's body without its sources, and then without any `origin`."""
+    runs = body.get("runs", [body])
+    if any("origin" in run for run in runs):
+        bare = [_without(run, "origin") for run in runs]
+        sized = [
+            plain | {"origin": _without(run["origin"], "source")} if run.get("origin") else plain
+            for run, plain in zip(runs, bare, strict=True)
+        ]
+        yield from ({**body, "runs": own} if "runs" in body else own[0] for own in (sized, bare))
+
+
+def _without(fields: Mapping[str, Any], name: str) -> Json:
+    return {key: value for key, value in fields.items() if key != name}

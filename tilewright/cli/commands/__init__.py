@@ -1,1 +1,1 @@
-"""What each command does."""
+"""What each command does, in a module that is imported only when it runs."""

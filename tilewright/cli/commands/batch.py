@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from rich.table import Table
 
 from tilewright.api.batch.entries import LocalBatch, batch_name, read_batch, tabulated
 from tilewright.api.models import local_pool
+from tilewright.api.request import Request
 from tilewright.cli.output.model_summary import share
 from tilewright.cli.output.summary import verdict_text
 from tilewright.cli.output.terminal import console, plain, print_page
@@ -21,7 +23,6 @@ from tilewright.program.errors import InputError
 from tilewright.synthesis.context.statistics import Progress
 from tilewright.synthesis.driver.batch import Entry, run_batch
 from tilewright.synthesis.driver.batch_table import AS_CSV, AS_JSON, Row, table_json
-from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results.headline import time_digits
 
 _SECONDS_BETWEEN_LINES = 5
@@ -29,29 +30,28 @@ _ABSENT = "-"
 
 
 def batch(
-    source: Path,
-    target: str,
-    dims: Mapping[str, int],
-    policy: Policy,
-    out: Path | None,
-    processes: int | None,
-    server: str | None,
-    cache: bool,
-    as_json: bool,
+    request: Request, out: Path | None, processes: int | None, server: str | None, as_json: bool
 ) -> bool:
-    """Whether every entry succeeded."""
+    """Whether every entry succeeded. The request's file is the folder or manifest."""
+    target, policy, cache = os.fspath(request.target), request.policy, request.cache
     if out is None and not as_json:
-        out = Path("out", batch_name(source))
+        out = Path("out", batch_name(request.file))
     if server is not None and processes:
         cause = "--workers counts searches on this machine, and --server does them on another"
         raise InputError("bad_argument", cause, "Leave out one of them.")
-    read = read_batch(source, dims, out)
+    read = read_batch(request.file, request.dims, out)
     if server is None:
         with local_pool(target, cache, processes, policy.threads) as pool:
             chip = pool.target
             rows = _watched(read, chip, partial(run_batch, read.entries, policy, pool))
     else:
-        rows, chip = _on_service(read, server, target, policy, cache)
+        from tilewright.api.client.batches import run_remotely  # a local batch needs no HTTP
+        from tilewright.api.client.http import Channel
+        from tilewright.api.client.remote import run_fields
+
+        shared, chip = run_fields(target, policy, cache), load_target(target)
+        with closing(Channel(server, on_submit=print_page)) as channel:
+            rows = _watched(read, chip, partial(run_remotely, channel, read, shared))
     if as_json:
         print(json.dumps(table_json(rows, chip.name), indent=2))
     else:
@@ -88,18 +88,6 @@ def _figures(row: Row) -> list[str]:
         str(row.host_ops),
         seconds + (", cached" if row.cached else ""),
     ]
-
-
-def _on_service(
-    read: LocalBatch, url: str, target: str, policy: Policy, cache: bool
-) -> tuple[list[Row], Target]:
-    from tilewright.api.client.batches import run_remotely
-    from tilewright.api.client.client import run_fields  # a local batch needs no HTTP
-    from tilewright.api.client.http import Channel
-
-    shared, chip = run_fields(target, policy, cache), load_target(target)
-    with closing(Channel(url, on_submit=print_page)) as channel:
-        return _watched(read, chip, partial(run_remotely, channel, read, shared)), chip
 
 
 def _watched(

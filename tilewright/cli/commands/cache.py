@@ -8,13 +8,12 @@ import math
 import os
 import re
 import time
-import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from tilewright.api.folder import explained
+from tilewright.api.folder import explained, replacing
 from tilewright.cli.output.summary import print_rows
 from tilewright.cli.output.terminal import console, plain
 from tilewright.hardware.backend import load_target
@@ -23,7 +22,7 @@ from tilewright.hardware.units import counted, in_bytes
 from tilewright.program.errors import InputError
 from tilewright.server.settings import read_settings
 from tilewright.server.store import batches, blobs, deletion, listing, retention, runs
-from tilewright.server.store.cache import export as shipping
+from tilewright.server.store.cache import export as exports
 from tilewright.server.store.database import Database
 from tilewright.synthesis.driver.cache import StoreError
 
@@ -59,12 +58,15 @@ def stats(as_json: bool) -> None:
 
 def export(file: Path, target: str | None, as_json: bool) -> None:
     with explained(file):
-        if os.path.lexists(file) and not shipping.is_export(file):
+        if os.path.lexists(file) and not exports.is_export(file):
             cause = f"{file} would be lost: it is no export of a cache"
             raise InputError("would_overwrite", cause, "Move it away, or choose another name.")
         with Database(read_settings()) as database:
-            entries, damaged = shipping.exportable(database, target)
-            _write_whole(file, shipping.lines_of(database, entries))
+            entries, damaged = exports.exportable(database, target)
+            with replacing(file) as raw:
+                packed = file.suffix.lower() == ".gz"
+                with gzip.GzipFile("", "wb", 6, raw, mtime=0) if packed else raw as stream:
+                    stream.writelines(exports.lines_of(database, entries))
     left_out = [entry.title or entry.key for entry in damaged]
     for title in left_out:
         line = f"Left out {title}: it was damaged, and is dropped. Optimize its program again."
@@ -78,7 +80,7 @@ def import_(file: Path, target_files: Sequence[str], as_json: bool) -> bool:
     targets = {t.name: t for t in map(load_target, [*INSTALLED, *target_files])}
     settings, arrivals, stderr = read_settings(), [], console(stderr=True)
     with Database(settings) as database:
-        for arrival in shipping.import_file(database, file, targets, settings.limits):
+        for arrival in exports.import_file(database, file, targets, settings.limits):
             arrivals.append(arrival)
             why = f": {arrival.reason}" if arrival.reason else ""
             line = f"{file}:{arrival.line}: {arrival.outcome} {arrival.title}{why}"
@@ -149,19 +151,6 @@ def _delete_there(name: str, server: str) -> str | None:
                 if error.code != f"{kind}_not_found":
                     raise
     return None
-
-
-def _write_whole(file: Path, lines: Iterable[bytes]) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".tilewright-{uuid.uuid4().hex}")
-    try:
-        with draft.open("wb") as raw:
-            packed = file.suffix.lower() == ".gz"
-            with gzip.GzipFile("", "wb", 6, raw, mtime=0) if packed else nullcontext(raw) as stream:
-                stream.writelines(lines)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _parts(counts: Mapping[str, int]) -> str:

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from tilewright.api.folder import CHECKSUMS, check_folder, explained, write_folder
-from tilewright.cli.commands.optimize import job_of, watched
-from tilewright.cli.output.summary import Report, Row, _engines, _time, print_rows
+from tilewright.api.request import Request
+from tilewright.api.verifier import named_function
+from tilewright.cli.commands.optimize import watched_job
+from tilewright.cli.options import read_sizes, read_types
+from tilewright.cli.output.summary import Report, Row, engine_shares, print_rows, timed
 from tilewright.cli.output.terminal import plain, print_warning
-from tilewright.cli.request import Request, pairs, read_overrides
 from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.handwritten import Profiled, read_input
 from tilewright.hardware.target import Target
@@ -29,7 +31,7 @@ _MOST_LINES = 8
 _BOUND = 0.5  # an engine that is busy for a smaller share of the time is not what holds it up
 
 
-class Rival(NamedTuple):
+class Against(NamedTuple):
     """`--against`, and the flags that are about its program."""
 
     program: str | None
@@ -43,24 +45,24 @@ def profile(
     function: str | None,
     words: Sequence[str],
     target: str,
-    rival: Rival,
+    against: Against,
     out: Path | None,
     as_json: bool,
 ) -> bool:
     """False if the kernel's values differ from the program's."""
-    texts = pairs("--input", words, '"x=bf16[512,2048]"')
+    texts = read_types(words)
     inputs, chip = {name: read_input(name, t) for name, t in texts.items()}, load_target(target)
     if out:
         _check_folder(out)
-    job = _job(rival, inputs, target)
+    request, job = _job(against, inputs, target) or (None, None)
     profiled = backend_of(chip).profile_source(
         str(file), function, inputs, job.program if job else None
     )
     report = profiled.report
     for warning in report["warnings"]:
         print_warning(warning)
-    if job:
-        winner = watched(job, Path(str(rival.program)), rival.cache).report
+    if request and job:
+        winner = watched_job(request, job).report
         report["against"] |= {key: winner[key] for key in ("time_us", "floor_us")}
     if out is None and not as_json:
         out = Path("out", f"{report['function']}.profile")
@@ -73,24 +75,23 @@ def profile(
     return not job or report["against"]["matches"]
 
 
-def _job(rival: Rival, inputs: Mapping[str, object], target: str) -> Job | None:
+def _job(against: Against, inputs: Mapping[str, object], target: str) -> tuple[Request, Job] | None:
     """The program takes the kernel's types, if its arguments have the same names."""
-    if rival.program is None:
-        if rival.dims:
+    if against.program is None:
+        if against.dims:
             cause = "--dim sets a size of the program that --against names"
             raise InputError("bad_argument", cause, "Give a kernel's sizes with --input.")
         return None
-    path, _, name = rival.program.rpartition(":")
-    file, function = (path, name) if path and name.isidentifier() else (rival.program, None)
-    types = [f"{name}={given}" for name, given in inputs.items() if isinstance(given, TensorType)]
-    overrides = read_overrides(rival.dims, types)
-    request = Request(Path(file), function, target, *overrides, Policy.of({"budget": rival.budget}))
+    file, function = named_function(against.program)
+    types = {name: str(given) for name, given in inputs.items() if isinstance(given, TensorType)}
+    sizes, policy = read_sizes(against.dims), Policy.of({"budget": against.budget})
+    request = Request(file, sizes, types, function, (), target, policy, against.cache)
     try:
-        return job_of(request)
+        return request, request.job()
     except InputError as error:
         if error.code != "unknown_input":
             raise
-    return job_of(replace(request, types={}))
+    return request, replace(request, inputs={}).job()
 
 
 def _check_folder(folder: Path) -> None:
@@ -111,13 +112,13 @@ def _print_summary(report: Report, target: Target, last: Row) -> None:
     title = Text.assemble(
         plain(report["function"], "bold"),
         plain(f" on {report['target']}: "),
-        plain(_time(report["time_us"], report), "bold"),
+        plain(timed(report["time_us"], report), "bold"),
         f", {counted(report['instructions'], 'instruction')}",
     )
     moved, memories = report["bytes_moved"], target.memories
     peaks = [f"{n} {b:,} of {memories[n].bytes:,}" for n, b in report["memory"].items()]
     rows: list[Row] = [
-        ("busiest", _engines(report)),
+        ("busiest", engine_shares(report)),
         ("moved", f"{in_bytes(moved['read'])} read, {in_bytes(moved['written'])} written"),
         ("peak memory", f"{', '.join(peaks)} bytes in a partition" if peaks else "none"),
         ("bottleneck", _bottleneck(report)),
@@ -163,5 +164,5 @@ def _against(report: Report) -> list[Row]:
     if against["out_of_range"]:
         values += f"\n{', '.join(against['out_of_range'])} left the range in which it is accurate"
     ratio = report["time_us"] / against["time_us"]
-    optimized = f"{_time(against['time_us'], report)}; this kernel takes {ratio:.2f}x that"
+    optimized = f"{timed(against['time_us'], report)}; this kernel takes {ratio:.2f}x that"
     return [("values", plain(values, style)), ("optimized", optimized)]

@@ -1,44 +1,183 @@
-"""The part of `run` that programs, models and saved plans share."""
+"""What `run` does with a program, a model or a saved plan, and with its `.npz` files."""
 
 from __future__ import annotations
 
+import io
 import json
-from collections.abc import Callable, Sequence
+import os
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from tilewright.api.arrays import Signature, range_warning, widened
-from tilewright.cli.commands.archives import Archives
-from tilewright.cli.output.summary import Report, Row
+from tilewright.api.calling import runnable
+from tilewright.api.folder import check_writable, explained, write_whole
+from tilewright.api.request import Request, is_model, is_plan, located
+from tilewright.cli.commands.optimize import watched_job, watched_plan
+from tilewright.cli.output.model_summary import print_model_summary
+from tilewright.cli.output.summary import print_summary
 from tilewright.cli.output.terminal import print_warning
+from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
+from tilewright.hardware.target_file import INSTALLED
+from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.model import Model, as_model
+from tilewright.server.store.blobs import digest
+from tilewright.synthesis.driver.compile import Job
 from tilewright.synthesis.plans.execution import run_plan
-from tilewright.synthesis.plans.plan import Plan
+from tilewright.synthesis.plans.storage import WEIGHTS, Saved, fitted, load_plan
 
 
-class Run:
-    """Making one checks both files, so that no search is wasted."""
-
-    def __init__(self, signature: Signature, files: Archives, as_json: bool) -> None:
-        self._arguments = files.read_arguments(signature)
-        files.check_outputs()
-        self._files, self._as_json, self._is_model = files, as_json, not signature.function
-
-    def finish(
-        self, plan: Plan, target: Target, report: Report, summarise: Callable[[Report, Row], None]
-    ) -> None:
-        results, out_of_range = run_plan(plan, target, self._arguments)
-        arrays = list(map(widened, results))
-        self._files.write_results(arrays)
-        if out_of_range:
-            print_warning(range_warning(out_of_range))
-        if self._as_json:
-            print(json.dumps({**report, "out_of_range": out_of_range}, indent=2))
+def run(request: Request, files: Archives, as_json: bool) -> None:
+    if is_plan(request.file):
+        saved = read_saved(request)
+        target = _target_of(saved, request)
+        arguments = files.read_arguments(Signature.of_plan(saved.plan))
+        with located(beside := request.file.with_name(WEIGHTS)):
+            plan, report = saved.with_weights(_content(beside)), saved.report | {"cached": True}
+    else:
+        subject = _model_for(request, files.inputs) if is_model(request.source) else request.job()
+        arguments = files.read_arguments(_signature(subject))
+        if isinstance(subject, Job) and not subject.needs_plan:
+            compiled = watched_job(request, subject)
+            (plan, target), report = runnable(compiled), compiled.report
         else:
-            origin = "the simulator" if target.timing == "simulated" else "this machine"
-            saved = f"{self._files.outputs}, from {origin}: {self._listed(plan, arrays)}"
-            summarise(report, ("results", saved))
+            planned = watched_plan(request, subject)
+            plan, target, report = planned.plan, planned.target, planned.report
+    results, out_of_range = run_plan(plan, target, arguments)
+    files.write_results(arrays := list(map(widened, results)))
+    if out_of_range:
+        print_warning(range_warning(out_of_range))
+    if as_json:
+        return print(json.dumps({**report, "out_of_range": out_of_range}, indent=2))
+    names = (f" ({port.name})" if "kernels" in report else "" for port, _ in plan.outputs)
+    named = enumerate(zip(names, arrays, strict=True))
+    listed = ", ".join(f"arr_{n}{name} {a.dtype}{list(a.shape)}" for n, (name, a) in named)
+    origin = "the simulator" if target.timing == "simulated" else "this machine"
+    summarise = print_model_summary if "kernels" in report else print_summary
+    summarise(report, ("results", f"{files.outputs}, from {origin}: {listed}"))
 
-    def _listed(self, plan: Plan, arrays: Sequence[Array]) -> str:
-        names = (f" ({port.name})" if self._is_model else "" for port, _ in plan.outputs)
-        named = enumerate(zip(names, arrays, strict=True))
-        return ", ".join(f"arr_{n}{name} {a.dtype}{list(a.shape)}" for n, (name, a) in named)
+
+def _signature(subject: Model | Job) -> Signature:
+    if isinstance(subject, Job) and not subject.needs_plan:
+        return Signature.of_program(subject.program)
+    model = as_model(subject.program) if isinstance(subject, Job) else subject
+    types = (node.type for node in model.program.graph.inputs)
+    return Signature(list(zip(model.inputs, types, strict=False)))
+
+
+def _model_for(request: Request, inputs: Path) -> Model:
+    """Sizes that no flag gives are those of the arrays."""
+    try:
+        return request.model()
+    except InputError as error:
+        if error.code == "unbound_dim":
+            with suppress(InputError):  # then the arrays do not settle it either
+                arrays = _load_arrays(inputs, list(_load_arrays(inputs, ())))
+                shapes = {name: str(list(a.shape)) for name, a in arrays.items() if a is not None}
+                return replace(request, inputs={**shapes, **request.inputs}).model()
+        raise
+
+
+def read_saved(request: Request) -> Saved:
+    """A saved plan without its weights."""
+    with located(request.file):
+        if request.grad:
+            cause = "a saved plan cannot be differentiated"
+            raise InputError("bad_argument", cause, "Give `--grad` with its model.")
+        saved = load_plan(_content(request.file))
+    if request.inputs or request.function or request.dims:
+        ports = Signature.of_plan(saved.plan).ports
+        takes = ", ".join(f"{port.name}: {tensor}" for port, tensor in ports)
+        print_warning(f"a plan's sizes are fixed, and this one takes {takes}")
+    return saved
+
+
+def _target_of(saved: Saved, request: Request) -> Target:
+    """The target that a plan was made for. One that is not installed must be given."""
+    name, threads = saved.report["target"], request.policy.threads
+    given = None if request.target == Request.target else os.fspath(request.target)
+    with located(request.file):
+        target = load_target(given or name, threads) if given or name in INSTALLED else None
+        if target is None or target.name != name:
+            remedy = "Give that target with --target, or optimize the model for another."
+            raise InputError("unknown_target", f"the plan was made for {name}", remedy)
+        return fitted(saved.plan, target, saved.report, threads)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
+        remedy = f"Check the path, and keep a plan and its {WEIGHTS} in one folder."
+        raise InputError(code, f"the file cannot be read: {error.strerror}", remedy) from None
+
+
+@dataclass(frozen=True)
+class Archives:
+    inputs: Path
+    outputs: Path
+    overwrite: bool = False
+
+    def read_arguments(self, signature: Signature) -> list[Array]:
+        """It checks the outputs too, so that no search is wasted."""
+        with located(self.inputs):
+            arguments = signature.arguments(_load_arrays(self.inputs, signature.names))
+        self._check_outputs()
+        return arguments
+
+    def _check_outputs(self) -> None:
+        """Only earlier results are replaced unasked, and the inputs never."""
+        with explained(path := self.outputs):
+            check_writable(path.parent)
+            if not path.exists():
+                return
+            if not path.is_file():
+                raise InputError("cannot_write", f"{path} is not a file", "Name an .npz file.")
+            if self.inputs.exists() and path.samefile(self.inputs):
+                cause = f"{path} would be lost, and it holds the inputs"
+                raise InputError("would_overwrite", cause, "Choose another path for --outputs.")
+            if not self.overwrite and path.stat().st_size and not _is_ours(path):
+                cause = f"{path} would be lost: Tilewright did not write it, or it has been edited"
+                remedy = "Choose another path for --outputs, or add --overwrite."
+                raise InputError("would_overwrite", cause, remedy)
+
+    def write_results(self, results: Sequence[Array]) -> None:
+        content = io.BytesIO()
+        np.savez(content, *results)
+        with zipfile.ZipFile(content, "a") as archive:
+            archive.comment = _mark(archive)
+        self._check_outputs()  # again, since a search takes minutes
+        with explained(self.outputs):
+            write_whole(self.outputs.resolve(), content.getvalue())
+
+
+def _mark(archive: zipfile.ZipFile) -> bytes:
+    """An archive's comment, which NumPy passes over. It no longer fits once an array changes."""
+    members = [(member.filename, member.file_size, member.CRC) for member in archive.infolist()]
+    return f"tilewright {digest(json.dumps(members).encode())}".encode()
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.comment == _mark(archive)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
+
+
+def _load_arrays(path: Path, wanted: Sequence[str]) -> dict[str, Array | None]:
+    """Every name in the archive, with its array if it is wanted. Pickles are never loaded."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return {name: archive[name] if name in wanted else None for name in archive.files}
+    except Exception as error:  # a damaged archive raises anything from zlib's errors to EOFError
+        cause = f"cannot read it as an .npz file: {getattr(error, 'strerror', None) or error}"
+        remedy = "Save the arguments by name, as in np.savez('in.npz', x=x, w=w)."
+        raise InputError("bad_array", cause, remedy) from None

@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tilewright.api.folder import PROOF_INDEX, check_folder
-from tilewright.api.verifier import compared, read_pair
+from tilewright.api.verifier import compared
 from tilewright.cli.output.terminal import console, plain
-from tilewright.cli.request import read_overrides
 from tilewright.synthesis.driver.compile import PROOFS, REPORT
-from tilewright.synthesis.driver.verify import COUNTEREXAMPLE
+from tilewright.synthesis.driver.verify import COUNTEREXAMPLE, Pair
 
 _COLOURS = {"proved": "bold green", "refuted": "bold red", "unknown": "bold yellow"}
 
 
-def verify(
-    programs: tuple[str, str | None],
-    dims: Sequence[str],
-    types: Sequence[str],
-    budget: float | None,
-    out: Path | None,
-    as_json: bool,
-) -> bool:
+def verify(pair: Pair, out: Path | None, as_json: bool) -> bool:
     """Whether the pair was proved."""
-    pair = read_pair(*programs, *read_overrides(dims, types), budget)
     if out:
         check_folder(out, (REPORT, COUNTEREXAMPLE, PROOF_INDEX))
     found = compared(pair)

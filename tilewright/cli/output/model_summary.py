@@ -34,11 +34,8 @@ def share(fraction: float) -> str:
 
 def rounded_bytes(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 3)
-    return (
-        f"{count / 1024**power:,.1f} {('KiB', 'MiB', 'GiB')[power - 1]}"
-        if power
-        else f"{count} bytes"
-    )
+    unit = ("bytes", "KiB", "MiB", "GiB")[power]
+    return f"{count / 1024**power:,.1f} {unit}" if power else f"{count} {unit}"
 
 
 def memory(figures: Report) -> str:

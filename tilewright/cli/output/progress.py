@@ -1,4 +1,4 @@
-"""A search's progress on stderr: one live line on a terminal, a line for each stage otherwise."""
+"""A search's progress on stderr: one live line on a terminal, a line for each phase otherwise."""
 
 from __future__ import annotations
 
@@ -11,14 +11,11 @@ from rich.spinner import Spinner
 
 from tilewright.cli.output.terminal import console, plain
 from tilewright.synthesis.context.statistics import Listener, Progress
-from tilewright.synthesis.driver.compile import Job
 from tilewright.synthesis.results.headline import microseconds
 
 
 @contextmanager
-def watching(subject: Job | str) -> Iterator[Listener]:
-    """For a job, or for any search whose times have this `timing`."""
-    timing = subject if isinstance(subject, str) else subject.target.timing
+def watching(timing: str) -> Iterator[Listener]:
     stderr = console(stderr=True)
     if not stderr.is_interactive:
         yield _logger(stderr, timing)

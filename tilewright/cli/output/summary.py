@@ -1,4 +1,4 @@
-"""What a person reads: the summary of a report, and the list of targets."""
+"""What a person reads about a program's report."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from tilewright.cli.output.terminal import console, plain
-from tilewright.hardware.backend import backend_of, load_target
-from tilewright.hardware.target_file import INSTALLED
 from tilewright.hardware.units import counted, in_bytes
 from tilewright.synthesis.results.headline import Headline, microseconds
 
@@ -43,15 +41,6 @@ def verdict_text(verdict: str) -> Text:
     return plain(verdict.replace("_", " "), "bold green" if verdict == "proved" else "bold yellow")
 
 
-def print_targets() -> None:
-    for target in map(load_target, INSTALLED):
-        title = Text.assemble(plain(target.name, "bold"), plain(f": {target.description}"))
-        backend, rows = backend_of(target), [("timing", str(target.timing))]
-        for label, table in backend.describe().items():
-            rows.append((label, "\n".join(f"{name}: {text}" for name, text in table.items())))
-        print_rows(title, [*rows, ("instructions", ", ".join(backend.listing()["instructions"]))])
-
-
 def print_rows(title: Text, rows: Iterable[Row]) -> None:
     stdout, table = console(), Table.grid(padding=(0, 2))
     table.add_column(style="cyan", no_wrap=True)
@@ -78,14 +67,11 @@ def _program(report: Report) -> list[Row]:
 
 def _prepared(report: Report) -> list[str]:
     *lines, results = report["program"]["prepare"].splitlines()
-    once = f"once, in {_time(report['prepare']['time_us'], report)}"
+    once = f"once, in {timed(report['prepare']['time_us'], report)}"
     return [*lines, f"{', '.join(report['prepare']['results'])} = {results}", once]
 
 
 def _steps(report: Report) -> list[str]:
-    """The report of an older service has only the descriptions."""
-    if "derivation" not in report:
-        return list(report["rewrites"])
     texts = []
     for number, step in enumerate(report["derivation"], start=1):
         sides = [*step["before"].splitlines(), *f"= {step['after']}".splitlines()]
@@ -114,16 +100,14 @@ def _speed(report: Report) -> list[Row]:
     if line.floor_basis:
         rows.append(("", f"the floor is from the machine's {line.floor_basis}"))
     rows += _algorithms(report)
-    return [*rows, *(machine_rows(report) or [("busiest", _engines(report))])]
+    return [*rows, *(machine_rows(report) or [("busiest", engine_shares(report))])]
 
 
 def _algorithms(report: Report) -> list[Row]:
-    """Of its convolutions. The report of an older service has none."""
-
     def line(one: Report) -> str:
         if one["dropped"]:
             return f"{one['name']} was dropped: {one['dropped']}"
-        figures = f"{_time(one['time_us'], report)}, workspace {in_bytes(one['workspace_bytes'])}"
+        figures = f"{timed(one['time_us'], report)}, workspace {in_bytes(one['workspace_bytes'])}"
         return f"{one['name']}: {figures}{' (chosen)' if one['chosen'] else ''}"
 
     lines = list(map(line, report.get("algorithms", ())))
@@ -138,15 +122,14 @@ def machine_rows(report: Report) -> list[Row]:
 
 
 def _baseline(report: Report) -> str:
-    baseline = report.get("baseline", {"tuning": "full"})
     return {
         "full": "one tuned kernel for each operator",
         "cut short": "one kernel for each operator, tuned in part",
         "none": "one untuned kernel for each operator",
-    }[baseline["tuning"]]
+    }[report["baseline"]["tuning"]]
 
 
-def _engines(report: Report) -> str:
+def engine_shares(report: Report) -> str:
     shares = {name: engine["share"] for name, engine in report["engines"].items()}
     busiest = report["busiest_engine"]
     others = sorted(shares.keys() - {busiest}, key=lambda name: (-shares[name], name))
@@ -166,13 +149,13 @@ def _trust(report: Report) -> list[Row]:
     searched = f"{counted(search['enumerated'], 'candidate')}, {search['profiled']:,} profiled, "
     searched += f"in {search['seconds']:.1f} s; {stop.get(search['stop'], search['stop'])}"
     rows: list[Row] = [("proved", proved), ("floats", _gate(report["float_gate"]))]
-    if refusals := [reason for reason in search.get("dropped", ()) if "float rule" in reason]:
+    if refusals := [reason for reason in search["dropped"] if "float rule" in reason]:
         rows.append(("refused", shortened(refusals)))
     if report["preconditions"]:
         rows.append(("assumes", plain(shortened(report["preconditions"]), "yellow")))
-    if report.get("workspace_bytes"):
+    if report["workspace_bytes"]:
         rows.append(("workspace", in_bytes(report["workspace_bytes"])))
-    if nearest := search.get("adapted_from"):
+    if nearest := search["adapted_from"]:
         types = (f"{tensor['dtype']}{tensor['shape']}" for tensor in nearest["inputs"])
         rows.append(("adapted", f"from the winner for {', '.join(types)}"))
     return [*rows, ("search", searched), *troubles(search)]
@@ -204,5 +187,5 @@ def shortened(lines: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _time(time_us: float, report: Report) -> str:
+def timed(time_us: float, report: Report) -> str:
     return f"{microseconds(time_us)} {report['timing']}"

@@ -1,4 +1,4 @@
-"""`tilewright cache`: shipping winners, which are proved on arrival, and pruning."""
+"""`tilewright cache`: exporting winners, which are proved on arrival, and pruning."""
 
 import gzip
 import json
@@ -95,19 +95,21 @@ def test_export_replaces_only_an_export(home, command, tmp_path):
 
 
 def test_pruning_keeps_all_that_a_remaining_run_needs(database, command, monkeypatch):
-    def order(name):
+    def queued_run(name):
         return QueuedRun(blobs.digest(name), "f", "trn1", {}, name)
 
     now = time.time()
     with monkeypatch.context() as patch:
         patch.setattr("time.time", lambda: now - 50 * DAY)
-        old = runs.record(database, order(b"old"), Success({}, {"a": b"its own", "b": b"shared"}))
+        old = runs.record(
+            database, queued_run(b"old"), Success({}, {"a": b"its own", "b": b"shared"})
+        )
         patch.setattr("time.time", lambda: now - 40 * DAY)
-        waiting = runs.enqueue(database, order(b"waiting"), 10)
-    recent = runs.record(database, order(b"recent"), Success({}, {"b": b"shared"}))
+        waiting = runs.enqueue(database, queued_run(b"waiting"), 10)
+    recent = runs.record(database, queued_run(b"recent"), Success({}, {"b": b"shared"}))
     assert command("cache", "prune")[1] == {"runs": 1, "winners": 0, "verdicts": 0, "blobs": 2}
     assert runs.get(database, old.id) is None and listing.count_blobs(database)[0] == 3
-    assert runs.queued_run_of(database, waiting.id) == order(b"waiting") and leases.claim(
+    assert runs.queued_run_of(database, waiting.id) == queued_run(b"waiting") and leases.claim(
         database, 1
     )
     assert b"".join(blobs.stream(database, recent.artifacts["b"])) == b"shared"

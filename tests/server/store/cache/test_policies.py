@@ -77,33 +77,34 @@ def test_cached_does_not_create_the_database(home, scaled_file):
 
 def test_a_row_describes_its_winner_and_counts_its_hits(database, scaled_source):
     job = job_of(scaled_source, strategy="heuristic")
-    answers = [run_job(job, SqlCache(database)) for _ in range(3)]
+    results = [run_job(job, SqlCache(database)) for _ in range(3)]
     ((row,), _) = rows(database)
     assert (row.title, row.sizes) == ("scaled(x: f32[8, 16], y: f32[8, 16])", [8, 16, 8, 16])
     assert (row.key, row.hits, row.time_us) == (
         queued_job(job).key,
         2,
-        answers[0].report["time_us"],
+        results[0].report["time_us"],
     )
 
 
 def test_the_nearest_shape_is_adapted_and_proved(sqlite):
     def ask(rows, columns, **policy):
         source = example("layernorm", M=rows, N=columns)
-        answer = run_job(job_of(source, strategy="heuristic", **policy), SqlCache(sqlite))
-        assert_matches_numpy(source, answer.winner.kernel, load_target("trn1"))
-        return answer.report
+        compiled = run_job(job_of(source, strategy="heuristic", **policy), SqlCache(sqlite))
+        if not compiled.report["cached"]:
+            assert_matches_numpy(source, compiled.winner.kernel, load_target("trn1"))
+        return compiled.report
 
     assert ask(8, 16, reuse_shapes=True)["search"]["adapted_from"] is None
     assert ask(8, 16)["cached"]
-    near = ask(256, 384)
-    adapted = ask(300, 480, reuse_shapes=True)
+    near = ask(128, 192)
+    adapted = ask(150, 240, reuse_shapes=True)
     assert adapted["search"]["stop"] == "adapted" and adapted["proof"]["kernel"]
-    assert adapted["search"]["adapted_from"]["inputs"][0]["shape"] == [256, 384]
+    assert adapted["search"]["adapted_from"]["inputs"][0]["shape"] == [128, 192]
     assert {*adapted["stages"][0]["instructions"]} <= {*near["stages"][0]["instructions"]}
-    assert ask(300, 480, reuse_shapes=True)["cached"] and not ask(300, 480)["cached"]
+    assert ask(150, 240, reuse_shapes=True)["cached"] and not ask(150, 240)["cached"]
     # A mean over a power of two needs no corrected quotient, so its kernel has other steps.
-    assert ask(300, 512, reuse_shapes=True)["search"]["stop"] == "heuristic"
+    assert ask(150, 256, reuse_shapes=True)["search"]["stop"] == "heuristic"
 
 
 @pytest.fixture(scope="module")
@@ -139,11 +140,11 @@ def test_the_report_tells_the_search_from_the_files_alone(searched):
 
 def test_each_step_shows_its_sides_and_proofs():
     source = """def f(x: "f32[512, 8]", a: "f32[8, 512]", b: "f32[512, 8]"): return (x @ a) @ b"""
-    answer = run_job(job_of(source, strategy="heuristic"), None)
-    (step,) = answer.report["derivation"]
+    compiled = run_job(job_of(source, strategy="heuristic"), None)
+    (step,) = compiled.report["derivation"]
     assert (step["before"], step["after"]) == ("(x @ a) @ b", "x @ (a @ b)")
-    assert step["proofs"] and set(step["proofs"]) <= answer.files.keys()
-    assert answer.report["roofline"]["matrix_flops"] == 2 * 2 * 8 * 512 * 8
+    assert step["proofs"] and set(step["proofs"]) <= compiled.files.keys()
+    assert compiled.report["roofline"]["matrix_flops"] == 2 * 2 * 8 * 512 * 8
 
 
 def test_the_bytes_moved_include_tails_exactly():

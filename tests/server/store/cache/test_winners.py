@@ -7,7 +7,7 @@ import pytest
 from tilewright.hardware.backend import load_target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.limits import Limits
-from tilewright.server.store.cache import memo, winners
+from tilewright.server.store.cache import memo
 from tilewright.server.store.cache.memo import SqlMemo
 from tilewright.server.store.cache.sql import SqlCache
 from tilewright.server.store.outcomes import job_of_queued, queued_job
@@ -27,26 +27,26 @@ def winner(scaled_source):
 
 def keep(database, job, winner, stop="exhausted"):
     report = winner.report | {"search": winner.report["search"] | {"stop": stop}}
-    winners.keep(database, replace(winner, report=report, policy=job.policy), job.target)
+    SqlCache(database).keep(replace(winner, report=report, policy=job.policy), job.target, "f")
 
 
-def test_second_job_is_answered_from_the_cache(database, scaled_source):
-    stages = []
-    first = run_job(job_of(scaled_source), SqlCache(database), stages.append)
-    assert stages and not first.report["cached"]
-    stages.clear()
-    second = run_job(job_of(scaled_source), SqlCache(database), stages.append)
-    assert not stages and second.report == first.report | {"cached": True}
+def test_second_job_is_a_cache_hit(database, scaled_source):
+    phases = []
+    first = run_job(job_of(scaled_source), SqlCache(database), phases.append)
+    assert phases and not first.report["cached"]
+    phases.clear()
+    second = run_job(job_of(scaled_source), SqlCache(database), phases.append)
+    assert not phases and second.report == first.report | {"cached": True}
     assert second.files | {"report.json": b""} == first.files | {"report.json": b""}
 
 
 def test_hit_carries_the_callers_names(database, scaled_source, winner):
     keep(database, job_of(scaled_source), winner)
     renamed = scaled_source.replace("scaled", "gated").replace("(x", "(logits")
-    answer = from_cache(job_of(renamed), SqlCache(database))
-    assert "def gated(logits" in answer.source and answer.report["function"] == "gated"
-    assert "logits" in answer.report["program"]["after"]
-    assert not any(b"scaled" in content for content in answer.files.values())
+    compiled = from_cache(job_of(renamed), SqlCache(database))
+    assert "def gated(logits" in compiled.source and compiled.report["function"] == "gated"
+    assert "logits" in compiled.report["program"]["after"]
+    assert not any(b"scaled" in content for content in compiled.files.values())
 
 
 def test_other_constant_size_or_optimizer_misses(database, scaled_source, winner, monkeypatch):
@@ -73,7 +73,7 @@ def test_search_cut_short_answers_only_for_budgets_as_short(database, scaled_sou
     assert answered() == [1, 5, 20, 99]
 
 
-def test_job_survives_the_iteration_to_a_worker(scaled_source):
+def test_job_survives_the_way_to_a_worker(scaled_source):
     job = job_of(scaled_source, budget=7.0)
     arrived = job_of_queued(queued_job(job), Limits())
     assert (arrived.program, arrived.policy) == (job.program, job.policy)

@@ -1,7 +1,7 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and reading their values."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import Field, fields
 from functools import wraps
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
+from tilewright.program.errors import InputError
 from tilewright.synthesis.policy import Policy
 
 File = Annotated[Path, Argument(metavar="FILE", help="A NumPy program (.py) or a graph (.json).")]
@@ -68,3 +69,31 @@ def _flag(option: Field[Any]) -> inspect.Parameter:
     flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
     default, keyword = None if several else option.default, inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, keyword, default=default, annotation=Annotated[kind, flag])
+
+
+def read_sizes(words: Sequence[str] | None) -> dict[str, int]:
+    return {name: _size(name, text) for name, text in _pairs("--dim", words, "M=512").items()}
+
+
+def read_types(words: Sequence[str] | None) -> dict[str, str]:
+    return _pairs("--input", words, '"x=bf16[512,2048]"')
+
+
+def _pairs(flag: str, words: Sequence[str] | None, example: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for word in words or ():
+        name, _, value = (part.strip() for part in word.partition("="))
+        if not (name and value):
+            remedy = f"Write it as in {flag} {example}."
+            raise InputError("bad_argument", f"{flag} {word!r} is not NAME=VALUE", remedy)
+        if found.setdefault(name, value) != value:
+            raise InputError("bad_argument", f"{flag} gives {name} two values", "Give it one.")
+    return found
+
+
+def _size(name: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        cause = f"--dim {name} cannot be {text[:100]!r}"
+        raise InputError("bad_argument", cause, f"Give an integer, as in {name}=512.") from None

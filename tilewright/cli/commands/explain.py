@@ -1,18 +1,32 @@
-"""A plan's instruction list, with shapes, times, the copies removed and the memory in use."""
+"""What `explain` does: it lists a plan's steps, with their shapes, times and memory."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
+from tilewright.api.request import Request, is_model
+from tilewright.cli.commands.optimize import watched_plan
+from tilewright.cli.commands.run import read_saved
 from tilewright.cli.output.model_summary import call_rows, memory, share
 from tilewright.cli.output.terminal import console, plain
 from tilewright.hardware.units import counted
+from tilewright.program.json_graph import Json
 from tilewright.synthesis.plans.buffers import Buffers, allocate
 from tilewright.synthesis.plans.plan import Alias, Launch, Plan, Step
 from tilewright.synthesis.results.headline import Headline, time_digits
 
-Json = dict[str, Any]
+
+def explain(request: Request, as_json: bool) -> None:
+    planned = (
+        watched_plan(request, request.model()) if is_model(request.source) else read_saved(request)
+    )
+    explained = explanation(planned.plan, planned.report)
+    if as_json:
+        print(json.dumps(explained, indent=2))
+    else:
+        print_explanation(explained, planned.report)
 
 
 def explanation(plan: Plan, report: Mapping[str, Any]) -> Json:

@@ -1,0 +1,113 @@
+"""Turns a request into a run of a service, and the run into a kernel or a plan."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import FunctionType
+
+from tilewright.api.client.http import Channel, ServiceError
+from tilewright.api.client.models import RemotePlan, model_fields
+from tilewright.api.client.runs import Run, artifact, files_of, succeeded
+from tilewright.api.live_function import own_text
+from tilewright.api.request import Request, is_model
+from tilewright.hardware.target_file import is_target_file
+from tilewright.program.errors import InputError
+from tilewright.program.frontends.numpy.entry import function_to_name
+from tilewright.program.frontends.source_text import decode, read_bytes
+from tilewright.program.json_graph import Json, dump_program
+from tilewright.server.settings import read_settings
+from tilewright.server.store.outcomes import WINNER
+from tilewright.synthesis.context.statistics import Listener
+from tilewright.synthesis.driver.compile import Compiled, Job, kernel_file
+from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.results.winner import Winner
+
+
+@dataclass(frozen=True)
+class _RemoteCompiled(Compiled):
+    """Most callers want no proof files, so they are fetched when asked for."""
+
+    fetch: Callable[[], dict[str, bytes]] = field(kw_only=True, repr=False)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return self.fetch()
+
+
+def compile_remotely(
+    channel: Channel, request: Request, job: Job | None, progress: Listener | None = None
+) -> Compiled | RemotePlan:
+    """`job` is the request's, and None for a model, which is not read here."""
+    shared = run_fields(request.target, request.policy, request.cache)
+    if job:  # its graph has the gradients already
+        body = {"graph": dump_program(job.program), **_origin(request), **shared}
+        run = succeeded(channel, body, progress)
+        return RemotePlan(channel, run) if job.needs_plan else fetched(channel, run, job)
+
+    def planned() -> RemotePlan:
+        body = subject_fields(request, partial(model_fields, channel)) | shared
+        return RemotePlan(channel, succeeded(channel, body, progress))
+
+    try:
+        return planned()
+    except ServiceError as error:
+        if error.code != "store_damaged":
+            raise
+    return planned()  # the service has disowned its copy of a file, so this time it is sent
+
+
+def fetched(channel: Channel, run: Run, job: Job) -> Compiled:
+    names = WINNER, kernel_file(job.target)
+    winner, source = (artifact(channel, run["id"], name).decode() for name in names)
+    fetch = partial(files_of, channel, run)
+    return _RemoteCompiled(
+        job, Winner.from_json(winner), run["report"], lambda: source, fetch=fetch
+    )
+
+
+def run_fields(target: object, policy: Policy, cache: bool) -> Json:
+    return {"target": named_target(target), "policy": policy.to_json(), "cache": cache}
+
+
+def named_target(target: object) -> str:
+    if not isinstance(target, str) or is_target_file(target):
+        cause = f"a service cannot use the target file {target}"
+        raise InputError("unknown_target", cause, "Name a target that is installed on it.")
+    return target
+
+
+def subject_fields(request: Request, uploaded: Callable[[Path, str | None], Json]) -> Json:
+    """`uploaded` is as `model_fields`. The service derives the gradients."""
+    grad: Json = {"grad": list(request.grad)} if request.grad else {}
+    if not is_model(request.source):
+        return {"graph": dump_program(request.program()), **_origin(request), **grad}
+    sizes = {"dims": request.dims, "inputs": request.inputs, "spare_dims": request.spare_dims}
+    return uploaded(request.file, request.function) | sizes | grad
+
+
+def _origin(request: Request) -> Json:
+    """The text and sizes that go with a graph, so that the dashboard can run it again."""
+    source, function, limits = request.source, request.function, read_settings().limits
+    origin: Json = {"dims": request.dims, "inputs": request.inputs, "grad": list(request.grad)}
+    with suppress(InputError):  # the graph is all that the run needs
+        text, file = None, ""
+        if isinstance(source, FunctionType):
+            text = own_text(source, request.dims, request.inputs, limits)
+            function = source.__code__.co_name
+        elif isinstance(source, str | os.PathLike) and _has_source(Path(source)):
+            file = os.fspath(source)
+            text = decode(read_bytes(file, limits), file, limits, python=True)
+        if text:
+            origin |= {"source": text, "function": function_to_name(text, file, function, limits)}
+    origin = {name: value for name, value in origin.items() if value}
+    return {"origin": origin} if origin else {}
+
+
+def _has_source(path: Path) -> bool:
+    """A graph is sent anyway, and a pipe cannot be read twice."""
+    return path.suffix.lower() != ".json" and path.is_file()
