@@ -18,7 +18,9 @@ setup: $(INSTALLED)
 torch: $(INSTALLED)
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt torch==2.13.0
 
+# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile edited modules anew.
 test: $(INSTALLED)
+	@"$(BIN)/python" -m compileall -q $(LAYERS) tilewright
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile
 
 # Checks the lower bounds in pyproject.toml: each dependency at its own, in a scratch environment.

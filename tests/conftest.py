@@ -33,6 +33,8 @@ def _no_user_settings(tmp_path_factory):
         patch.setenv("PYTHONWARNINGS", "error:a candidate met a bug")  # for child processes
         # The other tests are load that comes and goes, which would leave cache hits to luck.
         patch.setattr(contention, "is_busy", lambda threads: False)
+        # A pool's process takes longer to start than these searches take. Tests of it ask for one.
+        patch.setattr("tilewright.api.models.cores", lambda: 0)
         yield
 
 

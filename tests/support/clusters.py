@@ -30,20 +30,18 @@ class Cluster(ExitStack):
     def __init__(self, postgres, redis, folder):
         super().__init__()
         self.postgres, self.redis, self.folder = postgres, redis, folder
-        self.database_url, self.port, self.accepted = (
-            postgres.new_database(),
-            servers.free_port(),
-            [],
-        )
+        self.database_url, self.port = postgres.new_database(), servers.free_port()
+        self.workers, self.accepted = self.enter_context(ExitStack()), []
         self.client = Client(f"http://127.0.0.1:{self.port}", TOKEN, patience=servers.PATIENCE)
 
     def start_api(self):
-        self.api = self._start("api", "--host", "127.0.0.1", "--port", self.port)
+        self.api = self._start(self, "api", "--host", "127.0.0.1", "--port", self.port)
 
     def start_worker(self):
-        return self._start("worker", "--health-file", self.folder / "healthy")
+        (self.folder / "healthy").unlink(missing_ok=True)  # that of an earlier one
+        return self._start(self.workers, "worker", "--health-file", self.folder / "healthy")
 
-    def _start(self, service, *local):
+    def _start(self, stack, service, *local):
         here = {"database_url": self.database_url, "broker_url": self.redis.url, "token": TOKEN}
         names = (
             name.removeprefix("TILEWRIGHT_").lower() for name in SERVICES[service]["environment"]
@@ -52,7 +50,7 @@ class Cluster(ExitStack):
         program, *words = SERVICES[service]["command"]
         assert program == "tilewright"
         quick = {"lease_seconds": 2, "drain_seconds": servers.PATIENCE, "max_attempts": 100}
-        return self.enter_context(servers.tilewright([*words, *local], settings | quick))[0]
+        return stack.enter_context(servers.tilewright([*words, *local], settings | quick))[0]
 
     def is_healthy(self, service):
         *_, check = SERVICES[service]["healthcheck"]["test"]

@@ -5,6 +5,7 @@ import pytest
 from support.onnx_plans import save_model
 
 import tilewright
+from tilewright.synthesis.driver import call_timing
 
 SIZES = np.float32([1e-30, 1e-10, 3e-8, 1e-5, 1e-3, 0.3, 0.9, 5, 12, 16, 17, 30, 80])
 X = np.concatenate([SIZES, -SIZES])
@@ -36,7 +37,8 @@ def test_numpy_functions_keep_their_tails(options, tmp_path):
 
 
 @pytest.mark.parametrize("options", TARGETS)
-def test_onnx_activations_keep_their_tails(options, tmp_path):
+def test_onnx_activations_keep_their_tails(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(call_timing, "ask_child", lambda *_: {"error": "no time is wanted"})
     outputs = ", ".join(f"float[{len(X)}] y{n}" for n in range(len(OPERATORS)))
     nodes = "\n".join(f"y{n} = {name} (x)" for n, name in enumerate(OPERATORS))
     text = f"g (float[{len(X)}] x) => ({outputs}) {{ {nodes} }}"

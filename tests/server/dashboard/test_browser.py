@@ -27,6 +27,10 @@ def chain(a: "f32[N, N]", b: "f32[N, N]", v: "f32[N, 1]"):
 N = 8
 """
 QUICK = {"strategy": "heuristic"}
+POLL_SOONER = """{
+    const later = setTimeout;
+    window.setTimeout = (action, ms) => later(action, ms === 1500 ? 400 : ms);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +39,13 @@ def data_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def service(serving, data_folder):
+def service(serving, data_folder, scaled_file, model_file):
+    """Its cache has the kernels whose searches no test watches, as a worker is slow to start."""
     require(browsers.CHROMIUM, "Chromium")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_HOME", str(data_folder))
+        tilewright.optimize(scaled_file, **QUICK)
+        tilewright.optimize(model_file, dims={"n": 8}, **QUICK)
     with serving(data_folder, token=TOKEN) as running:
         running.headers["Authorization"] = f"Bearer {TOKEN}"
         yield running
@@ -62,15 +71,27 @@ def page(browser, service, errors, request):
     options = getattr(request, "param", {})
     with browser.new_context(base_url=service.url, **options) as context:
         context.set_default_timeout(1000 * PATIENCE)
+        context.add_init_script(POLL_SOONER)
         opened = context.new_page()
         opened.on("console", lambda said: said.type == "error" and errors.append(said.text))
         opened.on("pageerror", lambda error: errors.append(str(error)))
         opened.on("request", lambda r: r.url.startswith(service.url) or errors.append(r.url))
+        give_session(opened, service, sessions.LIFETIME_SECONDS)
         opened.goto("/new")
-        opened.get_by_label("Token").fill(TOKEN)
-        opened.keyboard.press("Enter")
-        opened.wait_for_url("/new")
         yield opened
+
+
+def give_session(page, service, seconds):
+    cookie = {"name": sessions.COOKIE, "value": sessions.new_session(TOKEN, seconds)}
+    page.context.add_cookies([cookie | {"url": service.url}])
+
+
+def sign_in(page):
+    page.context.clear_cookies()
+    page.goto("/new")
+    page.get_by_label("Token").fill(TOKEN)
+    page.keyboard.press("Enter")
+    page.wait_for_url("/new")
 
 
 def press(page, name):
@@ -98,6 +119,7 @@ def fits_a_narrow_window(page):
 def test_a_program_is_submitted_watched_and_shown_in_each_view(page, service):
     page.locator("#source").fill(CHAIN)
     page.get_by_label("Sizes").fill("N=512")
+    page.get_by_label("Budget").fill("2")
     page.get_by_text("More options").click()
     page.get_by_label("Give the same kernel each time").check()
     press(page, "Optimize")
@@ -258,8 +280,8 @@ def test_a_batch_sorts_and_its_names_and_errors_stay_text(page, service, scaled_
     assert fits_a_narrow_window(page)
 
 
-@pytest.fixture
-def model_file(tmp_path):
+@pytest.fixture(scope="module")
+def model_file(tmp_path_factory):
     graph = helper.make_graph(
         [
             helper.make_node("Gather", ["table", "ids"], ["rows"], name=MARKUP),
@@ -271,7 +293,8 @@ def model_file(tmp_path):
         [numpy_helper.from_array(np.eye(8, dtype=np.float32), "table")],
     )
     content = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    (file := tmp_path / "<i>.onnx").write_bytes(content.SerializeToString())
+    file = tmp_path_factory.mktemp("model") / "<i>.onnx"
+    file.write_bytes(content.SerializeToString())
     return file
 
 
@@ -346,12 +369,15 @@ def test_a_client_s_batch_is_listed_by_name_and_size_run_again_and_deleted(
         assert service.get(f"/v1{address}").status_code == 404
 
 
-def test_a_cpu_schedule_is_in_words_and_a_search_s_troubles_show(
+def test_a_schedule_is_in_words_and_a_search_s_troubles_show(
     page, service, data_folder, scaled_source
 ):
     done = service.ended(service.submit(source=scaled_source, policy=QUICK).json())
     page.goto(f"/runs/{done['id']}")
     expect(page.get_by_role("note")).to_have_count(0)
+    expect(page.locator(".schedule .flowing li")).to_have_text(
+        done["report"]["stages"][0]["instructions"]
+    )
     stage = {"axes": {"i": 96, "j": 64, "k": 8}, "blocks": {"i": 1, "j": 32}, "order": ["j", "i"]}
     both = Microkernel("j", (("i", 6), ("j", 16)), packs=True, depth=256)
     stage["instructions"] = [str(both), *[str(Microkernel("j", (("j", 32),)))] * 2]
@@ -416,16 +442,11 @@ def test_the_form_loses_nothing_and_each_submission_makes_one_run(
     assert [run["id"] for run in listed] == [second["id"], first["id"]]
 
 
-def expire(page, service):
-    cookie = {"name": sessions.COOKIE, "value": sessions.new_session(TOKEN, -1)}
-    page.context.add_cookies([cookie | {"url": service.url}])
-
-
 def test_an_expired_sign_in_is_renewed_in_the_form_with_its_file(page, service, scaled_source):
     fill_in(page, "")
     file = {"name": "a.py", "mimeType": "text/plain", "buffer": scaled_source.encode()}
     page.get_by_label("Or upload").set_input_files(file)
-    expire(page, service)
+    give_session(page, service, -1)
     press(page, "Optimize")
     page.get_by_label("has expired").fill("wrong")
     press(page, "Optimize")
@@ -439,7 +460,7 @@ def test_an_expired_sign_in_is_renewed_in_the_form_with_its_file(page, service, 
 def test_without_script_the_sign_in_page_carries_the_form(page, service, model_file):
     fill_in(page, text := f"\n# {MARKUP}\n")
     page.get_by_label("Or upload").set_input_files(model_file)
-    expire(page, service)
+    give_session(page, service, -1)
     press(page, "Optimize")
     for token in ("wrong", TOKEN):
         page.get_by_label("Token", exact=True).fill(token)
@@ -449,6 +470,7 @@ def test_without_script_the_sign_in_page_carries_the_form(page, service, model_f
 
 
 def test_another_site_may_link_here_but_not_post(page, service):
+    sign_in(page)
     other = service.url.replace("127.0.0.1", "localhost") + "/other"
     body = f"""<a href="{service.url}/cache">link</a>
         <form method="post" action="{service.url}/sign-out"><button>post</button></form>"""

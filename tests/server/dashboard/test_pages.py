@@ -33,6 +33,7 @@ from tilewright.synthesis.driver.compile import Job, run_job
 from tilewright.synthesis.policy import Policy
 
 HERE = "http://localhost:8000"
+APPS = {}
 PAGE = {"Accept": "text/html"}
 ELSEWHERE = [
     {"Origin": "http://localhost:9000"},
@@ -43,7 +44,11 @@ ELSEWHERE = [
 
 
 def visitor(database, **settings):
-    app = create_app(Service(Settings(**settings), database, lambda _: None, lambda: False))
+    """Building an app takes longer than most tests do, and only its token is built in."""
+    service = Service(Settings(**settings), database, lambda _: None, lambda: False)
+    token = settings.get("token")
+    app = APPS[token] = APPS.get(token) or create_app(service)
+    app.state.service = service
     return TestClient(app, HERE, headers=PAGE, follow_redirects=False)
 
 
@@ -86,6 +91,7 @@ def test_only_the_sign_in_page_is_open_and_it_leads_back(sqlite):
 def test_a_cookie_holds_in_any_process_with_the_token_until_it_expires(sqlite):
     cookie = visitor(sqlite, token="one").post("/sign-in", data={"token": "one"}).cookies
     (value,) = cookie.values()
+    APPS.clear()
     sessions._key.cache_clear()  # all that one process could share with the next
 
     def opens(value, token="one"):

@@ -16,6 +16,11 @@ from support.servers import eventually, searches
 
 from tilewright import Client, InputError, optimize
 from tilewright.cli.main import main
+from tilewright.server.settings import Settings
+from tilewright.server.store import runs
+from tilewright.server.store.uploaded_model import UploadedModel
+from tilewright.server.workers.loop import WorkerLoop
+from tilewright.synthesis.policy import Policy
 
 QUICK = {"dims": {"batch": 4}, "strategy": "heuristic"}
 FLAGS = ["--dim", "batch=4", "--strategy", "heuristic"]
@@ -151,11 +156,12 @@ assert not {{"onnx", "z3"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_model_is_held_to_its_deadline(serving, home, model):
-    limits = {"max_budget_seconds": 0.01, "max_overrun_seconds": 0.01, "max_reading_seconds": 0.01}
-    with serving(home, **limits) as service, Client(service.url) as client:
-        run = client.wait(client.submit(model, **QUICK)["id"])
-    assert run["error"]["code"] == "deadline_exceeded"
+def test_a_model_is_held_to_its_deadline(sqlite):
+    limits = Settings(max_budget_seconds=0.01, max_overrun_seconds=0.01)
+    upload = UploadedModel("0" * 64, "m.onnx", {}, {}, {}, False)
+    run = runs.enqueue(sqlite, upload.to_queued("trn1", Policy(budget=0.01)), 1)
+    WorkerLoop(sqlite, limits).work()
+    assert runs.get(sqlite, run.id).error.code == "deadline_exceeded"
 
 
 def test_a_model_that_is_damaged_in_the_store_is_sent_again(client, folder, model, result):

@@ -4,12 +4,18 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from starlette.testclient import TestClient
 
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.json_graph import dump_program
+from tilewright.server.app import create_app
+from tilewright.server.settings import Settings
+from tilewright.server.store.database import Database
+from tilewright.server.web.service import Service
 
 HEAD = 'import numpy as np\ndef f(x: "f32[4, 8]"):\n'
 GOOD = HEAD + "    return x + 1"
+QUICK = {"policy": {"strategy": "heuristic"}}
 JSON = {"Content-Type": "application/json"}
 
 
@@ -37,9 +43,9 @@ def idle(serving, idle_home):
             assert connection.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)
 
 
-def test_run_outlives_a_kill_and_its_winner_a_restart(serving, home, scaled_source):
+def test_run_outlives_a_kill_and_its_winner_a_restart(serving, api, home, scaled_source):
     with serving(home, lease_seconds=1) as service:
-        accepted = service.submit(source=scaled_source)
+        accepted = service.submit(source=scaled_source, **QUICK)
         assert (accepted.status_code, accepted.json()["status"]) == (202, "queued")
         while service.get(accepted.headers["location"]).json()["status"] == "queued":
             pass
@@ -57,24 +63,27 @@ def test_run_outlives_a_kill_and_its_winner_a_restart(serving, home, scaled_sour
     assert service.process.returncode == 0
 
     renamed = scaled_source.replace("scaled", "gated").replace("(x", "(h")
-    with serving(home, workers=0) as service:
+    with Database(Settings()) as database:
+        service = api(database)
         for body in ({"source": renamed}, {"graph": dump_program(read_source(renamed))}):
-            hit = service.submit(**body)
+            hit = service.post("/v1/runs", json=body | QUICK)
             assert hit.status_code == 200 and hit.json()["report"]["cached"]
             kernel = service.get(f"/v1/runs/{hit.json()['id']}/artifacts/kernel.py")
             assert "def gated(h" in kernel.text
 
 
-def test_token_guards_all_but_health_and_the_queue_has_a_limit(serving, home):
-    with serving(home, workers=0, token="open sesame", max_queued_runs=1) as service:
+def test_token_guards_all_but_health_and_the_queue_has_a_limit(sqlite):
+    settings = Settings(token="open sesame", max_queued_runs=1)
+    app = create_app(Service(settings, sqlite, lambda _: None, lambda: False))
+    with TestClient(app) as service:
         assert service.get("/healthz").json() == {"status": "ok"}
         for path in ("/v1/targets", "/v1/runs/0", "/metrics", "/openapi.json", "/nowhere"):
             assert code(service.get(path), 401) == "unauthorized"
         service.headers["Authorization"] = "Bearer open barley"
-        assert code(service.submit(source=GOOD), 401) == "unauthorized"
+        assert code(service.post("/v1/runs", json={"source": GOOD}), 401) == "unauthorized"
         service.headers["Authorization"] = "Bearer open sesame"
-        assert service.submit(source=GOOD, wait=0.1).status_code == 202
-        full = service.submit(source=GOOD)
+        assert service.post("/v1/runs?wait=0.1", json={"source": GOOD}).status_code == 202
+        full = service.post("/v1/runs", json={"source": GOOD})
         assert code(full, 429) == "queue_full" and full.headers["retry-after"]
 
 

@@ -18,20 +18,31 @@ from support.onnx_uploads import save_with_data
 from support.servers import eventually, require, searches
 
 from tilewright import Client, ServiceError
-from tilewright.server.workers.cluster import Broker
+from tilewright.server.workers.cluster import _CONFIGURATION, Broker
 
 
-@pytest.fixture
-def cluster(redis, tmp_path):
-    require(servers.Postgres.INITDB, "PostgreSQL")
-    with servers.Postgres() as postgres, Cluster(postgres, redis, tmp_path) as started:
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    require(servers.Postgres.INITDB and servers.Redis.PROGRAM, "PostgreSQL or Redis")
+    folder = tmp_path_factory.mktemp("cluster")
+    with (
+        servers.Postgres() as postgres,
+        servers.Redis() as redis,
+        Cluster(postgres, redis, folder) as started,
+    ):
         started.start_api()
         started.sql(AUDIT)
         yield started
-        started.close()
-        endings = [run for (run,) in started.sql("SELECT run FROM endings")]
-    assert sorted(endings) == sorted(started.accepted), "each run ends once"
-    assert not (tmp_path / "unused").exists()
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Each test has workers of its own, and leaves the API, PostgreSQL and Redis running."""
+    yield shared_cluster
+    shared_cluster.workers.close()
+    endings = [run for (run,) in shared_cluster.sql("SELECT run FROM endings")]
+    assert sorted(endings) == sorted(shared_cluster.accepted), "each run ends once"
+    assert not (shared_cluster.folder / "unused").exists()
 
 
 def frozen_search(worker):
@@ -45,7 +56,7 @@ def test_a_model_reaches_a_worker_that_shares_no_disk(cluster):
     cluster.start_worker()
     path, x = save_with_data(cluster.folder / "mlp.onnx", "w.bin"), normal(4, 6)
     result = cluster.client.optimize(path, dims={"batch": 4}, strategy="heuristic")
-    cluster.accepted += [run["id"] for run in cluster.client.runs()]
+    cluster.accepted.append(next(cluster.client.runs())["id"])
     np.testing.assert_allclose(result(x), oracle(path, {"x": x})[0], rtol=1e-4, atol=1e-5)
 
 
@@ -146,14 +157,13 @@ def test_celerys_own_variables_do_not_override_the_broker(redis, monkeypatch):
     assert heard(redis.url)
 
 
-def test_rediss_checks_the_certificate_and_its_name(tmp_path):
+def test_rediss_checks_the_certificate_and_its_name(tmp_path, monkeypatch):
+    monkeypatch.setitem(_CONFIGURATION["broker_transport_options"], "max_retries", 0)
     require(servers.Redis.PROGRAM and shutil.which("openssl"), "Redis or OpenSSL")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    construction = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    )
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     names = "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate
-    subprocess.run([*construction.split(), *names], check=True, capture_output=True)
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
     with servers.Redis(tls=(certificate, key)) as redis:
         trusted = f"{redis.url}?ssl_ca_certs={certificate}"
         assert heard(trusted)

@@ -12,7 +12,6 @@ from support import servers
 from torch import nn
 
 from tilewright import InputError
-from tilewright.api import models
 from tilewright.program.frontends.aten.tensors import Layout
 from tilewright.synthesis.driver import call_timing
 from tilewright.torch_backend import backend
@@ -25,8 +24,7 @@ CALL = {"time_us": 1234.0, "host_us": 0.0, "runs": 7, "busy": False}
 
 @pytest.fixture(autouse=True)
 def _inference(monkeypatch):
-    monkeypatch.setattr(models, "cores", lambda: 0)  # searches start no process of their own
-    monkeypatch.setattr(call_timing, "ask_child", lambda *_: CALL)  # nor does the timing of a call
+    monkeypatch.setattr(call_timing, "ask_child", lambda *_: CALL)  # it would start a process
     torch.compiler.reset()
     backend._say_that_gradients_stay.cache_clear()
     torch.manual_seed(0)
