@@ -1,4 +1,4 @@
-"""Simulates kernels with published times, and prints the tables of docs/targets.md."""
+"""Simulates kernels with published times, and prints the tables of docs/benchmarks.md."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from threading import Event
 import_module("tilewright")  # or tests/tilewright/ would be taken for it
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
-servers, clusters = import_module("servers"), import_module("clusters")
+servers, clusters = import_module("support.servers"), import_module("support.clusters")
 
 PROGRAMS = "softmax", "rmsnorm_matmul", "bias_gelu", "layernorm", "linear_relu", "lora"
 # A step on the host makes it a plan, whose kernels are searched by a further process.

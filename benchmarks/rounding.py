@@ -14,7 +14,10 @@ from typing import Any
 
 import_module("tilewright")  # or tests/tilewright/ would be taken for it
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-programs, MULTIPLE = import_module("hard_programs"), import_module("rounding_bounds").MULTIPLE
+programs, MULTIPLE = (
+    import_module("support.hard_programs"),
+    import_module("support.rounding_bounds").MULTIPLE,
+)
 
 
 def attempt(seed: int, target: str, **policy: Any) -> Any:

@@ -50,7 +50,7 @@ def is_target_file(name_or_path: str) -> bool:
 
 
 def bad_target(cause: str, place: Place) -> InputError:
-    remedy = "Correct the target file; docs/targets.md describes its keys."
+    remedy = "Correct the target file; docs/reference/targets.md describes its keys."
     return InputError("bad_target", cause, remedy, place)
 
 

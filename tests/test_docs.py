@@ -52,7 +52,7 @@ def test_the_readme_links_to_every_page():
     assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} <= linked
 
 
-@pytest.mark.parametrize("suffix", ["toml", "yml", "html"])
+@pytest.mark.parametrize("suffix", ["py", "toml", "yml", "html"])
 def test_pages_that_the_source_names_exist(suffix):
     files = [file for folder in FOLDERS.split("|") for file in ROOT.glob(f"{folder}/**/*.{suffix}")]
     for file in [*files, *ROOT.glob(f"*.{suffix}")]:

@@ -59,6 +59,6 @@ def broken(cause: str, remedy: str) -> InputError:
     return InputError("broken_rule", cause, remedy)
 
 
-def unsupported(what: str, remedy: str = "docs/profile.md lists what is.") -> InputError:
+def unsupported(what: str, remedy: str = "docs/guide/profile.md lists what is.") -> InputError:
     """The kernel may be right, but the simulator has no model of this."""
     return InputError("unknown_instruction", f"{what} is not simulated", remedy)

@@ -189,7 +189,7 @@ def _explained(error: BaseException) -> InputError:
         if isinstance(error.obj, ModuleType) and error.obj.__name__ in _SHORT:
             owner = f"{_SHORT[error.obj.__name__]}."
         if owner:
-            remedy = f"{suggestion(error.name, dir(error.obj))}docs/profile.md lists what is."
+            remedy = f"{suggestion(error.name, dir(error.obj))}docs/guide/profile.md lists what is."
             return unsupported(owner + error.name, remedy)
     remedy = "Correct the kernel, or the sizes that it is given."
     if isinstance(error, ImportError):

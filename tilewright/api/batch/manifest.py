@@ -22,7 +22,7 @@ from tilewright.program.spelling import suggestion
 
 VERSION = 1
 _MOST_ENTRIES = 10_000
-_SEE = "See docs/batches.md for the format."
+_SEE = "See docs/guide/batches.md for the format."
 
 
 @dataclass(frozen=True)

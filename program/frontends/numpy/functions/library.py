@@ -112,7 +112,7 @@ def attribute(reading: Reading, value: Value, name: str) -> Value:
     methods = [known.partition(".")[2] for known in _METHODS if known.startswith(f"{kind}.")]
     hint = suggestion(name, [*methods, *fields, *(_PROPERTIES if is_array else ())])
     cause = f"`.{name}` of {describe(value)} is not supported"
-    raise InputError("unsupported", cause, f"{hint}See docs/programs.md for what is.")
+    raise InputError("unsupported", cause, f"{hint}See docs/reference/programs.md for what is.")
 
 
 def _fields(value: Value) -> dict[str, Value]:
@@ -130,7 +130,9 @@ def not_callable(value: Value) -> InputError:
         return expected("a function", value)
     module, _, name = value.name.rpartition(".")
     siblings = [known.rpartition(".")[2] for known in LIBRARY if known.rpartition(".")[0] == module]
-    remedy = f"{suggestion(name, siblings)}See docs/programs.md for the functions that are."
+    remedy = (
+        f"{suggestion(name, siblings)}See docs/reference/programs.md for the functions that are."
+    )
     if value.name.startswith("numpy.random."):
         remedy = "Pass the random values in as an argument."
     return InputError("unsupported_function", f"`{value.name}` is not supported", remedy)
