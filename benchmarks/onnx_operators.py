@@ -13,6 +13,8 @@ from pathlib import Path
 
 import onnx
 
+import tilewright  # noqa: F401  (first, or tests/tilewright/ would be taken for it)
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.onnx_cases import STATUSES, check, collect
 from support.onnx_nodes import on_interpreter, on_plan

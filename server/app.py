@@ -72,7 +72,7 @@ def serve(
         (loop := WorkerLoop(database, settings)).running(workers),
     ):
 
-        def dispatch(_: str) -> None:
+        def dispatch() -> None:
             loop.wake()
             if broker:
                 broker.wake()

@@ -42,7 +42,7 @@ class Service:
         self,
         settings: Settings,
         database: Database,
-        dispatch: Callable[[str], None],
+        dispatch: Callable[[], None],
         is_stopping: Callable[[], bool],
         can_work: Callable[[], bool] = lambda: True,
     ) -> None:
@@ -67,7 +67,7 @@ class Service:
         if submitted.how == "queued":
             run = submitted.run
             logs.event(log, "run queued", run=run.id, function=run.function, target=run.target)
-            self.dispatch(run.id)
+            self.dispatch()
         return submitted
 
     async def submit_model(
@@ -132,8 +132,8 @@ class Service:
             self.metrics.submissions.labels(how).inc(count)
         if not accepted.replayed:
             logs.event(log, "batch queued", batch=accepted.batch, runs=len(request.runs))
-        for run_id in accepted.queued:
-            self.dispatch(run_id)
+        for _ in accepted.queued:
+            self.dispatch()
         return self.find_batch(accepted.batch), accepted.replayed
 
     def find_batch(self, batch_id: str) -> Batch:

@@ -45,7 +45,7 @@ def api():
 
     def client(database, **settings):
         nonlocal app
-        service = Service(Settings(**settings), database, lambda _: None, lambda: False)
+        service = Service(Settings(**settings), database, lambda: None, lambda: False)
         app = app or create_app(service)
         app.state.service = service
         return TestClient(app, "http://localhost")

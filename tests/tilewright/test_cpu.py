@@ -126,7 +126,7 @@ def test_an_import_takes_another_processor_but_not_other_vectors(result, program
 def test_every_page_of_a_run_opens_and_none_says_simulated(result, home):
     with Database(Settings()) as database:
         run = runs.record(database, queued_job(result._compiled.job), success_of(result._compiled))
-        app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
+        app = create_app(Service(Settings(), database, lambda: None, lambda: False))
         client = TestClient(app, "http://localhost:8000", headers={"Accept": "text/html"})
         here = f"/runs/{run.id}"
         tabs = set(re.findall(f'href="({here}/[a-z]+)"', client.get(here).text))

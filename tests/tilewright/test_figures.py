@@ -85,7 +85,7 @@ def shown(capsys, tmp_path):
         with Database(settings := Settings(home=tmp_path)) as database:
             batch = batches.add(database, None, [entry], 1)[0]
             run = batches.entries(database, batch)[0][1].id
-            app = create_app(Service(settings, database, lambda _: None, lambda: False))
+            app = create_app(Service(settings, database, lambda: None, lambda: False))
             pages = {"run": f"/runs/{run}", "list": "/", "batch": f"/batches/{batch}"}
             pages |= {"search": f"/runs/{run}/search"} if kind == PROGRAM else {}
             for name, path in pages.items():

@@ -45,7 +45,7 @@ ELSEWHERE = [
 
 def visitor(database, **settings):
     """Building an app takes longer than most tests do, and only its token is built in."""
-    service = Service(Settings(**settings), database, lambda _: None, lambda: False)
+    service = Service(Settings(**settings), database, lambda: None, lambda: False)
     token = settings.get("token")
     app = APPS[token] = APPS.get(token) or create_app(service)
     app.state.service = service

@@ -74,7 +74,7 @@ def test_run_outlives_a_kill_and_its_winner_a_restart(serving, api, home, scaled
 
 def test_token_guards_all_but_health_and_the_queue_has_a_limit(sqlite):
     settings = Settings(token="open sesame", max_queued_runs=1)
-    app = create_app(Service(settings, sqlite, lambda _: None, lambda: False))
+    app = create_app(Service(settings, sqlite, lambda: None, lambda: False))
     with TestClient(app) as service:
         assert service.get("/healthz").json() == {"status": "ok"}
         for path in ("/v1/targets", "/v1/runs/0", "/metrics", "/openapi.json", "/nowhere"):

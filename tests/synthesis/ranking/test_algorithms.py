@@ -70,7 +70,7 @@ def test_an_algorithm_past_the_workspace_limit_is_dropped_and_shown_so(trn1, cap
     assert f"im2col was dropped: {reason}" in capsys.readouterr().out
     with Database(Settings()) as database:
         run = runs.record(database, queued_job(job), success_of(outcome))
-        app = create_app(Service(Settings(), database, lambda _: None, lambda: False))
+        app = create_app(Service(Settings(), database, lambda: None, lambda: False))
         page = TestClient(app, "http://localhost:8000").get(f"/runs/{run.id}")
     assert f"<td>{reason}</td>" in page.text
 
