@@ -36,14 +36,14 @@ def test_the_published_schema_is_current():
 
 
 def test_the_manuals_graph_is_the_manuals_program():
-    manual = (DOCS / "programs.md").read_text()
+    manual = (DOCS / "reference" / "programs.md").read_text()
     source, graph = (
         re.search(f"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("python", "json")
     )
     assert load_program(graph) == read_source(source)
 
 
-def test_an_example_round_iterations_and_fits_the_schema(example):
+def test_an_example_round_trips_and_fits_the_schema(example):
     program = read_file(example)
     dumped = dump_program(program)
     VALIDATOR.validate(dumped)
@@ -58,7 +58,7 @@ def test_a_graph_that_could_be_simplified_keeps_its_key():
     assert load_program(dump_program(program)).graph.key == program.graph.key
 
 
-def test_a_deep_graph_round_iterations():
+def test_a_deep_graph_round_trips():
     node = x = load_program(document()).graph.inputs[0]
     for _ in range(3000):
         node = Node(Map("tanh"), (node,))

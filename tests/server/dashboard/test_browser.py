@@ -104,7 +104,8 @@ def follow(page, name):
 
 
 def run_shown(page, service):
-    page.wait_for_url(re.compile("/runs/"))
+    expect(page).to_have_url(re.compile("/runs/"))  # a second click cancels the first's navigation
+    page.wait_for_load_state()
     return service.ended({"id": page.url.rpartition("/")[2]})
 
 

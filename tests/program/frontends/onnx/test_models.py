@@ -307,7 +307,6 @@ def test_endless_loops_and_recursion_end_at_a_limit():
 
 
 def test_the_model_and_host_types_do_not_load_onnx():
-    code = (
-        "import sys, tilewright.program.model, tilewright.program.host; exit('onnx' in sys.modules)"
-    )
+    modules = "tilewright.program.ir.model, tilewright.program.frontends.onnx.opaque"
+    code = f"import sys, {modules}; exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-P", "-c", code]).returncode == 0
