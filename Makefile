@@ -53,7 +53,7 @@ bench: $(INSTALLED)
 
 # Pass it flags as in `make bench-cpu FLAGS="matmul softmax --no-cache"`.
 bench-cpu: torch
-	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/cpu.py $(FLAGS)
+	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/cpu/contest.py $(FLAGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@test -x "$(BIN)/pip" || { \

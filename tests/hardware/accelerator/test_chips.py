@@ -148,7 +148,7 @@ def test_two_engines_share_psum_only_on_different_banks_of_trn2(chip, banks, ove
 
 
 def test_published_timings_are_met_within_their_bounds(monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(EXAMPLES.parent / "benchmarks"), *sys.path])
+    monkeypatch.setattr(sys, "path", [str(EXAMPLES.parent / "benchmarks/trainium"), *sys.path])
     from calibration import FITTED
 
     errors = [abs(row.simulated_us(detail=2000) / row.measured_us - 1) for row in FITTED]
@@ -157,7 +157,7 @@ def test_published_timings_are_met_within_their_bounds(monkeypatch):
 
 
 def test_the_calibration_kernels_compute_what_they_say(trn1, monkeypatch):
-    monkeypatch.setattr(sys, "path", [str(EXAMPLES.parent / "benchmarks"), *sys.path])
+    monkeypatch.setattr(sys, "path", [str(EXAMPLES.parent / "benchmarks/trainium"), *sys.path])
     from published_kernels import blocked_matmul, selective_scan, tiled_matmul
 
     random = np.random.default_rng(0)

@@ -1,5 +1,5 @@
 /* Transcendental functions of vectors. cpu.toml states their errors, and
-   benchmarks/vector_coefficients.py fits their polynomials. */
+   benchmarks/cpu/vector_coefficients.py fits their polynomials. */
 
 /* A step of Horner's rule. */
 TW_INLINE tw_vector tw_step(tw_vector p, tw_vector x, float coefficient) {

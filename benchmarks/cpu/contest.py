@@ -1,6 +1,6 @@
 """Times the cpu target against NumPy, ONNX Runtime, torch and torch.compile, in float32.
 
-    python benchmarks/cpu.py [CASE ...] [--peers onnxruntime torch] [--no-cache]
+    python benchmarks/cpu/contest.py [CASE ...] [--peers onnxruntime torch] [--no-cache]
 
 Turns. Each contestant has a process of its own. They take turns, in an order that rotates, and a
 turn ends only when its threads have stopped spinning. A time is the median over the turns of each
@@ -27,12 +27,12 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-import cpu_model
-import cpu_turns
+import encoder
 import numpy as np
-from cpu_cases import cases
-from cpu_peers import OURS, PEERS, Setup, optimized, ours
-from cpu_turns import Turn
+import turn_taking
+from cases import cases
+from peers import OURS, PEERS, Setup, optimized, ours
+from turn_taking import Turn
 
 MODEL, OVERHEAD = "minilm", "overhead"
 _TOLERANCE = 1e-4
@@ -69,7 +69,7 @@ class Contest:
             print(f"{case.name}: preparing {name}", file=sys.stderr)
             try:
                 forms, searches[name] = self.ask(
-                    name, cpu_turns.enter, contestants[name], case, self.setup
+                    name, turn_taking.enter, contestants[name], case, self.setup
                 )
                 errors |= {(name, form): self._checked(name, form, reference) for form in forms}
             except Exception as error:
@@ -85,7 +85,7 @@ class Contest:
         return self.processes[name].submit(function, *arguments).result()
 
     def _checked(self, name: str, form: str, reference: np.ndarray) -> float:
-        error = self.ask(name, cpu_turns.error, form, reference)
+        error = self.ask(name, turn_taking.error, form, reference)
         if not error <= _TOLERANCE:
             raise ValueError(f"the result is wrong by {error:.1e} {form}")
         return error
@@ -95,7 +95,7 @@ class Contest:
         for number in range(self.rounds if entries else 0):
             first = number % len(entries)
             for name, form in entries[first:] + entries[:first]:
-                turns[name, form].append(self.ask(name, cpu_turns.turn, form, self.turn))
+                turns[name, form].append(self.ask(name, turn_taking.turn, form, self.turn))
         return turns
 
 
@@ -166,20 +166,20 @@ def arguments() -> argparse.Namespace:
 def row_of(name: str, contest: Contest, shrink: int) -> Row:
     if name != MODEL:
         return contest.row(cases(shrink)[name], {OURS: ours} | PEERS)
-    model = cpu_model.Encoder(cpu_model.downloaded(), max(128 // shrink, 2))
-    return contest.row(model, cpu_model.CONTESTANTS)
+    model = encoder.Encoder(encoder.downloaded(), max(128 // shrink, 2))
+    return contest.row(model, encoder.CONTESTANTS)
 
 
 def main() -> None:
     options = arguments()
     setup = Setup(options.threads, options.memory == "kept", not options.no_cache, options.budget)
     names = [OURS] * (not options.peers_only) + options.peers
-    cpu_turns.set_policy(setup)
+    turn_taking.set_policy(setup)
     print(f"Measured ms a call, on {setup.threads} threads, with memory {options.memory}.\n")
     print(f"| Case | {' | '.join(names)} | Speed over the fastest | Our error | Search (s) |")
     print(f"|---|{'--:|' * (len(names) + 3)}", flush=True)
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(cpu_turns.process()) for name in names}
+        processes = {name: stack.enter_context(turn_taking.process()) for name in names}
         contest, rows = Contest(processes, setup, options.rounds, options.turn), []
         for name in (name for name in options.cases if name != OVERHEAD):
             rows.append(row_of(name, contest, options.shrink))

@@ -1,4 +1,4 @@
-"""The processes of `cpu.py`: one for each contestant, of which only one runs at a time."""
+"""The processes of `contest.py`: one for each contestant, of which only one runs at a time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from cpu_peers import Entry, Setup
+from peers import Entry, Setup
 
 _PR_SET_THP_DISABLE = 41  # linux/prctl.h; children inherit it
 _MMAP_THRESHOLD = 128 * 1024  # glibc's first value. Setting it stops glibc from raising it

@@ -1,4 +1,4 @@
-"""The whole model of `cpu.py`: MiniLM on one sequence, for Tilewright and for ONNX Runtime."""
+"""The whole model of `contest.py`: MiniLM on one sequence, for Tilewright and for ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import httpx
 import numpy as np
 import platformdirs
-from cpu_peers import OURS, Entry, Setup, optimized, session_call
+from peers import OURS, Entry, Setup, optimized, session_call
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 _FILE = "onnx/model.onnx"

@@ -1,5 +1,5 @@
-"""How each contestant of `cpu.py` computes a case. One that has several ordinary forms offers them
-all, and its fastest counts. Each imports its library only in its own process."""
+"""How each contestant of `contest.py` computes a case. One that has several ordinary forms offers
+them all, and its fastest counts. Each imports its library only in its own process."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from cpu_cases import LAYER_EPSILON, RMS_EPSILON, Case
+from cases import LAYER_EPSILON, RMS_EPSILON, Case
 
 
 class Setup(NamedTuple):

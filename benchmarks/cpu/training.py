@@ -1,8 +1,8 @@
 """Times a training step of examples/train_cnn.py on the cpu target against torch eager.
 
 A step is the loss, every gradient and the updated weights. The contestants take turns as in
-`cpu.py`. Torch is timed as it is usually written, and with its images converted to channels last.
-Building the graph and loading the cached kernel are each timed in a new process."""
+`contest.py`. Torch is timed as it is usually written, and with its images converted to channels
+last. Building the graph and loading the cached kernel are each timed in a new process."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cpu_turns
 import numpy as np
-from cpu import Contest
-from cpu_peers import OURS, Entry, Setup, optimized
+import turn_taking
+from contest import Contest
+from peers import OURS, Entry, Setup, optimized
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "train_cnn.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train_cnn.py"
 # A wrong gradient must show in the new weights, but not a near tie that float32 breaks otherwise.
 _RATE = 0.02
 
@@ -99,7 +99,7 @@ def loading_seconds(request: dict[str, Any], setup: Setup, arrays: list[np.ndarr
 
 
 def in_new_process(function: Callable[..., float], *arguments: object) -> float:
-    with cpu_turns.process() as process:
+    with turn_taking.process() as process:
         return process.submit(function, *arguments).result()
 
 
@@ -129,12 +129,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=11, help="turns for each contestant")
     options = parser.parse_args()
     setup = Setup(options.threads, True, True, options.budget)
-    cpu_turns.set_policy(setup)
+    turn_taking.set_policy(setup)
     print(f"Measured ms a step on {setup.threads} threads, and our speed over each peer's.\n")
     print(f"| Network | {' | '.join(CONTESTANTS)} | Search (s) | Graph (s) | Warm load (s) |")
     print(f"|---|{'--:|' * (len(CONTESTANTS) + 3)}", flush=True)
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(cpu_turns.process()) for name in CONTESTANTS}
+        processes = {name: stack.enter_context(turn_taking.process()) for name in CONTESTANTS}
         contest = Contest(processes, setup, options.rounds, turn=0.2)
         for name in options.network or ["cnn", "mlp"]:
             print(line(Step(name), contest), flush=True)

@@ -1,5 +1,5 @@
-"""The cases of `cpu.py`, each as an ordinary NumPy program. It is what Tilewright is given, what
-NumPy runs, and in float64 the reference."""
+"""The cases of `contest.py`, each as an ordinary NumPy program. It is what Tilewright is given,
+what NumPy runs, and in float64 the reference."""
 
 from __future__ import annotations
 
