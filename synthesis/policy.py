@@ -52,7 +52,7 @@ class Policy:
         False, "Give the same kernel each time: no clock decides.", "True or False"
     )
     workspace_limit: int | None = _option(
-        None, "The most bytes of scratch outside the chip.", "a whole number, 0 or more", ge=0
+        None, "The most bytes of scratch outside the chip.", "0 or more whole bytes", ge=0
     )
     const: tuple[str, ...] = _option(
         (), "Arguments that are weights, to be prepared once.", 'names, as in ["w"]', strict=False
@@ -101,9 +101,9 @@ class Policy:
 
 
 def _plain(value: Any, is_names: bool) -> object:
-    """NumPy's numbers as Python's, and one name as a list of them."""
-    if isinstance(value, str):
-        return [value] if is_names else value
+    """NumPy's numbers as Python's, and one name, or a mapping's keys, as a list of names."""
+    if is_names and isinstance(value, str | Mapping):
+        return [value] if isinstance(value, str) else list(value)
     return value.item() if getattr(value, "shape", None) == () else value
 
 

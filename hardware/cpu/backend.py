@@ -105,6 +105,8 @@ class CpuBackend(Backend[CpuTarget]):
     def misfit(self, report: Mapping[str, Any]) -> str | None:
         """Another model of processor will do, since the kernel is timed again. But a search may
         find a much better kernel than one for other vectors or more cores."""
+        if "machine" not in report:
+            return "it is for a target file that is also named cpu: give that by --target"
         isa, threads, here = report["machine"]["isa"], report["machine"]["threads"], self.target
         if isa != here.isa:
             return f"it was tuned for {isa}, and this machine uses {here.isa}"

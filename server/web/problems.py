@@ -21,6 +21,10 @@ from tilewright.synthesis.driver.cache import DAMAGED, FULL, PAST_LIMIT, StoreEr
 log = logging.getLogger("tilewright.service")
 MEDIA_TYPE = "application/problem+json"
 _ROUTING_CODES = {404: "not_found", 405: "method_not_allowed"}
+_IN_JSON_TERMS = {  # pydantic words a dataclass's faults in Python's
+    "tuple_type": "Input should be a valid list",
+    "unexpected_keyword_argument": "Extra inputs are not permitted",
+}
 
 
 class Problem(HTTPException):
@@ -126,7 +130,8 @@ def _invalid(error: RequestValidationError) -> Problem:
 
 def _fault(fault: Mapping[str, Any]) -> str:
     field = ".".join(map(str, fault["loc"][1:] or fault["loc"]))
-    return f"{field[:100]}: {fault['msg'].removeprefix('Value error, ')}"
+    message = _IN_JSON_TERMS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    return f"{field[:100]}: {message}"
 
 
 def _unparsed(cause: BaseException | None) -> Problem:

@@ -123,6 +123,21 @@ def test_an_import_takes_another_processor_but_not_other_vectors(result, program
     assert (again(X, W) == X @ W).all()
 
 
+def test_an_import_asks_for_a_target_file_that_is_named_cpu(program, cli, monkeypatch):
+    Path("chip.toml").write_text('version = 1\nname = "cpu"\ndescription = ""\nextends = "trn1"')
+    monkeypatch.setenv("TILEWRIGHT_DATABASE_URL", f"sqlite:///{Path('own.db').absolute()}")
+    cli("optimize", program, "--target", "chip.toml", "--strategy", "heuristic")
+    cli("cache", "export", "all.jsonl")
+    [refused] = cli("cache", "import", "all.jsonl", "--json", status=1)["refused"]
+    assert refused["reason"].endswith("give that by --target")
+    assert cli("cache", "import", "all.jsonl", "--target", "chip.toml", "--json")["present"] == 1
+
+
+def test_weights_are_named_by_a_name_a_list_or_a_mapping(result, program):
+    for const in ("w", ["w"], {"w": W}):
+        assert tilewright.optimize(program, **ASKED | {"const": const}).source == result.source
+
+
 def test_every_page_of_a_run_opens_and_none_says_simulated(result, home):
     with Database(Settings()) as database:
         run = runs.record(database, queued_job(result._compiled.job), success_of(result._compiled))

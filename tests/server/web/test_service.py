@@ -132,6 +132,11 @@ def test_malformed_request_is_refused(idle, body):
     assert code(idle.submit(**body), 422) == "invalid_request"
 
 
+def test_a_policys_faults_are_told_in_jsons_terms(idle):
+    detail = idle.submit(source=GOOD, policy={"const": "w", "speed": 1}).json()["detail"]
+    assert "const: Input should be a valid list" in detail and "speed: Extra inputs" in detail
+
+
 @pytest.mark.parametrize(
     "content",
     [
