@@ -85,7 +85,7 @@ class Peaks:
 class Arithmetic:
     """What a kernel computes in, besides float32."""
 
-    integers: bool = False  # int32, which wraps around, and NumPy's casts to integers
+    integers: bool = False  # int32 and int64, which wrap around, and NumPy's casts to integers
     doubles: bool = False  # float64, for the steps that NumPy does in it
     rounds_by_storing: bool = False  # and in no other way
 
@@ -96,6 +96,7 @@ class Backend(ABC, Generic[Own]):
     source_suffix: ClassVar[str]
     arithmetic: ClassVar[Arithmetic] = Arithmetic()
     packs_weights: ClassVar[bool] = False  # whether a model's kernels prepare their own, once
+    packs_nibbles: ClassVar[bool] = False  # whether a launcher takes what `dtypes.packed` gives
 
     def __init__(self, target: Own) -> None:
         self.target = target
@@ -109,6 +110,11 @@ class Backend(ABC, Generic[Own]):
     @abstractmethod
     def functions(self) -> Collection[str]:
         """The elementwise primitives that a kernel can compute."""
+
+    @property
+    def indirect(self) -> Collection[str]:
+        """What a kernel can do to rows that a tensor names: `read`, `replace` and `add`."""
+        return ()
 
     @abstractmethod
     def emit(self, functions: Sequence[tuple[Kernel, Program]]) -> str:

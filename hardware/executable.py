@@ -12,6 +12,7 @@ from tilewright.hardware.ir.instances import kernel_at
 from tilewright.hardware.ir.interpreter import execute
 from tilewright.hardware.ir.kernel import Kernel
 from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.ranges import Sizes
 
@@ -19,6 +20,13 @@ from tilewright.program.ir.ranges import Sizes
 Invocation = tuple[str, Sequence[Array | int]]
 # Takes a call's arrays. It may give the functions whose results a device would not match.
 Launcher = Callable[[Sequence[Array]], Iterable[str] | None]
+
+
+KEEP_INSIDE = "Keep every index, such as a token's number, inside the table that it selects from."
+
+
+def stray_index(kernel: str) -> InputError:
+    return InputError("bad_array", f"{kernel}: an index is out of bounds", KEEP_INSIDE)
 
 
 @runtime_checkable
@@ -52,14 +60,19 @@ class Interpreted:
         self, invocations: Sequence[Invocation], workspace: Array, sizes: Sizes
     ) -> Launcher:
         sized = [(kernel_at(self.kernels[name], sizes), tensors) for name, tensors in invocations]
-        return lambda held: [name for one in sized for name in self._run(*one, held)]
+        names = [name for name, _ in invocations]
+        return lambda held: [
+            f for n, one in zip(names, sized, strict=True) for f in self._run(n, *one, held)
+        ]
 
     def _run(
-        self, kernel: Kernel, tensors: Sequence[Array | int], held: Sequence[Array]
+        self, name: str, kernel: Kernel, tensors: Sequence[Array | int], held: Sequence[Array]
     ) -> frozenset[str]:
         arrays = [held[tensor] if isinstance(tensor, int) else tensor for tensor in tensors]
         count = len(kernel.arguments)
         execution = execute(kernel, self.target, arrays[:count])
+        if execution.strayed:
+            raise stray_index(name)
         with np.errstate(all="ignore"):
             for array, result in zip(arrays[count:], execution.outputs, strict=True):
                 array[...] = result.reshape(array.shape)

@@ -42,3 +42,10 @@ class Target:
     def work_memory(self) -> Memory:
         """The largest memory, where blocks are kept."""
         return max(self.memories.values(), key=lambda memory: memory.bytes * memory.partitions)
+
+    def peak_for(self, dtype: DType) -> float:
+        """Multiply-adds in a nanosecond. A dtype without a rate is multiplied as a float."""
+        rates = self.peak_multiply_adds_per_ns
+        return (
+            rates.get(dtype) or rates.get(DType.F16) or rates.get(DType.F32) or max(rates.values())
+        )

@@ -18,7 +18,7 @@ from tilewright.program.frontends.json_format import Cast, Document, JsonNode, e
 from tilewright.program.frontends.source_text import decode, place_in
 from tilewright.program.ir import operators as ops
 from tilewright.program.ir.dtypes import DType
-from tilewright.program.ir.graph import Node, Program, input_node
+from tilewright.program.ir.graph import Graph, Node, Program, input_node
 from tilewright.program.ir.ranges import Given, range_text, read_sizes, require_given
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
 from tilewright.program.spelling import listing, parse_dtype, suggestion
@@ -52,6 +52,7 @@ def dump_program(program: Program) -> Json:
         ],
         "nodes": nodes,
         "outputs": [names[node] for node in graph.outputs],
+        **({"updates": dict(program.updates)} if program.updates else {}),
         "returns_tuple": program.returns_tuple,
         "verbatim": True,
     }
@@ -63,8 +64,8 @@ def _fields(operator: Any) -> Json:
             return {"op": function}
         case ops.LinearScan(axis=axis):
             return {"op": "linear_scan", "axis": axis}
-        case ops.ScatterAdd(axis, extent):
-            return {"op": "scatter_add", "axis": axis, "extent": _plain(extent)}
+        case ops.Gather(axis, 0, 1):
+            return {"op": "gather", "axis": axis}
         case ops.Reduce(function, axes):
             return {"op": "sum" if function == "add" else function[:3], "axes": list(axes)}
     fields = {f.name: _plain(getattr(operator, f.name)) for f in dataclasses.fields(operator)}
@@ -224,7 +225,21 @@ def _program(document: Document, limits: Limits) -> Program:
     if not document.verbatim:  # a part of a plan is told its sizes
         require_given(graph.dims, [node.shape for node in inputs])
     arguments = tuple(argument.name for argument in document.inputs)
-    return Program(document.name, arguments, graph, document.returns_tuple or len(results) > 1)
+    for name, position in document.updates.items():
+        if name not in arguments or position not in range(len(results)):
+            cause = f"updates: there is no input {name!r}, or no output {position}"
+            raise InputError("bad_graph", cause, "Count the outputs from 0.")
+    _require_overwrites_fit(graph)
+    as_tuple, updates = document.returns_tuple or len(results) > 1, (*document.updates.items(),)
+    return Program(document.name, arguments, graph, as_tuple, updates)
+
+
+def _require_overwrites_fit(graph: Graph) -> None:
+    nodes = [node for node in graph.nodes if isinstance(node.operator, ops.Overwrite)]
+    taken = {node.operands[0] for node in nodes if graph.outputs.count(node) == 1}
+    if len(taken.intersection(graph.inputs)) < len(nodes):
+        cause = "an `overwrite` must be one output, and take an input that no other takes"
+        raise InputError("bad_graph", cause, "Leave it out, and give `updates` and `inplace`.")
 
 
 def _built(entry: JsonNode, values: _Values, verbatim: bool) -> Node:

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 # Part of every cache key: raise it when a search could find another winner than before.
-OPTIMIZER_VERSION = "5"
+OPTIMIZER_VERSION = "6"
 PROGRAM_BUDGET, MODEL_BUDGET = 60.0, 600.0  # seconds
 MOST_THREADS = 256
 
 Strategy = Literal["profile", "heuristic", "cached"]
+NAMING = "const", "inplace"  # the options that name arguments
 _IN_WORDS = {"workspace_limit": "workspace limit", "threads": "number of threads"}
 
 
@@ -57,6 +58,12 @@ class Policy:
     const: tuple[str, ...] = _option(
         (), "Arguments that are weights, to be prepared once.", 'names, as in ["w"]', strict=False
     )
+    inplace: tuple[str, ...] = _option(
+        (),
+        "Arguments that the function assigns to and returns, to be updated in place.",
+        'names, as in ["cache"]',
+        strict=False,
+    )
     reuse_shapes: bool = _option(
         False, "Adapt the winner of the nearest cached shape.", "True or False"
     )
@@ -72,14 +79,15 @@ class Policy:
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "const", tuple(sorted(set(self.const))))
+        for option in NAMING:
+            object.__setattr__(self, option, tuple(sorted(set(getattr(self, option)))))
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Policy:
         """From a user's or a stored record's values. Raises `InputError`."""
         from pydantic import ValidationError
 
-        plain = {name: _plain(value, name == "const") for name, value in given.items()}
+        plain = {name: _plain(value, name in NAMING) for name, value in given.items()}
         try:
             return _adapter().validate_python(plain)
         except ValidationError as error:
@@ -100,7 +108,7 @@ class Policy:
         return MODEL_BUDGET if self.budget is None else self.budget
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"const": list(self.const)}
+        return vars(self) | {option: list(getattr(self, option)) for option in NAMING}
 
 
 def _plain(value: Any, is_names: bool) -> object:

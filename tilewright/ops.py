@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from tilewright.program.builders import convolution
 from tilewright.program.builders.eager import on_arrays
+from tilewright.program.errors import InputError
 from tilewright.program.interpreter.operators import linear_states
-from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.dtypes import EXTENSIONS, Array
 from tilewright.program.ir.functions import FUNCTIONS
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "local_conv",
     "masked_conv",
     "max_pool",
+    "top_k",
     "value_and_grad",
 ]
 
@@ -59,6 +61,20 @@ def linear_scan(a: ArrayLike, b: ArrayLike, axis: int = -1) -> Array:
     dtype = np.dtype(np.float64) if dtype.kind in "biu" else dtype
     wide = np.promote_types(dtype, np.float32)
     return linear_states(np.asarray(a, wide), np.asarray(b, wide), axis).astype(dtype)
+
+
+def top_k(x: ArrayLike, k: int, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
+    """The `k` largest or smallest elements along an axis, in that order, and their places.
+
+    Of equal elements the first comes first. NaN counts as larger than any number."""
+    array = np.asarray(x)
+    if not 1 <= k <= (extent := array.shape[axis]):
+        cause = f"cannot take the top {k} of {extent} elements"
+        raise InputError("shape_mismatch", cause, f"Ask for 1 to {extent}.")
+    keys = array.astype(np.float32) if array.dtype.name in EXTENSIONS else array
+    order = np.argsort(np.flip(keys, axis) if largest else keys, axis, kind="stable")
+    places = (extent - 1 - np.flip(order, axis) if largest else order).take(range(k), axis)
+    return np.take_along_axis(array, places, axis), places
 
 
 def grad(

@@ -22,6 +22,7 @@ from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import TargetFile
 from tilewright.hardware.units import counted, in_bytes
 from tilewright.program.errors import Place
+from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.terms import Apply, subterms
 
@@ -39,6 +40,12 @@ class AcceleratorBackend(Backend[AcceleratorTarget]):
         meanings = (i.meaning(own, i.slots) for i in self.target.selectable for own in i.settings())
         terms = subterms(*(term for meaning in meanings for term in meaning.results.values()))
         return {term.function for term in terms if isinstance(term, Apply)}
+
+    @cached_property
+    def indirect(self) -> Collection[str]:
+        picking = (one for one in self.target.selectable if one.picks)
+        uses = {"replace" if one.result in one.picks else "read" for one in picking}
+        return uses if DType.I32 in self.target.dtypes else ()
 
     def emit(self, functions: Sequence[tuple[Kernel, Program]]) -> str:
         return print_kernels(functions, self.target)

@@ -56,6 +56,7 @@ class _Printer:
     ) -> None:
         self.kernel, self.target, self.program, self.aliases = kernel, target, program, aliases
         self.names = dict(zip((b.name for b in kernel.arguments), program.arguments, strict=True))
+        self.names |= {new.name: self.names[old.name] for new, old in kernel.overwritten.items()}
         own = (s for s in statements(kernel.results + kernel.body) if isinstance(s, Buffer | Loop))
         for name in (s.counter if isinstance(s, Loop) else s.name for s in own):
             if name not in self.names:
@@ -76,7 +77,8 @@ class _Printer:
         for name, buffer in zip(program.arguments, kernel.arguments, strict=True):
             yield f"{_INDENT}# {name}: {buffer.dtype}[{', '.join(map(self._size, buffer.shape))}]"
         yield from (_INDENT + line for line in self._reading_sizes())
-        yield from self._body((*kernel.results, *kernel.body), _INDENT)
+        fresh = (buffer for buffer in kernel.results if buffer not in kernel.overwritten)
+        yield from self._body((*fresh, *kernel.body), _INDENT)
         results = ", ".join(self.names[buffer.name] for buffer in kernel.results)
         lone = program.returns_tuple and len(kernel.results) == 1
         yield f"{_INDENT}return {results}{',' * lone}"
@@ -158,6 +160,13 @@ class _Printer:
             if isinstance(operand, Term):
                 fields[name] = self._number(operand)
                 continue
+            if isinstance(operand, Access) and operand.picked:
+                on_chip = next(
+                    n for n in instruction.slots if n not in (name, instruction.picks[name])
+                )
+                parts = self._picked(operand, call, instruction.slots[on_chip].axes)
+                fields |= {f"{name}.{part}": text for part, text in parts.items()}
+                continue
             first, *rest = instruction.slots[name].axes
             across = call.variables(first) or {"": Index.of(1)}
             free = call.variables(*rest)
@@ -171,6 +180,24 @@ class _Printer:
             for axis in rest:
                 fields[f"{name}.{axis}"] = str(tuple(map(order.index, call.variables(axis))))
         return fields
+
+    def _picked(self, access: Access, call: Call, axes: Sequence[str]) -> dict[str, str]:
+        """The tensor as rows, and the tile's place in the first."""
+        assert access.picked
+        stride, one = access.picked.stride, Index.of(1)
+        shape = map(self._size, (math.prod(access.buffer.shape) // stride, stride))
+        across, free = (
+            call.variables(axes[0]) or {"p": one},
+            call.variables(*axes[1:]) or {"f": one},
+        )
+        steps = access.address + sum(
+            (Index.of(v) * stride for v in across if v not in access.address.free), ZERO
+        )
+        return {
+            "rows": f"{self.names[access.buffer.name]}.reshape(({', '.join(shape)}))",
+            "pattern": self._pattern(steps, across | free),
+            "offset": self._index(_corner(access.address, across | free)),
+        }
 
     def _pattern(self, address: Index, variables: Mapping[str, Index]) -> str:
         pairs = (

@@ -32,7 +32,7 @@ _LARGEST_TILE = 1024  # elements along one variable
 class CpuBackend(Backend[CpuTarget]):
     source_suffix = ".c"
     arithmetic = Arithmetic(integers=True, doubles=True)
-    packs_weights = True
+    packs_weights = packs_nibbles = True
 
     @staticmethod
     def load_target(file: TargetFile, threads: int | None) -> Target:
@@ -45,6 +45,10 @@ class CpuBackend(Backend[CpuTarget]):
     def functions(self) -> Collection[str]:
         return self.target.functions
 
+    @property
+    def indirect(self) -> Collection[str]:
+        return "read", "replace", "add"
+
     def emit(self, functions: Sequence[tuple[Kernel, Program]]) -> str:
         return print_kernels(functions, self.target)
 
@@ -55,23 +59,28 @@ class CpuBackend(Backend[CpuTarget]):
         for compute in computes(kernel.body):
             for fault in _hint_faults(compute, self.target.lanes):
                 yield f"a compute statement {fault}"
+            if compute.row and compute.row.buffer.dtype not in (DType.I32, DType.I64):
+                yield "the numbers of a scatter's rows must be i32 or i64"
 
     def load(self, kernels: Mapping[str, Kernel]) -> Executable:
         return Native(kernels, self.target)
 
     def portable(self) -> Json:
-        return {"isa": self.target.isa, "threads": self.target.threads}
+        return {"isa": self.target.isa, "threads": self.target.threads, "dots": [*self.target.dots]}
 
     @staticmethod
     def restored(portable: Json) -> Target:
         """This machine need not be able to run it."""
         if type(threads := portable["threads"]) is not int or threads < 1:
             raise ValueError(f"a kernel cannot have {threads!r} threads")
-        return target_of(this_machine(), None, portable["isa"], threads)
+        return target_of(
+            this_machine(), None, portable["isa"], threads, (*portable.get("dots", ()),)
+        )
 
     def describe(self) -> Mapping[str, Mapping[str, str]]:
         target = self.target
         vectors = {"lanes of f32": str(target.lanes), "registers": str(target.registers)}
+        vectors["dot products"] = ", ".join(target.dots) or "none"
         caches = {f"level {n}": in_bytes(size) for n, size in enumerate(target.caches, start=1)}
         return {"vectors": vectors, "caches": caches}
 

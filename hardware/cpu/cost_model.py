@@ -12,15 +12,16 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from tilewright.hardware.cpu.dots import dot_of
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.kernel import Access, Body, Compute, Loop
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.sizes import usual
-from tilewright.program.ir.terms import Apply, Case, Read, Term
+from tilewright.program.ir.terms import Apply, Case, Lookup, Read, Term
 
 _LATENCY = 4.5  # of a multiply-add, and a little: a tile with few accumulators waits for it
 _STEP, _TILE, _COMPUTE = 0.25, 2, 10  # overheads
-_HORIZONTAL, _WIDENING = 5, 0.9
+_HORIZONTAL, _WIDENING, _LANE_BY_LANE = 5, 0.9, 3
 _CYCLES_PER_US = 3200
 _BYTES_PER_CYCLE = 26, 6, 3  # into each level of cache, for one core
 _USABLE = (1.0,), (0.6, 1.2), (0.4,)  # of each level; the mean over two sizes softens the edge
@@ -73,6 +74,10 @@ class _ComputeCost:
         self.outside = self._costs(compute.value, reductions[0] if reduces else None)
         self.inside = self._costs(reductions[-1].body, None) if reduces else []
         self.multiplies = reduces and getattr(reductions[-1].body, "function", "") == "multiply"
+        self.group = 1
+        if dot := dot_of(compute, target):
+            loads = [(factor.free, 0.0, 0.5) for factor in dot.factors]
+            self.inside, self.group = [(reductions[-1].body.free, 0.5, 0), *loads], dot.group
         self.tile = {compute.hints.lanes or "": self.width, **compute.hints.tile}
 
     def _costs(self, root: Term, without: Term | None) -> list[tuple[frozenset[str], float, float]]:
@@ -90,6 +95,8 @@ class _ComputeCost:
                 found.append((part.free, widening, loading))
             elif isinstance(part, Apply):
                 found.append((part.free, self.target.functions[part.function].cycles, 0))
+            elif isinstance(part, Lookup) and lanes in part.pick.free:
+                found.append((part.free, 0, _LANE_BY_LANE * self.width))
             elif isinstance(part, Case):
                 found.append((part.free, 1, 0))
         return found
@@ -123,7 +130,7 @@ class _ComputeCost:
 
     def _reduction(self, vectors: Mapping[str, int], sizes: Mapping[str, float]) -> float:
         steps, lanes, ending = (
-            math.prod(sizes[v] for v in self.reduced),
+            math.prod(sizes[v] for v in self.reduced) / self.group,
             self.compute.hints.lanes,
             0,
         )

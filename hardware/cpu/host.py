@@ -33,7 +33,8 @@ def host_target(threads: int | None = None, isa: str | None = None) -> CpuTarget
         compiler = None
     isa = _isa(machine, isa or os.environ.get("TILEWRIGHT_ISA"))
     serial = compiler and not compiler.openmp
-    return target_of(machine, compiler, isa, 1 if serial else threads or machine.threads)
+    dots = (name for name, dot in _tables().dots.items() if dot.needs.get(isa) in machine.features)
+    return target_of(machine, compiler, isa, 1 if serial else threads or machine.threads, (*dots,))
 
 
 def runnable_isas(machine: Machine) -> list[str]:
@@ -60,11 +61,15 @@ def _tables() -> CpuFile:
 
 
 @cache
-def target_of(machine: Machine, compiler: Compiler | None, isa: str, threads: int) -> CpuTarget:
+def target_of(
+    machine: Machine, compiler: Compiler | None, isa: str, threads: int, dots: tuple[str, ...] = ()
+) -> CpuTarget:
     file, identity = _tables(), compiler.identity if compiler else None
     table, peak = file.isas[isa], file.peak
     rate = threads * table.lanes * peak.ghz * peak.multiply_adds_per_cycle
-    facts = [file.model_dump_json(), machine.model, machine.caches, isa, threads, identity]
+    facts = [file.model_dump_json(), machine.model, machine.caches, isa, threads, identity, dots]
+    own = {name: file.dots[name] for name in dots}
+    faster = {dtype: rate * dot.group for dot in own.values() for dtype in dot.dtypes}
     return CpuTarget(
         backend="cpu",
         name=file.name,
@@ -78,15 +83,16 @@ def target_of(machine: Machine, compiler: Compiler | None, isa: str, threads: in
         },
         dtypes=file.dtypes,
         peak_bytes_per_ns=threads * peak.bytes_per_ns,
-        peak_multiply_adds_per_ns={DType.F32: rate},
+        peak_multiply_adds_per_ns={DType.F32: rate, **faster},
         threads=threads,
         model=machine.model,
         isa=isa,
         lanes=table.lanes,
         registers=table.registers_on.get(machine.architecture, table.registers),
-        flags=table.flags,
+        flags=(*table.flags, *(dot.flag for dot in own.values())),
         caches=machine.caches,
         functions=file.functions,
+        dots=own,
     )
 
 

@@ -38,6 +38,15 @@ class VectorFunction(Table):
     ulps: NonNegativeFloat = 0  # the most by which it is off
 
 
+class DotTable(Table):
+    """A dot-product instruction. Without its `flag`, the C for it is plain arithmetic."""
+
+    dtypes: tuple[DType, ...]
+    group: PositiveInt
+    flag: str
+    needs: dict[str, str]
+
+
 class CpuFile(Table):
     version: Literal[1]
     name: str
@@ -46,6 +55,7 @@ class CpuFile(Table):
     peak: CorePeakTable
     dtypes: dict[DType, str]
     isas: dict[str, IsaTable]
+    dots: dict[str, DotTable]
     functions: dict[str, VectorFunction]
 
 
@@ -59,3 +69,8 @@ class CpuTarget(Target):
     flags: tuple[str, ...]  # that the compiler needs for the ISA
     caches: tuple[int, int, int]  # bytes of a core's first two levels, and of the shared one
     functions: Mapping[str, VectorFunction]
+    dots: Mapping[str, DotTable]  # those that it has
+
+    def dot_group(self, *dtypes: DType) -> int | None:
+        """Of the instruction that multiplies factors of these dtypes."""
+        return next((d.group for d in self.dots.values() if {*dtypes} <= {*d.dtypes}), None)

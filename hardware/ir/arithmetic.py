@@ -8,10 +8,12 @@ from enum import IntEnum
 from tilewright.hardware.ir.kernel import Compute
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS, IN_ONE_STEP
+from tilewright.program.ir.integer_ranges import WRAPS
 from tilewright.program.ir.terms import (
     INFINITY,
     Apply,
     Link,
+    Lookup,
     Number,
     Position,
     Read,
@@ -27,15 +29,18 @@ class Kind(IntEnum):
 
     WHOLE = 0  # truths, positions and whole constants: float32 alone, and else as what they meet
     I32 = 1  # wraps around
-    F32 = 2
-    F64 = 3
+    I64 = 2  # so does this
+    F32 = 3
+    F64 = 4
 
 
-CONVERSIONS = {"to_i8": Kind.I32, "to_i32": Kind.I32, "in_f32": Kind.F32, "in_f64": Kind.F64}
+_STORED = {DType.BOOL: Kind.WHOLE} | dict.fromkeys(WRAPS.values(), Kind.I32) | {DType.I64: Kind.I64}
+CONVERSIONS = {name: _STORED[dtype] for name, dtype in WRAPS.items()}
+CONVERSIONS |= {"in_f32": Kind.F32, "in_f64": Kind.F64}
+INTEGERS = Kind.I32, Kind.I64
 _COMMON = "add multiply maximum minimum where floor rint less less_equal equal not_equal"
-_FUNCTIONS = {kind: frozenset(_COMMON.split()) for kind in (Kind.WHOLE, Kind.I32)}
+_FUNCTIONS = {kind: frozenset(_COMMON.split()) for kind in (Kind.WHOLE, *INTEGERS)}
 _FUNCTIONS[Kind.F64] = _FUNCTIONS[Kind.I32] | {*IN_ONE_STEP.values()}
-_STORED = {DType.BOOL: Kind.WHOLE, DType.I8: Kind.I32, DType.I32: Kind.I32}
 
 
 def stored_kind(dtype: DType) -> Kind:
@@ -68,6 +73,8 @@ class Kinds:
                 return Kind.WHOLE if isinstance(term, Position) or term is INFINITY else Kind.F32
             case Apply(function) if function in CONVERSIONS:
                 return CONVERSIONS[function]
+            case Lookup(start):
+                return self.of(start)
             case Link():
                 return Kind.F32
         widest = max(map(self.of, term.children[_chooses(term) :]))
@@ -77,6 +84,8 @@ class Kinds:
 
     def operands(self, term: Term) -> list[tuple[Term, Kind]]:
         """Each child, and the kind that it is converted to."""
+        if isinstance(term, Lookup):
+            return [(child, self.of(child)) for child in term.children]
         working, chooses = self.working(term), _chooses(term)
         return [(c, Kind.F32 if n < chooses else working) for n, c in enumerate(term.children)]
 
@@ -89,7 +98,7 @@ def silent_conversions(compute: Compute) -> Iterator[str]:
     """Where it would round an integer or a float64, or make an integer, with no term to say so."""
     kinds, result = Kinds.in_compute(compute), compute.result.buffer
     found, wanted = kinds.of(compute.value), stored_kind(result.dtype)
-    if _loses(found, wanted) or (wanted is Kind.I32 and found > wanted):
+    if _loses(found, wanted) or (wanted in INTEGERS and found > wanted):
         yield f"{found.name.lower()} is stored in {result.name}, which is {result.dtype}"
     for term in subterms(compute.value):
         if not (isinstance(term, Apply) and term.function in CONVERSIONS):
@@ -99,4 +108,5 @@ def silent_conversions(compute: Compute) -> Iterator[str]:
 
 
 def _loses(found: Kind, wanted: Kind) -> bool:
-    return found in (Kind.I32, Kind.F64) and found is not wanted
+    widens = (found, wanted) == INTEGERS
+    return found in (*INTEGERS, Kind.F64) and found is not wanted and not widens

@@ -14,7 +14,8 @@ def kernel_at(kernel: Kernel, sizes: Sizes) -> Kernel:
     if not kernel.dims:
         return kernel
     arguments, results = resolved((kernel.arguments, kernel.results), sizes)
-    return Kernel(arguments, results, body_at(kernel.versions[kernel.choice(sizes)].body, sizes))
+    body = body_at(kernel.versions[kernel.choice(sizes)].body, sizes)
+    return Kernel(arguments, results, body, inplace=kernel.inplace)
 
 
 def body_at(body: Body, sizes: Sizes) -> Body:
@@ -56,6 +57,7 @@ class _Instance:
             value,
             resolved(tuple(b for b in compute.sources if b.name in value.tensors), self.sizes),
             replace(compute.hints, ahead=tuple(map(self.access, compute.hints.ahead))),
+            compute.row and self.access(compute.row),
         )
 
     def operand(self, operand: Operand) -> Operand:
@@ -65,7 +67,9 @@ class _Instance:
 
     def access(self, access: Access) -> Access:
         index = tuple(digit.at(self.sizes) for digit in access.index)
-        return Access(resolved(access.buffer, self.sizes), index)
+        return Access(
+            resolved(access.buffer, self.sizes), index, resolved(access.picked, self.sizes)
+        )
 
     def term(self, term: Term) -> Term:
         if not term.dims:

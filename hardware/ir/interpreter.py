@@ -46,6 +46,7 @@ from tilewright.program.ir.terms import (
 class Execution:
     outputs: list[Array]  # float32
     range_errors: frozenset[tuple[Call, str]]  # calls that gave this function an invalid argument
+    strayed: bool = False  # whether a call's row was out of range, and the first stood in for it
 
     @property
     def out_of_range(self) -> frozenset[str]:
@@ -61,12 +62,15 @@ def execute(
     with np.errstate(all="ignore"):
         for buffer, array in zip(kernel.arguments, arrays, strict=True):
             machine.data[buffer.name] = buffer.dtype.round(np.array(array, np.float32)).ravel()
-        results = (buffer for buffer in kernel.results if buffer not in kernel.arguments)
+        machine.data |= {
+            new.name: machine.data[old.name] for new, old in kernel.overwritten.items()
+        }
+        results = (buffer for buffer in kernel.results if buffer.name not in machine.data)
         machine.run((*results, *kernel.body), {})
         for step in steps:
             machine.step(step)
     outputs = [machine.data[buffer.name].reshape(buffer.shape) for buffer in kernel.results]
-    return Execution(outputs, frozenset(machine.range_errors))
+    return Execution(outputs, frozenset(machine.range_errors), machine.strayed)
 
 
 @dataclass
@@ -75,6 +79,7 @@ class _Machine:
     data: dict[str, Array] = field(default_factory=dict)
     range_errors: set[tuple[Call, str]] = field(default_factory=set)
     constants: dict[Term, Array] = field(default_factory=dict)
+    strayed: bool = False
 
     def run(self, body: Body, counters: dict[str, int]) -> None:
         for statement in body:
@@ -98,6 +103,8 @@ class _Machine:
         instruction = self.target.instructions[call.instruction]
         meaning = instruction.meaning(call.options, call.operands)
         tile = _Tile(self, call, _geometry(call, instruction, counters), counters)
+        for name, picks in instruction.picks.items():
+            tile.pick(name, picks)
         for restriction in meaning.restrictions:
             if not _within(tile.value(restriction.argument), restriction):
                 self.range_errors.add((call, restriction.name))
@@ -167,6 +174,21 @@ class _Tile:
         self.sizes, self.windows = geometry
         self.axes = tuple(self.sizes)
         self.known: dict[Term, Array] = {}
+        self.places: dict[str, Array] = {}  # of each element of a picked operand
+
+    def pick(self, name: str, picks: str) -> None:
+        access, rows = self.call.accesses[name], self._read(picks, self.call.operands[picks])
+        assert access.picked
+        valid = (rows >= 0) & (rows < access.picked.rows)
+        self.machine.strayed |= not valid.all()
+        first = self._indexed(name, access.address)
+        self.places[name] = first + np.where(valid, rows, 0).astype(np.int64) * access.picked.stride
+
+    def _indexed(self, name: str, index: Index) -> Array:
+        counts, shape, _, _ = self.windows[name]
+        at = {counter: np.asarray(iteration) for counter, iteration in self.counters.items()}
+        at |= dict(zip(counts, grid(tile := tuple(counts.values())), strict=True))
+        return np.broadcast_to(index_values(index, at), tile).reshape(shape)
 
     def _view(self, name: str) -> Array:
         flat = self.machine.data[self.call.accesses[name].buffer.name]
@@ -175,14 +197,13 @@ class _Tile:
         return np.ndarray(tuple(counts.values()), flat.dtype, flat, offset, strides)
 
     def _read(self, name: str, operand: Operand) -> Array:
-        counts, shape, _, _ = self.windows[name]
+        shape = self.windows[name].shape
+        if isinstance(operand, Access) and operand.picked:
+            return np.asarray(self.machine.data[operand.buffer.name][self.places[name]])
         if isinstance(operand, Access):
             return self._view(name).reshape(shape)
         if isinstance(operand, Index):
-            tile = tuple(counts.values())
-            at = {counter: np.asarray(iteration) for counter, iteration in self.counters.items()}
-            values = index_values(operand, at | dict(zip(counts, grid(tile), strict=True)))
-            return np.broadcast_to(values, tile).astype(np.float32).reshape(shape)
+            return self._indexed(name, operand).astype(np.float32)
         return np.broadcast_to(self.machine.constant(operand), shape)
 
     def stored(self, name: str, term: Term) -> Array:
@@ -194,6 +215,9 @@ class _Tile:
         return dtype.round(np.asarray(values))
 
     def write(self, name: str, values: Array) -> None:
+        if name in self.places:
+            self.machine.data[self.call.accesses[name].buffer.name][self.places[name]] = values
+            return
         view, shape = self._view(name), self.windows[name].shape
         spread = values if values.shape == shape else np.broadcast_to(values, shape)
         view[...] = spread.reshape(view.shape)
@@ -279,6 +303,13 @@ def _run_compute(compute: Compute, data: Mapping[str, Array], known: Mapping[str
         for value in range(extents[deciding].evaluate(known)):
             _run_compute(compute, data, {**known, deciding: value})
         return
+    if compute.row and (picked := compute.result.picked):
+        row = data[compute.row.buffer.name][compute.row.address.evaluate(known)]
+        start, name = (
+            int(row) * picked.stride if 0 <= row < picked.rows else 0,
+            compute.result.buffer.name,
+        )
+        data = {**data, name: data[name][start:]}
     shape = tuple(extent.evaluate(known) for extent in extents.values())
     at = {name: np.asarray(value) for name, value in known.items()}
     at |= dict(zip(extents, grid(shape), strict=True))

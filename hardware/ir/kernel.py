@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple, TypeAlias
 
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index, flatten
+from tilewright.program.ir.operators import TensorType
 from tilewright.program.ir.ranges import Sizes, dims_in, resolved
 from tilewright.program.ir.sizes import Dim
-from tilewright.program.ir.terms import Read, Reduction, Term, subterms
+from tilewright.program.ir.terms import Lookup, Read, Reduction, Term, subterms
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,14 @@ class Buffer:
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.bytes
+        return TensorType(self.dtype, self.shape).bytes
+
+
+class Picked(NamedTuple):
+    """An access moves by a number of rows that is known only when the kernel runs."""
+
+    stride: int  # elements in a row
+    rows: int  # a number outside these is an error
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class Access:
 
     buffer: Buffer
     index: tuple[Index, ...]
+    picked: Picked | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,19 +123,25 @@ class Compute:
     """Stores `value` for all values of `extents`: any term over a tile.
 
     The value reads `sources` by name, and has at most one run of directly nested reductions. An
-    extent may use loop counters and the variables before it."""
+    extent may use loop counters and the variables before it. If the result is picked, `row` holds
+    the number of its row, and what the value reads of that buffer is in that row too."""
 
     extents: Mapping[str, Index]
     result: Access
     value: Term
     sources: tuple[Buffer, ...]
     hints: Hints = field(default_factory=Hints)
+    row: Access | None = None
 
     @cached_property
     def reads(self) -> dict[Read, Access]:
         named = {buffer.name: buffer for buffer in self.sources}
         found = (term for term in subterms(self.value) if isinstance(term, Read))
         return {read: Access(named[read.tensor], read.index) for read in found}
+
+    @cached_property
+    def lookups(self) -> tuple[Lookup, ...]:
+        return tuple(term for term in subterms(self.value) if isinstance(term, Lookup))
 
     @cached_property
     def reductions(self) -> tuple[Reduction, ...]:
@@ -145,7 +160,8 @@ class Compute:
 
     @cached_property
     def buffers(self) -> frozenset[str]:
-        return frozenset(buffer.name for buffer in (self.result.buffer, *self.sources))
+        rows = [self.row.buffer] if self.row else []
+        return frozenset(buffer.name for buffer in (self.result.buffer, *self.sources, *rows))
 
     @cached_property
     def shaping(self) -> frozenset[str]:
@@ -204,10 +220,18 @@ class Small(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
+    """`inplace` has the position of each result that lies in an argument, and the argument's."""
+
     arguments: tuple[Buffer, ...]
     results: tuple[Buffer, ...]
     body: Body
     small: Small | None = None
+    inplace: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def overwritten(self) -> dict[Buffer, Buffer]:
+        """Those arguments, by their results."""
+        return {self.results[result]: self.arguments[given] for result, given in self.inplace}
 
     @property
     def elements(self) -> int:
@@ -217,7 +241,7 @@ class Kernel:
     def versions(self) -> list[Kernel]:
         """One for each body. Each must be right at every size, so the choice costs only time."""
         bodies = [self.body, self.small.body] if self.small else [self.body]
-        return [Kernel(self.arguments, self.results, body) for body in bodies]
+        return [replace(self, body=body, small=None) for body in bodies]
 
     def choice(self, sizes: Sizes) -> int:
         """Which of its versions such a call runs."""
@@ -272,6 +296,7 @@ def dims_of(body: Body) -> tuple[Dim, ...]:
             extents = (n for group in statement.extents.values() for n in group)
             parts = (*extents, *statement.flags.values(), *statement.operands.values())
             found.update(*(part.dims for part in parts if not isinstance(part, Access)))
+        found.update(dims_in([access.picked for access in accesses if access.picked]))
         found.update(
             *(index.dims for access in accesses for index in (access.address, *access.index))
         )

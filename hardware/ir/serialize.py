@@ -16,6 +16,7 @@ from tilewright.hardware.ir.kernel import (
     Kernel,
     Loop,
     Operand,
+    Picked,
     Small,
     Statement,
 )
@@ -27,6 +28,7 @@ from tilewright.program.ir.terms import (
     Apply,
     Case,
     Link,
+    Lookup,
     Number,
     Position,
     Read,
@@ -48,6 +50,8 @@ def dump_kernel(kernel: Kernel) -> dict[str, Any]:
     }
     if small := kernel.small:
         data["small"] = {"most": small.most, "body": [*map(_dump_statement, small.body)]}
+    if kernel.inplace:
+        data["inplace"] = [*map(list, kernel.inplace)]
     return data
 
 
@@ -64,6 +68,7 @@ def load_kernel(data: dict[str, Any]) -> Kernel:
         tuple(_load_buffer(item, buffers) for item in data["results"]),
         body(data["body"]),
         Small(int(small["most"]), body(small["body"])) if (small := data.get("small")) else None,
+        tuple((_integer(result, 0), _integer(at, 0)) for result, at in data.get("inplace", ())),
     )
 
 
@@ -120,7 +125,7 @@ def _dump_compute(compute: Compute) -> dict[str, Any]:
         "tile": dict(compute.hints.tile),
         "streams": compute.hints.streams,
         "ahead": [_dump_operand(access) for access in compute.hints.ahead],
-    }
+    } | ({"row": _dump_operand(compute.row)} if compute.row else {})
 
 
 def _load_compute(data: dict[str, Any], buffers: dict[str, Buffer]) -> Compute:
@@ -131,6 +136,7 @@ def _load_compute(data: dict[str, Any], buffers: dict[str, Buffer]) -> Compute:
         load_terms(data["value"])[-1],
         tuple(buffers[name] for name in data["sources"]),
         Hints(data["lanes"], data["tile"], data["streams"], ahead),
+        _load_access(data["row"], buffers) if "row" in data else None,
     )
 
 
@@ -189,18 +195,22 @@ def _built(head: list[str], children: tuple[Term, ...], indices: tuple[Index, ..
             return Position(indices[0])
         case ["case"]:
             return Case(indices, *children)
+        case ["lookup"] if isinstance(children[0], Read):
+            return Lookup(children[0], children[1], *indices)
         case ["link"]:
             return Link(*children)
     raise ValueError(f"cannot read the term {head}")
 
 
 def _load_access(data: dict[str, Any], buffers: dict[str, Buffer]) -> Access:
-    return Access(buffers[data["buffer"]], tuple(map(load_index, data["at"])))
+    picked = Picked(*map(load_size, data["picked"])) if "picked" in data else None
+    return Access(buffers[data["buffer"]], tuple(map(load_index, data["at"])), picked)
 
 
 def _dump_operand(operand: Operand) -> dict[str, Any]:
     if isinstance(operand, Access):
-        return {"buffer": operand.buffer.name, "at": list(map(dump_index, operand.index))}
+        picked = {"picked": [*map(written, operand.picked)]} if operand.picked else {}
+        return {"buffer": operand.buffer.name, "at": [*map(dump_index, operand.index)], **picked}
     if isinstance(operand, Index):
         return {"index": dump_index(operand)}
     return {"constant": _dump_constant(operand)}

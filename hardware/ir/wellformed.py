@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from tilewright.hardware.ir.kernel import (
     Access,
@@ -27,6 +28,7 @@ from tilewright.program.ir.terms import (
     Apply,
     Case,
     Link,
+    Lookup,
     Number,
     Symbol,
     Term,
@@ -47,6 +49,10 @@ def malformations(kernel: Kernel, target: Target, functions: Collection[str]) ->
     for statement in statements(kernel.body):
         if isinstance(statement, Buffer) and statement.dtype not in target.dtypes:
             yield f"{target.name} cannot store {statement.dtype}"
+    for result, given in kernel.inplace:
+        pair = (*kernel.results[result : result + 1], *kernel.arguments[given : given + 1])
+        if len(pair) < 2 or pair[0] != replace(pair[1], name=pair[0].name):
+            yield f"result {result} cannot lie in argument {given}"
 
 
 def _body(
@@ -95,6 +101,8 @@ def _call(call: Call, target: Target, counters: frozenset[str]) -> Iterator[str]
             yield from _buffer(operand.buffer, target)
             if len(operand.index) != len(operand.shape):
                 yield f"{name} needs one index for each axis of {operand.buffer.name}"
+            if bool(operand.picked) != (name in instruction.picks):
+                yield f"{name} must {'not ' * bool(operand.picked)}be moved by rows"
         elif name in instruction.written:
             yield f"{name} must be in a buffer"
         elif isinstance(operand, Term) and not all(map(_is_arithmetic, subterms(operand))):
@@ -133,6 +141,10 @@ def _variables(compute: Compute, counters: frozenset[str]) -> Iterator[str]:
         known.add(name)
     if not compute.value.free | compute.result.address.free <= counters.union(compute.extents):
         yield "uses an unknown variable"
+    if bool(compute.row) != bool(compute.result.picked):
+        yield "has a row without a picked result, or the reverse"
+    if compute.row and not (len(compute.row.index) == 1 and compute.row.address.free <= counters):
+        yield "needs one flat index of loop counters for its row"
     accesses = [compute.result, *compute.reads.values(), *compute.hints.ahead]
     if any(len(access.index) != len(access.shape) for access in accesses):
         yield "needs one index for each axis of a buffer"
@@ -169,6 +181,8 @@ def _term(term: Term, compute: Compute, functions: Collection[str]) -> Iterator[
         case Apply(function, arguments):
             if function not in functions or FUNCTIONS[function].arity != len(arguments):
                 yield f"cannot compute {function}"
+        case Lookup(start, _, stride, rows) if len(start.index) != 1 or stride.free | rows.free:
+            yield "has a lookup whose start is not flat, or whose rows vary"
         case Symbol(name) if name not in SYMBOLS:
             yield f"has the unknown constant {name}"
         case Link() if all(reduction.body is not term for reduction in compute.reductions):

@@ -61,6 +61,7 @@ class Instruction:
     cycles: Formula
     print: str
     align: Mapping[str, int]  # by operand, as a memory's
+    picks: Mapping[str, str]  # operands that are moved by rows, each with that which counts them
     selectable: bool = True  # by the search; if not, it is for hand-written kernels
     available: bool = True  # if not, the chip lacks it, and only the simulator runs it
     _meanings: dict[object, Meaning] = field(default_factory=dict, repr=False)

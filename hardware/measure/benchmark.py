@@ -157,7 +157,8 @@ class Bench:
     @cached_property
     def _sandbox(self) -> Sandbox:
         results, builder = [output.type for output in self.graph.outputs], self.builder
-        sandbox = Sandbox(self._reference.inputs, results, builder.threads, builder.variables)
+        tensors = self._reference.inputs, results
+        sandbox = Sandbox(*tensors, builder.threads, builder.variables, self.graph.inplace)
         self._held.callback(sandbox.close)
         if self._is_large:
             self._reference.forget_inputs()

@@ -13,10 +13,11 @@ import numpy as np
 from tilewright.hardware.measure.runner import UNWRITTEN
 from tilewright.program.analysis.cropping import Box, cropped, flat_position, whole
 from tilewright.program.analysis.error_bounds import bounded_results
+from tilewright.program.analysis.picks import index_limits, without_strays
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.dtypes import Array, DType
 from tilewright.program.ir.graph import Graph, Node
-from tilewright.program.ir.operators import Cast, Contract, Gather, Reshape, Shape, View
+from tilewright.program.ir.operators import Cast, Contract, Reshape, Shape, View
 
 _CLOSE = 5e-5  # in float32, of an element's size plus a typical one's
 _STORES = 2  # how many epsilons of a narrower dtype count as close
@@ -39,7 +40,8 @@ class Reference:
     computed, and the rest must merely be written."""
 
     def __init__(self, graph: Graph) -> None:
-        self._source, self._outputs = graph, graph.outputs
+        self._source, graph = graph, without_strays(graph)
+        self._outputs = graph.outputs
         largest = max(map(_made, graph.nodes))
         runs = [
             (number, box)
@@ -53,7 +55,7 @@ class Reference:
             self._graph = Graph(graph.inputs, tuple(cropped(parts, _MOST_HELD)))
         best = -1.0
         for draw in _DRAWS:
-            inputs = _inputs(graph, draw)
+            inputs = _inputs(self._source, draw)
             results = interpret(self._graph, inputs, working=np.float32)
             if (defined := self._defined(results)) > best:
                 best, self._draw, self._results = defined, draw, list(map(np.ravel, results))
@@ -96,7 +98,7 @@ class Reference:
     def _gaps(self, results: Sequence[Array]) -> Iterator[str]:
         """Unwritten elements. Only in a float or a truth is the mark never a true value."""
         for number, (node, found) in enumerate(zip(self._outputs, results, strict=True)):
-            if node.dtype.is_float or node.dtype is DType.BOOL:
+            if (node.dtype.is_float and node.dtype.bytes > 1) or node.dtype is DType.BOOL:
                 for start in range(0, found.size, _CHUNK):
                     if (marked := _marked(found[start : start + _CHUNK])).any():
                         yield f"{self._element(number, start + int(marked.argmax()))} is unwritten"
@@ -154,7 +156,9 @@ def _runs(shape: Shape, share: float) -> list[Box]:
 def _unwritten(found: Array, wanted: Array) -> Array:
     if found.dtype != bool and found.itemsize == 1:  # any byte may be a true result
         marked = np.isin(found.view(np.uint8), list(UNWRITTEN))
-        return np.asarray(marked & (found != DType.I8.round(wanted)))
+        with np.errstate(all="ignore"):
+            right = wanted.astype(found.dtype)
+        return np.asarray(marked & (found != right) & np.isfinite(right.astype(np.float32)))
     return _marked(found)
 
 
@@ -183,17 +187,16 @@ def _defined_share(values: Array) -> float:
 
 
 def _inputs(graph: Graph, draw: Draw) -> list[Array]:
-    random, scales = np.random.default_rng(0), _scales(graph)
-    tables = ((n.operands[0], n.operator) for n in graph.nodes if isinstance(n.operator, Gather))
-    rows = min([9, *(table.shape[gather.axis] for table, gather in tables)])
+    random, scales, limits = np.random.default_rng(0), _scales(graph), index_limits(graph)
 
     def values(node: Node) -> Array:
         if node.dtype.is_float:
             return draw(random, node, scales.get(node, 1.0))
         if node.dtype is DType.BOOL:
             return random.integers(0, 2, node.shape, np.int8)
-        lowest = 1 - rows if draw is _DRAWS[0] else min(1, rows - 1)
-        return random.integers(lowest, rows, node.shape)
+        rows, held = limits.get(node, 9), node.dtype.integers
+        lowest = max(1 - rows, -8, held.start) if draw is _DRAWS[0] else min(1, rows - 1)
+        return random.integers(lowest, min(rows, held.stop), node.shape)
 
     return [np.asarray(values(node)).astype(node.dtype.numpy, copy=False) for node in graph.inputs]
 

@@ -46,7 +46,14 @@ class _Block:
 
 
 class _Runner:
-    def __init__(self, file: int, places: list[list[int]], arguments: int, threads: int) -> None:
+    def __init__(
+        self,
+        file: int,
+        places: list[list[int]],
+        arguments: int,
+        threads: int,
+        inplace: list[list[int]],
+    ) -> None:
         shared = memoryview(mmap.mmap(file, 0))
         blocks = [_Block(size, number) for number, (_, size) in enumerate(places)]
         copies = [shared[start : start + size] for start, size in places]
@@ -56,6 +63,9 @@ class _Runner:
             block.protect()
         self._arguments, self._results = blocks[:arguments], pairs[arguments:]
         self._addresses, self._tensors = [block.address for block in blocks], dict[str, object]()
+        self._updated = [(blocks[arguments + result], blocks[old]) for result, old in inplace]
+        for result, old in inplace:
+            self._addresses[old] = self._addresses[arguments + result]
         self._threads, self._workspace = threads, _Block(0, 0)
         self._libraries: dict[str, ctypes.CDLL] = {}
 
@@ -69,6 +79,8 @@ class _Runner:
         self._workspace.spoil(workspace)
         for block, _ in self._results:
             block.spoil(block.size)
+        for result, old in self._updated:
+            result.bytes[:] = old.bytes
 
     def run(self, path: str, statements: int, repeats: int) -> list[float]:
         """Seconds for each statement: the mean over the faster half of the runs."""

@@ -18,7 +18,7 @@ import numpy as np
 from tilewright.hardware.measure import runner
 from tilewright.hardware.measure.machine import cores
 from tilewright.hardware.processes import Child, Overdue
-from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.dtypes import Array, packed, unpacked
 from tilewright.program.ir.operators import TensorType
 
 _CHORE_SECONDS = 120  # for copying and filling, in which no kernel runs
@@ -43,8 +43,10 @@ class Sandbox:
         results: Sequence[TensorType],
         threads: int,
         variables: Mapping[str, str],
+        inplace: Sequence[tuple[int, int]] = (),
     ):
-        sizes = [a.nbytes for a in inputs] + [r.size * r.dtype.bytes for r in results]
+        inputs = [packed(a) if "int4" in a.dtype.name else a for a in inputs]
+        sizes, self._types = [a.nbytes for a in inputs] + [r.bytes for r in results], results
         *starts, end = itertools.accumulate((-(-size // 64) * 64 for size in sizes), initial=0)
         self._file = _shared_file()
         self._file.truncate(end + 1)
@@ -52,11 +54,11 @@ class Sandbox:
         for array, start in zip(inputs, starts, strict=False):
             np.ndarray(array.shape, array.dtype, shared, start)[...] = array
         self._results: list[Array] = [
-            np.ndarray(result.shape, result.dtype.numpy, shared, start)
+            np.ndarray(result.bytes, np.uint8, shared, start)
             for result, start in zip(results, starts[len(inputs) :], strict=True)
         ]
         places = list(zip(starts, sizes, strict=True))
-        self._start = "start", self._file.fileno(), places, len(inputs), threads
+        self._start = "start", self._file.fileno(), places, len(inputs), threads, inplace
         # Linux may leave new threads on one core for a second, which triples a kernel's time.
         bound = {"OMP_PROC_BIND": "true"} if threads == cores() else {}
         self._environment = {**bound, **os.environ, **variables}
@@ -86,7 +88,10 @@ class Sandbox:
     def results(self) -> list[Array]:
         """Of the last run, and good until the next call."""
         self._ask(("publish",))
-        return self._results
+        return [
+            unpacked(raw, dtype, shape) if dtype.is_packed else raw.view(dtype.numpy).reshape(shape)
+            for raw, (dtype, shape) in zip(self._results, self._types, strict=True)
+        ]
 
     def close(self) -> None:
         self.end_child()

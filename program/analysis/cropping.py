@@ -23,11 +23,12 @@ from tilewright.program.ir.operators import (
     Contract,
     Gather,
     Map,
+    Overwrite,
     Pad,
     Reduce,
     Reshape,
     Scan,
-    ScatterAdd,
+    Scatter,
     Shape,
     View,
 )
@@ -145,8 +146,10 @@ def _computed(node: Node, box: Box) -> Box:
     match node.operator:
         case Scan(axis=axis):
             return with_item(box, axis, range(box[axis].stop))
-        case ScatterAdd(axis, extent):
-            return with_item(box, axis, range(extent))
+        case Scatter(axis) as scatter:
+            return (*box[:axis], *whole(node.shape[scatter.picked]), *box[scatter.picked.stop :])
+        case Overwrite():
+            return box
         case Pad(widths):  # there must be something to pad
             axes = zip(box, widths, node.operands[0].shape, strict=True)
             return tuple(
@@ -162,7 +165,7 @@ def _reads(node: Node, box: Box) -> list[Box]:
     """The box of each operand. That of a concatenation's may be empty."""
     full = [whole(operand.shape) for operand in node.operands]
     match node.operator:
-        case Map() | Cast() | Scan():
+        case Map() | Cast() | Scan() | Overwrite():
             return [box] * len(full)
         case View() as operator:
             sizes = {f"i{axis}": len(span) for axis, span in enumerate(box)}
@@ -179,11 +182,11 @@ def _reads(node: Node, box: Box) -> list[Box]:
             extents = [len(own[axis]) for own in full]
             spans = (_inside(box[axis], sum(extents[:n]), size) for n, size in enumerate(extents))
             return [with_item(box, axis, span) for span in spans]
-        case Gather(axis):
-            end = axis + len(full[1])
-            return [(*box[:axis], full[0][axis], *box[end:]), box[axis:end]]
-        case ScatterAdd(axis):
-            return [(*box[:axis], *full[1], *box[axis + 1 :]), full[1]]
+        case Gather(axis) as gather:
+            end, picked = axis + len(full[1]), gather.picked
+            return [(*box[: picked.start], *full[0][picked], *box[end:]), box[axis:end]]
+        case Scatter(axis) as scatter:
+            return [box, (*box[:axis], *full[2], *box[scatter.picked.stop :]), full[2]]
         case Reduce() | Contract():
             _, result, labels = _labelled(node)
             kept = dict(zip(result, box, strict=True))
@@ -213,6 +216,8 @@ def _rebuilt(node: Node, box: Box, operands: Sequence[Node], reads: Sequence[Box
             return padded(operands[0], left, operands[1])
         case Concatenate(axis):
             return concatenate(operands, axis)
+        case Overwrite():
+            return operands[1]
     return Node(node.operator, tuple(operands))
 
 

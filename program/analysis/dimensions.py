@@ -11,11 +11,12 @@ from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators import (
     At,
+    Gather,
     Input,
     Iota,
     Operator,
+    Overwrite,
     Reshape,
-    ScatterAdd,
     Shape,
     TensorType,
     View,
@@ -126,8 +127,12 @@ def _ties(
     )
     scans = ((reduction.variable, (reduction.stop - 1).variable) for reduction in reductions)
     pairs = [(variables[binder], variables[along]) for binder, along in scans if along]
-    # Indices name a scatter's rows, so it cannot have fewer.
-    fixed = [(-1, operator.axis)] if isinstance(operator, ScatterAdd) else []
+    fixed: list[_Local] = []
+    if isinstance(operator, Overwrite):
+        pairs += [((0, axis), (-1, axis)) for axis in range(rank)]
+    if isinstance(operator, Gather):  # a table may have any number of rows
+        picked = range(len(types[0].shape))[operator.picked]
+        reads = [read for read in reads if read[0][0] or read[0][1] not in picked]
     for (owner, axis), digit in reads:
         driver = variables.get(digit.variable or "")
         if driver and types[driver[0]].shape[driver[1]] == types[owner].shape[axis]:

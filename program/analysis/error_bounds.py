@@ -29,6 +29,7 @@ from tilewright.program.ir.operators import (
     Map,
     Reduce,
     Scan,
+    Scatter,
 )
 
 _EPSILON = DType.F32.epsilon
@@ -68,6 +69,8 @@ def _value(node: Node, operands: Sequence[Bounded], storage: DType, marked: bool
     if isinstance(node.operator, Constant):  # the reference and the kernel round it alike
         return _exact(middle)
     exact = all(operand.is_exact for operand in operands)
+    if isinstance(node.operator, Scatter) and node.operator.function == "add":
+        return Bounded(middle, _moved(node, operands) + _scattering(node, operands, storage))
     if not isinstance(node.operator, Map | Cast | Reduce | Contract | Scan):
         return _exact(middle) if exact else Bounded(middle, _moved(node, operands))
     if exact and _is_reproduced(node, middle, storage, marked):
@@ -98,11 +101,22 @@ def _overflows(node: Node, operands: Sequence[Bounded]) -> Array | bool:
 
 
 def _moved(node: Node, operands: Sequence[Bounded]) -> Array:
-    if isinstance(node.operator, Gather):
-        table, picks = operands
-        error = evaluated(node, [table.error, picks.middle])
-        return error if picks.is_exact else np.full_like(error, np.inf)
+    if isinstance(node.operator, Gather | Scatter):
+        *values, picks = operands
+        error = evaluated(node, [*(value.error for value in values), picks.middle])
+        if isinstance(node.operator, Scatter):
+            return error if picks.is_exact else np.full_like(error, np.inf)
+        trailing = len(node.shape) - node.operator.axis - picks.error.ndim
+        return np.where(picks.error[(..., *[None] * trailing)] == 0, error, np.inf)
     return evaluated(node, [operand.error for operand in operands])
+
+
+def _scattering(node: Node, operands: Sequence[Bounded], storage: DType) -> Array:
+    """Each addition to a row rounds at most the sum of the sizes that it gets."""
+    table, values, picks = (operand.middle for operand in operands)
+    sizes = evaluated(node, [np.abs(table), np.abs(values), picks])
+    counts = evaluated(node, [np.zeros_like(table), np.ones_like(values), picks])
+    return np.asarray(sizes * (counts * _EPSILON + storage.epsilon) * node.dtype.is_float)
 
 
 def _carried(node: Node, operands: Sequence[Bounded], middle: Array) -> Array | float:

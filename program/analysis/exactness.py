@@ -29,7 +29,7 @@ from tilewright.program.builders.arithmetic import (
 )
 from tilewright.program.builders.movement import broadcast, constant, repeated_scalar
 from tilewright.program.interpreter.graph import interpret
-from tilewright.program.ir.dtypes import STORAGE_FLOATS, DType, promote
+from tilewright.program.ir.dtypes import STORAGE_DTYPES, DType, promote
 from tilewright.program.ir.functions import HELD, IN_ONE_STEP, MARKED_AS, MARKS
 from tilewright.program.ir.graph import Graph, Node, size_value
 from tilewright.program.ir.holding import inner_products
@@ -41,7 +41,7 @@ _ARITHMETIC = (
     "add subtract multiply negative square abs maximum minimum floor rint where reciprocal"
 )
 _IN_FLOAT64 = COMPARISONS.union(_ARITHMETIC.split(), IN_ONE_STEP, IN_ONE_STEP.values())
-_NARROW = (DType.BOOL, DType.I8, *STORAGE_FLOATS)
+_NARROW = [dtype for dtype in STORAGE_DTYPES if dtype.is_float or dtype.bits <= 8]
 _WHOLE_FROM = 3 << 22  # float32 has no fractions near this, so adding it rounds
 
 
@@ -144,7 +144,7 @@ class _Marker:
         made = self._step(node, operands) if function_of(node) else Node(node.operator, operands)
         if node in self.wide:  # an extreme is a float32, and must equal what it was taken from
             return marked(made) if node in self.compared else made
-        if rounds_nothing(node) or function_of(node) in MARKED_AS:
+        if rounds_nothing(node) or function_of(node) in MARKED_AS or not node.dtype.has_arithmetic:
             return made
         to_the_bit = (
             node in self.operands or node not in self.inexact

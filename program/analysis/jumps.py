@@ -14,7 +14,7 @@ from tilewright.program.builders.arithmetic import exact_value, is_power_of_two
 from tilewright.program.builders.movement import repeated_scalar
 from tilewright.program.interpreter.graph import evaluated
 from tilewright.program.ir.dtypes import Array, DType
-from tilewright.program.ir.functions import HELD, Fact, having
+from tilewright.program.ir.functions import HELD, MARKED_AS, Fact, having
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.integer_ranges import constant_nodes, terms_summed
 from tilewright.program.ir.operators import (
@@ -23,10 +23,12 @@ from tilewright.program.ir.operators import (
     Constant,
     Gather,
     Map,
+    Overwrite,
     Pad,
     Reduce,
     Reshape,
     Scan,
+    Scatter,
     View,
 )
 
@@ -97,6 +99,19 @@ def under_extremes(steps: Iterable[Node]) -> set[Node]:
     return _leading_to((node.operands[0] for node in extremes), lambda node: True)
 
 
+def compared_with_themselves(graph: Graph) -> set[Node]:
+    """Tensors whose elements are compared with each other, as in a sort. Both sides must see the
+    same bits."""
+    tests = (node for node in graph.nodes if function_of(node) in COMPARISONS)
+    sides = ([*map(_behind_marks, t.operands)] for t in tests if len({*t.operands}) > 1)
+    return {one for one, other in sides if one is other and one.dtype.is_float}
+
+
+def _behind_marks(node: Node) -> Node:
+    node = _behind_views(node)
+    return _behind_marks(node.operands[0]) if function_of(node) in MARKED_AS else node
+
+
 def function_of(node: Node) -> str | None:
     return node.operator.function if isinstance(node.operator, Map) else None
 
@@ -108,7 +123,9 @@ def is_sum(node: Node) -> bool:
 def moves_values(node: Node) -> bool:
     """Whether each of its elements is one of an operand's."""
     extreme = isinstance(node.operator, Reduce | Scan) and node.operator.function in _SELECTING
-    return extreme or isinstance(node.operator, View | Reshape | Pad | Concatenate | Gather)
+    replaces = isinstance(node.operator, Scatter) and node.operator.function == "replace"
+    moving = View | Reshape | Pad | Concatenate | Gather | Overwrite
+    return extreme or replaces or isinstance(node.operator, moving)
 
 
 def rounds_nothing(node: Node) -> bool:
@@ -119,8 +136,10 @@ def rounds_nothing(node: Node) -> bool:
 
 def _followed(node: Node) -> Sequence[Node]:
     """The operands whose values flow into its own."""
-    if isinstance(node.operator, Gather):
-        return node.operands[:1]
+    if isinstance(node.operator, Gather | Scatter):
+        return node.operands[:-1]
+    if isinstance(node.operator, Overwrite):
+        return node.operands[1:]
     if isinstance(node.operator, Map | Cast) or moves_values(node):
         return node.operands[function_of(node) == "where" :]
     return ()
@@ -144,7 +163,8 @@ def _jumps(graph: Graph) -> Iterator[Node]:
     constants = constant_nodes(graph.nodes)
     for node in (node for node in graph.nodes if node not in constants):
         function, floats = function_of(node), any(o.dtype.is_float for o in node.operands)
-        truncates = isinstance(node.operator, Cast) and not node.dtype.is_float
+        coarse = not (node.dtype.is_float and node.dtype.has_arithmetic)
+        truncates = isinstance(node.operator, Cast) and coarse
         if floats and (truncates or function in _ROUNDINGS):
             yield node
         elif function in _TESTS and floats and not _tests_the_sign_of_a_sum(node):

@@ -9,6 +9,7 @@ from tilewright.program.builders.arithmetic import exact_value
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import Fact, having
 from tilewright.program.ir.graph import Node
+from tilewright.program.ir.integer_ranges import WRAPS
 from tilewright.program.ir.operators import (
     Cast,
     Concatenate,
@@ -23,7 +24,7 @@ from tilewright.program.ir.operators import (
     Reduce,
     Reshape,
     Scan,
-    ScatterAdd,
+    Scatter,
     View,
 )
 
@@ -49,7 +50,7 @@ def _sign(node: Node, operands: Sequence[int]) -> int:
             return 1
         case Input():
             return 0
-        case _ if node.dtype in (DType.I8, DType.I32):  # it may wrap around
+        case _ if node.dtype in WRAPS.values() and node.dtype is not DType.I64:  # it may wrap
             return 0
         case Map(function):
             return _mapped(function, node, operands)
@@ -57,8 +58,10 @@ def _sign(node: Node, operands: Sequence[int]) -> int:
             return math.prod(operands)
         case LinearScan():
             return operands[1] * (operands[0] > 0)
-        case Gather() | ScatterAdd() | Reduce() | Scan():
+        case Gather() | Reduce() | Scan():
             return operands[0]
+        case Scatter():
+            return _shared(operands[:2])
         case View() | Reshape() | Pad() | Concatenate() | Cast():
             return _shared(operands)
     return 0

@@ -16,7 +16,7 @@ from tilewright.program.ir.graph import Graph, Node, input_node
 
 # Dtypes that no argument has, and the one that stands for each. The interpreter works in float64.
 _STORED = BY_NUMPY_NAME | {"float64": DType.F32, "uint32": DType.I64}
-_STORED |= dict.fromkeys(("uint8", "int16", "uint16"), DType.I32)
+_STORED |= dict.fromkeys(("int16", "uint16"), DType.I32)
 
 
 def on_arrays(builder: Callable[..., Node]) -> Callable[..., Array]:

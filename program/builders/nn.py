@@ -22,8 +22,6 @@ from tilewright.program.ir.graph import Node
 from tilewright.program.ir.holding import overflows_early
 from tilewright.program.ir.sizes import highest
 
-_WHOLE_IN_FLOAT32 = 2**24
-
 
 def relu(x: Node) -> Node:
     return f.maximum(x, 0)
@@ -66,18 +64,21 @@ def kept(function: str, x: Node, axes: Sequence[int]) -> Node:
 
 
 def place_of_extreme(function: str, x: Node, axis: int, last: bool = False) -> Node:
-    """Where along the axis the `maximum` or `minimum` first is. A NaN counts as it, as in NumPy.
-
-    Among floats the places are floats too, if that is exact, so that one kernel finds them."""
+    """Where along the axis the `maximum` or `minimum` first is. A NaN counts as it, as in NumPy."""
     extent, hit = x.shape[axis], elementwise("equal", x, kept(function, x, [axis]))
     places = iota(with_extent((1,) * len(x.shape), axis, extent), axis)
-    if in_floats := x.dtype.is_float and highest(extent) <= _WHOLE_IN_FLOAT32:
-        places = cast(places, DType.F32)
     missed = constant(0 if last else extent - 1)
     if x.dtype.is_float:
         missed = f.where(elementwise("isnan", x), places, missed)
     found = reduce("maximum" if last else "minimum", f.where(hit, places, missed), [axis])
-    return cast(found, DType.I64) if in_floats else found
+    return as_places(found, extent)
+
+
+def as_places(found: Node, extent: int) -> Node:
+    """In int64, but by way of int32 if that holds them, since a chip can store only that."""
+    return cast(
+        cast(found, DType.I32) if highest(extent) in DType.I32.integers else found, DType.I64
+    )
 
 
 def softmax(x: Node, axes: Sequence[int]) -> Node:

@@ -13,15 +13,16 @@ def finished_graph(
     inputs: Sequence[Node], results: Sequence[Node], asked_casts: Collection[Node]
 ) -> Graph:
     """Float results get the widest float dtype among the inputs, except those that have theirs
-    from one of `asked_casts`, and those in float64. Integers with no dtype yet get NumPy's."""
-    floats = [node.dtype for node in inputs if node.dtype.is_float]
+    from one of `asked_casts`, and those of 64 or 8 bits. Integers with no dtype yet get NumPy's."""
+    floats = [node.dtype for node in inputs if node.dtype.is_float and node.dtype.has_arithmetic]
     widest = promote(*floats) if floats else DType.F32
     decided = _decided(inputs, results, asked_casts) if asked_casts else set()
 
     def stored(node: Node) -> Node:
         if not node.dtype.is_float:
             return node if node.dtype.is_stored else cast(node, DType.I64)
-        asked = node.dtype is DType.F64 or (node in decided and node.dtype.is_stored)
+        kept = node.dtype is DType.F64 or not node.dtype.has_arithmetic
+        asked = kept or (node in decided and node.dtype.is_stored)
         return node if asked else cast(node, widest)
 
     return Graph(tuple(inputs), tuple(map(stored, results)))

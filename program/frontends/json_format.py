@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
-from tilewright.program.builders import arithmetic, contractions, movement
+from tilewright.program.builders import arithmetic, contractions, lookups, movement
+from tilewright.program.builders.arithmetic import cast, filled
 from tilewright.program.builders.movement import constant, coordinates, view
 from tilewright.program.errors import InputError
 from tilewright.program.ir import operators as ops
-from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.dtypes import DType, promote
 from tilewright.program.ir.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.ranges import parse_size
@@ -45,7 +46,7 @@ Position = Integer | Formula
 Length = Annotated[int, Field(ge=1, le=2**63)] | Formula
 Sizes = Annotated[list[Length], Field(max_length=64)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-DTypeName = Annotated[str, Field(examples=["f32", "f16", "bf16", "i8", "i32", "i64", "bool"])]
+DTypeName = Annotated[str, Field(examples=["f32", "f16", "bf16", "i8", "u4", "i32", "i64", "bool"])]
 Operand = Annotated[Name | int | float, Field(description="An earlier name, or a number.")]
 One = Annotated[list[Operand], Field(min_length=1, max_length=1)]
 Two = Annotated[list[Operand], Field(min_length=2, max_length=2)]
@@ -326,16 +327,42 @@ class Pad(JsonNode):
         return ops.Pad(tuple((before, after) for before, after in self.widths))
 
 
-class Along(JsonNode):
-    """NumPy's `concatenate`, or its `take` of a table and integer indices."""
+class Concatenate(JsonNode):
+    """NumPy's `concatenate`."""
 
-    op: Literal["concatenate", "gather"]
+    op: Literal["concatenate"]
     operands: Several
     axis: Integer
 
     def build(self, *operands: Node) -> Node:
-        kind = ops.Gather if self.op == "gather" else ops.Concatenate
-        return Node(kind(movement.axis_of(self.axis, len(operands[0].shape))), operands)
+        return Node(ops.Concatenate(movement.axis_of(self.axis, len(operands[0].shape))), operands)
+
+
+class Gather(JsonNode):
+    """NumPy's `take` of a table and integer indices."""
+
+    op: Literal["gather"]
+    operands: Two
+    axis: Integer
+    batch: int = Field(0, ge=0, le=64, description="Axes from `axis` on that the indices share.")
+    span: int = Field(1, ge=1, le=64, description="The next axes, which are indexed as one.")
+
+    def build(self, *operands: Node) -> Node:
+        axis = movement.axis_of(self.axis, len(operands[0].shape))
+        return Node(ops.Gather(axis, self.batch, self.span), operands)
+
+
+class Scatter(JsonNode):
+    """A table, with values in the rows that integer indices of 0 or more name."""
+
+    op: Literal["scatter"]
+    operands: Several
+    axis: int = Field(ge=0, le=64)
+    span: int = Field(1, ge=1, le=64, description="Axes from `axis` on that are indexed as one.")
+    function: Literal["replace", "add"] = "replace"
+
+    def operator(self) -> ops.Operator:
+        return ops.Scatter(self.axis, self.span, self.function)
 
 
 class ScatterAdd(JsonNode):
@@ -346,8 +373,23 @@ class ScatterAdd(JsonNode):
     axis: int = Field(ge=0, le=64)
     extent: Length
 
+    def build(self, *operands: Node) -> Node:
+        values, picks = operands
+        end, dtype = self.axis + len(picks.shape), promote(values.dtype, DType.INT)
+        zeros = filled(0, dtype, (*values.shape[: self.axis], self.extent, *values.shape[end:]))
+        Node(ops.Gather(self.axis), (zeros, picks))  # which checks the axis and the indices
+        rows = lookups.flat_rows([picks], [self.extent], self.extent)
+        return Node(ops.Scatter(self.axis, 1, "add"), (zeros, cast(values, dtype), rows))
+
+
+class Overwrite(JsonNode):
+    """The second operand, as an output in the memory of the first, which is an input."""
+
+    op: Literal["overwrite"]
+    operands: Two
+
     def operator(self) -> ops.Operator:
-        return ops.ScatterAdd(self.axis, self.extent)
+        return ops.Overwrite()
 
 
 AnyNode = Annotated[
@@ -367,8 +409,11 @@ AnyNode = Annotated[
     | Slice
     | Reshape
     | Pad
-    | Along
-    | ScatterAdd,
+    | Concatenate
+    | Gather
+    | Scatter
+    | ScatterAdd
+    | Overwrite,
     Field(discriminator="op"),
 ]
 
@@ -397,6 +442,9 @@ class Document(Model):
     inputs: list[Argument] = Field(fail_fast=True)
     nodes: list[AnyNode] = Field(fail_fast=True)
     outputs: list[Name] = Field(min_length=1, fail_fast=True)
+    updates: dict[Name, Integer] = Field(
+        {}, description="For `inplace`: the position of the output that is an input's new value."
+    )
     returns_tuple: bool = Field(False, description="Return a tuple even of one output.")
     verbatim: bool = Field(
         False, description="Keep nodes as they are written: no broadcasting, folding or merging."

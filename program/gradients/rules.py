@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tilewright.program.builders import movement
-from tilewright.program.builders.arithmetic import elementwise, filled, linear_scan, reduce
+from tilewright.program.builders import lookups, movement
+from tilewright.program.builders.arithmetic import cast, elementwise, filled, linear_scan, reduce
 from tilewright.program.builders.movement import constant
 from tilewright.program.gradients.algebra import mapped, padded_along, spread, summed
 from tilewright.program.gradients.cotangents import Cotangent, Margins, Site
 from tilewright.program.gradients.scattering import Reading, Scatter
+from tilewright.program.ir import operators
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.index import Index
@@ -26,7 +27,6 @@ from tilewright.program.ir.operators import (
     Reduce,
     Reshape,
     Scan,
-    ScatterAdd,
     View,
 )
 
@@ -66,12 +66,26 @@ def _concatenate(operator: Concatenate, site: Site, g: Node, position: int) -> S
 
 
 def _gather(operator: Gather, site: Site, g: Node, position: int) -> Share:
-    table, picks = site.node.operands
-    return Cotangent(Node(ScatterAdd(operator.axis, table.shape[operator.axis]), (g, picks)))
+    return Cotangent(lookups.scattered_back(site.node, g))
 
 
-def _scatter_add(operator: ScatterAdd, site: Site, g: Node, position: int) -> Share:
-    return Cotangent(Node(Gather(operator.axis), (g, site.operand(1))))
+def _scatter(operator: operators.Scatter, site: Site, g: Node, position: int) -> Share:
+    """Of values that replace one row, only the last has any effect."""
+    table, values, rows = site.node.operands
+    if operator.function == "add":
+        return Cotangent(
+            Node(Gather(operator.axis, 0, operator.span), (g, rows)) if position else g
+        )
+    if not position:
+        return Cotangent(Node(operator, (g, filled(0, g.dtype, values.shape), rows)))
+    turns = cast(movement.reshape(movement.iota((rows.type.size,), 0), rows.shape), DType.I32)
+    nobody = filled(0, DType.I32, table.shape[operator.picked])
+    winners = Node(operators.Scatter(0, operator.span), (nobody, turns, rows))
+    is_last = elementwise("equal", Node(Gather(0, 0, operator.span), (winners, rows)), turns)
+    end = operator.axis + len(rows.shape)
+    is_last = movement.expand(is_last, [*range(operator.axis), *range(end, len(values.shape))])
+    taken = Node(Gather(operator.axis, 0, operator.span), (g, rows))
+    return Cotangent(mapped("where", is_last, taken, 0))
 
 
 def _reduce(operator: Reduce, site: Site, g: Node, position: int) -> Share:
@@ -133,7 +147,7 @@ RULES: dict[type[Operator], Callable[[Any, Site, Node, int], Share]] = {
     Reshape: _reshape,
     Concatenate: _concatenate,
     Gather: _gather,
-    ScatterAdd: _scatter_add,
+    operators.Scatter: _scatter,
     Reduce: _reduce,
     Contract: _contract,
     Scan: _scan,

@@ -20,11 +20,12 @@ from tilewright.program.ir.operators import (
     LinearScan,
     Map,
     Operator,
+    Overwrite,
     Pad,
     Reduce,
     Reshape,
     Scan,
-    ScatterAdd,
+    Scatter,
     View,
 )
 
@@ -54,10 +55,12 @@ def applied(operator: Operator, *operands: Array) -> Array:
             return np.pad(operands[0], widths, constant_values=operands[1])
         case Concatenate(axis):
             return np.concatenate(operands, axis=axis)
-        case Gather(axis):
-            return np.take(operands[0], operands[1].astype(np.int64), axis=axis)
-        case ScatterAdd():
-            return _scattered(operator, operands[0], operands[1].astype(np.int64))
+        case Gather():
+            return _gathered(operator, operands[0], operands[1].astype(np.int64))
+        case Scatter():
+            return _scattered(operator, operands[0], operands[1], operands[2].astype(np.int64))
+        case Overwrite():
+            return operands[1]
         case Reduce(function, axes):
             return np.asarray(getattr(np, function).reduce(operands[0], axis=axes))
         case Contract(left, right, result):
@@ -81,15 +84,35 @@ def _viewed(view: View, array: Array) -> Array:
     return np.lib.stride_tricks.as_strided(array[from_starts], view.shape, strides, writeable=False)
 
 
-def _scattered(scatter: ScatterAdd, updates: Array, picks: Array) -> Array:
-    before, after = updates.shape[: scatter.axis], updates.shape[scatter.axis + picks.ndim :]
-    slices = updates.reshape(math.prod(before), picks.size, math.prod(after))
-    result = np.zeros((len(slices), scatter.extent * slices.shape[2]), updates.dtype)
+def _gathered(gather: Gather, table: Array, picks: Array) -> Array:
+    shape, picked = table.shape, gather.picked
+    rows = table.reshape(*shape[: picked.start], -1, *shape[picked.stop :])
+    if gather.span > 1 and picks.max() >= rows.shape[gather.axis + gather.batch]:
+        raise IndexError(f"an index is out of bounds for axes of sizes {list(shape[picked])}")
+    if not gather.batch:
+        return np.asarray(np.take(rows, picks, axis=gather.axis))
+    at: Any = (
+        *[slice(None)] * gather.axis,
+        *np.indices(picks.shape, sparse=True)[: gather.batch],
+        picks,
+    )
+    return np.asarray(rows[at])
+
+
+def _scattered(scatter: Scatter, table: Array, values: Array, picks: Array) -> Array:
+    before, rows = math.prod(table.shape[: scatter.axis]), math.prod(table.shape[scatter.picked])
+    if (strays := picks[(picks < 0) | (picks >= rows)]).size:
+        raise IndexError(f"{strays.size} of the indices are out of bounds for {rows} rows")
+    result = np.array(table, order="C").reshape(before, rows, -1)
+    slices = values.reshape(before, picks.size, -1)
+    if scatter.function == "replace":
+        result[:, picks.ravel()] = slices
+        return result.reshape(table.shape)
     # `np.add.at` is many times faster with one flat index than with whole slices.
-    targets = np.arange(result.shape[1]).reshape(scatter.extent, -1)[picks.ravel()].ravel()
-    for sums, values in zip(result, slices, strict=True):
-        np.add.at(sums, targets, values.ravel())
-    return result.reshape(*before, scatter.extent, *after)
+    targets = np.arange(result[0].size).reshape(rows, -1)[picks.ravel()].ravel()
+    for sums, terms in zip(result, slices, strict=True):
+        np.add.at(sums.reshape(-1), targets, terms.ravel())
+    return result.reshape(table.shape)
 
 
 def linear_states(decay: Array, drive: Array, axis: int, initial: Array | None = None) -> Array:

@@ -17,6 +17,7 @@ from tilewright.program.ir.terms import (
     Apply,
     Case,
     Link,
+    Lookup,
     Number,
     Position,
     Read,
@@ -107,6 +108,11 @@ class _Sampler:
                 return self._index(index).astype(np.float64)
             case Read(tensor, index):
                 return self.tensors(tensor, tuple(map(self._index, index)))
+            case Lookup(start, pick, stride, rows):
+                row, count = self.value(pick), self._index(rows)
+                row = np.where((-count <= row) & (row < count), row, 0).astype(np.int64) % count
+                at = self._index(start.index[0]) + self._index(stride) * row
+                return self.tensors(start.tensor, (at,))
             case Apply(function, arguments):
                 return FUNCTIONS[function].numpy(*map(self.value, arguments))
             case Case(guards, then, otherwise):

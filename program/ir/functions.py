@@ -224,6 +224,7 @@ ROUNDINGS = {dtype: _rounding(dtype) for dtype in STORAGE_DTYPES}
 MARKS = {dtype: _mark(dtype) for dtype in sorted(STORAGE_FLOATS, key=lambda d: -d.bytes)}
 MARKED_AS = {function.name: dtype for dtype, function in MARKS.items()}
 ROUNDED_TO = {function.name: dtype for dtype, function in ROUNDINGS.items()} | MARKED_AS
+CONVERTING = frozenset([*ROUNDED_TO, *(f.name for f in WRAPPINGS.values()), "in_f64"])
 # Each of these is computed in one step, and not by its definition.
 IN_ONE_STEP = {"divide": "ratio", "remainder": "residue", "floor_divide": "quotient"}
 DIVISIONS = frozenset(["divide", "ratio"])

@@ -18,6 +18,7 @@ from tilewright.program.ir.operators import (
     Input,
     Iota,
     Operator,
+    Overwrite,
     Shape,
     TensorType,
     View,
@@ -120,6 +121,12 @@ class Graph:
     def dims(self) -> tuple[Dim, ...]:
         return tuple(sorted({dim for node in self.nodes for dim in node.dims}))
 
+    @cached_property
+    def inplace(self) -> tuple[tuple[int, int], ...]:
+        """The position of each result that takes an input's memory, and that of the input."""
+        taking = (pair for pair in enumerate(self.outputs) if pair[1].operator == Overwrite())
+        return tuple((at, self.inputs.index(node.operands[0])) for at, node in taking)
+
     def at(self, sizes: Sizes) -> tuple[Graph, dict[Node, Node]]:
         """With these values for its run-time sizes, and each node's counterpart in that."""
 
@@ -160,9 +167,11 @@ def input_node(position: int, dtype: DType, shape: Shape) -> Node:
 
 @dataclass(frozen=True)
 class Program:
-    """A graph with the names that its author gave it."""
+    """A graph with the names that its author gave it. `updates` has each argument that the
+    function assigns to and returns, with the position of that result."""
 
     name: str
     arguments: tuple[str, ...]
     graph: Graph
     returns_tuple: bool = False
+    updates: tuple[tuple[str, int], ...] = field(default=(), compare=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.dtypes import STORAGE_DTYPES, DType
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.operators import (
     Cast,
@@ -21,10 +21,12 @@ from tilewright.program.ir.operators import (
     Iota,
     LinearScan,
     Map,
+    Overwrite,
     Pad,
     Reduce,
     Reshape,
     Scan,
+    Scatter,
     View,
 )
 from tilewright.program.ir.sizes import highest
@@ -40,14 +42,9 @@ class Range(NamedTuple):
         return self.low <= other.low and other.high <= self.high
 
 
-def _values_of(dtype: DType) -> Range:
-    half = 1 << (dtype.record.bits - 1)
-    return Range(0, 1) if dtype is DType.BOOL else Range(-half, half - 1)
-
-
-RANGES = {dtype: _values_of(dtype) for dtype in DType if not dtype.is_float}
+RANGES = {d: Range(d.integers[0], d.integers[-1]) for d in DType if not d.is_float}
 IN_FLOAT32 = Range(-(2**24), 2**24)  # it holds every integer of these
-WRAPS = {"to_i8": DType.I8, "to_i32": DType.I32}
+WRAPS = {f"to_{dtype}": dtype for dtype in STORAGE_DTYPES if dtype.record.kind == "int"}
 _MODULAR = {"add", "subtract", "multiply", "negative", "square", *WRAPS}
 
 
@@ -61,11 +58,22 @@ def constant_nodes(nodes: Iterable[Node], varying: tuple[type, ...] = (Input, Io
 
 
 def machine_integers(nodes: Sequence[Node]) -> set[Node]:
-    """Those that a processor computes in int32. Positions, and counts of truths, are not."""
+    """Those that a processor computes as integers. Positions, and counts of truths, are not."""
     found, constants = set[Node](), constant_nodes(nodes)
-    for node in (node for node in nodes if node not in constants):
-        follows = node.operator == Map("to_i32") or not found.isdisjoint(node.operands)
-        if node.dtype in (DType.I8, DType.I32) or (node.dtype is DType.I64 and follows):
+    for node in (n for n in nodes if n not in constants and n.dtype in WRAPS.values()):
+        given = isinstance(node.operator, Input) or any(o.dtype.is_float for o in node.operands)
+        converts = isinstance(node.operator, Map) and node.operator.function in WRAPS
+        if node.dtype is not DType.I64 or given or converts or not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
+
+
+def long_integers(nodes: Sequence[Node]) -> set[Node]:
+    """The machine integers that int32 may be too short for, and what is made from them."""
+    found, ranges = set[Node](), integer_ranges(nodes, wrapping=True)
+    machine = machine_integers(nodes)
+    for node in (node for node in nodes if node in machine and node.dtype is DType.I64):
+        if not (RANGES[DType.I32].holds(ranges[node]) and found.isdisjoint(node.operands)):
             found.add(node)
     return found
 
@@ -143,6 +151,8 @@ def _range(node: Node, operands: Sequence[Range]) -> Range | None:
             return Range(-(2**64), 2**64)
         case Gather():
             return operands[0]
+        case Scatter(function="replace") | Overwrite():
+            return _hull(itertools.chain(*operands[:2]))
         case View() | Reshape() | Pad() | Concatenate() | Reduce() | Scan():
             return _hull(itertools.chain(*operands))
     return None

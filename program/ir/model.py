@@ -18,7 +18,7 @@ from tilewright.program.ir.graph import Node, Program
 
 class Port(NamedTuple):
     """An input or output as the file declares it. `name` is any text. `dtype` is a NumPy name,
-    and may be narrower than the graph's: `uint8` is carried as `i32`."""
+    and may be narrower than the graph's: `int16` is carried as `i32`."""
 
     name: str
     dtype: str
@@ -32,10 +32,10 @@ def in_dtype(array: Array, port: Port) -> Array:
     """Floats are rounded to the port's dtype. Integers and truths must fit it as they are."""
     with np.errstate(all="ignore"):
         converted = array.astype(port.numpy, copy=False)
-        if port.numpy.kind not in "biu" or converted is array:
+        if "float" in port.dtype or converted is array:
             return converted
-        changed = converted != array
-        if array.dtype.kind not in "biu" and port.numpy.kind != "b":
+        changed = converted.astype(np.int8) != array if "int4" in port.dtype else converted != array
+        if array.dtype.kind not in "biu" and port.numpy.kind in "iu":
             changed |= array.astype(np.float64) >= np.iinfo(port.numpy).max + 1  # it may saturate
     if changed.any():
         cause = f"{port.name} holds {array[changed].flat[0]}, which {port.dtype} cannot hold"

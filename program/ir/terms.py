@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.interning import Interned
-from tilewright.program.ir.sizes import Dim
+from tilewright.program.ir.sizes import Dim, usual
 
 LINEAR = "linear"
 
@@ -98,6 +98,31 @@ class Read(Term):
 
     def __str__(self) -> str:
         return f"{self.tensor}[{', '.join(map(str, self.index))}]" if self.index else self.tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Term):
+    """The element that lies `pick` rows of `stride` elements past `start`, whose index is flat.
+    The pick may count from the end of the `rows`. One outside them is an error."""
+
+    start: Read
+    pick: Term
+    stride: Index
+    rows: Index
+
+    def rebuilt(self, children: tuple[Term, ...], indices: tuple[Index, ...]) -> Term:
+        start, pick = children
+        assert isinstance(start, Read)
+        return Lookup(start, pick, *indices)
+
+    @property
+    def spread(self) -> Index:
+        """Stands in for its address where layouts are chosen: picks lie far apart."""
+        apart = usual(self.stride.offset * self.rows.offset)
+        return sum((Index.of(axis) * apart for axis in self.pick.free), self.start.index[0])
+
+    def __str__(self) -> str:
+        return f"{self.start.tensor}[{self.start.index[0]} + ({self.stride}) * {self.pick}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,3 +358,11 @@ def subterms(*roots: Term) -> Iterator[Term]:
             seen.add(term)
             yield term
             stack.extend(reversed(term.children))
+
+
+def bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
+    @cache
+    def visit(term: Term) -> Term:
+        return step(term.rebuilt(tuple(map(visit, term.children)), term.indices))
+
+    return visit(term)

@@ -190,10 +190,12 @@ def _text(node: Node, operands: Sequence[Text]) -> Text:
             return _call("pad", operands[:1], spelt(widths), f"fill={operands[1].text}")
         case ops.Concatenate(axis):
             return Text(f"concatenate([{_listed(operands)}], axis={axis})")
-        case ops.Gather(axis):
-            return _call("take", operands, f"axis={axis}")
-        case ops.ScatterAdd(axis, extent):
-            return _call("scatter_add", operands, f"axis={axis}", f"extent={extent}")
+        case ops.Gather(axis, batch, span):
+            more = [f"batch={batch}"] * (batch > 0) + [f"span={span}"] * (span > 1)
+            return _call("take", operands, f"axis={axis}", *more)
+        case ops.Scatter(axis, span, function):
+            name = "scatter_add" if function == "add" else "scatter"
+            return _call(name, operands, f"axis={axis}", *[f"span={span}"] * (span > 1))
         case ops.Input(position):
             return Text(f"in{position}")
     return _call(type(node.operator).__name__.lower(), operands)

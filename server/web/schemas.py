@@ -13,7 +13,7 @@ from tilewright.server.store.runs import Failure, Run, Status
 from tilewright.synthesis.driver.batch_table import Row
 from tilewright.synthesis.driver.compile import REPORT_VERSION
 from tilewright.synthesis.driver.verify import DEFAULT_BUDGET
-from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.policy import NAMING, Policy
 
 _MOST_ENTRIES = 10_000
 Range = Annotated[
@@ -33,7 +33,7 @@ Name = Annotated[str, Field(pattern=_TEXT, max_length=LONGEST_NAME)]
 
 
 def _parts_of(policy: object) -> list[object]:
-    return [policy, policy.get("const")] if isinstance(policy, dict) else []
+    return [policy, *map(policy.get, NAMING)] if isinstance(policy, dict) else []
 
 
 class _Request(BaseModel):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,7 @@ from tilewright.hardware.measure.lock import turn_to_time
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
-from tilewright.program.ir.graph import walk
-from tilewright.program.ir.operators import Gather
-from tilewright.program.ir.ranges import Sizes
+from tilewright.program.ir.ranges import Sizes, resolved
 from tilewright.program.json_graph import Json
 from tilewright.synthesis.driver.children import memory_cap, reply, requests
 from tilewright.synthesis.plans.execution import Runner
@@ -26,6 +23,7 @@ from tilewright.synthesis.plans.storage import mapped_plan
 
 _ENOUGH = ((200, 0.0), (7, 0.2), (1, 3.0))  # calls, and seconds that they took together
 _BRIEF = ((20, 0.0), (1, 0.1))
+Rows = Sequence[tuple[int, int]]  # the position of an input of indices, and how many it may name
 _Enough = Sequence[tuple[int, float]]
 
 
@@ -50,19 +48,19 @@ class _Stopwatch:
         return timed
 
 
-def timed_call(plan: Plan, target: Target, points: Sequence[Sizes] = ()) -> Json:
+def timed_call(plan: Plan, target: Target, points: Sequence[Sizes] = (), rows: Rows = ()) -> Json:
     """At the usual run-time sizes, and more briefly at each of these."""
     stopwatch = _Stopwatch(plan, target)
-    call = _timed(stopwatch, plan.at(), target, _ENOUGH)
+    call = _timed(stopwatch, plan.at(), target, _ENOUGH, rows)
     if points and "error" not in call:
-        others = (_timed(stopwatch, plan.at(sizes), target, _BRIEF) for sizes in points)
+        others = (_timed(stopwatch, plan.at(sizes), target, _BRIEF, rows) for sizes in points)
         call["across"] = [other.get("time_us") for other in others]
     return call
 
 
-def _timed(stopwatch: _Stopwatch, plan: Plan, target: Target, enough: _Enough) -> Json:
+def _timed(stopwatch: _Stopwatch, plan: Plan, target: Target, enough: _Enough, rows: Rows) -> Json:
     fault = ""
-    for arrays in trial_inputs(plan):
+    for arrays in trial_inputs(plan, rows):
         try:
             stopwatch.call(arrays)  # it also warms the caches and starts the threads
         except MemoryError:
@@ -86,59 +84,41 @@ def _median_call(
     return {"time_us": 1e6 * whole, "host_us": 1e6 * host, "runs": len(calls), "busy": busy}
 
 
-def trial_inputs(plan: Plan) -> Iterator[list[Array]]:
-    """The most lifelike first. A step on the host may refuse them, as when it adds to an index."""
-    yield _lifelike(plan)
+def trial_inputs(plan: Plan, rows: Rows = ()) -> Iterator[list[Array]]:
+    """The most lifelike first. A step may refuse them, as when it adds to an index."""
+    yield _lifelike(plan, dict(resolved(rows, plan.sizes)))
     types = [plan.tensors[tensor] for _, tensor in plan.inputs]
     yield from ([np.full(shape, fill, dtype.numpy) for dtype, shape in types] for fill in (1, 0))
 
 
-def _lifelike(plan: Plan) -> list[Array]:
+def _lifelike(plan: Plan, rows: Mapping[int, int]) -> list[Array]:
     """Floats are positive, for roots and logarithms. Indices are spread over their table, since
     one row would stay in the cache. Other integers, such as masks, are ones."""
-    random, rows = np.random.default_rng(0), _table_rows(plan)
+    random = np.random.default_rng(0)
 
-    def made(tensor: int) -> Array:
+    def made(position: int, tensor: int) -> Array:
         dtype, shape = plan.tensors[tensor]
         if dtype.is_float:
             return random.uniform(0.1, 1, shape).astype(dtype.numpy)
-        if tensor in rows and dtype.numpy.kind == "i":
-            end = min(rows[tensor], np.iinfo(dtype.numpy.name).max)
+        if position in rows:
+            end = min(rows[position], dtype.integers[-1])
             return random.integers(0, end, shape).astype(dtype.numpy)
         return np.ones(shape, dtype.numpy)
 
-    return [made(tensor) for _, tensor in plan.inputs]
-
-
-def _table_rows(plan: Plan) -> dict[int, int]:
-    """For each input from which indices are computed, the rows of the shortest such table."""
-    sources = defaultdict[int, set[int]](set, {tensor: {tensor} for _, tensor in plan.inputs})
-    rows: dict[int, int] = {}
-    for step in plan.steps:
-        for read, count in _lookups(step) if isinstance(step, OnHost) else ():
-            rows |= {source: min(count, rows.get(source, count)) for source in sources[read]}
-        reached = {source for read in step.reads for source in sources[read]}
-        sources.update(dict.fromkeys(step.writes, reached))
-    return rows
-
-
-def _lookups(step: OnHost) -> Iterator[tuple[int, int]]:
-    """Each tensor that the step takes indices from, and the rows of their table."""
-    tensors = dict(zip(step.graph.inputs, step.reads, strict=True))
-    for node in step.graph.nodes:
-        if isinstance(node.operator, Gather):
-            table, picks = node.operands
-            count = table.shape[node.operator.axis]
-            yield from ((tensors[one], count) for one in walk([picks]) if one in tensors)
+    return [made(position, tensor) for position, (_, tensor) in enumerate(plan.inputs)]
 
 
 def _timed_folder(
-    folder: Path, target_loader: Callable[[], Target], memory_bytes: int, points: Sequence[Sizes]
+    folder: Path,
+    target_loader: Callable[[], Target],
+    memory_bytes: int,
+    points: Sequence[Sizes],
+    rows: Rows,
 ) -> Json:
     target = target_loader()
     try:
         with memory_cap(memory_bytes):
-            return timed_call(mapped_plan(folder), target, points)
+            return timed_call(mapped_plan(folder), target, points, rows)
     except MemoryError:
         return {"mishap": "it needs more memory than TILEWRIGHT_MAX_MEMORY_BYTES"}
     except InputError as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, PositiveFloat, TypeAdapter, ValidationError
 
 from tilewright.hardware.backend import backend_of
+from tilewright.program.analysis.picks import index_limits
 from tilewright.program.ir.ranges import Sizes
 from tilewright.program.json_graph import Json
 from tilewright.synthesis.context.memo import Memo
@@ -47,8 +48,10 @@ def call_of(plan: Plan, search: ModelSearch, points: Sequence[Sizes]) -> Json:
     if memo and (earlier := _recalled(memo, key, pool)):
         return earlier
     search.tell("timing a whole call")
+    graph = search.placement.graph
+    rows = [(graph.inputs.index(node), count) for node, count in index_limits(graph).items()]
     try:
-        call = _in_child(plan, pool, policy.model_budget - search.seconds, points)
+        call = _in_child(plan, pool, policy.model_budget - search.seconds, points, rows)
     except _Mishap as mishap:
         return {"error": str(mishap)}
     if memo and policy.strategy != "cached":
@@ -74,7 +77,13 @@ def _parsed(text: str | None) -> Json | None:
         return None
 
 
-def _in_child(plan: Plan, pool: SearchPool, spare_seconds: float, points: Sequence[Sizes]) -> Json:
+def _in_child(
+    plan: Plan,
+    pool: SearchPool,
+    spare_seconds: float,
+    points: Sequence[Sizes],
+    rows: Sequence[tuple[int, int]],
+) -> Json:
     limits = pool.limits
     # Inside a run's deadline, with a second to compile each kernel and two for each point, if
     # the budget has that left.
@@ -84,7 +93,7 @@ def _in_child(plan: Plan, pool: SearchPool, spare_seconds: float, points: Sequen
     try:
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
             write_plan(plan, Path(folder))
-            request = Path(folder), pool.target_loader, limits.memory_bytes, points
+            request = Path(folder), pool.target_loader, limits.memory_bytes, points, rows
             call = ask_child(_CALLER, request, limits.niceness, seconds, lambda: pool.closed)
     except Stopped as stop:
         raise _Mishap(f"{stop} (see TILEWRIGHT_MAX_OVERRUN_SECONDS)") from None

@@ -13,6 +13,7 @@ from pydantic_core import to_json  # much faster than `json` when it indents
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.analysis.instances import is_instance
+from tilewright.program.builders.updates import in_place
 from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Graph, Program
 from tilewright.program.ir.ranges import Sizes, sizes_of
@@ -21,7 +22,7 @@ from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.driver.cache import Cache, CacheKey, caching
 from tilewright.synthesis.legalize.support import needs_host
-from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.policy import NAMING, Policy
 from tilewright.synthesis.results.certificate import CERTIFICATE, dump_certificate
 from tilewright.synthesis.results.naming import PREPARE, Presentation
 from tilewright.synthesis.results.winner import Winner
@@ -51,10 +52,16 @@ class Job:
 
     def __post_init__(self) -> None:
         function, arguments = self.program.name, self.program.arguments
-        for name in (name for name in self.policy.const if name not in arguments):
-            cause = f"{name[:100]!r} cannot be const: {function} has no such argument"
-            remedy = f"{suggestion(name[:100], arguments)}Choose among: {', '.join(arguments)}."
-            raise InputError("unknown_input", cause, remedy)
+        for option in NAMING:
+            for name in (name for name in getattr(self.policy, option) if name not in arguments):
+                cause = f"{name[:100]!r} cannot be {option}: {function} has no such argument"
+                remedy = f"{suggestion(name[:100], arguments)}Choose among: {', '.join(arguments)}."
+                raise InputError("unknown_input", cause, remedy)
+        object.__setattr__(self, "program", in_place(self.program, self.policy.inplace))
+        for _, position in self.program.graph.inplace:
+            if arguments[position] in self.policy.const:
+                cause = f"{arguments[position]!r} cannot be const, since it is updated in place"
+                raise InputError("bad_argument", cause, "Name it only once.")
         if self.policy.const and function == PREPARE:
             cause = f"with const arguments, `{PREPARE}` is the name of the kernel's second function"
             raise InputError("bad_name", cause, "Give the program another name.")
@@ -165,7 +172,7 @@ _remembered = lru_cache(maxsize=32)(Presentation)
 def _compiled(job: Job, winner: Winner, cached: bool) -> Compiled:
     presentation = (_remembered if cached else Presentation)(winner, job.program, job.target)
     policy = replace(winner.policy, threads=job.policy.threads).to_json()
-    policy["const"] = list(job.policy.const)
+    policy |= {option: list(getattr(job.policy, option)) for option in NAMING}
     report = {"version": REPORT_VERSION, "function": job.program.name, "cached": cached}
     report |= json.loads(presentation.report) | {"policy": policy}
     return Compiled(

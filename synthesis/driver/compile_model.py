@@ -10,6 +10,7 @@ from typing import Any
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.analysis.exactness import exact_model
+from tilewright.program.builders.updates import with_safe_overwrites
 from tilewright.program.errors import InputError
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.model import Model, as_model
@@ -82,7 +83,8 @@ def run_model_job(
     Without `time_call`, a measured plan has only the times of its kernels."""
     check_policy(policy)
     backend_of(pool.target).provenance()  # without a compiler, all would be left to NumPy
-    model = exact_model(model)
+    inplace = model.program.graph.inplace
+    model = exact_model(with_safe_overwrites(model))
     with guessing():
         placement = Placement(model.program.graph, len(model.inputs), pool.target)
         search = ModelSearch(model, placement, policy, pool, progress)
@@ -91,7 +93,7 @@ def run_model_job(
         raise RuntimeError("the regions do not add up to the model")
     names = kernel_names(search.regions, model)
     winners = {key: search.kernels[key].winner for key in names}
-    plan = assemble(model, placement, search.regions, winners)
+    plan = replace(assemble(model, placement, search.regions, winners), inplace=inplace)
     with guessing():
         report = resolved(model_report(model, plan, search, names), usual_sizes(plan.dims))
     points, call = sweep.points(model.program.graph) if plan.dims else [], {}
@@ -104,7 +106,7 @@ def run_model_job(
 
 def run_as_plan(job: Job, pool: SearchPool, progress: Listener | None = None) -> CompiledModel:
     """For a program that `needs_plan`. It keeps a program's budget."""
-    policy = replace(job.policy, budget=job.policy.program_budget)
+    policy = replace(job.policy, budget=job.policy.program_budget, inplace=())
     return run_model_job(as_model(job.program), policy, pool, progress)
 
 
@@ -112,3 +114,6 @@ def check_policy(policy: Policy) -> None:
     if policy.const:
         cause = "`const` is for programs: a model's weights are its initializers"
         raise InputError("bad_argument", cause, "Leave it out. They are always prepared once.")
+    if policy.inplace:
+        cause = "`inplace` is for programs: a model assigns to none of its inputs"
+        raise InputError("bad_argument", cause, "Leave it out.")

@@ -6,7 +6,6 @@ import itertools
 import operator
 from collections.abc import Callable, Collection
 from fractions import Fraction
-from functools import cache
 
 from tilewright.program.ir.functions import ROUNDED_TO, Fact, having
 from tilewright.program.ir.index import Index
@@ -21,6 +20,7 @@ from tilewright.program.ir.terms import (
     Reduction,
     Symbol,
     Term,
+    bottom_up,
     case,
     number,
     subterms,
@@ -133,14 +133,6 @@ def vanished(term: Term) -> Term:
         return _INFINITIES.get(infinite_sign(term), term)
 
     return bottom_up(term, step)
-
-
-def bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
-    @cache
-    def visit(term: Term) -> Term:
-        return step(term.rebuilt(tuple(map(visit, term.children)), term.indices))
-
-    return visit(term)
 
 
 def _not_numbers(term: Term) -> frozenset[Term]:

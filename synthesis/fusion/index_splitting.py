@@ -30,6 +30,7 @@ class Splitter:
     extents: Mapping[str, int]
     part: Callable[[str, str, int], str]
     eager: bool = False
+    narrow: frozenset[str] = frozenset()  # tensors for which even an eager one splits a sum
 
     def pieces(self, whole: Piece) -> Iterator[Piece]:
         piece = Piece(whole.axes, whole.index, self._pruned(whole.term))
@@ -113,7 +114,7 @@ class Splitter:
                 body = Reduction("add", axis, ZERO, Index.of(self.extents[axis]), body)
             return body
 
-        term = piece.term if self.eager else visit(piece.term)
+        term = visit(piece.term)
         return [] if term is piece.term else [replace(piece, term=term)]
 
     def _base(self, summed: Reduction) -> int | None:
@@ -121,6 +122,8 @@ class Splitter:
         inside = list(subterms(summed.body))
         rebound = any(isinstance(term, Reduction) and term.variable == axis for term in inside)
         if summed.function != "add" or summed.stop != Index.of(extent) or rebound:
+            return None
+        if self.eager and self.narrow.isdisjoint(summed.tensors):
             return None
         atoms = (atom for term in inside for index in term.indices for atom, _ in index.parts)
         bases = (

@@ -10,7 +10,6 @@ from tilewright.hardware.ir.kernel import Buffer
 from tilewright.program.analysis.dimensions import Dimensions
 from tilewright.program.analysis.jumps import moves_values
 from tilewright.program.ir.dtypes import DType
-from tilewright.program.ir.elements import Elements
 from tilewright.program.ir.functions import HELD, MARKS
 from tilewright.program.ir.graph import Node, walk
 from tilewright.program.ir.index import ZERO, Index, flatten
@@ -27,13 +26,14 @@ from tilewright.program.ir.operators import (
     TensorType,
 )
 from tilewright.program.ir.sizes import Size
-from tilewright.program.ir.terms import Case, Read, Reduction, Term, subterms
+from tilewright.program.ir.terms import Case, Lookup, Read, Reduction, Term, subterms
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.halos import HaloAxis, halos_of, padded_halo
 from tilewright.synthesis.fusion.index_splitting import Piece, Splitter
 from tilewright.synthesis.fusion.masks import with_plain_masks
 from tilewright.synthesis.fusion.stage import Stage
+from tilewright.verifier.kernels.lookups import KernelElements, NoTable
 from tilewright.verifier.kernels.precision import Precision
 
 _MOST_TERMS = 600
@@ -82,7 +82,7 @@ def _letters(alphabet: str) -> Iterator[str]:
         yield from (name for name in names if name != "in")  # as the kernel's arguments are called
 
 
-class _TileElements(Elements):
+class _TileElements(KernelElements):
     """On a chip, a value that is held in float32 is written to such a tile."""
 
     def opened(self, node: Node, index: At) -> Term:
@@ -120,7 +120,7 @@ class Inliner:
             self._along.setdefault(dimensions.of(node, axis), []).append(name)
         inside = walk([operand for node in group for operand in node.operands], stop=held)
         leaves = {node: "" for node in (*inside, *group) if node in held}
-        elements = Elements if integers else _TileElements
+        elements = KernelElements if integers else _TileElements
         self.elements = elements(leaves, binder=self._binder, read=self._read)
         self.inlined = [node for node in inside if node not in held]
 
@@ -162,10 +162,14 @@ class Inliner:
         shape = self.frame.shape
         at = tuple(Index.of(self.loops.get(axis, ZERO)) for axis in range(len(shape)))
         unshaped = node if shape == node.shape else _without_reshapes(node, self.frame)
-        element = self.precision.essential(self.elements.of(unshaped, at))
+        try:
+            element = self.precision.essential(self.elements.of(unshaped, at))
+        except NoTable as missing:
+            raise Obstacle([missing.node]) from None
         index = at if shape == node.shape else (flatten(at, shape),)
         whole = Piece(tuple(self.loops.values()), index, element)
-        found = Splitter(self.extents, self.part, eager).pieces(whole)
+        narrow = frozenset(name for name, dtype in self.dtypes.items() if dtype.bits < 32)
+        found = Splitter(self.extents, self.part, eager, narrow).pieces(whole)
         seams = [inner for inner in self.inlined if isinstance(inner.operator, Pad | Concatenate)]
         pieces = list(itertools.islice(found, _MOST_PIECES + 1 if seams else None))
         if seams and len(pieces) > _MOST_PIECES:
@@ -173,7 +177,8 @@ class Inliner:
         terms = list(subterms(*(piece.term for piece in pieces)))
         for term in terms:
             self._require_plain(term, node, seams, _scans(terms))
-        return [replace(piece, term=with_plain_masks(piece.term)) for piece in pieces]
+        plain = (self.precision.essential(with_plain_masks(piece.term)) for piece in pieces)
+        return [replace(piece, term=term) for piece, term in zip(pieces, plain, strict=True)]
 
     def _require_plain(self, term: Term, root: Node, seams: list[Node], scanned: bool) -> None:
         naming = self._halo_axis
@@ -208,6 +213,8 @@ class Inliner:
         tensors = tuple((name, TensorType(b.dtype, b.shape)) for name, b in buffers.items())
         ranks = {name: len(tensor.shape) for name, tensor in tensors}
         viewed = [t for t in terms if not isinstance(t, Read) or len(t.index) == ranks[t.tensor]]
+        starts = {term.start for term in terms if isinstance(term, Lookup)}
+        viewed = [term for term in viewed if term not in starts]
         plain = _scans(terms) or not windows
         halos = {} if plain else halos_of(viewed, self.extents, self._halo_axis)
         named = {axis for halo in halos.values() for axis, _ in halo.at}

@@ -18,9 +18,10 @@ from tilewright.program.ir.terms import (
     Reduction,
     Term,
     apply,
+    bottom_up,
     subterms,
 )
-from tilewright.synthesis.fusion.guards import bottom_up, guarded, vanished
+from tilewright.synthesis.fusion.guards import guarded, vanished
 from tilewright.synthesis.fusion.spans import Span, tightest
 
 _GRID = 2**20

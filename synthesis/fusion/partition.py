@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -11,13 +12,20 @@ from tilewright.hardware.backend import backend_of
 from tilewright.hardware.ir.kernel import Buffer
 from tilewright.hardware.target import Target
 from tilewright.program.analysis.dimensions import Dimensions
-from tilewright.program.analysis.jumps import is_sum, jumps_of, moves_values, under_extremes
+from tilewright.program.analysis.jumps import (
+    compared_with_themselves,
+    is_sum,
+    jumps_of,
+    moves_values,
+    under_extremes,
+)
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.holding import in_float32
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.integer_ranges import machine_integers, wide_nodes
-from tilewright.program.ir.operators import Reduce
+from tilewright.program.ir.integer_ranges import long_integers, machine_integers, wide_nodes
+from tilewright.program.ir.operators import Map, Overwrite, Reduce
+from tilewright.program.ir.sizes import usual
 from tilewright.program.ir.terms import Term, subterms
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Axes, Store
@@ -25,6 +33,13 @@ from tilewright.synthesis.fusion.cuts import products_inside
 from tilewright.synthesis.fusion.inlining import Inliner, Obstacle
 from tilewright.synthesis.fusion.masks import supports
 from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.fusion.updates import (
+    Overwrites,
+    Scattering,
+    scatter_stage,
+    scatters_of,
+    update_cuts,
+)
 
 
 @dataclass
@@ -38,6 +53,12 @@ class Partition:
     scratch: dict[Buffer, Node] = field(default_factory=dict)
     stages: list[tuple[Stage, dict[str, Buffer]]] = field(default_factory=list)
     splits: list[str | None] = field(default_factory=list)  # the axis split in each nest, if any
+    scatters: dict[int, Scattering] = field(default_factory=dict)  # by the position of a stage
+
+    def runs(self, position: int) -> int:
+        """How often that stage runs, at the usual run-time sizes."""
+        scatter = self.scatters.get(position)
+        return usual(math.prod(scatter.rows.shape)) if scatter else 1
 
     @property
     def workspace_bytes(self) -> int:
@@ -63,8 +84,14 @@ class Partitioner:
         whose axes to split."""
         dimensions = Dimensions(graph.nodes)
         # A sum that is computed twice may be added in two orders, and then not equal its maximum.
-        tied = frozenset(filter(is_sum, under_extremes(jumps_of(graph).steps)))
-        kept = frozenset([*cuts, *tied]) - set(graph.inputs) - wide_nodes(graph.nodes)
+        extreme = under_extremes(jumps_of(graph).steps)
+        tied = frozenset(node for node in extreme if is_sum(node) and node.dtype.is_float)
+        tied |= compared_with_themselves(graph)
+        kept = (
+            frozenset(update_cuts(graph, [*cuts, *tied]))
+            - set(graph.inputs)
+            - wide_nodes(graph.nodes)
+        )
         while True:
             builder = _Builder(graph, kept, tied, dimensions, self, like)
             if not (more := builder.build(merge)):
@@ -96,12 +123,14 @@ class _Builder:
         self.splits = iter(like.splits) if like else None
         self.has_integers = backend_of(target).arithmetic.integers
         self.integers = machine_integers(graph.nodes) if self.has_integers else set()
+        self.longs = long_integers(graph.nodes) if self.has_integers else set()
         self.in_float32 = in_float32(graph)
         self.graph, self.dimensions, self.memory, self.tied = graph, dimensions, memory, tied
         arguments = tuple(Buffer(f"in{n}", memory, *x.type) for n, x in enumerate(graph.inputs))
         results = tuple(Buffer(f"out{n}", memory, *x.type) for n, x in enumerate(graph.outputs))
         self.partition = Partition(graph, cuts, arguments, results)
         self.held = dict(zip(graph.inputs, arguments, strict=True))
+        self.overwrites = Overwrites({results[at]: arguments[old] for at, old in graph.inplace})
         self.results: dict[Node, list[Buffer]] = {}
         for node, buffer in zip(graph.outputs, results, strict=True):
             self.results.setdefault(node, []).append(buffer)
@@ -111,7 +140,8 @@ class _Builder:
         more: set[Node] = set()
         for group in self._groups(merge):
             try:
-                self._add(group)
+                base, scatters = scatters_of(group[0], self.held)
+                self._scatter(group[0], base, scatters) if scatters else self._add(group)
             except Obstacle as obstacle:
                 if not obstacle.nodes:
                     raise Infeasible("a view cannot be lowered") from None
@@ -138,7 +168,10 @@ class _Builder:
             reads[node] = set().union(*({o} if o in cuts else reads[o] for o in node.operands))
             depth[node] = max((depth[c] + (not joins(node, c)) for c in reads[node]), default=0)
             if node in cuts or node in self.results:
-                groups.setdefault((depth[node], node.shape if merge else node), []).append(node)
+                last = node.operator == Overwrite() and node not in cuts
+                alone = not merge or scatters_of(node, cuts - {node})[1]
+                key = len(self.graph.nodes) if last else depth[node], node if alone else node.shape
+                groups.setdefault(key, []).append(node)
         return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
     def _scratch(self, node: Node, dtype: DType) -> Buffer:
@@ -146,12 +179,34 @@ class _Builder:
         self.partition.scratch[buffer] = node
         return buffer
 
-    def _add(self, group: list[Node]) -> None:
-        nest = Inliner(self.held, self.dimensions, self.graph.storage, group, self.has_integers)
+    def _nest(self, group: list[Node]) -> Inliner:
+        return Inliner(self.held, self.dimensions, self.graph.storage, group, self.has_integers)
+
+    def _scatter(self, node: Node, base: Node, scatters: list[Node]) -> None:
+        table, *others = self.results.get(node) or [self._scratch(node, node.dtype)]
+        old = self.overwrites.old.get(table)
+        given = {self.held[operand] for scatter in scatters for operand in scatter.operands[1:]}
+        if not given.isdisjoint([old, *self.overwrites.changed]):
+            raise Obstacle(node.operands[1:])
+        self._add([base], {table: node})
+        self.overwrites.changed.update([old] if old else [])
+        for scatter in scatters:
+            stage, scattering = scatter_stage(scatter, table, self._nest([scatter]))
+            self.partition.scatters[len(self.partition.stages)] = scattering
+            self.partition.stages.append(stage)
+        self.held[node] = table
+        if others:
+            self._add([node], dict.fromkeys(others, node))
+
+    def _add(self, group: list[Node], into: Mapping[Buffer, Node] | None = None) -> None:
+        """`into` has other buffers for the group's one node, each with what it is meant to hold."""
+        nest, meant = self._nest(group), dict(into or {})
         pieces = {node: nest.pieces(node, self.partitioner.splits_padding) for node in group}
         stores: dict[tuple[tuple[str, ...], frozenset[Index]], list[Store]] = {}
         for node in group:
-            for buffer in self._destinations(node, [piece.term for piece in pieces[node]], nest):
+            terms = [piece.term for piece in pieces[node]]
+            for buffer in into or self._destinations(node, terms, nest):
+                meant.setdefault(buffer, node)
                 for piece in pieces[node]:
                     term = nest.precision.stored(piece.term, buffer.dtype)
                     store = Store(nest.name(buffer), piece.index, term)
@@ -159,7 +214,16 @@ class _Builder:
                     guards = supports(list(subterms(term)), piece.axes).values()
                     key = piece.axes, frozenset(itertools.chain(*guards))
                     stores.setdefault(key, []).append(store)
-        for (loops, _), some in stores.items():
+        named = {name: buffer for buffer, name in nest.names.items()}
+        needed = {
+            key: self.overwrites.readers_first(busy, named)
+            for key, some in stores.items()
+            if (busy := [store for store in some if not self.overwrites.is_idle(store, named)])
+        }
+        for (loops, _), some in (needed if needed or into else stores).items():
+            for store in self.overwrites.too_late(some, named):
+                late = meant[named[store.tensor]]
+                raise Obstacle(late.operands[1:] if late.operator == Overwrite() else ())
             stage, buffers = nest.stage(loops, tuple(some))
             if stage.windows or len(stage.interleaved) < len(some):
                 self.partition.stages.append((stage, buffers))
@@ -189,8 +253,13 @@ class _Builder:
         buffers = list(self.results.get(node, []))
         if node in self.partition.cuts:
             if not (buffers and keeps(node.dtype)):
-                own = [node.dtype] if node.dtype.is_stored and node.dtype is not DType.I64 else []
-                own += [DType.I32] * (node in self.integers)
+                short = node.dtype is DType.I64 and node not in self.longs
+                own = (
+                    [node.dtype]
+                    if node.dtype in self.partitioner.target.dtypes and not short
+                    else []
+                )
+                own += [DType.I32] * (node in self.integers or node.operator == Map("to_i32"))
                 dtype = next(filter(keeps, [*own, self.graph.storage, DType.F32]))
                 buffers.append(self._scratch(node, dtype))
             self.held[node] = buffers[-1]

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
-from tilewright.program.ir.graph import Graph, Node, walk
-from tilewright.program.ir.operators import Cast, Iota, View
+from tilewright.program.ir.graph import Graph, Node
+from tilewright.program.ir.operators import (
+    Cast,
+    Concatenate,
+    Gather,
+    Iota,
+    Map,
+    Overwrite,
+    Reshape,
+    Scatter,
+    View,
+)
 from tilewright.program.ir.terms import Apply, Reduction
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.masks import share_kept
@@ -31,10 +41,8 @@ def least_product_ns(variants: Sequence[Graph], partitioner: Partitioner) -> flo
 
 
 def _product_ns(graph: Graph, target: Target) -> float:
-    rates = target.peak_multiply_adds_per_ns
     return sum(
-        node.multiply_adds
-        / min(rates.get(_source(o).dtype, max(rates.values())) for o in node.operands)
+        node.multiply_adds / min(target.peak_for(_source(o).dtype) for o in node.operands)
         for node in graph.nodes
         if node.multiply_adds
     )
@@ -76,11 +84,50 @@ def traffic_ns(graph: Graph, target: Target) -> float:
 
 
 def traffic_bytes(graph: Graph) -> int:
-    touched = Counter({node: node.type.size for node in graph.outputs})
-    for node in walk(graph.outputs):
-        for operand in node.operands:
-            seen = node if isinstance(node.operator, View) else operand
-            touched[operand] += seen.type.size
-    read = sum(min(touched[node], node.type.size) * node.dtype.bytes for node in graph.inputs)
-    written = sum(node.type.size * node.dtype.bytes for node in graph.outputs)
-    return read + written
+    """Of a table only the rows that are picked count, and of an argument that is updated in place
+    only the part that changes, unless more of it is read."""
+    written = {node: _changed(node) for node in graph.outputs}
+    touched = Counter({n: n.type.size for n in graph.outputs if n.operator != Overwrite()})
+    for node in reversed(graph.nodes):
+        if touched[node] or node in written:
+            for operand, count in _reads(node, touched[node] - written.get(node, 0)):
+                touched[operand] += count
+    read = [(node, min(touched[node], node.type.size)) for node in graph.inputs]
+    moved = (*read, *((node, written[node]) for node in graph.outputs))
+    return sum(count * node.dtype.bits for node, count in moved) // 8
+
+
+def _reads(node: Node, besides: int) -> Iterator[tuple[Node, int]]:
+    """Tensors with how many of their elements it needs. Others read so many `besides` the new."""
+    match node.operator, node.operands:
+        case Gather(), (table, picks):
+            while isinstance(table.operator, View | Reshape | Cast):
+                (table,) = table.operands
+            yield from ((table, node.type.size), (picks, picks.type.size))
+        case Overwrite(), (old, new):
+            yield old, max(besides, 0)
+            yield from ((part, part.type.size) for part, _ in _news(new, old))
+        case View(), (operand,):
+            yield operand, node.type.size
+        case _:
+            yield from ((operand, operand.type.size) for operand in node.operands)
+
+
+def _changed(result: Node) -> int:
+    if result.operator != Overwrite():
+        return result.type.size
+    parts = _news(*reversed(result.operands))
+    return min(sum(part.type.size for part, is_value in parts if is_value), result.type.size)
+
+
+def _news(node: Node, old: Node) -> Iterator[tuple[Node, bool]]:
+    """What an update is made from besides the old tensor, and whether each is values or rows."""
+    match node.operator, node.operands:
+        case Scatter(), (table, values, picks):
+            yield from (*_news(table, old), (values, True), (picks, False))
+        case Concatenate(), parts:
+            yield from (found for part in parts for found in _news(part, old))
+        case Map(function), (inner,) if function == f"to_{old.dtype}":
+            yield from _news(inner, old)
+        case _ if _source(node) is not old:
+            yield node, True

@@ -57,9 +57,9 @@ def unfused(variant: Variant, scorer: Scorer) -> FusionPlan:
 
 def scored(variant: Variant, partition: Partition, merged: bool, scorer: Scorer) -> FusionPlan:
     score = 0.0
-    for stage, _ in partition.stages:
+    for position, (stage, _) in enumerate(partition.stages):
         scorer.context.budget.checkpoint()
-        score += scorer.score(stage)
+        score += scorer.score(stage) * partition.runs(position)
     return FusionPlan(variant, partition, merged, score)
 
 

@@ -72,7 +72,7 @@ class Stage:
     @cached_property
     def bytes(self) -> int:
         """Of all its tensors."""
-        return sum(usual(tensor.size) * tensor.dtype.bytes for tensor in self.types.values())
+        return sum(usual(tensor.bytes) for tensor in self.types.values())
 
     @cached_property
     def supports(self) -> dict[str, list[Index]]:

@@ -124,7 +124,14 @@ class InstructionTable:
         self._longest: dict[frozenset[str], int] = {}
         self._matches: dict[tuple[Kind, Term], list[Match]] = {}
         self._candidates = cache(self._fingerprinted)
-        self.forms = list(itertools.chain(*map(_forms, target.selectable)))
+        every = list(itertools.chain(*map(_forms, target.selectable)))
+        self.forms = [form for form in every if not form.instruction.picks]
+        self.lookups = [
+            Match(form, {table: 0, picks: 1}, variable(0))
+            for form in every
+            for table, picks in form.instruction.picks.items()
+            if table != form.instruction.result
+        ]
         for form in self.forms:
             functions, length = _outline(form.body)
             self._longest[functions] = max(length, self._longest.get(functions, 0))

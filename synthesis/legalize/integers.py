@@ -16,9 +16,10 @@ from tilewright.program.ir.integer_ranges import (
     WRAPS,
     constant_nodes,
     integer_ranges,
+    long_integers,
     machine_integers,
 )
-from tilewright.program.ir.operators import Cast, LinearScan, Map, View
+from tilewright.program.ir.operators import Cast, Gather, LinearScan, Map, Overwrite, Scatter, View
 
 _IN_INTEGERS = COMPARISONS.union(EXTREME_AT_CORNERS, WRAPS, ["where"])
 
@@ -41,9 +42,10 @@ def _map(function: str, *operands: Node) -> Node:
     return Node(Map(function), operands)
 
 
-def _machine(node: Node, dtype: DType) -> Node:
-    """A truth, position or constant as a machine integer."""
-    return _map("to_i8" if dtype is DType.I8 else "to_i32", cast(node, dtype))
+def _machine(node: Node, dtype: DType, long: bool = False) -> Node:
+    """A truth, position or constant as a machine integer, or any integer as a `long` one."""
+    held = dtype if long or dtype.bits < 32 else DType.I32
+    return _map(f"to_{held}", cast(node, dtype))
 
 
 class _Speller:
@@ -51,6 +53,7 @@ class _Speller:
 
     def __init__(self, graph: Graph) -> None:
         self.constants, self.integers = constant_nodes(graph.nodes), machine_integers(graph.nodes)
+        self.longs = long_integers(graph.nodes)
         self.ranges = integer_ranges(graph.nodes, wrapping=True)
         self.doubles = float64_steps(graph, jumps_of(graph).steps)
         self.wide = {node for node in self.doubles if node.dtype.is_float}
@@ -62,39 +65,53 @@ class _Speller:
             return node
         if isinstance(node.operator, Cast):
             return self._cast(node, operands[0])
-        if isinstance(node.operator, View):
+        if isinstance(node.operator, View | Overwrite):
             return Node(node.operator, operands)
+        if isinstance(node.operator, Gather | Scatter):
+            return self._indirect(node, operands)
         first = node.operator == Map("where")
         values = list(zip(node.operands, operands, strict=True))[first:]
-        in_floats = any(old.dtype.is_float for old, _ in values) or _needs_floats(node)
+        in_floats = any(old.dtype.is_float for old, _ in values) or needs_floats(node)
         if in_floats:
             made = self._in_floats(node, operands[:first], values)
         else:
             made = Node(node.operator, (*operands[:first], *self._in_integers(node, values)))
         if node not in self.integers:
             return made
-        if node.dtype is not DType.I64 and not RANGES[node.dtype].holds(self.ranges[node]):
-            made = made if in_floats else _map(f"to_{node.dtype}", made)
-        return _map("to_i32", made) if in_floats or node.operator == Map("sign") else made
+        if not (in_floats or RANGES[node.dtype].holds(self.ranges[node])):
+            made = _map(f"to_{node.dtype}", made)
+        converts = in_floats or node.operator == Map("sign")
+        return _map("to_i64" if node in self.longs else "to_i32", made) if converts else made
+
+    def _indirect(self, node: Node, operands: tuple[Node, ...]) -> Node:
+        *values, (old, picks) = zip(node.operands, operands, strict=True)
+        stored = old in self.integers and old.dtype.bits >= 32
+        if isinstance(node.operator, Scatter) and not stored:
+            picks = _machine(picks, DType.I64, not RANGES[DType.I32].holds(self.ranges[old]))
+        tables = self._in_integers(node, values) if node in self.integers else operands[:-1]
+        return Node(node.operator, (*tables, picks))
 
     def _cast(self, node: Node, new: Node) -> Node:
         (old,) = node.operands
         if node.dtype.is_float and (old in self.integers or old in self.wide):
             new = _map("in_f64" if node in self.wide else "in_f32", new)
         elif node in self.integers and old not in self.integers and node.dtype.holds(old.dtype):
-            return _machine(new, node.dtype)
+            return _machine(new, node.dtype, node in self.longs)
+        elif node in self.longs and old in self.integers and old not in self.longs:
+            return _machine(new, node.dtype, long=True)
         return new if new.dtype is node.dtype else Node(node.operator, (new,))
 
     def _in_integers(self, node: Node, values: list[tuple[Node, Node]]) -> list[Node]:
         """Truths and positions are converted where they meet or make a machine integer. A
         constant is exact in whatever it meets."""
-        ready = {old for old, _ in values if old in self.integers}
+        long = node in self.longs or any(old in self.longs for old, _ in values)
+        ready = {old for old, _ in values if old in (self.longs if long else self.integers)}
         if ready:
             ready |= {old for old, _ in values if old in self.constants}
         elif node not in self.integers:
             return [new for _, new in values]
-        dtype = promote(*(old.dtype for old, _ in values))
-        return [new if old in ready else _machine(new, dtype) for old, new in values]
+        dtype = DType.I64 if long else promote(*(old.dtype for old, _ in values))
+        return [new if old in ready else _machine(new, dtype, long) for old, new in values]
 
     def _in_floats(
         self, node: Node, chooser: tuple[Node, ...], values: list[tuple[Node, Node]]
@@ -112,7 +129,7 @@ class _Speller:
         return made if made.dtype is node.dtype else Node(Cast(node.dtype), (made,))
 
 
-def _needs_floats(node: Node) -> bool:
+def needs_floats(node: Node) -> bool:
     if isinstance(node.operator, Map):
         return node.operator.function not in _IN_INTEGERS
     return isinstance(node.operator, LinearScan)

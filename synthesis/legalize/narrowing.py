@@ -1,6 +1,6 @@
 """Finds the steps at which a kernel would hold fewer digits than the program does.
 
-A kernel has float32 and, on a processor, int32. Float32 rounds an integer above 2^24. That is
+A kernel has float32 and, on a processor, integers. Float32 rounds an integer above 2^24. That is
 harmless while the error stays relative, as in a product, and not once a difference or a jump can
 bring the lost digits back."""
 
@@ -22,15 +22,14 @@ from tilewright.program.ir.integer_ranges import (
     RANGES,
     constant_nodes,
     integer_ranges,
-    is_modular,
     machine_integers,
     terms_summed,
 )
-from tilewright.program.ir.operators import Cast
-from tilewright.synthesis.legalize.integers import computed_in_float64
+from tilewright.program.ir.operators import Cast, Gather, Scatter
+from tilewright.synthesis.legalize.integers import computed_in_float64, needs_floats
 
 _FLOAT64 = "has no float64 tensors"
-_INT64 = "has no int64 arithmetic, and an integer here can leave the range of i32"
+_INT64 = "would do this in floats, and an integer here can leave the range of i32"
 _SUM = "has no int32 sums, and this one can pass 2^24, above which float32 is not exact"
 _ROUNDS = "would do this in float32, and an integer here can pass 2^24, above which it is not exact"
 
@@ -65,9 +64,7 @@ class _Digits:
             if self._is_large(node):
                 self.intact[node] = self._intact_below(node)
         for node in self.graph.outputs:
-            if node in self.machine and self._leaves_i32(node):
-                yield node, _INT64
-            elif node in self.intact and node not in self.machine:
+            if node in self.intact and node not in self.machine:
                 yield node, _ROUNDS
 
     def _is_large(self, node: Node) -> bool:
@@ -78,7 +75,8 @@ class _Digits:
     def _large_operands(self, node: Node) -> list[Node]:
         """Among floats, a Python integer is one more float."""
         among_floats = any(operand.dtype.is_float for operand in node.operands)
-        large = (operand for operand in node.operands if operand in self.intact)
+        values = node.operands[: -1 if isinstance(node.operator, Gather | Scatter) else None]
+        large = (operand for operand in values if operand in self.intact)
         return [operand for operand in large if not (among_floats and operand in self.constants)]
 
     def _cause(self, node: Node) -> str | None:
@@ -89,7 +87,8 @@ class _Digits:
         if self.machine.isdisjoint([node, *node.operands]):
             return self._in_float32(node)
         large = self._large_operands(node)
-        if not is_modular(node) and any(map(self._leaves_i32, large)):
+        in_floats = any(operand.dtype.is_float for operand in node.operands)
+        if (in_floats or needs_floats(node)) and any(map(self._leaves_i32, large)):
             return _INT64
         if any(tensor.dtype.is_float for tensor in (node, *node.operands)):
             return self._in_float32(node)

@@ -20,6 +20,11 @@ from tilewright.synthesis.legalize.expansions import (
     with_reduced_sines,
 )
 from tilewright.synthesis.legalize.integers import with_machine_integers
+from tilewright.synthesis.legalize.lookups import (
+    with_chip_rows,
+    with_early_gathers,
+    with_stored_updates,
+)
 from tilewright.synthesis.legalize.support import require_supported
 
 
@@ -30,6 +35,7 @@ def legalize(source: Graph, target: Target) -> tuple[Graph, list[str]]:
     arithmetic = backend_of(target).arithmetic
     graph, readings = with_exact_constants(source, target)
     graph = with_exact_steps(graph, arithmetic.doubles).rebuilt(_keeping_nan)[0]
+    graph = with_stored_updates(with_early_gathers(graph))
     if own := OWN_PASSES.get(target.backend):
         graph = own(graph, target)
     return with_machine_integers(graph) if arithmetic.integers else graph, readings
@@ -45,7 +51,7 @@ def _keeping_nan(node: Node, operands: tuple[Node, ...]) -> Node:
 
 
 def _for_a_chip(graph: Graph, target: Target) -> Graph:
-    graph = graph.rebuilt(_as_number)[0]
+    graph = with_chip_rows(graph.rebuilt(_as_number)[0])
     limited = (form for form in instruction_table(target).forms if form.restrictions)
     if any("sin" in form.functions for form in limited):
         graph = with_reduced_sines(graph)

@@ -11,7 +11,10 @@ from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS, IN_ONE_STEP, MARKED_AS
 from tilewright.program.ir.graph import Graph, Node, walk
-from tilewright.program.ir.operators import Cast, Gather, Input, Iota, Map, ScatterAdd
+from tilewright.program.ir.integer_ranges import IN_FLOAT32
+from tilewright.program.ir.operators import Cast, Gather, Input, Iota, Map, Scatter
+from tilewright.program.ir.operators.lookups import rows_of
+from tilewright.program.ir.sizes import highest
 from tilewright.synthesis.legalize.narrowing import narrowings
 
 # Functions that a chip may well lack, with the step that each needs.
@@ -58,7 +61,8 @@ def _uncomputable(graph: Graph, target: Target) -> Iterator[tuple[Node, InputErr
 
 def needs_host(graph: Graph, target: Target) -> bool:
     """Whether no one kernel can compute the graph, but a plan with steps on the host can."""
-    return bool(host_causes(graph, target))
+    indirect = any(isinstance(node.operator, Gather | Scatter) for node in graph.nodes)
+    return bool(host_causes(graph, target)) or (indirect and any(_unstorable(graph, target)))
 
 
 def host_causes(graph: Graph, target: Target) -> dict[Node, str]:
@@ -69,8 +73,8 @@ def host_causes(graph: Graph, target: Target) -> dict[Node, str]:
 
 def _lacking(node: Node, target: Target) -> str | None:
     match node.operator:
-        case Gather() | ScatterAdd():
-            return "cannot index one tensor with another"
+        case Gather() | Scatter():
+            return _lacking_rows(node.operator, node, target)
         case Cast() if _truncates(node.operands[0].dtype, node.dtype) and not (
             backend_of(target).arithmetic.integers and node.dtype in target.dtypes
         ):
@@ -80,6 +84,16 @@ def _lacking(node: Node, target: Target) -> str | None:
         ):
             return f"has no instruction for {name}"
     return None
+
+
+def _lacking_rows(operator: Gather | Scatter, node: Node, target: Target) -> str | None:
+    backend, use = backend_of(target), getattr(operator, "function", "read")
+    if use not in backend.indirect:
+        return f"cannot {use} rows that a tensor names"
+    if node.dtype.bits < {"add": 32, "replace": 8}.get(use, 0):
+        return f"cannot {use} rows of {node.dtype}"
+    counted = highest(rows_of(operator, node.operands[0].type)) < IN_FLOAT32.high
+    return None if counted or backend.arithmetic.integers else "cannot count 2^24 rows exactly"
 
 
 def _is_constant(node: Node) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from tilewright.program.ir.ranges import resolved
 from tilewright.synthesis.plans.plan import (
-    Alias,
     Launch,
     OnHost,
     Plan,
@@ -19,7 +18,7 @@ from tilewright.synthesis.plans.plan import (
 
 @dataclass
 class Buffers:
-    """Inputs and weights have none: they are the caller's, and are never written."""
+    """Inputs and weights have none: they are the caller's."""
 
     sizes: list[int] = field(default_factory=list)
     of: dict[int, int] = field(default_factory=dict)  # by tensor
@@ -55,12 +54,9 @@ class _Allocator:
         self.buffers.released.append([])
         if isinstance(step, OnHost):
             self._release(step)
+        shared = self.plan.shared(step)
         for tensor in step.writes:
-            buffer = (
-                self.buffers.of.get(step.reads[0])
-                if isinstance(step, Alias)
-                else self._take(tensor)
-            )
+            buffer = self.buffers.of.get(shared[tensor]) if tensor in shared else self._take(tensor)
             if buffer is not None:
                 self.buffers.of[tensor] = buffer
                 self.references[buffer] += self.uses[tensor]

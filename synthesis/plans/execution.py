@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -42,13 +42,15 @@ class Runner:
 
     def __init__(self, plan: Plan, target: Target, hosting: Hosting = host_step) -> None:
         self._run = LoadedPlan(plan, target, hosting)
+        self._inplace, self._names = dict(plan.inplace), [port.name for port, _ in plan.inputs]
         self._fixed = None if plan.dims else _call_of(plan, {})
         self._sized = lru_cache(maxsize=256)(partial(_sized_call, plan))
 
         def converts(bindings: Sequence[Binding]) -> bool:
             return any(port.numpy != plan.tensors[t].dtype.numpy for port, t in bindings)
 
-        self._converts, self._carries = converts(plan.outputs), converts(plan.inputs)
+        self._converts = converts(plan.outputs)
+        self._checks = converts(plan.inputs) or bool(plan.inplace)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         return self.run(arrays).arrays
@@ -61,12 +63,36 @@ class Runner:
             for array, wanted in zip(arrays, call.inputs, strict=True)
         ]
         if out is not None:
-            _check_out(out, call.declared, arrays)
-        return self._outcome(call, inputs, out)
+            _check_out(out, call.declared, arrays, self._inplace)
+        if not self._inplace:
+            return self._outcome(call, inputs, out)
+        outcome = self._outcome(call, self._apart(arrays, inputs), out)
+        for result, old in self._inplace.items():
+            if inputs[old] is not arrays[old]:
+                arrays[old][...] = inputs[old]
+            outcome.arrays[result] = arrays[old]
+        return outcome
+
+    def _apart(self, arrays: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+        """An input that overlaps an updated one is read from a copy."""
+        found, updated = list(inputs), self._inplace.values()
+        for old in updated:
+            if not arrays[old].flags.writeable:
+                cause = f"{self._names[old]} is updated in place, but its array is read-only"
+                raise InputError("bad_array", cause, "Give a writable array.")
+            for at, other in enumerate(arrays):
+                if at in updated and at != old and np.shares_memory(arrays[old], other):
+                    cause = (
+                        f"{self._names[old]} and {self._names[at]} are both updated, and overlap"
+                    )
+                    raise InputError("bad_array", cause, "Give each memory of its own.")
+                if at not in updated and np.may_share_memory(inputs[old], found[at]):
+                    found[at] = found[at].copy()
+        return found
 
     def run_if_ready(self, given: Sequence[Any]) -> Outcome | None:
         """The short way, for arrays of fixed sizes that need no conversion. None for others."""
-        if not (call := self._fixed) or len(given) != len(call.inputs) or self._carries:
+        if not (call := self._fixed) or len(given) != len(call.inputs) or self._checks:
             return None
         for array, (shape, dtype) in zip(given, call.inputs, strict=False):
             if type(array) is not np.ndarray or not _fits(array, shape, dtype):
@@ -77,7 +103,13 @@ class Runner:
         self, call: _Call, inputs: Sequence[Array], out: Sequence[Array] | None
     ) -> Outcome:
         direct = None if self._converts else out
-        results = list(direct) if direct else apart(call.results, inputs)
+        if direct:
+            results = list(direct)
+        else:
+            fresh = (kind for at, kind in enumerate(call.results) if at not in self._inplace)
+            results = apart(fresh, inputs)
+        for at, old in sorted(self._inplace.items()):
+            results[at : at + bool(direct)] = [inputs[old]]
         strays = self._run(inputs, results, call.sizes)
         if self._converts:
             final = out or [aligned(*wanted) for wanted in call.declared]
@@ -124,11 +156,21 @@ def _dense(array: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return copy
 
 
-def _check_out(out: Sequence[Array], wanted: Sequence[_Type], inputs: Sequence[Array]) -> None:
+def _check_out(
+    out: Sequence[Array],
+    wanted: Sequence[_Type],
+    inputs: Sequence[Array],
+    inplace: Mapping[int, int],
+) -> None:
     if len(out) != len(wanted):
         cause = f"`out` has {len(out)} arrays, for {len(wanted)} results"
         raise InputError("bad_array", cause, "Give one for each result.")
     for number, (array, (shape, dtype)) in enumerate(zip(out, wanted, strict=True)):
+        if number in inplace:
+            if array is inputs[inplace[number]]:
+                continue
+            cause = f"`out` cannot hold result {number}, which is updated in place"
+            raise InputError("bad_array", cause, "Give its argument's array there.")
         if not (
             isinstance(array, np.ndarray) and _fits(array, shape, dtype) and array.flags.writeable
         ):

@@ -9,19 +9,20 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
+from tilewright.hardware.executable import KEEP_INSIDE
 from tilewright.program.errors import InputError
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.interpreter.operators import applied
 from tilewright.program.ir.dtypes import Array, DType
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.model import Model
-from tilewright.program.ir.operators import Cast, Constant, Gather, Input, Reshape, View
+from tilewright.program.ir.operators import Cast, Constant, Gather, Input, Overwrite, Reshape, View
 from tilewright.synthesis.plans.plan import OnHost
 from tilewright.synthesis.plans.quotients import with_integer_quotients
 
-_Moving = View | Reshape | Gather
+_Moving = View | Reshape | Gather | Overwrite
 _MOST_KEPT = 8192  # elements of a constant, such as positions, that is computed only once
-_KEEP_INSIDE = "Keep every index, such as a token's number, inside the table that it selects from."
+
 HostStep = Callable[[Sequence[Array], Sequence[Array]], None]
 Hosting = Callable[[OnHost], HostStep]
 _Getter = Callable[[Sequence[Array]], Array]
@@ -107,7 +108,7 @@ def host_step(step: OnHost) -> HostStep:
         try:
             work(given, results)
         except IndexError as error:
-            raise InputError("bad_array", f"{step.label}: {error}", _KEEP_INSIDE) from None
+            raise InputError("bad_array", f"{step.label}: {error}", KEEP_INSIDE) from None
 
     return run
 
@@ -122,8 +123,9 @@ def _evaluated(graph: Graph, given: Sequence[Array], results: Sequence[Array]) -
 def _direct(graph: Graph) -> HostStep | None:
     """Lookups, and casts of token masks and of places, are common and need no interpreter."""
     node, *others = graph.outputs
-    if not others and isinstance(node.operator, Gather) and node.operands == graph.inputs:
-        return partial(_look_up, node.operator.axis)
+    match node.operator:
+        case Gather(axis, 0, 1) if not others and node.operands == graph.inputs:
+            return partial(_look_up, axis)
     casts = isinstance(node.operator, Cast) and node.dtype in (DType.F32, DType.I64)
     if others or not (get := _moved(node.operands[0] if casts else node, graph)):
         return None

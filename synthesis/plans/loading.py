@@ -15,11 +15,11 @@ from tilewright.hardware.allocation import ALIGNMENT, address, aligned, array_at
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.executable import Addressed, Launcher
 from tilewright.hardware.target import Target
-from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.dtypes import Array, packed
 from tilewright.program.ir.ranges import Sizes
 from tilewright.synthesis.plans.buffers import Buffers, allocate
 from tilewright.synthesis.plans.host import Hosting
-from tilewright.synthesis.plans.plan import Alias, Launch, OnHost, Plan
+from tilewright.synthesis.plans.plan import Alias, Launch, OnHost, Plan, size_in_bytes
 
 _BYTE = np.dtype(np.uint8)
 _Held = Sequence[Array]  # a call's inputs, then its results
@@ -53,9 +53,10 @@ class LoadedPlan:
     def __init__(self, plan: Plan, target: Target, hosting: Hosting) -> None:
         self._plan, self._hosting = plan, hosting
         self._executable, self._strays = backend_of(target).load(plan.kernels), set[str]()
-        self._roots: dict[int, int] = {}  # whose memory an alias has
-        for alias in (step for step in plan.steps if isinstance(step, Alias)):
-            self._roots[alias.writes[0]] = self._root(alias.reads[0])
+        self._roots: dict[int, int] = {}  # whose memory an alias, or an update in place, has
+        for step in plan.steps:
+            self._roots |= {new: self._root(old) for new, old in plan.shared(step).items()}
+        self._packs = backend_of(target).packs_nibbles
         self._held, self._copies = self._callers_tensors(allocate(plan))
         self._constants = self._set_up()
         self._frames: list[_Frame] = []
@@ -64,7 +65,8 @@ class LoadedPlan:
         self, inputs: Sequence[Array], results: Sequence[Array], sizes: Sizes = _FIXED
     ) -> list[str]:
         """All are dense and of the plan's types at these sizes, which are within their ranges,
-        and no result overlaps another array. Gives the functions that left their valid ranges."""
+        and no result overlaps another array, but one that is in place is its input. Gives the
+        functions that left their valid ranges."""
         frame, held, strays = self._frame(), (*inputs, *results), self._strays
         try:
             for action in self._layout(frame, sizes).actions:
@@ -109,8 +111,11 @@ class LoadedPlan:
         with their positions, that live elsewhere: inputs, weights, and repeats."""
         plan, copies = self._plan, []
         held = {binding.tensor: position for position, binding in enumerate(plan.inputs)}
+        updated = {len(plan.inputs) + new: plan.inputs[old].tensor for new, old in plan.inplace}
         for position, (_, tensor) in enumerate(plan.outputs, start=len(plan.inputs)):
-            if self._root(tensor) in held or tensor not in buffers.of:
+            if self._root(tensor) == updated.get(position):
+                continue
+            if self._root(tensor) in held or tensor not in buffers.of or position in updated:
                 copies.append((tensor, position))
             else:
                 held[self._root(tensor)] = position
@@ -120,15 +125,29 @@ class LoadedPlan:
         """The weights that steps read, after packing. Those that only packing reads are let go."""
         plan = self._plan
         launched = {self._root(t) for s in plan.steps if isinstance(s, Launch) for t in s.reads}
-        read = {t for step in plan.steps for t in step.reads} | {t for _, t in plan.outputs}
-        packed = [tensor for launch in plan.setup for tensor in launch.writes]
+        others = {t for step in plan.steps if not isinstance(step, Launch) for t in step.reads}
+        others |= {tensor for _, tensor in plan.outputs}
+        nibbles = {t for t, kind in enumerate(plan.tensors) if self._packs and kind.dtype.is_packed}
+        nibbles -= others
+        written = [tensor for launch in plan.setup for tensor in launch.writes]
         # Together they get huge pages, which most are too small for.
-        sizes = [plan.tensors[t].size * plan.tensors[t].dtype.bytes for t in packed]
+        sizes = [
+            plan.tensors[t].bytes if t in nibbles else size_in_bytes(plan.tensors[t])
+            for t in written
+        ]
         starts = list(itertools.accumulate(map(skewed, sizes), initial=0))
-        made = _placed(plan, dict(zip(packed, starts, strict=False)), aligned((starts[-1],), _BYTE))
+        memory, places = aligned((starts[-1],), _BYTE), dict(zip(written, starts, strict=False))
+        made = _placed(plan, {t: start for t, start in places.items() if t not in nibbles}, memory)
+        made |= {
+            t: memory[at:][: plan.tensors[t].bytes] for t, at in places.items() if t in nibbles
+        }
 
         def dense(tensor: int) -> Array:
-            return made[tensor] if tensor in made else _dense(plan.weights[tensor])
+            if tensor in made:
+                return made[tensor]
+            return _dense(
+                packed(plan.weights[tensor]) if tensor in nibbles else plan.weights[tensor]
+            )
 
         workspace = aligned((self._workspace_bytes(plan.setup, plan.sizes),), _BYTE)
         for launch in plan.setup:
@@ -136,7 +155,7 @@ class LoadedPlan:
             self._strays.update(self._launcher([launch], arrays, workspace, plan.sizes)(()) or ())
         return {
             tensor: dense(tensor) if tensor in launched or tensor in made else plan.weights[tensor]
-            for tensor in read & {*made, *plan.weights}
+            for tensor in (launched | others) & {*made, *plan.weights}
         }
 
     def _laid_out(self, plan: Plan, frame: _Frame) -> _Layout:
@@ -157,7 +176,8 @@ class LoadedPlan:
                 launches = [step for step in run if isinstance(step, Launch)]
                 actions.append(self._launcher(launches, arrays, workspace, plan.sizes))
             actions += [self._on_host(s, getter) for s in run if isinstance(s, OnHost)]
-        actions += [partial(_copy, getter(tensor), position) for tensor, position in self._copies]
+        if copies := [(getter(tensor), position) for tensor, position in self._copies]:
+            actions.append(partial(_copy, copies, bool(plan.inplace)))
         if len(actions) == 1 and isinstance(actions[0], Addressed):
             layout.direct = actions[0].at
         return layout
@@ -197,8 +217,10 @@ def _placed(plan: Plan, starts: Mapping[int, int], memory: Array) -> dict[int, A
     return {t: np.ndarray(shape, dtype.numpy, memory, start) for t, start, dtype, shape in types}
 
 
-def _copy(get: _Getter, position: int, held: _Held) -> None:
-    held[position][...] = get(held)
+def _copy(copies: Sequence[tuple[_Getter, int]], overlapping: bool, held: _Held) -> None:
+    values = [np.array(get(held)) if overlapping else get(held) for get, _ in copies]
+    for (_, position), value in zip(copies, values, strict=True):
+        held[position][...] = value
 
 
 def _dense(array: Array) -> Array:

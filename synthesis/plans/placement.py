@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
+from tilewright.program.analysis.unpacking import unpackings
 from tilewright.program.builders.movement import permute
 from tilewright.program.frontends.onnx.opaque import Host
 from tilewright.program.interpreter.graph import widens
@@ -41,6 +42,8 @@ class Placement:
         self.sources: dict[Node, tuple[Node, ...]] = {}  # the varying tensors that a node reads
         self.users: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
         self._stored, self._causes = _must_be_stored(graph), host_causes(graph, target)
+        self.overwritten = {graph.inputs[position] for _, position in graph.inplace}
+        self._unpacking = unpackings(graph, graph.inputs[arguments:], target.dtypes)
         for node in graph.nodes:
             self._add(node)
         self.results = {behind_aliases(node) for node in graph.outputs}
@@ -92,7 +95,9 @@ class Placement:
         if not node.dtype.is_stored:
             return Role.INLINE
         if node not in self.varying:
-            return Role.INLINE if node in self.literals or _repeats(node) else Role.PREPARED
+            unpacks = node in self._unpacking and node not in self._causes
+            inline = unpacks or node in self.literals or _repeats(node)
+            return Role.INLINE if inline else Role.PREPARED
         if not node.operands:
             return Role.ARGUMENT
         if only_moves(node) and node not in self._stored and not self._leaves_the_host(node):
@@ -112,9 +117,10 @@ class Placement:
             return node.operator.reason
         if cause := self._causes.get(node):
             return f"{self.target.name} {cause}"
-        # Engines compute in float32, which neither wraps around nor holds every integer.
+        # A chip's engines compute in float32, which neither wraps around nor holds every integer.
         judges = node.dtype is DType.BOOL and any(o.dtype.is_float for o in node.operands)
-        if not (node.dtype.is_float or judges or isinstance(node.operator, Contract)):
+        native = backend_of(self.target).arithmetic.integers or isinstance(node.operator, Contract)
+        if not (node.dtype.is_float or judges or native):
             return f"{'mask' if node.dtype is DType.BOOL else 'integer'} bookkeeping"
         for dtype in (node.dtype, *(operand.dtype for operand in node.operands)):
             if dtype.is_stored and dtype not in self.target.dtypes:

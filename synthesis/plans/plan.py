@@ -61,6 +61,15 @@ class Plan:
     kernels: Mapping[str, Kernel]
     setup: tuple[Launch, ...] = ()  # run once, on weights; what they write is then a weight too
     sizes: Sizes = field(default_factory=dict)  # that its kernels are told, once it is `at` them
+    inplace: tuple[tuple[int, int], ...] = ()  # outputs that lie in inputs, by their positions
+
+    def shared(self, step: Step) -> dict[int, int]:
+        """The tensors that the step leaves in the memory of others, with those."""
+        if isinstance(step, Launch):
+            return {
+                step.writes[new]: step.reads[old] for new, old in self.kernels[step.kernel].inplace
+            }
+        return {step.writes[0]: step.reads[0]} if isinstance(step, Alias) else {}
 
     @cached_property
     def dims(self) -> tuple[Dim, ...]:
@@ -94,7 +103,8 @@ def program_plan(program: Program, winner: Winner) -> Plan:
         reads += steps[0].writes
     steps.append(Launch(reads, tuple(range(count, len(nodes))), "kernel"))
     inputs, outputs = bindings[:count], bindings[count:]
-    return Plan(program.name, tuple(tensors), inputs, outputs, {}, tuple(steps), kernels)
+    plan = Plan(program.name, tuple(tensors), inputs, outputs, {}, tuple(steps), kernels)
+    return replace(plan, inplace=program.graph.inplace)
 
 
 def preparer_name(kernel: str) -> str:
@@ -131,8 +141,9 @@ def with_constants(plan: Plan, arrays: Mapping[int, Array]) -> Plan:
         else:
             steps.append(step)
     inputs = tuple(binding for binding in plan.inputs if binding.tensor not in arrays)
-    weights = {**plan.weights, **arrays}
-    return replace(plan, inputs=inputs, weights=weights, steps=tuple(steps), setup=tuple(setup))
+    inplace = tuple((result, inputs.index(plan.inputs[old])) for result, old in plan.inplace)
+    plan = replace(plan, inputs=inputs, weights={**plan.weights, **arrays}, inplace=inplace)
+    return replace(plan, steps=tuple(steps), setup=tuple(setup))
 
 
 def size_in_bytes(tensor: TensorType) -> int:
@@ -143,4 +154,4 @@ def workspace_bytes(kernel: Kernel) -> int:
     """What a kernel keeps in main memory while it runs, besides its arguments and results."""
     main = kernel.results[0].memory
     scratch = (s for s in kernel.body if isinstance(s, Buffer) and s.memory == main)
-    return sum(size_in_bytes(TensorType(buffer.dtype, buffer.shape)) for buffer in scratch)
+    return sum(buffer.bytes for buffer in scratch)

@@ -188,6 +188,8 @@ class _Edge(set[Node]):
                 seen.add(node)
                 base = behind_aliases(node) if node in placement.varying else node
                 reordered = base is not node and base in placement.orders  # and so has no aliases
+                # A kernel must know that it reads what it overwrites.
+                reordered |= base is not node and base in placement.overwritten
                 if base in inside or placement.roles[base] is Role.INLINE or reordered:
                     stack.append(node)
                 else:

@@ -43,7 +43,7 @@ def sliced(model: Model) -> Slices:
 
 
 def _count(graph: Graph) -> int | None:
-    if graph.dims or _largest(graph) <= _LARGE:
+    if graph.dims or graph.inplace or _largest(graph) <= _LARGE:
         return None
     rows = math.gcd(*(node.shape[0] if node.shape else 1 for node in graph.outputs))
     wanted = -(-_largest(graph) // _SLICE)

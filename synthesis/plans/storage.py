@@ -92,6 +92,7 @@ def _document(plan: Plan, report: Json, weights: Json) -> bytes:
         "weights": weights,
         "steps": [_dump_step(step) for step in plan.steps],
         **({"setup": [_dump_step(step) for step in plan.setup]} if plan.setup else {}),
+        **({"inplace": [*map(list, plan.inplace)]} if plan.inplace else {}),
         "kernels": {name: dump_kernel(kernel) for name, kernel in plan.kernels.items()},
         "report": report,
     }
@@ -132,6 +133,7 @@ def load_plan(content: bytes) -> Saved:
             tuple(map(_load_step, document["steps"])),
             {name: load_kernel(kernel) for name, kernel in document["kernels"].items()},
             tuple(map(_load_launch, document.get("setup", ()))),
+            inplace=tuple((result, old) for result, old in document.get("inplace", ())),
         )
         _check_wiring(plan)
         return Saved(plan, document["report"], table)
@@ -245,6 +247,14 @@ def _check_wiring(plan: Plan) -> None:
         known.update(step.writes)
     if not known.issuperset(binding.tensor for binding in plan.outputs):
         raise ValueError("a result is never made")
+    updated = {plan.inputs[old].tensor: plan.outputs[result].tensor for result, old in plan.inplace}
+    written = {
+        t for step in plan.steps if isinstance(step, Launch) for t in plan.shared(step).values()
+    }
+    if written - updated.keys() or any(
+        plan.tensors[a] != plan.tensors[b] for a, b in updated.items()
+    ):
+        raise ValueError("an update in place does not fit its input")
 
 
 def _fits(step: Step, plan: Plan) -> bool:

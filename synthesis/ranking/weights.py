@@ -45,9 +45,10 @@ def weight_splits(
     variant: Variant, weights: Sequence[int], scheduler: AnyScheduler
 ) -> Iterator[WeightSplit]:
     """With the weights laid out for their products, and as they are."""
-    graph, layouts, kept = relaid(variant.graph, weights, scheduler.panel_widths)
-    solver = scheduler.context.solver
-    options = [(split(graph, weights, kept), layouts)] if layouts else []
+    solver, widths = scheduler.context.solver, scheduler.panel_widths
+    each = (relaid(variant.graph, weights, widths, groups) for groups in (scheduler.dot_groups, {}))
+    laid = {graph: (kept, layouts) for graph, layouts, kept in each if layouts}
+    options = [(split(graph, weights, kept), layouts) for graph, (kept, layouts) in laid.items()]
     for parts, more in (*options, (split(variant.graph, weights), [])):
         steps = (*variant.derivation, *more)
         verdicts = [prove_rewrite(s.before, s.after, s.leaves, solver) for s in steps]

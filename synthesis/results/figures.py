@@ -97,7 +97,10 @@ def roofline(candidate: Candidate, target: Target, peaks: Peaks | None) -> Json:
     if moved is None:  # each tensor once, since what the caches keep is not known
         moved = traffic_bytes(graph) + 2 * candidate.fusion.partition.workspace_bytes
     bandwidth = peaks.bandwidth(traffic_bytes(graph)) if peaks else target.peak_bytes_per_ns
-    rates = dict.fromkeys(rates, peaks.multiply_adds) if peaks else rates
+    if peaks:
+        rates = {
+            d: rate / target.peak_for(DType.F32) * peaks.multiply_adds for d, rate in rates.items()
+        }
     others = (n for n in graph.nodes if isinstance(n.operator, Map | Reduce | Scan))
     return {
         "matrix_flops": 2 * sum(node.multiply_adds for node in graph.nodes),

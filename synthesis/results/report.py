@@ -85,7 +85,7 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
     }
     cuts = tuple(node for node in variant.graph.nodes if node in partition.cuts)
     traces, small = (tuple(map(scheduler.record, own)) for own in (best.schedules, best.small))
-    policy = replace(context.policy, budget=context.budget.seconds, const=())
+    policy = replace(context.policy, budget=context.budget.seconds, const=(), inplace=())
     return Winner(
         kernel,
         variant.graph,

@@ -57,7 +57,7 @@ class Winner:
     proofs: dict[str, str]  # by file name
     trace: str
     source: Graph
-    policy: Policy  # without names in `const`
+    policy: Policy  # without the names of arguments
     construction: Construction | None = None
     rivals: tuple[Kernel, ...] = ()  # the ranked candidates after the first
     preparation: Preparation | None = None

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
+from tilewright.program.analysis.unpacking import unpackings
 from tilewright.program.builders.movement import concatenate, coordinates, select
 from tilewright.program.interpreter.graph import widens
-from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.dtypes import STORAGE_DTYPES, DType
 from tilewright.program.ir.graph import Graph, Node, input_node, walk
 from tilewright.program.ir.holding import in_float32
 from tilewright.program.ir.index import flatten
@@ -60,22 +63,27 @@ def composes(parts: Split, graph: Graph, weights: Sequence[int]) -> bool:
 
 
 def relaid(
-    graph: Graph, weights: Sequence[int], widths: Sequence[int] = ()
+    graph: Graph,
+    weights: Sequence[int],
+    widths: Sequence[int] = (),
+    groups: Mapping[DType, int] = MappingProxyType({}),
 ) -> tuple[Graph, list[RewriteStep], list[Node]]:
     """The graph with each prepared factor of a product stored with its summed axes outermost,
     after those of the batch; the steps to it; and the nodes to keep. Where one of `widths` divides
-    a factor's last axis, it is stored in panels of the first that does."""
+    a factor's last axis, it is stored in panels of the first that does. Where both factors have a
+    dtype in `groups`, so many neighbours along the summed axis lie innermost."""
     steps, kept = list[RewriteStep](), []
 
     def rewrite(description: str, product: Node, after: Node) -> Graph:
-        steps.append(RewriteStep(description, product, after, (*dict.fromkeys(product.operands),)))
+        leaves = dict.fromkeys(map(_narrow, product.operands))
+        steps.append(RewriteStep(description, product, after, (*leaves,)))
         return graph.replaced(product, after)
 
     for product, factor in _weighted(graph, weights):
         if after := _without_ragged_end(factor, product, widths):
             graph = rewrite("multiply by a weight's last columns apart", product, after)
     for product, factor in _weighted(graph, weights):
-        if laid := _laid_out(factor, product, widths):
+        if laid := _laid_out(factor, product, widths, _group(product, groups)):
             stored, back = laid
             kept.append(stored)
             after = _with_factor(product, factor, back)
@@ -88,7 +96,22 @@ def _weighted(graph: Graph, weights: Sequence[int]) -> Iterator[tuple[Node, Node
     frontier = _frontier(graph, weights, (), widen=True)
     for node in reversed(walk(graph.outputs, stop=frontier)):
         if isinstance(node.operator, Contract) and node not in frontier:
-            yield from [(node, operand) for operand in node.operands if operand in frontier][:1]
+            yield from [(node, o) for o in node.operands if _narrow(o) in frontier][:1]
+
+
+def _narrow(factor: Node) -> Node:
+    """Quantised values, before they are widened to be multiplied."""
+    quantised = widens(factor) and factor.operands[0].dtype.bits <= 8
+    return factor.operands[0] if quantised else factor
+
+
+def _widened(narrow: Node, like: Node) -> Node:
+    return narrow if narrow.dtype is like.dtype else Node(like.operator, (narrow,))
+
+
+def _group(product: Node, groups: Mapping[DType, int]) -> int:
+    sizes = {groups.get(_narrow(operand).dtype, 1) for operand in product.operands}
+    return sizes.pop() if len(sizes) == 1 else 1
 
 
 def _with_factor(product: Node, old: Node, new: Node) -> Node:
@@ -110,24 +133,39 @@ def _without_ragged_end(factor: Node, product: Node, widths: Sequence[int]) -> N
     if any(extent % width == 0 for width in widths):
         return None
     whole, labels = extent - extent % widths[0], (contract.left, contract.right)
-    parts = (select(factor, axis, part) for part in (range(whole), range(whole, extent)))
+    ranges = range(whole), range(whole, extent)
+    parts = (_widened(select(_narrow(factor), axis, part), factor) for part in ranges)
     along = contract.result.index(labels[product.operands.index(factor)][axis])
     return concatenate([_with_factor(product, factor, part) for part in parts], along)
 
 
-def _laid_out(factor: Node, product: Node, widths: Sequence[int]) -> tuple[Node, Node] | None:
+def _laid_out(
+    factor: Node, product: Node, widths: Sequence[int], group: int
+) -> tuple[Node, Node] | None:
     """The factor as it is stored, and as a view of that. None if it is best left as it is."""
     roles, shape, axis = _roles(factor, product), factor.shape, _own_axis(factor, product)
     width = next((n for n in widths if axis is not None and shape[axis] % n == 0), None)
-    if axis is None or not width or width == shape[axis]:
-        order = sorted(range(len(roles)), key=roles.__getitem__)
-        return None if order == sorted(order) else _there_and_back(factor, order)
-    panels = (*shape[:axis], shape[axis] // width, width, *shape[axis + 1 :])
-    split = Node(Reshape(panels), (factor,))
-    roles = [(_BATCH, 0) if role[0] == _OWN else role for role in roles]
-    roles.insert(axis + 1, (_OWN, 0))
-    stored, back = _there_and_back(split, sorted(range(len(roles)), key=roles.__getitem__))
-    return stored, Node(Reshape(shape), (back,))
+    digits = [[(extent, role)] for extent, role in zip(shape, roles, strict=True)]
+    if axis is not None and width and width != shape[axis]:
+        digits = [[(n, (_BATCH, 0) if role[0] == _OWN else role)] for ((n, role),) in digits]
+        digits[axis] = [(shape[axis] // width, (_BATCH, 0)), (width, (_OWN, 0))]
+    dense = (_SUMMED, -1)  # the other factor has neighbours along it side by side
+    if (
+        axis is not None
+        and group > 1
+        and dense in roles
+        and not shape[at := roles.index(dense)] % group
+    ):
+        digits[at] = [(shape[at] // group, dense), (group, (_OWN, 1))]
+    extents, ranks = zip(*itertools.chain(*digits), strict=True)
+    order = sorted(range(len(ranks)), key=ranks.__getitem__)
+    if extents == shape and order == sorted(order):
+        return None
+    narrow = _narrow(factor)
+    stored, back = _there_and_back(
+        narrow if extents == shape else Node(Reshape(extents), (narrow,)), order
+    )
+    return stored, _widened(back if extents == shape else Node(Reshape(shape), (back,)), factor)
 
 
 def _there_and_back(node: Node, order: Sequence[int]) -> tuple[Node, Node]:
@@ -174,7 +212,7 @@ def _frontier(
             varying.add(node)
         elif not weighty.isdisjoint(node.operands):
             weighty.add(node)
-    weighty -= wide_nodes(graph.nodes)
+    weighty -= wide_nodes(graph.nodes) | unpackings(graph, given, STORAGE_DTYPES)
     held = in_float32(graph)
     stored = {node: dtype for node in weighty if (dtype := _stored_as(node, graph.storage, held))}
     stops = {node for node, dtype in stored.items() if widen or dtype is node.dtype}

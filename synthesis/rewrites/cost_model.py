@@ -7,6 +7,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from tilewright.hardware.target import Target
+from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node, walk
 from tilewright.program.ir.operators import Map, Reduce, Scan, View
 from tilewright.synthesis.rewrites.idioms import native_argument
@@ -36,7 +37,7 @@ def plain_work(node: Node, leaves: Collection[Node]) -> float:
 def product_ns(count: int, graph: Graph, target: Target) -> float:
     rates = target.peak_multiply_adds_per_ns
     dtypes = {node.dtype for node in graph.inputs} & rates.keys()
-    return count / min((rates[dtype] for dtype in dtypes), default=max(rates.values()))
+    return count / min((rates[dtype] for dtype in dtypes), default=target.peak_for(DType.F16))
 
 
 @lru_cache(maxsize=4096)

@@ -136,7 +136,9 @@ def _may_wrap(before: Node, after: Node, leaves: tuple[Node, ...]) -> bool:
     """Whether it adds arithmetic in a type that a sum or product can leave."""
     new = set(walk([after], stop=leaves)).difference(walk([before], stop=leaves))
     arithmetic = (node for node in new if isinstance(node.operator, Map | Reduce | Contract))
-    return any(node.dtype in (DType.BOOL, DType.I8) and _varies(node) for node in arithmetic)
+    return any(
+        node.dtype in (DType.BOOL, DType.I8, DType.U8) and _varies(node) for node in arithmetic
+    )
 
 
 def _name(op: LabelledOp) -> str:

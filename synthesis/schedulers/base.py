@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
+from functools import partial
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
 
 from tilewright.hardware.backend import Json, Registry, backend_of
@@ -16,6 +17,7 @@ from tilewright.hardware.ir.interpreter import execute
 from tilewright.hardware.ir.kernel import Buffer, Call, Kernel, Statement
 from tilewright.hardware.profile import Profile
 from tilewright.hardware.target import Target
+from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph
 from tilewright.program.ir.ranges import Sizes
 from tilewright.program.ir.terms import Term
@@ -25,11 +27,13 @@ from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.partition import Partition, Partitioner
 from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.fusion.updates import Scattering
 from tilewright.synthesis.instructions.table import Match
 from tilewright.synthesis.schedulers.candidates import Assembly, Candidate, Lowered
 from tilewright.synthesis.schedulers.float_check import FloatCheck, bounds_tiles
 from tilewright.synthesis.schedulers.loop_nest import Namer
 from tilewright.synthesis.schedulers.matching import counterpart
+from tilewright.synthesis.schedulers.scattering import compute_for_row, each_row
 from tilewright.synthesis.schedulers.trace import ScheduleTrace
 from tilewright.verifier.floats.differential import Failed, Gate, Passed, in_turn
 
@@ -78,6 +82,11 @@ class Scheduler(ABC, Generic[Own, S]):
         """In which a weight is best stored for its product, the best first."""
         return ()
 
+    @property
+    def dot_groups(self) -> Mapping[DType, int]:
+        """How many neighbours along a summed axis one instruction takes, by their dtype."""
+        return {}
+
     # One stage.
 
     @abstractmethod
@@ -98,6 +107,11 @@ class Scheduler(ABC, Generic[Own, S]):
     @abstractmethod
     def describe(self, schedule: S) -> Json:
         """Its `axes`, `blocks`, `order` and `instructions`, for the report."""
+
+    def scattered(self, lowered: Lowered, scatter: Scattering, namer: Namer) -> Lowered:
+        """The loop that runs a scatter's stage for each row."""
+        moved = partial(compute_for_row, scatter=scatter, counter=(counter := namer("row")))
+        return Lowered((each_row(lowered.body, scatter, counter, moved),))
 
     def estimate_us(self, schedule: S) -> float:
         self.context.stats.counts["enumerated"] += 1
@@ -142,13 +156,16 @@ class Scheduler(ABC, Generic[Own, S]):
         namer, origins = Namer(), dict[Call, tuple[Term, Match]]()
         body: list[Statement] = list(partition.scratch)
         ends = [len(body)]
-        for (_, buffers), schedule in zip(partition.stages, schedules, strict=True):
-            lowered = self.lower(schedule, buffers, namer)
+        for position, schedule in enumerate(schedules):
+            lowered = self.lower(schedule, partition.stages[position][1], namer)
+            if scatter := partition.scatters.get(position):
+                lowered = self.scattered(lowered, scatter, namer)
             body += lowered.body
             origins |= lowered.origins
             ends.append(len(body))
         holds = {buffer.name: node for buffer, node in partition.scratch.items()}
-        kernel = Kernel(partition.arguments, partition.results, tuple(body))
+        tensors = partition.arguments, partition.results
+        kernel = Kernel(*tensors, tuple(body), inplace=partition.graph.inplace)
         return Assembly(kernel, holds, origins, tuple(map(slice, ends, ends[1:])))
 
     def check_floats(self, fusion: FusionPlan, schedules: Sequence[S]) -> Passed | Failed:

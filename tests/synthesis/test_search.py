@@ -70,7 +70,6 @@ def test_a_range_that_cannot_be_avoided_is_a_precondition(trn1):
     ("arguments", "result", "cause"),
     [
         ("x: f32[4, 4]", "np.cos(x + 1) * 2", "trn1 has no instruction for cos"),
-        ("x: f32[9, 4], i: i32[3]", "x[i]", "cannot index one tensor with another"),
         ("x: i64[4]", "x", "cannot store i64[4]"),
         ("x: f32[4]", "x.astype(np.int32)", "cannot cast f32 to i32"),
     ],

@@ -41,16 +41,20 @@ ON_CPU = {"target": "cpu", "threads": 1, **QUICK}
 CALL = {"time_us": 1000.0, "host_us": 900.0, "runs": 7, "busy": False}
 
 
-def embedded(table: "f32[50, 8]", at: "i32[40]"):
+def embedded(table: "f32[50, 8]", at: "i64[40]"):
     return table[at] * 2
 
 
-def shifted(table: "f32[50, 8]", at: "i32[40]"):
-    return table[at + 49]
+def halved(table: "f32[50, 8]", at: "i64[40]"):
+    return table[at // 2] * 2  # a processor leaves this division to the host
 
 
-def beyond(table: "f32[50, 8]", at: "i32[40]"):
-    return table[at + 50]
+def shifted(table: "f32[50, 8]", at: "i64[40]"):
+    return table[at // 2 + 49]
+
+
+def beyond(table: "f32[50, 8]", at: "i64[40]"):
+    return table[at // 2 + 50]
 
 
 def tripled(x: "f32[4, 8]"):
@@ -61,7 +65,7 @@ def tripled(x: "f32[4, 8]"):
 def native():
     with pytest.MonkeyPatch.context() as patch:  # children see the other tests' load
         patch.setattr(contention, "is_busy", lambda threads: True)
-        return tilewright.optimize(embedded, **ON_CPU)
+        return tilewright.optimize(halved, **ON_CPU)
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +126,7 @@ def test_a_speedup_counts_the_host_on_both_sides():
 def test_a_cached_plan_is_not_called_again_and_keeps_its_searchs_time(native, monkeypatch):
     monkeypatch.setattr(contention, "is_busy", lambda threads: True)
     monkeypatch.setattr(call_timing, "ask_child", lambda *_: pytest.fail("it was timed again"))
-    assert tilewright.optimize(embedded, **ON_CPU).report == native.report | {"cached": True}
+    assert tilewright.optimize(halved, **ON_CPU).report == native.report | {"cached": True}
 
 
 def test_a_call_on_a_busy_machine_does_not_answer_for_a_quiet_one(home, monkeypatch):
@@ -140,12 +144,12 @@ def test_a_call_that_crashes_or_hangs_costs_only_its_figure(shown, monkeypatch, 
     monkeypatch.setattr(call_timing, "ask_child", ask_child)
     report = tilewright.optimize(beyond, **ON_CPU).report
     texts = shown(report)
-    assert report["time_us"] is None and words in texts["summary"] and words in texts["run"]
+    assert "time_us" not in report["call"] and words in texts["summary"] and words in texts["run"]
 
 
-def test_made_up_indices_stay_inside_their_table(native):
-    plan, target = native._compiled.plan, native._compiled.target
-    at = next(trial_inputs(plan))[1]
+def test_made_up_indices_stay_inside_their_table(native, simulated):
+    plan, target = simulated._compiled.plan, native._compiled.target
+    at = next(trial_inputs(plan, [(1, 50)]))[1]
     assert len(set(at)) > 10 and 0 <= at.min() <= at.max() < 50
     plans = (tilewright.optimize(f, **QUICK)._compiled.plan for f in (shifted, beyond))
     only_zeros, never = (timed_call(plan, target) for plan in plans)

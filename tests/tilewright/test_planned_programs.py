@@ -44,7 +44,6 @@ def test_host_steps_are_listed_with_their_reasons(lookup):
     assert [step["reason"] for step in result.report["host_ops"]] == [
         "trn1 has no instruction for floor",
         "trn1 cannot cast f32 to i32 as NumPy does",
-        "trn1 cannot index one tensor with another",
     ]
     (rows,) = result(**ARRAYS)
     np.testing.assert_array_equal(rows, ARRAYS["table"][[2, 8, -1]])
@@ -64,7 +63,7 @@ def test_the_program_and_its_saved_plan_both_run(lookup):
     for name in ("a.npz", "b.npz"):
         np.testing.assert_array_equal(np.load(name)["arr_0"], ARRAYS["table"][[2, 8, -1]])
     with open("out/lookup/report.json") as report:
-        assert len(json.load(report)["host_ops"]) == 3
+        assert len(json.load(report)["host_ops"]) == 2
 
 
 def test_const_is_refused_for_a_plan(lookup):

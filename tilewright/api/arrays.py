@@ -68,6 +68,14 @@ class Signature:
             raise InputError("bad_array", cause, f"Reshape the array, or {other}.")
         return in_dtype(array, port).astype(dtype, copy=False)
 
+    def require_updatable(self, position: int, given: object) -> None:
+        """A converted copy would be updated in its place."""
+        name, dtype = self.names[position], self._ready[position][2]
+        if given is not None and not (isinstance(given, np.ndarray) and given.dtype == dtype):
+            found = getattr(given, "dtype", f"a {type(given).__name__}")
+            cause = f"{name} is updated in place, so it cannot be converted from {found}"
+            raise InputError("bad_array", cause, f"Give a NumPy array of {dtype}.")
+
     def __str__(self) -> str:
         names = ", ".join(self.names)
         return f"{self.function}({names})" if self.function else f"the model's inputs: {names}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.api.arrays import Signature, range_warning, widened
 from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError
 from tilewright.program.ir.ranges import dims_in
 from tilewright.synthesis.driver.compile import Compiled
 from tilewright.synthesis.plans.execution import Runner
@@ -44,19 +45,26 @@ class Callee:
         if out is None and len(positional) + len(named) == len(names):
             rest = map(named.get, names[len(positional) :]) if named else ()
             outcome = self._runner.run_if_ready((*positional, *rest))
+        for _, old in self._plan.inplace:
+            given = positional[old] if old < len(positional) else named.get(names[old])
+            self._signature.require_updatable(old, given)
         arrays, out_of_range = outcome or self._runner.run(
             self._signature.of_call(positional, named), out
         )
         if out_of_range:
             warnings.warn(range_warning(out_of_range), RuntimeWarning, stacklevel=3)
         if self._target.timing == "simulated" and out is None:
-            arrays = list(map(widened, arrays))
+            updated = dict(self._plan.inplace)
+            arrays = [array if at in updated else widened(array) for at, array in enumerate(arrays)]
         return tuple(arrays) if self._as_tuple else arrays[0]
 
     def bound(self, named: Mapping[str, object]) -> Callable[..., Any]:
         """An array whose shape has run-time sizes is only copied, and given to each call."""
         signature, plan = self._signature, self._plan
         signature.check_names(named, (), surplus=False)
+        for name in {signature.names[old] for _, old in plan.inplace}.intersection(named):
+            cause = f"{name} is updated in place, so a copy of it cannot be bound"
+            raise InputError("bad_argument", cause, "Give it to each call.")
         copies = {
             tensor: np.array(signature.argument(position, named[port.name]), order="C")
             for position, (port, tensor) in enumerate(plan.inputs)

@@ -33,6 +33,7 @@ def optimize(
     reproducible: bool = False,
     workspace_limit: int | None = None,
     const: Sequence[str] = (),
+    inplace: Sequence[str] = (),
     reuse_shapes: bool = False,
     tune_baseline: bool = False,
     threads: int | None = None,
@@ -58,6 +59,7 @@ def optimize(
         reproducible: Count candidates and solver steps, not seconds, for the same kernel each time.
         workspace_limit: The most bytes of scratch memory outside the chip.
         const: The arguments that are weights. Work on them alone moves to a `prepare` kernel.
+        inplace: Arguments that the function assigns to and returns. A call updates their arrays.
         reuse_shapes: Adapt and prove again the winner of the nearest cached shape, if there is one.
         tune_baseline: Tune and prove the baseline in full, even where it cannot win.
         threads: How many a `cpu` kernel uses. If not given, one for each core.

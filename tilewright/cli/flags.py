@@ -191,7 +191,7 @@ def profile(
 
 
 @app.command()
-@with_policy("const")
+@with_policy("const", "inplace")
 def explain(
     file: Annotated[Path, Argument(metavar="FILE", help="A model (.onnx), or a saved plan.json.")],
     target: Target = "trn1",
@@ -211,7 +211,7 @@ def explain(
 
 
 @app.command()
-@with_policy("const")
+@with_policy("const", "inplace")
 def batch(
     source: Annotated[
         Path, Argument(metavar="DIR_OR_MANIFEST", help="A folder, or a YAML or JSON manifest.")

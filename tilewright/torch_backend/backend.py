@@ -23,8 +23,8 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Any:
-    """AOT autograd turns the graph into ATen operators without mutation. It applies changes to
-    inputs afterwards, and rebuilds the results that are views of them."""
+    """AOT autograd turns the graph into ATen operators without mutation. Changes to inputs
+    become copies at its end, and it rebuilds the results that are views of them."""
     checked = read_options(options or {}, mode)
     if _needs_gradients(module):
         _say_that_gradients_stay()
@@ -33,6 +33,7 @@ def backend(
         fw_compiler=_with_gradients,
         bw_compiler=_with_gradients,
         inference_compiler=lambda aten, _: _for_inference(aten, checked),
+        keep_inference_input_mutations=True,
     )(module, examples)
 
 
@@ -59,6 +60,7 @@ def _say_that_gradients_stay() -> None:
 
 
 def _for_inference(aten: torch.fx.GraphModule, options: Options) -> Any:
+    _drop_empty_parts(aten)
     traced = torch._guards.TracingContext.get().fw_metadata
     changed = {at for at, given in enumerate(traced.input_info) if given.mutates_data}
     inputs = aten.graph.find_nodes(op="placeholder")
@@ -66,3 +68,18 @@ def _for_inference(aten: torch.fx.GraphModule, options: Options) -> Any:
     weights = static | {*aten.graph.find_nodes(op="get_attr")} if options.freeze else set()
     run: Callable[..., Any] = Specialising(aten, weights, options).run
     return make_boxed_func(run)
+
+
+def _drop_empty_parts(aten: torch.fx.GraphModule) -> None:
+    """A cache begins as an empty tensor, which no graph of ours can hold."""
+    for node in aten.graph.find_nodes(op="call_function", target=torch.ops.aten.cat.default):
+        parts, *rest = node.args
+        kept = [part for part in parts if not _is_empty(part.meta["val"])]
+        if any(part.meta["val"].dtype is node.meta["val"].dtype for part in kept):
+            node.args = kept, *rest
+    aten.graph.eliminate_dead_code()
+    aten.recompile()
+
+
+def _is_empty(tensor: torch.Tensor) -> bool:
+    return any(type(size) is int and not size for size in tensor.shape)

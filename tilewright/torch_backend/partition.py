@@ -19,6 +19,8 @@ from tilewright.program.frontends.aten.translation import (
 )
 from tilewright.torch_backend.segments import Draft, Segment
 
+_COPY_BACK = torch.ops.aten.copy_.default
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -36,7 +38,9 @@ def partition(
         stages = _Stages(graph, translator, weights, reasons)
         drafts = {stage: stages.draft(stage) for stage in stages.ours}
         wanted = stages.for_torch(read for draft in drafts.values() for read in draft.reads)
-        segments = {stage: draft.segment(wanted) for stage, draft in drafts.items()}
+        segments = {
+            stage: draft.segment(wanted, stages.updates(stage)) for stage, draft in drafts.items()
+        }
         idle = [segment for segment in segments.values() if not segment.computes]
         if not idle:
             return stages.arranged(segments, wanted)
@@ -105,6 +109,21 @@ class _Stages:
         nodes = [n for n in self.stage if n in inside and (n in self.free or n in members)]
         return Draft(nodes, members, self.translator, self.weights)
 
+    def updates(self, stage: int) -> dict[torch.fx.Node, torch.fx.Node]:
+        """The inputs that this segment may overwrite, by their new values: nothing later needs the
+        old ones, and the new ones do not leave the graph. Torch's own copy then has no work."""
+        found, values = {}, self.translator.values
+        for copy in (node for node in self.stage if node.target is _COPY_BACK):
+            old, new = copy.args[:2]
+            if old.op != "placeholder" or new not in self.taken or self.stage[new] != stage:
+                continue
+            later = [user for user in _users(old) if self.stage.get(user, 0) > stage]
+            leaves = any(user.op == "output" for node in (old, new) for user in _users(node))
+            fits = old in values and Layout.of(values[old]) == Layout.of(values[new])
+            if fits and later == [copy] and not leaves and new not in found:
+                found[new] = old
+        return found
+
     def for_torch(self, reads: Iterable[torch.fx.Node]) -> set[torch.fx.Node]:
         """The nodes whose values must exist as tensors of torch."""
         own = [node for node in self.stage if node not in self.free and node not in self.taken]
@@ -133,6 +152,10 @@ class _Stages:
         reasons = {
             node: self.reasons.get(node, unfused)
             for node in kept
+            if not (
+                node.target is _COPY_BACK
+                and any(node.args[1] in s.updates for s in segments.values())
+            )
             if node.op == "call_function" and node.target is not operator.getitem
             if node in self.reasons or not (node.target.is_view or "_view" in str(node.target))
         }
@@ -141,3 +164,13 @@ class _Stages:
 
 def _only_moves(node: torch.fx.Node) -> bool:
     return bool(node.target.is_view) or str(node.target) in COPIES
+
+
+def _users(node: torch.fx.Node) -> list[torch.fx.Node]:
+    """Of its memory, also through views and whatever else may only pass it on."""
+    found = dict.fromkeys(node.users)
+    for user in node.users:
+        passes = isinstance(user.target, torch._ops.OpOverload) and _only_moves(user)
+        if passes or user.target is operator.getitem:
+            found |= dict.fromkeys(_users(user))
+    return [*found]

@@ -42,6 +42,7 @@ class Running:
     def __init__(self, segment: Segment, compiled: CompiledModel) -> None:
         self._plan, self._target = compiled.plan, compiled.target
         self._count = len(segment.model.inputs)
+        self._inplace = dict(segment.model.program.graph.inplace)
         self._reads = list(segment.reads.values())
         self._layouts = lru_cache(maxsize=64)(partial(_layouts, segment))
         self._slices = segment.slices.offsets if len(segment.slices.offsets) > 1 else ()
@@ -55,15 +56,18 @@ class Running:
         if bound is None or not bound.is_current(weights):
             with self._lock:
                 self._bound[key] = bound = self._bind(weights, key)
-        addresses, copies, results = [], [], []
+        addresses, copies, results = [], {}, []
         inputs, writes, large = self._layouts(*sizes.items())
         for at, layout in inputs:
             if not (start := layout.start(tensors[at])):
-                copies.append(copy := layout.copy(tensors[at]))
+                copies[at] = copy = layout.copy(tensors[at])
                 start = copy.data_ptr()
             addresses.append(start)
-        for layout in writes:
-            results.append(result := layout.empty())
+        for at, layout in enumerate(writes):
+            old = self._inplace.get(at)
+            results.append(
+                result := layout.empty() if old is None else copies.get(old, tensors[old])
+            )
             addresses.append(result.data_ptr())
         for at in large:
             ask_for_huge_pages(results[at].data_ptr(), results[at].nbytes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tilewright.program.builders.movement import permute
+from tilewright.program.builders.updates import overwriting
 from tilewright.program.frontends.aten.tensors import Layout
 from tilewright.program.frontends.aten.translation import Translator, type_of
 from tilewright.program.ir.graph import Graph, Node, Program, input_node, walk
@@ -27,6 +28,7 @@ class Segment:
     model: Model
     reads: dict[torch.fx.Node, Layout]  # the model's inputs, and then its weights
     writes: dict[torch.fx.Node, Layout]
+    updates: Collection[torch.fx.Node] = ()  # the writes that lie in inputs
 
     @cached_property
     def slices(self) -> Slices:
@@ -41,7 +43,7 @@ class Segment:
             if not varying.isdisjoint(node.operands):
                 varying.add(node)
         working = (n for n in varying if isinstance(n.operator, Map | Reduce | Contract | Scan))
-        return any(node.dtype.is_float for node in working)
+        return bool(graph.inplace) or any(node.dtype.is_float for node in working)
 
 
 class Draft:
@@ -73,23 +75,32 @@ class Draft:
         used = set(walk(results))
         return [read for read, node in self._inputs.items() if node in used]
 
-    def segment(self, wanted: Collection[torch.fx.Node]) -> Segment:
+    def segment(
+        self, wanted: Collection[torch.fx.Node], updates: Mapping[torch.fx.Node, torch.fx.Node]
+    ) -> Segment:
+        """`updates` has the inputs that may be overwritten, by their new values."""
         writes = {node: Layout.of(self._values[node]) for node in self._members if node in wanted}
         results = tuple(_stored(self._made[node], layout) for node, layout in writes.items())
         reads = sorted(self.reads, key=self._weights.__contains__)
         count = sum(read not in self._weights for read in reads)
         graph, new = _renumbered([self._inputs[read] for read in reads], results)
+        origins = {new[node]: origin for node, origin in self._origins.items() if node in new}
+        updated = {write: read for write, read in updates.items() if read in reads}
+        graph, moved = overwriting(
+            graph, {[*writes].index(w): reads.index(r) for w, r in updated.items()}
+        )
+        origins = {moved[node]: origin for node, origin in origins.items() if node in moved}
         names = identifiers((read.name for read in reads), "input")
         model = Model(
             Program("segment", tuple(names), graph, len(results) > 1),
             _ports(reads[:count], graph.inputs[:count]),
             _ports(list(writes), graph.outputs),
             {at: _zeros(graph.inputs[at]) for at in range(count, len(reads))},
-            {new[node]: origin for node, origin in self._origins.items() if node in new},
+            origins,
             unrounded=frozenset(["multiply", "divide"]),
         )
         layouts = {read: Layout.of(self._values[read]) for read in reads}
-        return Segment(self._members, model, layouts, writes)
+        return Segment(self._members, model, layouts, writes, {*updated})
 
     def _input(self, read: torch.fx.Node) -> Node:
         """A tensor is read in the order in which it is stored, so a transposed one is no copy."""

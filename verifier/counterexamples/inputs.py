@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from tilewright.program.analysis.dimensions import Dimensions
-from tilewright.program.ir.dtypes import Array, DType
+from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.elements import Elements
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.index import Index
@@ -58,7 +58,7 @@ class CandidateInputs:
 
     def _large_integers(self) -> Iterator[list[Array]]:
         """Ever larger, since the smallest that overflow are the easiest to read and to confirm."""
-        whole = [n for n in self.graph.inputs if n.dtype in (DType.I8, DType.I32, DType.I64)]
+        whole = [n for n in self.graph.inputs if n.dtype.record.kind == "int"]
         for bits in (7, 12, 17, 24, 31, 52) if whole else ():
             for signs in ((-1, 1), (1, 1), (-1, -1)):
                 inputs = self._draw(lambda a: a, [])

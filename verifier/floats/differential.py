@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.program.analysis.error_bounds import Bounded, bounded_results
 from tilewright.program.analysis.jumps import function_of
+from tilewright.program.analysis.picks import without_strays
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.functions import MARKED_AS
@@ -86,7 +87,8 @@ class Gate:
     """Holds the trials on which a source has anything to judge. Give it a small graph."""
 
     def __init__(self, source: Graph, chosen: Iterable[Trial] | None = None) -> None:
-        judged = ((trial, _expectations(source, trial)) for trial in chosen or trials(source))
+        chosen, source = chosen or trials(source), without_strays(source)
+        judged = ((trial, _expectations(source, trial)) for trial in chosen)
         self._trials = [
             (trial, wanted) for trial, wanted in judged if _counts(source, trial, wanted)
         ]
@@ -105,6 +107,7 @@ class Gate:
         return Passed(len(self._trials))
 
     def test_graph(self, graph: Graph, tiled: bool = False) -> Passed | Failed:
+        graph = without_strays(graph)
         return self.test(lambda inputs, _: interpret(graph, inputs, rounded=True), tiled)
 
 

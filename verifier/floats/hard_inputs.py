@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from tilewright.program.analysis.jumps import MODULAR, function_of
+from tilewright.program.analysis.picks import index_limits
 from tilewright.program.builders.arithmetic import exact_value
 from tilewright.program.ir.dtypes import Array, DType
 from tilewright.program.ir.functions import DIVISIONS
 from tilewright.program.ir.graph import Graph, Node
-from tilewright.program.ir.operators import Gather, ScatterAdd
 
 _MOST_CONSTANTS = 4  # with a trial of their own
 _BUILDING_UP = 3  # the first trials, whose errors grow with the length of a sum
@@ -128,8 +128,6 @@ def _reach(dtype: DType) -> float:
 def ordinary(node: Node, graph: Graph, random: np.random.Generator) -> Array:
     if node.dtype.is_float:
         return np.asarray(random.standard_normal(node.shape, np.float32))
-    gathers = ((n.operands, n.operator) for n in graph.nodes if isinstance(n.operator, Gather))
-    scatters = (n.operator.extent for n in graph.nodes if isinstance(n.operator, ScatterAdd))
-    rows = min([9, *scatters, *(operands[0].shape[gather.axis] for operands, gather in gathers)])
-    low, high = (0, 2) if node.dtype is DType.BOOL else (1 - rows, rows)
+    rows, held = min(index_limits(graph).get(node, 9), 9), node.dtype.integers
+    low, high = max(1 - rows, held.start), min(rows, held.stop)
     return np.asarray(random.integers(low, high, node.shape), np.float32)

@@ -9,6 +9,7 @@ from functools import cache
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS
 from tilewright.program.ir.terms import Apply, Case, Number, Position, Read, Reduction, Term
+from tilewright.verifier.kernels.lookups import table_of
 
 
 class _Size(IntEnum):
@@ -28,8 +29,10 @@ class Counts:
 
     def _derive(self, term: Term) -> _Size:
         match term:
+            case _ if table := table_of(term):
+                return self._size(Read(table, ()))
             case Read(tensor) if (dtype := self._dtypes.get(tensor)) and not dtype.is_float:
-                return _Size.SMALL if DType.I8.holds(dtype) else _Size.LARGE
+                return _Size.SMALL if dtype.bits <= 8 else _Size.LARGE
             case Position():
                 return _Size.LARGE
             case Number(value) if value.denominator == 1:

@@ -108,7 +108,7 @@ def _read_with(write: Write | Lost, readers: Mapping[str, Reader], loop: Iterati
 
 
 def require_wide(loop: Iteration) -> None:
-    if loop.buffer.dtype not in (DType.F32, DType.I32):
+    if loop.buffer.dtype not in (DType.F32, DType.I32, DType.I64):
         raise Unproved(f"the accumulator {loop.buffer.name} is not float32")
 
 

@@ -9,6 +9,7 @@ from tilewright.program.ir.dtypes import DType, promote
 from tilewright.program.ir.functions import FUNCTIONS, MARKED_AS, ROUNDED_TO, ROUNDINGS
 from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Read, Reduction, Term
 from tilewright.verifier.kernels.counts import Counts
+from tilewright.verifier.kernels.lookups import table_of
 
 
 @dataclass
@@ -18,7 +19,7 @@ class Precision:
 
     storage: DType
     dtypes: Mapping[str, DType]  # of the tensors
-    integers: bool = False  # whether int32 is computed in; `integers.py` then answers for it
+    integers: bool = False  # whether integers are computed in; `integers.py` then answers for them
     marks_are_stores: bool = False  # as on a chip, which rounds only by writing to a tile
     _exact: dict[Term, DType | None] = field(default_factory=dict)
     _essential: dict[Term, Term] = field(default_factory=dict)
@@ -27,7 +28,7 @@ class Precision:
         self._counts = Counts(self.dtypes)
 
     def keeps(self, term: Term, dtype: DType) -> bool:
-        if self.integers and dtype is DType.I32:
+        if self.integers and dtype in (DType.I32, DType.I64):
             return True
         if (exact := self.exact(term)) and dtype.holds(exact):
             return True
@@ -49,6 +50,8 @@ class Precision:
         dtype, explicit = ROUNDED_TO.get(function), function in MARKED_AS
         if dtype and dtype.is_float and (self.marks_are_stores or not explicit):
             return self.stored(children[0], dtype)
+        if dtype is DType.I32 and not self.integers:
+            return self.stored(children[0], dtype)
         return term.rebuilt(children, term.indices)
 
     def exact(self, term: Term) -> DType | None:
@@ -59,6 +62,8 @@ class Precision:
 
     def _derive(self, term: Term) -> DType | None:
         match term:
+            case _ if table := table_of(term):
+                return self.dtypes.get(table)
             case Read(tensor):
                 return self.dtypes.get(tensor)
             case Apply(function) if function in ROUNDED_TO:

@@ -11,16 +11,21 @@ from tilewright.hardware.isa.instruction import Instruction
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.operators import At
 from tilewright.program.ir.terms import (
+    Apply,
     Case,
+    Lookup,
     Read,
     Reduction,
     Term,
+    bottom_up,
     case,
     position,
     reduction,
     substitute,
 )
+from tilewright.verifier.kernels.lookups import LOOKUP, ROWS, for_proof, table_of
 from tilewright.verifier.kernels.memory import Write
+from tilewright.verifier.logic.meaning import Hazards
 from tilewright.verifier.smt import text
 from tilewright.verifier.smt.context import Context, Reader
 from tilewright.verifier.verdicts import Unproved
@@ -78,7 +83,15 @@ class Instance:
         names = {**self.names, **scanned}
         if isinstance(operand, Index):
             return position(operand.substitute(names))
+        if operand.picked:
+            start = Read(operand.buffer.name, (operand.address.substitute(names),))
+            return for_proof(Lookup(start, self.pick(name), *map(Index.of, operand.picked)))
         return Read(operand.buffer.name, tuple(digit.substitute(names) for digit in operand.index))
+
+    def pick(self, name: str) -> Term:
+        """The number of rows by which this operand is moved."""
+        counting = self.instruction.picks[name]
+        return self._operand(counting, tuple(map(Index.of, self.instruction.slots[counting].axes)))
 
 
 def compute_write(
@@ -102,7 +115,8 @@ def compute_write(
     at = tuple(digit.substitute(names) for digit in compute.result.index)
     _require_inside(compute.result.buffer, at, inside)
     checked = {b.name: partial(_read_inside, b, readers[b.name]) for b in compute.sources}
-    value = inside.simplify(substitute(compute.value, names), checked)
+    tables = {name: reader for name, reader in readers.items() if name.endswith(ROWS)}
+    value = inside.simplify(substitute(for_proof(compute.value), names), checked | tables)
     return Write(parameters, at, value)
 
 
@@ -115,3 +129,16 @@ def _require_inside(buffer: Buffer, at: At, context: Context) -> None:
     digits = zip(at, Access(buffer, at).shape, strict=True)
     inside = text.all_of(text.within(digit, extent) for digit, extent in digits)
     context.require(inside, f"a compute statement stays inside {buffer.name}")
+
+
+def with_hazards(term: Term, hazards: Mapping[str, Hazards]) -> Term:
+    """What is picked may be whatever its table may hold."""
+
+    def step(term: Term) -> Term:
+        if not ((table := table_of(term)) and any(hazards[table])):
+            return term
+        start, pick = term.children
+        element = hazards[table].read(table + ROWS, start.indices)
+        return bottom_up(element, lambda t: Apply(LOOKUP, (t, pick)) if isinstance(t, Read) else t)
+
+    return bottom_up(term, step) if any(name.endswith(ROWS) for name in term.tensors) else term

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import or_
 
 from tilewright.hardware.backend import backend_of
 from tilewright.hardware.ir.arithmetic import silent_conversions
@@ -26,10 +28,11 @@ from tilewright.hardware.target import Target
 from tilewright.program.ir.elements import Elements
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.index import ZERO, Index, flatten, unflatten
-from tilewright.program.ir.operators import At
+from tilewright.program.ir.operators import At, Scatter
 from tilewright.program.ir.terms import Read, Term, replace_reads, substitute, subterms
 from tilewright.verifier.kernels.integers import require_ranges
 from tilewright.verifier.kernels.invariants import Recurrence
+from tilewright.verifier.kernels.lookups import ROWS, KernelElements, for_proof
 from tilewright.verifier.kernels.loops import (
     Iteration,
     mapped,
@@ -43,13 +46,15 @@ from tilewright.verifier.kernels.memory import (
     require_covered,
     whole,
 )
+from tilewright.verifier.kernels.overwrites import require_read_first
 from tilewright.verifier.kernels.precision import Precision
-from tilewright.verifier.kernels.statements import Instance, compute_write
+from tilewright.verifier.kernels.scatters import Row, peeled, row_name
+from tilewright.verifier.kernels.statements import Instance, compute_write, with_hazards
 from tilewright.verifier.logic.laws import HUGE
 from tilewright.verifier.logic.lemmas import Prover
 from tilewright.verifier.logic.meaning import LARGEST, Hazards, require_refinement, with_limit
 from tilewright.verifier.smt import text
-from tilewright.verifier.smt.context import Context, Proof
+from tilewright.verifier.smt.context import Context, Proof, Reader
 from tilewright.verifier.verdicts import Unproved
 
 
@@ -70,6 +75,8 @@ def require_kernel(
     for buffers, nodes in ((kernel.arguments, graph.inputs), (kernel.results, graph.outputs)):
         if [(buffer.dtype, buffer.shape) for buffer in buffers] != [n.type for n in nodes]:
             raise Unproved("the kernel's arguments or results are not the program's")
+    if kernel.inplace != graph.inplace:
+        raise Unproved("the kernel updates other arguments in place than the program")
     if not set(kernel.dims) <= set(graph.dims):
         raise Unproved("the kernel has run-time sizes that are not the program's")
     if any(node not in graph.nodes for node in holds.values()):
@@ -80,6 +87,7 @@ def require_kernel(
             raise Unproved(fault)
         require_ranges(graph, proof)
     for version in kernel.versions:
+        require_read_first(version, target, Context(proof))
         _Validator(version, graph, target, holds, Context(proof), prover).run()
 
 
@@ -115,6 +123,9 @@ class _Validator:
         # If any write to a buffer is by flat position, all are taken to be.
         self.flat = {access.buffer for access in written if access.shape != access.buffer.shape}
         self.nodes: dict[str, Node] = {}
+        self.scatters: dict[str, list[Node]] = {}  # still to come, once a buffer has had its first
+        self.rounded: set[str] = set()
+        self.row: Row | None = None
         self.hazards = dict.fromkeys(self.sealed, Hazards(False, False, False))
         terms = [o for c in calls(kernel.body) for o in c.operands.values() if isinstance(o, Term)]
         constants = set(subterms(*terms, *(compute.value for compute in computes(kernel.body))))
@@ -135,7 +146,10 @@ class _Validator:
                 self.frames[-1].allocated[statement.name] = statement
             elif isinstance(statement, Loop):
                 with self._about(calls(statement.body)):
-                    self._loop(statement, names, context)
+                    if table := len(self.frames) == 1 and self._scattered(statement):
+                        self._scatter(statement, table)
+                    else:
+                        self._loop(statement, names, context)
             elif isinstance(statement, Compute):
                 self._compute(statement, names, context)
             else:
@@ -153,9 +167,12 @@ class _Validator:
 
     def _refines(self, wanted: Term, found: Term, context: Context, claim: str) -> Hazards:
         """What an earlier stage has stored, or an outer loop carries, need not be a real number."""
-        known = {name: self.hazards.get(name, Hazards()) for name in wanted.tensors | found.tensors}
+        plain = (name for name in wanted.tensors | found.tensors if not name.endswith(ROWS))
+        known = {name: self.hazards.get(name, Hazards()) for name in plain}
         readers = {name: partial(known[name].read, name) for name in known if any(known[name])}
-        wanted, found = replace_reads(wanted, readers), replace_reads(found, readers)
+        wanted, found = (
+            with_hazards(replace_reads(t, readers), self.hazards) for t in (wanted, found)
+        )
         return require_refinement(wanted, found, context, self.prover, claim, self.limit)
 
     def _allocation(self, name: str) -> Buffer | None:
@@ -169,7 +186,10 @@ class _Validator:
         context.require(
             text.nonnegative(trips - 1), f"the loop over {loop.counter} has an iteration"
         )
-        carried = {a.buffer.name: self._fresh(a.buffer.name) for a in self._written(loop.body)}
+        changed = (
+            row_name(a.buffer) if a.picked else a.buffer.name for a in self._written(loop.body)
+        )
+        carried = {name: self._fresh(name) for name in changed}
         self.frames.append(_Frame(carried, loop.parallel))
         inside = context.ranging({counter: trips})
         self._body(loop.body, {**names, loop.counter: Index.of(counter)}, inside)
@@ -189,6 +209,68 @@ class _Validator:
         for iteration, summary in zip(written, summaries, strict=True):
             self.frames[-1].writes.setdefault(iteration.buffer.name, []).extend(summary)
 
+    def _scattered(self, loop: Loop) -> Buffer | None:
+        return next((access.buffer for access in self._written(loop.body) if access.picked), None)
+
+    def _scatter(self, loop: Loop, table: Buffer) -> None:
+        """Each iteration writes the whole row that the program's next index names, and no more."""
+        node = self._next_scatter(table)
+        assert isinstance(node.operator, Scatter)
+        counter, count = self._fresh(loop.counter), Index.of(node.operands[2].type.size)
+        self.top.require(text.equal(loop.trips, count), f"each index of {table.name} has a turn")
+        row = self.row = Row(table, node.operator, node, Index.of(counter))
+        context, name = self.top.ranging({counter: count}), row.buffer.name
+        everywhere = self._everywhere(row.buffer, row.before)
+        self.frames.append(_Frame(allocated={name: row.buffer}, writes={name: [everywhere]}))
+        self._body(loop.body, {loop.counter: row.counter}, context)
+        frame, self.row = self.frames.pop(), None
+        if loop.parallel or not frame.writes.keys() <= frame.allocated.keys():
+            raise Unproved(f"the loop that scatters into {table.name} does more, or in any order")
+        writes = whole(frame.writes[name][1:])
+        require_covered(writes, row.buffer.shape, False, context, name)
+        for write in writes:
+            self._require_right(table, write, write.index, row.after, context)
+
+    def _next_scatter(self, table: Buffer) -> Node:
+        if table.name in self.sealed or table.name not in self.meant:
+            raise Unproved(f"{table.name} must not be written here")
+        if table.name not in self.scatters:
+            loops = (statement for statement in self.kernel.body if isinstance(statement, Loop))
+            count = sum(self._scattered(loop) == table for loop in loops)
+            base, scatters = peeled(self.meant[table.name], count)
+            self._require_held(table, base)
+            self.scatters[table.name] = scatters
+        return self.scatters[table.name].pop(0)
+
+    def _in_row(self, pick: Term, readers: Mapping[str, Reader], context: Context) -> Row:
+        """The row of the scatter under way, which the pick must name."""
+        if not self.row:
+            raise Unproved("a row is picked for writing outside a scatter's loop")
+        found = context.simplify(pick, readers)
+        wanted = context.simplify(for_proof(self.row.number(self._elements(found))))
+        claim = f"the kernel writes the program's row of {self.row.table.name}"
+        self._refines(self.precision.essential(wanted), found, context, claim)
+        return self.row
+
+    def _everywhere(self, buffer: Buffer, value: Callable[[At], Term]) -> Write:
+        extents = {self._fresh("at"): Index.of(extent) for extent in buffer.shape}
+        return Write(extents, at := tuple(map(Index.of, extents)), value(at))
+
+    def _readers(self, buffers: Collection[Buffer]) -> dict[str, Reader]:
+        tables: dict[str, Reader] = {b.name + ROWS: partial(self._rows, b) for b in buffers}
+        return tables | {buffer.name: partial(self._read, buffer) for buffer in buffers}
+
+    def _rows(self, table: Buffer, at: At, context: Context) -> Term:
+        """Any row that a lookup may pick lies inside a tensor that is whole."""
+        start, stride, rows = at
+        ends = (start, start + (rows - 1) * stride.offset)
+        inside = text.all_of(text.within(end, math.prod(table.shape)) for end in ends)
+        context.require(inside, f"every row of a lookup lies inside {table.name}")
+        self._read(table, (start,), context)
+        if table.name not in self.sealed:
+            raise Unproved(f"a lookup reads {table.name} while it is being written")
+        return Read(table.name + ROWS, at)
+
     def _written(self, body: Body) -> Iterator[Access]:
         for statement in statements(body):
             if isinstance(statement, Compute):
@@ -198,10 +280,15 @@ class _Validator:
                 yield from (statement.accesses[name] for name in names)
 
     def _compute(self, compute: Compute, names: Mapping[str, Index], context: Context) -> None:
+        if row := compute.row:
+            self._require_allocated([row.buffer])
+            at = row.index[0].substitute(names)
+            context.require(text.within(at, math.prod(row.buffer.shape)), "a row's number exists")
+            pick = Read(row.buffer.name, (at,))
+            compute = self._in_row(pick, self._readers([row.buffer]), context).compute(compute)
         self._require_allocated([compute.result.buffer, *compute.sources])
         own = {name: Index.of(self._fresh(name)) for name in compute.extents}
-        readers = {buffer.name: partial(self._read, buffer) for buffer in compute.sources}
-        write = compute_write(compute, {**names, **own}, readers, context)
+        write = compute_write(compute, {**names, **own}, self._readers(compute.sources), context)
         result = compute.result.buffer
         self._add(result, self._stored(result, write, "a compute statement", context))
 
@@ -213,7 +300,7 @@ class _Validator:
         return write
 
     def _add(self, buffer: Buffer, write: Write) -> None:
-        if buffer.name in self.sealed:
+        if buffer.name in self.sealed or buffer.name in self.scatters:
             raise Unproved(f"{buffer.name} must not be written here")
         self.frames[-1].writes.setdefault(buffer.name, []).append(write)
 
@@ -226,8 +313,13 @@ class _Validator:
         instruction = self.target.instructions[call.instruction]
         own = {name: Index.of(self._fresh(name)) for name in call.variables(*instruction.axes)}
         instance = Instance(call, instruction, {**names, **own})
+        readers = self._readers([access.buffer for access in call.accesses.values()])
+        for name in (name for name in instruction.picks if name in instruction.written):
+            inside = context.ranging(instance.extents(*instruction.axes))
+            moved = self._in_row(instance.pick(name), readers, inside).access(call.accesses[name])
+            call = replace(call, operands={**call.operands, name: moved})
+            instance = replace(instance, call=call)
         self._require_sound_tiles(instance, context)
-        readers = {a.buffer.name: partial(self._read, a.buffer) for a in call.accesses.values()}
         writes = []
         for name, term in instance.results().items():
             access = call.accesses[name]
@@ -302,33 +394,65 @@ class _Validator:
                 for call in calls(self.kernel.body)
                 if any(access.buffer.name == buffer.name for access in self._written((call,)))
             )
-            with self._about(writers):
-                self._require_held(buffer, self.meant[buffer.name])
+            if self.scatters.get(buffer.name) or (self.row and self.row.table == buffer):
+                raise Unproved(f"{buffer.name} is read before its last scatter")
+            if buffer.name not in self.scatters:
+                with self._about(writers):
+                    self._require_held(buffer, self.meant[buffer.name])
             self.sealed[buffer.name] = buffer.dtype
+            if buffer.name not in self.rounded:
+                self.nodes[buffer.name] = self.meant[buffer.name]
 
     def _require_held(self, buffer: Buffer, node: Node) -> None:
         if node.shape != buffer.shape or buffer.name not in self.frames[0].allocated:
             raise Unproved(f"{buffer.name} cannot hold a tensor of shape {node.shape}")
         writes = whole(self.frames[0].writes.get(buffer.name, []))
-        require_covered(writes, buffer.shape, buffer in self.flat, self.top, buffer.name)
-        read = frozenset().union(*(write.value.tensors for write in writes))
-        leaves = {self.nodes[name]: name for name in sorted(read) if name in self.nodes}
-        elements = Elements(leaves | self.inputs, read=_flat_read)
-        unrounded, hazards = True, []
+        flat = buffer in self.flat
+
+        def element(elements: Elements, at: At) -> Term:
+            return elements.of(node, at)
+
+        if old := self.kernel.overwritten.get(buffer):
+            rest = self._everywhere(buffer, partial(_flat_read, old.name, node))
+            place = rest.value.indices if flat else rest.index
+            written = text.any_of(write.covers(place) for write in writes)
+            claim = f"every element of {buffer.name} is written"
+            if not self.top.ranging(rest.parameters).proves(written, claim):
+                untouched = self.top.assuming(text.negation(written))
+                self._require_right(buffer, rest, rest.index, element, untouched)
+        else:
+            require_covered(writes, buffer.shape, flat, self.top, buffer.name)
+        elements = self._elements(*(write.value for write in writes))
         for write in writes:
-            context = self.top.ranging(write.parameters)
-            units = {name: ZERO for name, n in write.parameters.items() if n == Index.of(1)}
-            at = unflatten(write.index[0], node.shape) if buffer in self.flat else write.index
-            wanted = context.simplify(substitute(elements.of(node, at), units))
-            wanted = self.precision.essential(wanted)
-            unrounded &= self.precision.keeps(wanted, buffer.dtype)
-            found = context.simplify(substitute(write.value, units))
-            claim = f"the kernel's {buffer.name} equals the program's"
-            wanted = self.precision.stored(wanted, buffer.dtype)
-            hazards.append(self._refines(wanted, found, context, claim))
-        self.hazards[buffer.name] = Hazards(*map(any, zip(*hazards, strict=True)))
-        if unrounded:
-            self.nodes[buffer.name] = node
+            at = unflatten(write.index[0], node.shape) if flat else write.index
+            self._require_right(buffer, write, at, element, self.top, elements)
+
+    def _elements(self, *terms: Term) -> Elements:
+        """Down to the inputs, and the nodes whose buffers these terms read."""
+        read = {name.removesuffix(ROWS) for term in terms for name in term.tensors}
+        leaves = {self.nodes[name]: name for name in sorted(read) if name in self.nodes}
+        return KernelElements(leaves | self.inputs, read=_flat_read)
+
+    def _require_right(
+        self,
+        buffer: Buffer,
+        write: Write,
+        at: At,
+        element: Callable[[Elements, At], Term],
+        context: Context,
+        elements: Elements | None = None,
+    ) -> None:
+        """What the write leaves at `at` is the program's element, as the buffer stores it."""
+        context = context.ranging(write.parameters)
+        units = {name: ZERO for name, n in write.parameters.items() if n == Index.of(1)}
+        wanted = for_proof(element(elements or self._elements(write.value), at))
+        wanted = self.precision.essential(context.simplify(substitute(wanted, units)))
+        if not self.precision.keeps(wanted, buffer.dtype):
+            self.rounded.add(buffer.name)
+        found = context.simplify(substitute(write.value, units))
+        claim = f"the kernel's {buffer.name} equals the program's"
+        new = self._refines(self.precision.stored(wanted, buffer.dtype), found, context, claim)
+        self.hazards[buffer.name] = Hazards(*map(or_, new, self.hazards.get(buffer.name, new)))
 
 
 def _flat_read(name: str, node: Node, index: At) -> Term:

@@ -7,7 +7,7 @@ from tilewright.program.ir.elements import Elements
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.operators import At, Cast, Gather, Input
-from tilewright.program.ir.operators.movement import where_picked
+from tilewright.program.ir.operators.lookups import rows_of, where_picked
 from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Reduction, Term, apply, unused
 from tilewright.verifier.logic.meaning import REQUIRING
 
@@ -32,11 +32,12 @@ class ProofElements(Elements):
                 return self.of(source, index)
         if not isinstance(node.operator, Gather):
             return super().opened(node, index)
-        (table, picks), axis = node.operands, node.operator.axis
-        end = axis + len(picks.shape)
-        pick, extent = self.of(picks, index[axis:end]), self.extent(table, axis)
+        (table, picks), gather = node.operands, node.operator
+        pick = self.of(picks, index[gather.axis : gather.axis + len(picks.shape)])
+        extent = Index.of(rows_of(gather, table.type))
+        extent = self.extent(table, gather.picked.start) if gather.span == 1 else extent
         row = unused("g", frozenset().union(*(digit.free for digit in index)))
-        value = self.of(table, (*index[:axis], Index.of(row), *index[end:]))
+        value = self.of(table, gather.source(index, Index.of(row), table.shape))
         lookup = _Lookup(row, pick, extent)
         return Apply(REQUIRING, (lookup.selected(ONE), lookup(value)))
 

@@ -210,7 +210,8 @@ class _Meaning:
         infinite = reduce(_any, (part.infinite for part in parts))
         value = _where(infinite, value, apply(function, *values))
         need = _where(infinite, defined, _domain(term, *values))
-        return _Parts(value), ONE if FUNCTIONS[function].result == "bool" else need
+        judges = function in FUNCTIONS and FUNCTIONS[function].result == "bool"
+        return _Parts(value), ONE if judges else need
 
     def _bound(self, term: Term, function: str) -> Term:
         """The operand of an extreme, with the limit in place of the infinity that it ignores."""

@@ -17,6 +17,8 @@ DTYPES = {
     "float32": DType.F32,
     "bfloat16": DType.BF16,
     "float16": DType.F16,
+    "float8_e4m3": DType.F8E4M3,
+    "float8_e5m2": DType.F8E5M2,
     "int32": DType.I32,
     "uint32": DType.I32,
     "int8": DType.I8,

@@ -85,7 +85,8 @@ def traffic(call: Call, target: AcceleratorTarget, counters: Mapping[str, int]) 
     instruction, moved = target.instructions[call.instruction], Counter[str]()
     for name, access in call.accesses.items():
         if access.buffer.memory == target.main_memory.name:
-            extents = call.variables(*instruction.slots[name].axes).values()
+            picks = instruction.slots[instruction.picks.get(name, name)]
+            extents = call.variables(*instruction.slots[name].axes, *picks.axes).values()
             size = math.prod(n.evaluate(counters) for n in extents) * access.buffer.dtype.bytes
             moved["written" if name in instruction.written else "read"] += size
     return moved

@@ -54,6 +54,7 @@ def check_target(target: AcceleratorTarget) -> None:
         _check_names(key, instruction)
         with naming(f"{key}.meaning"):
             _check_meaning(instruction)
+        _check_picks(f"{key}.picks", instruction, target.main_memory.name)
         _check_print(f"{key}.print", instruction)
         _try_formulas(instruction, target)
     main = target.main_memory.name
@@ -61,7 +62,7 @@ def check_target(target: AcceleratorTarget) -> None:
         name in instruction.written
         for instruction in target.selectable
         for name, slot in instruction.slots.items()
-        if main in slot.memories
+        if main in slot.memories and not instruction.picks
     }
     _require(False in uses, f"instructions: none that the search may select reads {main}")
     _require(True in uses, f"instructions: none that the search may select writes {main}")
@@ -112,6 +113,16 @@ def _check_names(key: str, instruction: Instruction) -> None:
         _check_ranges(f"{key}.valid.{name}", ranges)
 
 
+def _check_picks(key: str, instruction: Instruction, main: str) -> None:
+    slots = instruction.slots
+    for moved, counting in instruction.picks.items():
+        _known(key, [moved, counting], slots)
+        _require(slots[moved].memories == (main,), f"{key}: '{moved}' must be in {main}")
+        _require(slots[counting].dtypes == (DType.I32,), f"{key}: '{counting}' must be i32")
+        plain = len(slots) == 3 and not (instruction.options or instruction.flags)
+        _require(plain, f"{key}: only a copy can pick rows, with three operands and no options")
+
+
 def _check_meaning(instruction: Instruction) -> None:
     slots, everywhere = instruction.slots, {*instruction.flags, *map(size_of, instruction.axes)}
     for options in instruction.settings():
@@ -149,6 +160,7 @@ def _fields(name: str, slot: Slot) -> list[str]:
 def _check_print(key: str, instruction: Instruction) -> None:
     template, options = instruction.print, instruction.options
     fields = [field for name, slot in instruction.slots.items() for field in _fields(name, slot)]
+    fields += [f"{n}.{part}" for n in instruction.picks for part in ("rows", "pattern", "offset")]
     _check_template(key, template, [*fields, *options, *instruction.flags])
     printed = {field.partition(".")[0] for field in _FIELD.findall(template)}
     chosen = (option for option, choices in options.items() if len(choices) > 1)

@@ -104,6 +104,7 @@ class _Builder:
             cycles=self._formula(f"{key}.cycles", table.cycles, [*names, *axes]),
             print=table.print,
             align=table.align,
+            picks=table.picks,
             selectable=table.selectable and table.available,
             available=table.available,
         )

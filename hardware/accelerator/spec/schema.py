@@ -49,6 +49,7 @@ class InstructionSchema(Table):
     requires: tuple[str, ...] = ()
     valid: dict[str, Ranges] = Field(default_factory=dict)
     align: dict[str, PositiveInt] = Field(default_factory=dict)
+    picks: dict[str, str] = Field(default_factory=dict)
     selectable: bool = True
     available: bool = True
 

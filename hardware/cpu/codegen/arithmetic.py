@@ -9,12 +9,12 @@ from functools import lru_cache
 import numpy as np
 
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.arithmetic import Kind
+from tilewright.hardware.ir.arithmetic import INTEGERS, Kind
 from tilewright.program.interpreter.terms import constant_value
-from tilewright.program.ir.terms import Apply, Term, number
+from tilewright.program.ir.terms import Apply, Number, Term, number
 
 _MINUS_ONE = number(-1)
-_PREFIXES = {Kind.WHOLE: "f32", Kind.F32: "f32", Kind.I32: "i32", Kind.F64: "f64"}
+_PREFIXES = {Kind.WHOLE: "f32", Kind.F32: "f32", Kind.I32: "i32", Kind.I64: "i64", Kind.F64: "f64"}
 
 
 def is_single(kind: Kind) -> bool:
@@ -22,16 +22,19 @@ def is_single(kind: Kind) -> bool:
 
 
 def vector_type(kind: Kind) -> str:
-    return "tw_doubles" if kind is Kind.F64 else "tw_vector"
+    return {Kind.F64: "tw_doubles", Kind.I64: "tw_longs"}.get(kind, "tw_vector")
 
 
 @lru_cache(maxsize=4096)
 def literal(term: Term, kind: Kind) -> str:
     """The nearest value to a constant. An integer wraps around, and infinity is its last."""
     value = constant_value(term)
-    if kind is Kind.I32:
-        whole = int(value) if math.isfinite(value) else 2**31 - (value > 0)
-        return f"tw_integer({(whole + 2**31) % 2**32 - 2**31})"
+    if kind in INTEGERS:
+        half = 2**31 if kind is Kind.I32 else 2**63
+        whole = half - (value > 0) if not math.isfinite(value) else _whole(term)
+        if kind is Kind.I32:
+            return f"tw_integer({(whole + half) % (2 * half) - half})"
+        return str(whole) if abs(whole) < half else f"(int64_t){whole % (2 * half)}u"
     with np.errstate(over="ignore"):
         near = value if kind is Kind.F64 else np.float32(value)
     if math.isnan(near):
@@ -42,7 +45,23 @@ def literal(term: Term, kind: Kind) -> str:
 
 
 def splat(term: Term, kind: Kind) -> str:
-    return f"tw_{'f64_' * (kind is Kind.F64)}splat({literal(term, kind)})"
+    return f"{moving('splat', kind)}({literal(term, kind)})"
+
+
+def _whole(term: Term) -> int:
+    """Float64 would round it above 2^53."""
+    while isinstance(term, Apply) and term.function == "to_i64":
+        (term,) = term.arguments
+    return int(term.value if isinstance(term, Number) else constant_value(term))
+
+
+def moving(function: str, kind: Kind) -> str:
+    """The name of a function that only moves lanes. Those of floats serve int32 too."""
+    return own_name(function, Kind.F32 if kind is Kind.I32 else kind)
+
+
+def declared(kind: Kind) -> str:
+    return f"const {vector_type(kind)} "
 
 
 def call(function: str, kind: Kind, target: CpuTarget, *arguments: str) -> str:

@@ -9,10 +9,18 @@ from dataclasses import replace
 from functools import reduce
 
 from tilewright.hardware.cpu.codegen import arithmetic
-from tilewright.hardware.cpu.codegen.arithmetic import converted, factors, literal, splat
+from tilewright.hardware.cpu.codegen.arithmetic import (
+    converted,
+    declared,
+    factors,
+    literal,
+    splat,
+    vector_type,
+)
 from tilewright.hardware.cpu.codegen.scopes import Scope
 from tilewright.hardware.cpu.codegen.tiles import Ranges, greatest, possible, tiles
-from tilewright.hardware.cpu.codegen.values import VECTOR, Place, Values
+from tilewright.hardware.cpu.codegen.values import Place, Values
+from tilewright.hardware.cpu.dots import dot_of
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.arithmetic import Kind, stored_kind
 from tilewright.hardware.ir.kernel import Access, Compute
@@ -36,6 +44,7 @@ State = Callable[[Place], str]  # the C variable that each vector of a tile has
 
 _ONE = Index.of(1)
 _LINE = 64  # bytes
+_STREAMED = DType.F32, DType.BF16, DType.F16, DType.I32
 _UNROLLED_CYCLES = 64  # an epilogue that takes longer for one tile is printed as a loop
 # A float32 accumulator takes at most `_LONGEST_RUN` terms. A longer sum is cut into runs, whose
 # totals are added in float64. A product has many accumulators to empty, so its runs are longer.
@@ -59,7 +68,7 @@ class _Printer:
         self.values, self.width = Values(compute, target), target.lanes
         self.lanes, self.ahead = compute.hints.lanes, compute.hints.ahead
         self.reductions, self.variables = compute.reductions, set(compute.variables)
-        self.kind = self.values.kinds.of(compute.value)
+        self.kind, self.dot = self.values.kinds.of(compute.value), dot_of(compute, target)
         if self.kind is Kind.WHOLE:  # a constant may be too long for float32
             self.kind = stored_kind(compute.result.buffer.dtype)
         self.carried = self.values.kinds.of(self.reductions[0]) if self.reductions else Kind.F32
@@ -108,21 +117,17 @@ class _Printer:
         return self.values.value(self.compute.value, self.kind, scope, place)
 
     def _store(self, scope: Scope, vectors: Sequence[tuple[Place, str]]) -> None:
-        result, kind = self.compute.result, self.kind
-        integral = result.buffer.dtype in (DType.I8, DType.I32) and not arithmetic.is_single(kind)
-        as_bits = integral and result.buffer.dtype is DType.I32
-        dtype = DType.F32 if as_bits else result.buffer.dtype
+        result, dtype = self.compute.result, self.compute.result.buffer.dtype
+        kind, streams = stored_kind(dtype), self.compute.hints.streams and dtype in _STREAMED
         for place, vector in vectors:
-            vector = converted(vector, kind, Kind.I32 if integral else Kind.F32)
-            if integral and dtype is DType.I8:
-                vector = f"tw_f32_from_i32(tw_i32_to_i8({vector}))"
+            vector = converted(vector, self.kind, kind)
             pointer = self.values.pointer(result.buffer, place.at(result.address), scope)
             stride = place.stride(result.address) if place.lanes else 1
-            if self.compute.hints.streams and (stride, place.count) == (1, Index.of(self.width)):
-                scope.add(f"tw_stream_{dtype}({pointer}, {vector});")
+            if streams and (stride, place.count) == (1, Index.of(self.width)):
+                scope.add(f"{arithmetic.own_name(f'stream_{dtype}', kind)}({pointer}, {vector});")
             else:
-                count = scope.index(place.count)
-                scope.add(f"tw_store_{dtype}({pointer}, {scope.size(stride)}, {count}, {vector});")
+                store, count = arithmetic.own_name(f"store_{dtype}", kind), scope.index(place.count)
+                scope.add(f"{store}({pointer}, {scope.size(stride)}, {count}, {vector});")
 
     def _prefetch(self, access: Access, scope: Scope, sizes: Sizes) -> None:
         """Each line of the tile, as soon as the loops over the access's variables are open."""
@@ -150,13 +155,15 @@ class _Printer:
     def _states(self, scope: Scope, reduction: Reduction, sizes: Sizes) -> State:
         """Declares an accumulator for each vector of the tile."""
         start = splat(IDENTITIES[reduction.function], self.carried)
-        return self._declared(scope, "tw_vector ", sizes, lambda _: start)
+        return self._declared(scope, f"{vector_type(self.carried)} ", sizes, lambda _: start)
 
     def _totals(self, scope: Scope, sizes: Sizes) -> State:
         return self._declared(scope, "tw_doubles ", sizes, lambda _: splat(NOUGHT, Kind.F64))
 
     def _rounded(self, scope: Scope, sizes: Sizes, total: State) -> State:
-        return self._declared(scope, VECTOR, sizes, lambda p: f"tw_f32_from_f64({total(p)})")
+        return self._declared(
+            scope, declared(Kind.F32), sizes, lambda p: f"tw_f32_from_f64({total(p)})"
+        )
 
     def _terms(self, spans: Spans) -> int:
         """The most that one accumulator takes in these loops."""
@@ -208,7 +215,7 @@ class _Printer:
         if variable == self.lanes:
             longest = max(possible(extent, self.ranges) or [self._tile(variable)])
             across = {variable: Index.of(max(1, min(longest, self._tile(variable))))}
-        body = self.reductions[-1].body
+        body, spans = self.reductions[-1].body, spans[: -1 if self.dot else None]
         moving = {v for v, n in sizes.items() if len(self._starts(v, n)) > 1}
         self.values.shared = {part for part in self._fused(reduction, body) if moving - part.free}
 
@@ -234,7 +241,10 @@ class _Printer:
             reduced = reduce(self._combined, map(state, parts))
             if across:
                 reducer = arithmetic.own_name(f"reduce_{reduction.function}", self.carried)
-                reduced = scope.define(VECTOR, "v", f"tw_splat({reducer}({reduced}))")
+                spread = arithmetic.moving("splat", self.carried)
+                reduced = scope.define(
+                    declared(self.carried), "v", f"{spread}({reducer}({reduced}))"
+                )
             totals.append(replace(place, reduced=reduced))
         self._epilogue(scope, sizes, totals)
 
@@ -260,11 +270,15 @@ class _Printer:
         if isinstance(body, Link):
             decay, drive = (values.value(t, self.carried, scope, place) for t in body.children[:2])
             return f"tw_fma({decay}, {state}, {drive})"
+        if self.dot:
+            dtypes = "_".join(values.sources[read.tensor].dtype for read in self.dot.factors)
+            words = (values.words(read, scope, place) for read in self.dot.factors)
+            return f"tw_dot_{dtypes}({state}, {', '.join(words)})"
         fused = self._fused(reduction, body)
         parts = [values.value(part, self.carried, scope, place) for part in fused or [body]]
         if across:
-            fill = literal(IDENTITIES[reduction.function], self.carried)
-            parts = [values.trimmed(part, scope, place, fill) for part in parts]
+            fill = IDENTITIES[reduction.function]
+            parts = [values.trimmed(part, scope, place, fill, self.carried) for part in parts]
         if fused:
             return f"tw_fma({', '.join(parts)}, {state})"
         return self._combined(state, *parts)
@@ -287,7 +301,8 @@ class _Printer:
             return
         rolled = {v: n for v, n in sizes.items() if len(self._starts(v, n)) > 1}
         array = scope.names.fresh("totals")
-        scope.add(f"{VECTOR}{array}[] = {{{', '.join(place.reduced for place in totals)}}};")
+        listed = ", ".join(place.reduced for place in totals)
+        scope.add(f"{declared(self.carried)}{array}[] = {{{listed}}};")
         corner = replace(totals[0], sizes={})
         for inner, place, at in self._rolled(scope, list(rolled.items()), corner, ZERO):
             total = replace(place, reduced=f"{array}[{inner.index(at)}]")
@@ -334,7 +349,7 @@ class _Printer:
                     vector = self._scan_lanes(reduction, body, state(place), inner, place)
                 else:
                     step = self._step(reduction, body, state(place), inner, place, False)
-                    vector = inner.define(VECTOR, "v", step)
+                    vector = inner.define(declared(self.carried), "v", step)
                     inner.add(f"{state(place)} = {vector};")
                 vector = self._combined(base(place), vector) if base else vector
                 vectors.append((place, converted(vector, self.carried, self.kind)))
@@ -346,6 +361,7 @@ class _Printer:
         """A scan by doubling inside the vector, which then takes in the state and renews it."""
         terms = (body.decay, body.drive) if isinstance(body, Link) else (body,)
         identity = literal(IDENTITIES[reduction.function], self.carried)
+        shift, lane = (arithmetic.moving(name, self.carried) for name in ("shift", "lane"))
         fills = ["1.0f"] * (len(terms) - 1) + [identity]
         parts = [self.values.value(term, self.carried, scope, place) for term in terms]
 
@@ -355,9 +371,12 @@ class _Printer:
             return self._combined(earlier, *later)
 
         for power in range(self.width.bit_length() - 1):
-            moved = [f"tw_shift({p}, {1 << power}, {f})" for p, f in zip(parts, fills, strict=True)]
+            moved = [f"{shift}({p}, {1 << power}, {f})" for p, f in zip(parts, fills, strict=True)]
             decays = [f"{parts[0]} * {moved[0]}"] * (len(parts) - 1)
-            parts = [scope.define(VECTOR, "v", text) for text in (*decays, after(moved[-1], parts))]
-        vector = scope.define(VECTOR, "v", after(state, parts))
-        scope.add(f"{state} = {after(state, [f'tw_lane({p}, {self.width - 1})' for p in parts])};")
+            parts = [
+                scope.define(declared(self.carried), "v", text)
+                for text in (*decays, after(moved[-1], parts))
+            ]
+        vector = scope.define(declared(self.carried), "v", after(state, parts))
+        scope.add(f"{state} = {after(state, [f'{lane}({p}, {self.width - 1})' for p in parts])};")
         return vector

@@ -8,7 +8,18 @@ from functools import cache
 from pathlib import Path
 
 # Each uses those before it.
-_HEADERS = ("vectors.h", "lanes.h", "dtypes.h", "memory.h", "functions.h", "integers.h", "loops.h")
+_HEADERS = (
+    "vectors.h",
+    "lanes.h",
+    "dtypes.h",
+    "memory.h",
+    "functions.h",
+    "integers.h",
+    "nibbles.h",
+    "longs.h",
+    "dots.h",
+    "loops.h",
+)
 _NAME = re.compile(r"\b(?:tw|TW)_\w+")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _DEFINED = re.compile(

@@ -18,7 +18,7 @@ _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr con
 # Without arguments and not in capitals. One that takes arguments leaves a variable alone.
 _MACROS = """I complex errno i386 linux math_errhandling mips noreturn pixel powerpc sched_priority
     sparc stderr stdin stdout sun unix vector"""
-_PARAMETERS = "marks own tensors threads turn workspace"
+_PARAMETERS = "marks own stray tensors threads turn workspace"
 _RESERVED = frozenset(f"{_KEYWORDS} {_MACROS} {_PARAMETERS}".split())
 _PLAIN = re.compile(r"(?!tw_|omp_)([a-z][a-z0-9_]*|[A-Z][a-z0-9]?)(?<!_t)")
 INDENT = "  "

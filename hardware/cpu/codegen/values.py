@@ -7,15 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tilewright.hardware.cpu.codegen import arithmetic
-from tilewright.hardware.cpu.codegen.arithmetic import converted, literal, splat, vector_type
-from tilewright.hardware.cpu.codegen.scopes import Scope
+from tilewright.hardware.cpu.codegen.arithmetic import (
+    converted,
+    declared,
+    literal,
+    splat,
+    vector_type,
+)
+from tilewright.hardware.cpu.codegen.scopes import INDENT, Scope
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.arithmetic import CONVERSIONS, Kind, Kinds
+from tilewright.hardware.ir.arithmetic import CONVERSIONS, INTEGERS, Kind, Kinds
 from tilewright.hardware.ir.kernel import Access, Buffer, Compute
 from tilewright.program.ir.index import ZERO, Index, least
-from tilewright.program.ir.terms import Apply, Case, Position, Read, Reduction, Term
-
-VECTOR = "const tw_vector "
+from tilewright.program.ir.integer_ranges import WRAPS
+from tilewright.program.ir.terms import NOUGHT, Apply, Case, Lookup, Position, Read, Reduction, Term
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,8 @@ class Place:
 def origins_of(compute: Compute) -> dict[Buffer, int]:
     """Where each pointer begins. Statements that differ only in this share their code."""
     accesses = (*compute.reads.values(), compute.result)
-    return {access.buffer: max(0, access.address.constant) for access in accesses}
+    whole = (access for access in accesses if not access.buffer.dtype.is_packed)
+    return {access.buffer: max(0, access.address.constant) for access in whole}
 
 
 class Values:
@@ -86,6 +92,10 @@ class Values:
         match term:
             case Read():
                 text = self._load(term, scope, place)
+            case Lookup() if place.lanes in term.pick.free:
+                return self._lane_by_lane(term, scope, place)
+            case Lookup(start):
+                text = self._load(start, scope, place, self._row(term, "0", scope, place))
             case Position(index):
                 text = f"tw_splat({scope.index(place.at(index))})"
                 if stride := place.stride(index):
@@ -100,7 +110,7 @@ class Values:
                 raise ValueError(f"a compute statement cannot compute {term}")
         kind = self.kinds.of(term)
         text = f"tw_hold({text})" if term in self.shared else text
-        return scope.define(f"const {vector_type(kind)} ", "v", text)
+        return scope.define(declared(kind), "v", text)
 
     def _apply(self, term: Apply, scope: Scope, place: Place) -> str:
         kind = self.kinds.working(term)
@@ -110,7 +120,8 @@ class Values:
 
         if term.function in CONVERSIONS:
             vector = value(term.arguments[0])
-            return f"tw_i32_to_i8({vector})" if term.function == "to_i8" else vector
+            wraps = kind in INTEGERS and WRAPS[term.function].bits < 32
+            return f"{self.target.functions[term.function].print}({vector})" if wraps else vector
         if all(arithmetic.is_single(self.kinds.of(part)) for part in term.arguments):
             if pair := arithmetic.difference(term):
                 return " - ".join(map(value, pair))
@@ -121,18 +132,22 @@ class Values:
         arguments = [self.value(*operand, scope, place) for operand in self.kinds.operands(term)]
         if term.function == "exp" and place.lanes in term.free:
             # An unused lane holds 0 less a maximum, whose exponential may be a slow denormal.
-            arguments = [self.trimmed(arguments[0], scope, place, "0.0f")]
+            arguments = [self.trimmed(arguments[0], scope, place, NOUGHT, kind)]
         return arithmetic.call(term.function, kind, self.target, *arguments)
 
-    def trimmed(self, vector: str, scope: Scope, place: Place, fill: str) -> str:
+    def trimmed(self, vector: str, scope: Scope, place: Place, fill: Term, kind: Kind) -> str:
         """The vector with `fill` in its unused lanes."""
         if place.count == Index.of(self.width):
             return vector
-        return f"tw_between({vector}, 0, {scope.index(place.count)}, {fill})"
+        between = arithmetic.moving("between", kind)
+        return f"{between}({vector}, 0, {scope.index(place.count)}, {literal(fill, kind)})"
 
     def pointer(self, buffer: Buffer, address: Index, scope: Scope, tap: Hashable = ()) -> str:
-        """Addresses that differ by a constant share a base. Each `tap` has a hidden copy of it."""
+        """Addresses that differ by a constant share a base. Each `tap` has a hidden copy of it.
+        For four-bit values it is the tensor's start and a position, as two arguments."""
         base, moving = scope.names[buffer], Index(address.parts)
+        if buffer.dtype.is_packed:
+            return f"{base}, {scope.index(address)}"
         if moving.parts:
             home, key = scope.home(moving.free), (buffer, moving)
             if not scope.find(key):
@@ -157,13 +172,50 @@ class Values:
         slides = any(at.free & tiled and not at.free.isdisjoint(reduced) for at in read.index)
         return tuple(map(place.offsets.get, reduced)) if slides and read in self.shared else ()
 
-    def _load(self, read: Read, scope: Scope, place: Place) -> str:
+    def _row(self, lookup: Lookup, lane: str, scope: Scope, place: Place) -> str:
+        """How far the pick in that lane moves its lookup. A row for all lanes is found once."""
+        kind = Kind.I64 if self.kinds.of(lookup.pick) is Kind.I64 else Kind.I32
+        picks, rows = self.value(lookup.pick, kind, scope, place), scope.factor(lookup.rows)
+        pick = f"{picks}[{lane}]" if kind is Kind.I64 else f"((tw_ints){picks})[{lane}]"
+        text = f"{scope.factor(lookup.stride)} * tw_row({pick}, -{rows}, {rows}, stray)"
+        if place.lanes in lookup.pick.free:
+            return text
+        role = lookup.stride, lookup.rows
+        return self._once(
+            lookup.pick, scope, place, role, lambda s: s.define("const ptrdiff_t ", "r", text)
+        )
+
+    def _lane_by_lane(self, lookup: Lookup, scope: Scope, place: Place) -> str:
+        access, kind, lane = self._access(lookup.start), self.kinds.of(lookup), scope.names["lane"]
+        pointer = self.pointer(access.buffer, place.at(access.address), scope)
+        step = f"{lane} * {scope.size(place.stride(access.address))}"
+        at = f"{pointer} + {step} + {self._row(lookup, lane, scope, place)}"
+        name = scope.define(f"{vector_type(kind)} ", "v", "{0}")
+        load = arithmetic.own_name(f"load_{access.buffer.dtype}", kind)
+        scope.add(f"for (int {lane} = 0; {lane} < {scope.index(place.count)}; {lane}++)")
+        scope.add(f"{INDENT}{name}[{lane}] = ({load}({at}, 0, {self.width}))[0];")
+        return name
+
+    def _load(self, read: Read, scope: Scope, place: Place, row: str = "") -> str:
         access, tap = self._access(read), self._tap(read, place)
         pointer = self.pointer(access.buffer, place.at(access.address), scope, tap)
-        stride = place.stride(access.address)
+        pointer, stride = f"{pointer} + {row}" if row else pointer, place.stride(access.address)
         count = scope.index(place.count) if stride else self.width
         load = arithmetic.own_name(f"load_{access.buffer.dtype}", self.kinds.of(read))
         return f"{load}({pointer}, {scope.size(stride)}, {count})"
+
+    def words(self, read: Read, scope: Scope, place: Place) -> str:
+        """A dot product's factor, with a group of elements in each lane."""
+
+        def load(home: Scope) -> str:
+            access = self._access(read)
+            pointer = self.pointer(access.buffer, place.at(access.address), home)
+            along = bool(place.stride(access.address))
+            count = home.index(place.count) if along else self.width
+            text = f"tw_load_f32({pointer}, {int(along)}, {count})"
+            return home.define(declared(Kind.F32), "v", f"tw_hold({text})")
+
+        return self._once(read, scope, place, "words", load)
 
     def _padded(self, term: Case, scope: Scope, place: Place) -> str:
         """A read in the lanes where the guards hold, and a constant in the others."""
@@ -199,7 +251,9 @@ class Values:
         test, kind = condition(term.guards, scope, place), self.kinds.of(term)
         if isinstance(term.then, Read) and term.otherwise.is_constant:
             then = converted(self._load(term.then, scope, place), self.kinds.of(term.then), kind)
-            return scope.define(VECTOR, "v", f"{test} ? {then} : {splat(term.otherwise, kind)}")
+            return scope.define(
+                declared(kind), "v", f"{test} ? {then} : {splat(term.otherwise, kind)}"
+            )
         name = scope.names.fresh("v")
         scope.add(f"{vector_type(kind)} {name};")
         # The rest of the tile may lie where the guards fail.
@@ -225,7 +279,7 @@ class Values:
         """A strided read, perhaps padded, as one row of a transposed square."""
         read = term.then if isinstance(term, Case) and term.otherwise.is_constant else term
         along = isinstance(read, Read) and self._square(self._access(read).address, place)
-        if not (along and place.lanes):
+        if not (along and place.lanes) or self.kinds.of(term) is Kind.I64:
             return None
         lanes, row = place.lanes, place.offsets[along].constant % self.width
         corner = {**place.offsets, along: place.offsets[along] - row}

@@ -7,25 +7,29 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from tilewright.hardware.allocation import address
 from tilewright.hardware.cpu.codegen.emit import print_library, workspace_bytes
 from tilewright.hardware.cpu.runtime.compiler import CompileError, compile_many
 from tilewright.hardware.cpu.runtime.openmp import runtime
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.executable import Invocation, Launcher
+from tilewright.hardware.executable import Invocation, Launcher, stray_index
 from tilewright.hardware.ir.kernel import Kernel
 from tilewright.program.errors import InputError
-from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.dtypes import Array, DType, packed, unpacked
 from tilewright.program.ir.ranges import Sizes, resolved
 
 # One call runs many kernels, so that the GIL is not taken back between them.
 _LAUNCHER = """\
 #include <stdint.h>
-typedef void tw_kernel(void *const *tensors, void *workspace, int threads, double *marks);
-/* Each entry is a kernel, the number of its tensors and sizes, and those. A null ends the table. */
-void tw_launch(void *const *table, void *workspace, int threads) {
-    for (; table[0]; table += 2 + (uintptr_t)table[1])
-        ((tw_kernel *)table[0])(table + 2, workspace, threads, 0);
+typedef int tw_kernel(void *const *tensors, void *workspace, int threads, double *marks);
+/* Each entry is a kernel, the number of its tensors and sizes, and those. A null ends the table.
+   It gives the entry, counting from 1, that met an index out of range, or else 0. */
+int tw_launch(void *const *table, void *workspace, int threads) {
+    for (int entry = 1; table[0]; table += 2 + (uintptr_t)table[1], entry++)
+        if (((tw_kernel *)table[0])(table + 2, workspace, threads, 0)) return entry;
+    return 0;
 }
 """
 
@@ -39,7 +43,6 @@ class Native:
         first, *libraries = map(_library, compile_many(sources, target))
         self._launch = first.tw_launch
         self._launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
-        self._launch.restype = None
         starts = (ctypes.cast(one.tw_kernel_0, ctypes.c_void_p).value or 0 for one in libraries)
         self._functions = dict(zip(kernels, starts, strict=True))
         self._workspaces = {
@@ -53,6 +56,35 @@ class Native:
     def launcher(
         self, invocations: Sequence[Invocation], workspace: Array, sizes: Sizes
     ) -> Launcher:
+        """Four-bit tensors that are not packed already are packed for each launch."""
+        if not any(map(self._loose, invocations)):
+            return self._launches(invocations, workspace, sizes)
+
+        def one_by_one(held: Sequence[Array]) -> None:
+            for name, tensors in invocations:
+                arrays = [held[tensor] if isinstance(tensor, int) else tensor for tensor in tensors]
+                loose, kernel = self._loose((name, arrays)), self._kernels[name]
+                staged = [packed(a) if at in loose else a for at, a in enumerate(arrays)]
+                for result, old in kernel.inplace:
+                    staged[len(kernel.arguments) + result] = staged[old]
+                self._launches([(name, staged)], workspace, sizes)(())
+                for at in (at for at in loose if at >= len(kernel.arguments)):
+                    arrays[at][...] = unpacked(staged[at], loose[at], arrays[at].shape)
+
+        return one_by_one
+
+    def _loose(self, invocation: Invocation) -> dict[int, DType]:
+        name, tensors = invocation
+        buffers = (*self._kernels[name].arguments, *self._kernels[name].results)
+        return {
+            at: buffer.dtype
+            for at, (buffer, tensor) in enumerate(zip(buffers, tensors, strict=True))
+            if buffer.dtype.is_packed and (isinstance(tensor, int) or tensor.dtype != np.uint8)
+        }
+
+    def _launches(
+        self, invocations: Sequence[Invocation], workspace: Array, sizes: Sizes
+    ) -> Launcher:
         entries: list[int] = []
         blanks: list[tuple[int, int]] = []  # an entry, and which of a call's arrays fills it
         for name, tensors in invocations:
@@ -63,13 +95,15 @@ class Native:
                     blanks.append((len(entries), tensor))
                 entries.append(0 if isinstance(tensor, int) else address(tensor))
             entries += [sizes[dim.name] for dim in dims]
-        return _Launches(self._launch, entries, blanks, address(workspace), self._target.threads)
+        names, threads = [name for name, _ in invocations], self._target.threads
+        return _Launches(self._launch, names, entries, blanks, address(workspace), threads)
 
 
 class _Launches:
     def __init__(
         self,
-        launch: Callable[[int, int, int], None],
+        launch: Callable[[int, int, int], int],
+        names: Sequence[str],
         entries: Sequence[int],
         blanks: Sequence[tuple[int, int]],
         workspace: int,
@@ -77,17 +111,19 @@ class _Launches:
     ) -> None:
         self._table, self._blanks = (ctypes.c_void_p * (len(entries) + 1))(*entries), blanks
         self._launch = partial(launch, ctypes.addressof(self._table), workspace)
-        self._threads = threads
+        self._names, self._threads = names, threads
 
     def __call__(self, held: Sequence[Array]) -> None:
         for entry, position in self._blanks:
             self._table[entry] = address(held[position])
-        self._launch(runtime.usable_threads(self._threads))
+        if entry := self._launch(runtime.usable_threads(self._threads)):
+            raise stray_index(self._names[entry - 1])
 
     def at(self, addresses: Sequence[int]) -> None:
         for entry, position in self._blanks:
             self._table[entry] = addresses[position]
-        self._launch(runtime.usable_threads(self._threads))
+        if entry := self._launch(runtime.usable_threads(self._threads)):
+            raise stray_index(self._names[entry - 1])
 
 
 @cache

@@ -29,7 +29,7 @@ _MOST_EVALUATED = 2**18
 _MOST_AXES = 64
 _CODES = dict.fromkeys(("float", "float64", "double", "f8", "f64"), DType.F64)
 _CODES |= {"int": DType.I64, "f4": DType.F32, "f2": DType.F16, "i4": DType.I32}
-_CODES |= {"i1": DType.I8, "i8": DType.I64}  # NumPy's codes count bytes
+_CODES |= {"i1": DType.I8, "u1": DType.U8, "i8": DType.I64}  # NumPy's codes count bytes
 
 
 def as_node(value: Value) -> Node:

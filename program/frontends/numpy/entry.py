@@ -87,13 +87,17 @@ def trace(module: Module, definition: ast.FunctionDef, given: Mapping[str, str])
     evaluator = module.evaluator
     try:
         inputs = _inputs(evaluator, definition, _load(module, definition, given))
-        result = _call(evaluator, definition, inputs)
+        tensors = {name: Tensor(node) for name, node in inputs.items()}
+        result = _call(evaluator, definition, dict(tensors))
         results = [evaluator.budget.admit(node) for node in _results(evaluator, result)]
     except InputError as error:
         raise evaluator.located(error, definition) from None
     graph = finished_graph(list(inputs.values()), results, evaluator.asked_casts)
     require_given(graph.dims, [node.shape for node in graph.inputs])
-    return Program(definition.name, tuple(inputs), graph, isinstance(result, tuple | list))
+    items = [*result] if (several := isinstance(result, tuple | list)) else [result]
+    written = {name: t for name, t in tensors.items() if t.memory.writes}
+    updates = {n: at for at, item in enumerate(items) for n, t in written.items() if item is t}
+    return Program(definition.name, tuple(inputs), graph, several, (*updates.items(),))
 
 
 def _parameters(definition: ast.FunctionDef) -> list[ast.arg]:
@@ -175,8 +179,7 @@ def _inputs(
     return inputs
 
 
-def _call(evaluator: Evaluator, definition: ast.FunctionDef, inputs: dict[str, Node]) -> Value:
-    keywords = {name: Tensor(node) for name, node in inputs.items()}
+def _call(evaluator: Evaluator, definition: ast.FunctionDef, keywords: dict[str, Value]) -> Value:
     arguments = []
     for parameter in [*definition.args.posonlyargs, *definition.args.args]:
         if parameter.arg not in keywords:

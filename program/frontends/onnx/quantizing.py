@@ -1,4 +1,4 @@
-"""Quantization on the host, as the standard defines it: round, add the zero point, saturate.
+"""Quantization as a step on the host, which a saved plan may hold: round, move, saturate.
 
 The `onnx` package's evaluator wraps around beyond int32, and adds a convolution's zero point before
 it rounds."""

@@ -19,6 +19,7 @@ from tilewright.program.frontends.onnx.hosting import RANDOM, hosted
 from tilewright.program.frontends.onnx.loading import Arrays, malformed, subgraphs
 from tilewright.program.frontends.onnx.ordering import in_order
 from tilewright.program.frontends.onnx.values import (
+    FREELY_FOLDED,
     Declined,
     Known,
     Tensor,
@@ -233,6 +234,9 @@ class Translation:
         if any(call.results[len(results) :]):
             raise Declined(f"its output {call.results.index(True, len(results))} is not supported")
         values = [_typed(call, n, each) for n, each in enumerate(results[: len(call.results)])]
+        large = sum(value.array.size for value in known) > FREELY_FOLDED
+        if call.op_type == "DequantizeLinear" and large:  # its weights are to stay narrow
+            return values
         if settled and not any(a.HasField("g") for a in call.attributes.values()):
             return [self.weights.folded(v, known) if isinstance(v, Tensor) else v for v in values]
         return values

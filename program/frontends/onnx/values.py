@@ -23,7 +23,7 @@ NumpyType: TypeAlias = np.dtype[Any]
 # Folding may make an array of this many elements, or of as many as its operands hold.
 FREELY_FOLDED = 2**16
 _CARRIERS = {dtype.numpy: dtype for dtype in STORAGE_DTYPES}
-_CARRIERS |= {np.dtype(narrow): DType.I32 for narrow in (np.uint8, np.int16, np.uint16)}
+_CARRIERS |= {np.dtype(narrow): DType.I32 for narrow in (np.int16, np.uint16)}
 
 
 class Declined(Exception):

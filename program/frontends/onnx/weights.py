@@ -39,6 +39,7 @@ class Weights:
 
     def __init__(self, first_position: int) -> None:
         self.arrays: dict[Node, Array] = {}
+        self.scales: set[Node] = set()  # of quantised activations
         self._first = first_position
         self._nodes: dict[Hashable, Node] = {}
 

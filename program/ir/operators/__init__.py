@@ -2,12 +2,11 @@
 
 from tilewright.program.ir.operators.base import At, Operand, Operator, Shape, TensorType
 from tilewright.program.ir.operators.elementwise import Cast, Constant, Input, Iota, Map
+from tilewright.program.ir.operators.lookups import Gather, Overwrite, Scatter
 from tilewright.program.ir.operators.movement import (
     Concatenate,
-    Gather,
     Pad,
     Reshape,
-    ScatterAdd,
     View,
 )
 from tilewright.program.ir.operators.reductions import (
@@ -32,11 +31,12 @@ __all__ = [
     "Map",
     "Operand",
     "Operator",
+    "Overwrite",
     "Pad",
     "Reduce",
     "Reshape",
     "Scan",
-    "ScatterAdd",
+    "Scatter",
     "Shape",
     "TensorType",
     "View",

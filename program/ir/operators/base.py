@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tilewright.program.errors import InputError
-from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.dtypes import DType, promote
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.terms import Term
 
@@ -23,6 +23,11 @@ class TensorType(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        """As a kernel has it."""
+        return (self.size + 1) // 2 if self.dtype.is_packed else self.size * self.dtype.bytes
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -57,6 +62,16 @@ def require_axes(axes: Sequence[int], operand: TensorType) -> None:
 def require_count(operands: Sequence[TensorType], count: int) -> None:
     cause = f"the operator takes {count} operands, not {len(operands)}"
     require(len(operands) == count, cause, f"Give it {count}.")
+
+
+def require_arithmetic(*operands: TensorType) -> None:
+    """NumPy would do it in a dtype in which no kernel computes."""
+    dtypes = {operand.dtype for operand in operands}
+    met, in_int16 = promote(*dtypes), {DType.U8} < dtypes - {DType.BOOL, DType.INT, DType.U4}
+    if not met.has_arithmetic or (met is DType.I32 and in_int16 and met not in dtypes):
+        cause = f"cannot compute with {' and '.join(map(str, operands))} as stored"
+        wider = "np.float32" if met.is_float else "np.int32"
+        raise InputError("unknown_dtype", cause, f"Convert first, as in `x.astype({wider})`.")
 
 
 def free_in(index: Sequence[Index]) -> frozenset[str]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tilewright.program.ir.dtypes import DType
-from tilewright.program.ir.functions import FUNCTIONS, ROUNDINGS
+from tilewright.program.ir.functions import CONVERTING, FUNCTIONS, ROUNDINGS
 from tilewright.program.ir.operators.base import (
     At,
     Operand,
     Operator,
     TensorType,
     require,
+    require_arithmetic,
     require_count,
 )
 from tilewright.program.ir.terms import NOUGHT, Read, Symbol, Term, apply, number, position
@@ -72,6 +73,8 @@ class Map(Operator):
         cause = f"cannot apply {self.function} to {' and '.join(map(str, operands))}"
         require(len({o.shape for o in operands}) == 1, cause, "Broadcast them to one shape.")
         values = operands[1:] if self.function == "where" else operands
+        if self.function != "where" and self.function not in CONVERTING:
+            require_arithmetic(*values)
         return TensorType(function.dtype(*(o.dtype for o in values)), operands[0].shape)
 
     def element(self, index: At, *operands: Operand) -> Term:

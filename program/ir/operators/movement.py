@@ -1,4 +1,4 @@
-"""Operators that only move elements: views, reshapes, padding, concatenation and lookups."""
+"""Operators that only move elements: views, reshapes, padding and concatenation."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright.program.ir.dtypes import DType, promote
-from tilewright.program.ir.index import ZERO, Index, flatten, total, unflatten
+from tilewright.program.ir.dtypes import promote
+from tilewright.program.ir.index import Index, flatten, total, unflatten
 from tilewright.program.ir.operators.base import (
     At,
     Operand,
     Operator,
     Shape,
     TensorType,
-    free_in,
     require,
     require_axes,
     require_count,
     with_item,
 )
 from tilewright.program.ir.sizes import lowest, usual
-from tilewright.program.ir.terms import NOUGHT, Term, apply, case, position, reduction, unused
+from tilewright.program.ir.terms import Term, case
 
 
 @dataclass(frozen=True)
@@ -141,69 +140,3 @@ class Concatenate(Operator):
         beyond = index[self.axis] - total(operand.extent(self.axis) for operand in head)
         later = self.element(with_item(index, self.axis, beyond), *rest)
         return case([beyond], later, self.element(index, *head))
-
-
-@dataclass(frozen=True)
-class Gather(Operator):
-    """`np.take`: the second operand's values, which may count from the end, index an axis."""
-
-    axis: int
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        require_count(operands, 2)
-        table, picks = operands
-        require_axes([self.axis], table)
-        _require_indices(picks)
-        shape = table.shape[: self.axis] + picks.shape + table.shape[self.axis + 1 :]
-        return TensorType(table.dtype, shape)
-
-    def element(self, index: At, *operands: Operand) -> Term:
-        table, picks = operands
-        end = self.axis + len(picks.type.shape)
-        pick, extent = picks(index[self.axis : end]), table.extent(self.axis)
-        row = Index.of(binder := unused("g", free_in(index)))
-        value = table((*index[: self.axis], row, *index[end:]))
-        return reduction("add", binder, ZERO, extent, where_picked(pick, row, extent, value))
-
-
-@dataclass(frozen=True)
-class ScatterAdd(Operator):
-    """The transpose of `Gather`, as `np.add.at` on zeros: the first operand's slices are summed
-    into the rows that the second names. The result has `extent` rows along the axis."""
-
-    axis: int
-    extent: int
-
-    def infer(self, *operands: TensorType) -> TensorType:
-        require_count(operands, 2)
-        updates, picks = operands
-        _require_indices(picks)
-        end = self.axis + len(picks.shape)
-        fits = (
-            0 <= self.axis <= len(updates.shape) and updates.shape[self.axis : end] == picks.shape
-        )
-        cause = f"cannot scatter {updates} by {picks} along axis {self.axis}"
-        require(fits, cause, "From that axis on, give the values the axes of the indices.")
-        shape = (*updates.shape[: self.axis], self.extent, *updates.shape[end:])
-        return TensorType(promote(updates.dtype, DType.INT), shape)
-
-    def element(self, index: At, *operands: Operand) -> Term:
-        (updates, picks), binders = operands, list[str]()
-        for axis in range(len(picks.type.shape)):
-            binders.append(picks.binder(axis, free_in(index).union(binders)))
-        at = tuple(map(Index.of, binders))
-        value = updates((*index[: self.axis], *at, *index[self.axis + 1 :]))
-        term = where_picked(picks(at), index[self.axis], ZERO + self.extent, value)
-        for axis, binder in reversed(list(enumerate(binders))):
-            term = reduction("add", binder, ZERO, picks.extent(axis), term)
-        return term
-
-
-def _require_indices(picks: TensorType) -> None:
-    integers = not picks.dtype.is_float and picks.dtype is not DType.BOOL
-    require(integers, f"cannot index with {picks}", "Index with integers.")
-
-
-def where_picked(pick: Term, row: Index, extent: Index, value: Term) -> Term:
-    front, back = (apply("equal", pick, position(at)) for at in (row, row - extent))
-    return apply("where", front + back, value, NOUGHT)

@@ -13,6 +13,7 @@ from tilewright.program.ir.operators.base import (
     TensorType,
     free_in,
     require,
+    require_arithmetic,
     require_axes,
     require_count,
     with_item,
@@ -37,6 +38,7 @@ class Reduce(Operator):
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 1)
         require_axes(self.axes, operands[0])
+        require_arithmetic(*operands)
         shape = tuple(n for axis, n in enumerate(operands[0].shape) if axis not in self.axes)
         return TensorType(_accumulated(self.function, operands[0].dtype), shape)
 
@@ -78,6 +80,10 @@ class Contract(Operator):
         valid = len(set(self.result)) == len(self.result) and set(self.result) <= set(extents)
         require(valid, "the result's labels are repeated or new", "Use each operand label once.")
         dtype = _accumulated("add", promote(*(operand.dtype for operand in operands)))
+        if dtype.is_float and not dtype.has_arithmetic:  # as in `ml_dtypes`
+            dtype = DType.F32
+        else:
+            require_arithmetic(*operands)
         return TensorType(dtype, tuple(extents[label] for label in self.result))
 
     def element(self, index: At, *operands: Operand) -> Term:
@@ -106,6 +112,7 @@ class Scan(Operator):
     def infer(self, *operands: TensorType) -> TensorType:
         require_count(operands, 1)
         require_axes([self.axis], operands[0])
+        require_arithmetic(*operands)
         return TensorType(_accumulated(self.function, operands[0].dtype), operands[0].shape)
 
     def element(self, index: At, *operands: Operand) -> Term:
@@ -126,6 +133,7 @@ class LinearScan(Scan):
         cause = f"cannot scan {decay} with {drive}"
         require(decay.shape == drive.shape, cause, "Broadcast them to one shape.")
         require_axes([self.axis], drive)
+        require_arithmetic(*operands)
         return TensorType(promote(decay.dtype, drive.dtype, DType.REAL), drive.shape)
 
     def element(self, index: At, *operands: Operand) -> Term:

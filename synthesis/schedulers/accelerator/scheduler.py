@@ -20,8 +20,10 @@ from tilewright.synthesis.fusion.axes import Axes
 from tilewright.synthesis.fusion.partition import Partitioner
 from tilewright.synthesis.fusion.search import FusionPlan
 from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.fusion.updates import Scattering
 from tilewright.synthesis.schedulers.accelerator.isel.layouts import transposes_freely
 from tilewright.synthesis.schedulers.accelerator.lowering.lower import lower
+from tilewright.synthesis.schedulers.accelerator.lowering.scatters import scattered
 from tilewright.synthesis.schedulers.accelerator.ranges import RangeCheck
 from tilewright.synthesis.schedulers.accelerator.replay import replayed, trace_of
 from tilewright.synthesis.schedulers.accelerator.schedule import Schedule
@@ -78,6 +80,9 @@ class AcceleratorScheduler(Scheduler[AcceleratorTarget, Schedule]):
 
     def lower(self, schedule: Schedule, buffers: Mapping[str, Buffer], namer: Namer) -> Lowered:
         return lower(schedule, buffers, namer)
+
+    def scattered(self, lowered: Lowered, scatter: Scattering, namer: Namer) -> Lowered:
+        return scattered(lowered, scatter, self.target, namer)
 
     def record(self, schedule: Schedule) -> ScheduleTrace:
         return trace_of(schedule)

@@ -14,7 +14,16 @@ from tilewright.program.analysis.divisors import is_never_denormal
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.sizes import usual
-from tilewright.program.ir.terms import Apply, Case, Position, Read, Reduction, Term, subterms
+from tilewright.program.ir.terms import (
+    Apply,
+    Case,
+    Lookup,
+    Position,
+    Read,
+    Reduction,
+    Term,
+    subterms,
+)
 from tilewright.synthesis.fusion.stage import Stage
 
 WORTH_COPYING = 12  # uses of each element of a factor
@@ -109,7 +118,7 @@ class StageAnalysis:
 
     def dtype(self, term: Term) -> DType:
         """Of a block that holds it."""
-        return DType.I32 if self.kinds.of(term) is Kind.I32 else DType.F32
+        return {Kind.I32: DType.I32, Kind.I64: DType.I64}.get(self.kinds.of(term), DType.F32)
 
     def reduction_of(self, root: object) -> Reduction | None:
         return root if isinstance(root, Reduction) else self.fused.get(root)
@@ -165,14 +174,35 @@ class StageAnalysis:
     def address(self, read: Read) -> Index:
         return self.stage.address(read.tensor, read.index)
 
+    def dot_group(self, chain: Chain, lanes: str) -> int | None:
+        """How many terms of the sum one instruction takes, if its factors are stored for that."""
+        reads = [factor for factor in chain.factors if isinstance(factor, Read)]
+        if len(reads) < 2 or lanes in chain.axes:
+            return None
+        group = self.target.dot_group(*(self.stage.types[read.tensor].dtype for read in reads))
+        for axis in (axis for axis in chain.axes if self.lengths[axis] == group):
+            steps = {(at.factor(axis), at.factor(lanes)) for at in map(self.address, reads)}
+            if steps <= {(1, 0), (1, group)}:
+                return group
+        return None
+
+    def places(self, term: Term) -> list[tuple[frozenset[str], Index]]:
+        """The axes and the address of each read in the term."""
+        parts = list(subterms(term))
+        picked = {part.start: part for part in parts if isinstance(part, Lookup)}
+        reads = (part for part in parts if isinstance(part, Read))
+        return [
+            (picked[r].free, picked[r].spread) if r in picked else (r.free, self.address(r))
+            for r in reads
+        ]
+
     def in_order(self, term: Term, axes: Iterable[str]) -> tuple[str, ...]:
         """The axes as the tensors that the term reads have them, the largest tensor deciding."""
         key = term, frozenset(axes)
         if key not in self._orders:
-            reads = [part for part in subterms(term) if isinstance(part, Read)]
-            reads.sort(key=lambda read: -self.size(read.free & key[1]))
+            reads = sorted(self.places(term), key=lambda read: -self.size(read[0] & key[1]))
             order = [axis for axis in self.extents if axis in key[1]]
-            for address in map(self.address, reversed(reads[:2])):
+            for _, address in reversed(reads[:2]):
                 own = [axis for axis in order if address.factor(axis)]
                 moved = iter(sorted(own, key=lambda axis: -abs(address.factor(axis))))
                 order = [next(moved) if axis in own else axis for axis in order]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilewright.hardware.ir.kernel import Access, Body, Buffer, Compute, Hints
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.sizes import highest, usual
-from tilewright.program.ir.terms import IDENTITIES, Case, Read, Reduction, Term, apply, case
+from tilewright.program.ir.terms import IDENTITIES, Case, Lookup, Read, Reduction, Term, apply, case
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.masks import unmasked
 from tilewright.synthesis.fusion.spans import Span, Spans
@@ -359,6 +359,8 @@ class _Inliner:
         indices = tuple(index.substitute(self.places) for index in term.indices)
         if isinstance(term, Read):
             return self.read(Access(self.lowering.buffers[term.tensor], indices))
+        if isinstance(term, Lookup):
+            return term.rebuilt((self.opened(term.start), self.of(term.pick)), indices)
         return term.rebuilt(tuple(map(self.of, term.children)), indices)
 
     def compute(

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from tilewright.hardware.cpu.cost_model import load_cycles, tile_cycles
 from tilewright.program.ir.dtypes import DType
-from tilewright.program.ir.terms import Read, Term, subterms
+from tilewright.program.ir.terms import Lookup, Read, Term, subterms
 from tilewright.synthesis.schedulers.cpu.analysis import (
     WORTH_COPYING,
     Chain,
@@ -48,10 +48,15 @@ def _along(lanes: str, chain: Chain, analysis: StageAnalysis) -> list[tuple[floa
         part: 0.5 if packs and part is factor else _loading(part, along, analysis)
         for part in chain.factors or [chain.body]
     }
+    if group := analysis.dot_group(chain, lanes):
+        packs, copies, loads = False, False, dict.fromkeys(loads, 0.5)
     # Packing costs a pass over the factor, and transposing the result one over that.
     extra = _loading(factor, lanes, analysis) / uses / width if packs and factor else 0
     extra += (lanes != _stored_along(analysis)) * 0.5 / analysis.size(chain.axes)
-    tiles = [(_cycles(t, lanes, chain, loads, analysis), t) for t in _tiles(lanes, chain, analysis)]
+    tiles = [
+        (_cycles(t, lanes, chain, loads, analysis) / (group or 1), t)
+        for t in _tiles(lanes, chain, analysis)
+    ]
     tiles.sort(key=lambda pair: pair[0])
     beside = chain.sides(lanes)[1]
     widths = {(t[lanes], *(t.get(a, 1) for a in beside)): (c, t) for c, t in reversed(tiles)}
@@ -85,6 +90,8 @@ def _stored_along(analysis: StageAnalysis) -> str | None:
 
 def _loading(term: Term, lanes: str, analysis: StageAnalysis) -> float:
     """What is computed is taken to be laid out as what it is computed from."""
+    if isinstance(term, Lookup):
+        return load_cycles(term.spread.factor(lanes), analysis.target.lanes, False)
     if not is_leaf(term):
         order = analysis.in_order(term, term.free)
         return 0.5 if lanes not in order[:-1] else 1.5

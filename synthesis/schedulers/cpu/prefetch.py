@@ -42,7 +42,9 @@ def _moved(access: Access, variable: str, by: int) -> Access:
 
 
 def _in_main_memory(compute: Compute) -> list[Access]:
-    return [access for access in compute.reads.values() if access.buffer.memory != CACHE]
+    starts = {lookup.start for lookup in compute.lookups}
+    plain = (access for read, access in compute.reads.items() if read not in starts)
+    return [one for one in plain if one.buffer.memory != CACHE and not one.buffer.dtype.is_packed]
 
 
 def _later_rows(compute: Compute) -> list[Access]:

@@ -13,6 +13,7 @@ from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.ir.kernel import Buffer, Kernel
 from tilewright.hardware.measure.benchmark import WRONG, Timed
 from tilewright.hardware.profile import Profile
+from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.ranges import Sizes
 from tilewright.synthesis.context.context import Context
@@ -54,12 +55,12 @@ class _ConvolutionCosts(ConvolutionCosts):
     def product_ns(self, product: Node, depth: int, conv: Convolution) -> float:
         steps = (conv.step(label) for label in conv.pixels if conv.extents[label] > 1)
         skips = product is conv.node and not conv.has_channels_last and min(steps, default=1) > 1
-        return super().product_ns(product, depth, conv) * (_STRIDED if skips else 1)
+        return product.multiply_adds / self.target.peak_for(DType.F32) * (_STRIDED if skips else 1)
 
     def total_ns(self, work: Work, rewriting: Rewriting) -> float:
         """What was prepared is read behind the product."""
         products = work.products * (_IN_ONE_STAGE if rewriting.needs_cache else 1)
-        passes = _PASS * work.mapped / max(self.target.peak_multiply_adds_per_ns.values())
+        passes = _PASS * work.mapped / self.target.peak_for(DType.F32)
         return passes + work.stored - work.prepared + max(products, work.traffic + work.prepared)
 
 
@@ -91,6 +92,10 @@ class CpuScheduler(Scheduler[CpuTarget, CpuSchedule]):
         """Those of the best register tiles."""
         vectors = (2, 3, 1) if self.target.registers < 32 else (4, 3, 2, 1)
         return [count * self.target.lanes for count in vectors]
+
+    @property
+    def dot_groups(self) -> Mapping[DType, int]:
+        return {dtype: dot.group for dot in self.target.dots.values() for dtype in dot.dtypes}
 
     def initial(self, stage: Stage) -> CpuSchedule:
         return self.autotuner.best(stage)

@@ -10,7 +10,7 @@ from tilewright.hardware.cpu.cost_model import load_cycles, store_cycles
 from tilewright.hardware.ir.kernel import Compute, Hints
 from tilewright.program.ir.index import Index, flatten
 from tilewright.program.ir.sizes import usual
-from tilewright.program.ir.terms import Read, Reduction, Term
+from tilewright.program.ir.terms import Lookup, Read, Reduction, Term
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.spans import Spans
 from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING, Chain
@@ -61,6 +61,9 @@ class Lanes:
         """Of what a compute statement of the root reads."""
         if own and isinstance(root, Reduction):
             return
+        if isinstance(root, Lookup):
+            yield root.spread
+            return
         seen, stack = set(), [*root.children] if own else [root]
         while stack:
             if (term := stack.pop()) in seen:
@@ -71,6 +74,8 @@ class Lanes:
             elif isinstance(term, Reduction) or term in self.analysis.kept:
                 axes = self.layout(term)
                 yield flatten(map(Index.of, axes), tuple(self.analysis.extents[a] for a in axes))
+            elif isinstance(term, Lookup):
+                yield term.spread
             else:
                 stack += term.children
 

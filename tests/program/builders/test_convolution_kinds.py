@@ -57,7 +57,7 @@ def test_a_transposed_convolution_of_very_many_phases_matches_torch():
 def test_a_graph_with_scatters_survives_json():
     source, _, _ = case("modulated", 0).example(gradients=True)
     written = dump_program(read := read_source(source))
-    assert any(node["op"] == "scatter_add" for node in written["nodes"])
+    assert any(node["op"] == "scatter" for node in written["nodes"])
     assert load_program(written).graph == read.graph
 
 

@@ -130,10 +130,16 @@ def draw_gather(rng):
     return ops.Gather(axis), [x, np.asarray(picks)]
 
 
-def draw_scatteradd(rng):
+def draw_scatter(rng):
     gather, (x, picks) = draw_gather(rng)
-    updates = rng.standard_normal(np.shape(applied(gather, x, picks)))
-    return ops.ScatterAdd(gather.axis, x.shape[gather.axis]), [updates, picks]
+    values = rng.standard_normal(np.shape(applied(gather, x, picks)))
+    scatter = ops.Scatter(gather.axis, 1, str(rng.choice(["add", "replace"])))
+    return scatter, [x, values, np.asarray(picks % x.shape[gather.axis])]
+
+
+def draw_overwrite(rng):
+    old = tensor(rng)
+    return ops.Overwrite(), [old, rng.standard_normal(old.shape)]
 
 
 KINDS = [kind for kind in vars(ops).values() if isinstance(kind, type) and is_dataclass(kind)]

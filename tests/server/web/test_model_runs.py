@@ -78,7 +78,7 @@ def test_a_remote_plan_agrees_with_onnx_runtime(result, model):
     assert result.report["covered"] == 1 and "@nki.jit" in result.source
 
 
-def looked_up(table: "f32[9, 4]", at: "i32[3]"):
+def looked_up(table: "f32[9, 4]", at: "i64[3]"):
     return table[at]
 
 

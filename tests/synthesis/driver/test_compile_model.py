@@ -165,11 +165,10 @@ def test_what_has_no_kernel_is_listed_and_not_counted_as_covered(planned):
     assert all(op["reason"] for op in report["host_ops"]) and report["covered"] == 0
 
 
-def test_an_opaque_product_weighs_as_a_product(planned):
-    text = "q (uint8[3, 8] x) => (int32[3, 5] y) { y = MatMulInteger(x, w) }"
-    x, w = np.full((3, 8), 200, np.uint8), np.arange(40, dtype=np.uint8).reshape(8, 5)
-    (product,) = planned(text, {"w": w}, {"x": x}).report["host_ops"]
-    assert product["operations"] == 2 * 3 * 8 * 5
+def test_an_opaque_operator_of_two_matrices_weighs_as_their_product(planned):
+    text = "q (float[1, 1, 3, 8] x) => (float[1, 1, 5, 8] y) { y = GridSample(x, w) }"
+    (step,) = planned(text, {"w": (1, 5, 8, 2)}, {"x": normal(1, 1, 3, 8)}).report["host_ops"]
+    assert step["operations"] == 2 * 3 * 8 * (5 * 2)
 
 
 def test_a_huge_expansion_is_never_allocated(tmp_path, database):

@@ -122,10 +122,8 @@ def test_a_sum_that_passes_through_float32_is_not_proved(solver):
     assert verdict(DType.F32) == Unknown("i32 is stored in block, which is f32")
 
 
-def test_a_sum_that_may_not_fit_int32_is_left_to_the_host():
-    assert not host_causes(summed(DType.I8, 2**24, DType.I64), host_target(1))
-    (cause,) = host_causes(summed(DType.I8, 2**24 + 1, DType.I64), host_target(1)).values()
-    assert "can leave the range of i32" in cause
+def test_a_sum_that_may_not_fit_int32_is_a_kernels_too():
+    assert not host_causes(summed(DType.I8, 2**24 + 1, DType.I64), host_target(1))
 
 
 @pytest.mark.parametrize("name", EXTREME_AT_CORNERS)

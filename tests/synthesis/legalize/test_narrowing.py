@@ -29,7 +29,6 @@ EVERYWHERE = [
     ("x", "x - np.float64(5000.0001)"),
     ("x", "np.floor(x.astype(np.float64) * 1e6) % 10, x.astype(float) + 1e-9 > x"),
     ("x", "(x + np.zeros(8, dtype=float)) * x - 25e6"),
-    ("t", "t.sum(1), t.cumsum(1), t[:, :2].prod(1)"),
     ("t", "t - t.mean()"),
     ("t", "t / 1000 - t[:, :1] / 1000"),
     ("t", "t - np.full(8, 1.7e9, np.float32)"),
@@ -37,7 +36,11 @@ EVERYWHERE = [
     ("u", "u // 3, u % -1001, u - u[0]"),
     ("b", "b + (np.arange(8) * 3000001 + 1 - np.arange(8) * 3000001) * 1.0"),
 ]
-ON_TRAINIUM = [("t", "t[1:] - t[:-1], t.T, t.max(1), t == t[:, :1]"), ("b", "b * b, np.abs(b)")]
+ON_TRAINIUM = [
+    ("t", "t.sum(1), t.cumsum(1), t[:, :2].prod(1)"),
+    ("t", "t[1:] - t[:-1], t.T, t.max(1), t == t[:, :1]"),
+    ("b", "b * b, np.abs(b)"),
+]
 IN_ONE_KERNEL = [
     ("x n", "np.where(np.arange(8) < n, x, 0) / n"),
     ("x n", "x * (np.arange(8) == n) + (1.0 - n) * 1e-4"),

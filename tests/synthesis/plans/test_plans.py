@@ -69,7 +69,7 @@ def on_the_host(model, target):
 def test_equal_layers_are_the_same_three_regions(trn1):
     regions, _ = regions_of(model_of(ENCODER, function="encoder")[0], trn1)
     lookup, *kernels = regions
-    assert "index" in lookup.host_reason
+    assert "cannot store i64" in lookup.host_reason
     assert [products(region) for region in kernels] == [3, 2, 1] * LAYERS
     assert len({region.graph.key for region in kernels}) == 3
 

@@ -129,7 +129,7 @@ def test_the_place_of_an_extreme_is_found_by_a_kernel():
     ours, reports = compiled(lambda x: (x.argmax(1), x + 1))
     close(ours(x), (x.argmax(1), x + 1), equal_nan=True)
     ((taken,),) = (report["taken"] for report in reports)
-    assert [step["shape"] for step in taken["plan"]["host_ops"]] == [[4, 2**14]]  # to int64
+    assert not taken["plan"]["host_ops"]
 
 
 def test_a_large_batch_runs_in_slices(monkeypatch):
@@ -205,7 +205,7 @@ def test_mutation_aliasing_and_strides_are_as_in_torch(caplog):
     def awkward(x, gaps, turned):
         x[0].add_(gaps[0])
         y = turned * gaps
-        return x[1], y, y[1:], turned * gaps, y.sort().values, x.double().exp()
+        return x[1], y, y[1:], turned * gaps, y.median(1).values, x.double().exp()
 
     def arguments():
         torch.manual_seed(1)
@@ -220,7 +220,7 @@ def test_mutation_aliasing_and_strides_are_as_in_torch(caplog):
     assert row == given[0].data_ptr()
     assert y == tail != twin
     assert "mul" in reports[0]["taken"][0]["ops"]
-    assert f"left to torch: sort at {__file__}" in caplog.text
+    assert f"left to torch: median at {__file__}" in caplog.text
 
 
 def test_an_embedding_in_bfloat16_refuses_the_indices_that_torch_does():
@@ -286,3 +286,20 @@ def test_a_kernel_reads_a_copy_of_a_tensor_that_is_not_as_it_was_traced():
 def test_bad_options_are_refused(options, words):
     with pytest.raises(InputError, match=words):
         read_options(options, None)
+
+
+def test_a_cache_is_updated_where_it_lies():
+    def step(keys, values, table, ids, position):
+        rows = nn.functional.embedding(ids, table)
+        keys.index_copy_(0, position, rows)
+        values[2:5] = rows * 2
+        return keys @ rows.T
+
+    given = torch.randn(9, 20), torch.randn(9, 20), torch.randn(50, 20), torch.tensor([4, 49, 0])
+    given += (torch.tensor([8, 0, 3]),)
+    (ours, reports), copies = compiled(step), [tensor.clone() for tensor in given]
+    close((ours(*given), given), (step(*copies), copies))
+    assert len(reports[0]["taken"]) == 1 and not reports[0]["left"]
+    for stray in (50, -1):
+        with pytest.raises(IndexError):
+            ours(*given[:3], torch.tensor([4, stray, 0]), given[4])

@@ -76,12 +76,6 @@ TW_INLINE tw_halves tw_encode_f16(tw_vector v) {
 
 TW_INLINE tw_vector tw_to_f16(tw_vector v) { return tw_decode_f16(tw_encode_f16(v)); }
 
-TW_INLINE tw_vector tw_to_i32(tw_vector v) { return tw_floats(tw_truncated(v)); }
-
-TW_INLINE tw_vector tw_to_i8(tw_vector v) {
-    return tw_floats((tw_ints)((tw_bits)tw_truncated(v) << 24) >> 24);
-}
-
 TW_INLINE tw_vector tw_to_bool(tw_vector v) { return tw_truth(v != 0.0f); }
 
 TW_INLINE tw_ints tw_widen_bytes(tw_bytes b) {
@@ -95,14 +89,45 @@ TW_INLINE tw_ints tw_widen_bytes(tw_bytes b) {
 #endif
 }
 
-TW_INLINE tw_vector tw_decode_i8(tw_bytes b) { return tw_floats(tw_widen_bytes(b)); }
-
-TW_INLINE tw_bytes tw_encode_i8(tw_vector v) {
-    return __builtin_convertvector(tw_narrow_halves(tw_truncated(v) & 0xff), tw_bytes);
+/* The low byte of each lane. */
+TW_INLINE tw_bytes tw_narrow_bytes(tw_ints v) {
+#if defined(TW_AVX512)
+    return (tw_bytes)TW_X86(pmovdb512_mask(v, (tw_bytes){0}, -1), _mm512_cvtepi32_epi8((__m512i)v));
+#else
+    return __builtin_convertvector(tw_narrow_halves(v & 0xff), tw_bytes);
+#endif
 }
 
-TW_INLINE tw_vector tw_decode_bool(tw_bytes b) { return tw_to_bool(tw_decode_i8(b)); }
+TW_INLINE tw_vector tw_decode_bool(tw_bytes b) { return tw_truth(tw_widen_bytes(b) != 0); }
 
-TW_INLINE tw_bytes tw_encode_bool(tw_vector v) {
-    return __builtin_convertvector(tw_narrow_halves((v != 0.0f) & 1), tw_bytes);
+TW_INLINE tw_bytes tw_encode_bool(tw_vector v) { return tw_narrow_bytes((v != 0.0f) & 1); }
+
+/* Adding a power of two whose last place is the format's rounds to that, with ties to even. */
+TW_INLINE tw_vector tw_to_float8(tw_vector v, float scale, float smallest, float largest, float beyond) {
+    tw_bits sign = (tw_bits)v & 0x80000000;
+    tw_vector size = tw_at_most(tw_splat(0x1p20f), (tw_vector)((tw_bits)v ^ sign));
+    tw_vector magic = tw_at_least(tw_splat(smallest), (tw_vector)((tw_bits)size & 0x7f800000)) * scale;
+    size = size + magic - magic;
+    return (tw_vector)((tw_bits)tw_select(size > largest, tw_splat(beyond), size) | sign);
 }
+
+TW_INLINE tw_vector tw_to_f8e4m3(tw_vector v) { return tw_to_float8(v, 0x1p20f, 0x1p-6f, 240, __builtin_inff()); }
+
+TW_INLINE tw_vector tw_to_f8e4m3fn(tw_vector v) { return tw_to_float8(v, 0x1p20f, 0x1p-6f, 448, __builtin_nanf("")); }
+
+TW_INLINE tw_vector tw_to_f8e5m2(tw_vector v) { return tw_to_float8(v, 0x1p21f, 0x1p-14f, 57344, __builtin_inff()); }
+
+/* By way of the float16 of a 256th of it. From `special` on, the bits are no finite number. */
+TW_INLINE tw_vector tw_decode_e4m3(tw_bytes b, int special) {
+    tw_ints bits = tw_widen_bytes(b), size = bits & 0x7f;
+    return tw_decode_f16(tw_narrow_halves(size << 7 | (bits & 0x8000) | ((size >= special) & 0x4000))) * 256;
+}
+
+TW_INLINE tw_bytes tw_encode_e4m3(tw_vector rounded) {
+    tw_ints half = tw_widen_halves(tw_encode_f16(rounded * 0x1p-8f));
+    return tw_narrow_bytes((half >> 8 & 0x80) | ((half >> 7 | (rounded != rounded)) & 0x7f));
+}
+
+TW_INLINE tw_vector tw_decode_e5m2(tw_bytes b) { return tw_decode_f16(tw_narrow_halves(tw_widen_bytes(b) << 8 & 0xff00)); }
+
+TW_INLINE tw_bytes tw_encode_e5m2(tw_vector rounded) { return tw_narrow_bytes(tw_widen_halves(tw_encode_f16(rounded)) >> 8); }

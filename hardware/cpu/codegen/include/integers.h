@@ -26,6 +26,24 @@ TW_INLINE float tw_integer(int value) { return ((tw_vector)(tw_ints){value})[0];
 #define tw_i32_load_between_i8(p, stride, first, stop, fill) \
     tw_filled((tw_vector)tw_widen_bytes(tw_read_bytes(p, stride, first, stop)), first, stop, fill)
 
+#define tw_i32_store_i32(...) tw_store_f32(__VA_ARGS__)
+
+#define tw_i32_stream_i32(...) tw_stream_f32(__VA_ARGS__)
+
+#define tw_i32_store_i8(p, stride, count, ...) \
+    tw_write_bytes(p, stride, count, tw_narrow_bytes((tw_ints)(__VA_ARGS__)))
+
+TW_INLINE tw_vector tw_i32_to_u8(tw_vector v) { return (tw_vector)((tw_bits)v & 0xff); }
+
+#define tw_i32_load_u8(...) tw_i32_to_u8(tw_i32_load_i8(__VA_ARGS__))
+
+#define tw_i32_load_between_u8(p, stride, first, stop, fill) \
+    tw_filled(tw_i32_to_u8(tw_i32_load_between_i8(p, stride, first, stop, 0)), first, stop, fill)
+
+#define tw_i32_store_u8(...) tw_i32_store_i8(__VA_ARGS__)
+
+TW_INLINE tw_vector tw_i32_to_i32(tw_vector v) { return v; }
+
 TW_INLINE tw_vector tw_f32_from_i32(tw_vector v) { return tw_floats((tw_ints)v); }
 
 TW_INLINE tw_vector tw_i32_from_f32(tw_vector v) { return (tw_vector)tw_truncated(v); }

@@ -27,6 +27,13 @@ TW_INLINE ptrdiff_t tw_quotient(ptrdiff_t a, ptrdiff_t b) {
     return (b & (b - 1)) == 0 ? a >> __builtin_ctzll(b) : a / b - (a % b < 0);
 }
 
+/* The row that an index names, from `lowest` on. Any other is noted, and the first stands in. */
+TW_INLINE ptrdiff_t tw_row(int64_t index, ptrdiff_t lowest, ptrdiff_t rows, int *stray) {
+    if (__builtin_expect(index >= lowest && index < rows, 1)) return index < 0 ? index + rows : index;
+    __atomic_store_n(stray, 1, __ATOMIC_RELAXED);
+    return 0;
+}
+
 TW_INLINE int tw_thread(void) {
 #if defined(_OPENMP)
     extern int omp_get_thread_num(void);

@@ -162,6 +162,12 @@ TW_INLINE tw_bytes tw_read_bytes(const void *p, ptrdiff_t stride, int first, int
         __builtin_memcpy(&b, p, sizeof b);
         return b;
     }
+    if (TW_IS(stride, 0) && TW_ALL(first, stop)) return b + *(const char *)p;
+#if defined(TW_AVX512)
+    unsigned short mask = tw_span_bits(first, stop);
+    if (TW_IS(stride, 1))
+        return (tw_bytes)TW_X86(loaddquqi128_mask(p, b, mask), _mm_maskz_loadu_epi8(mask, p));
+#endif
     for (int l = tw_clamped(first); l < tw_clamped(stop); l++) b[l] = ((const char *)p)[l * stride];
     return b;
 }
@@ -181,14 +187,6 @@ TW_INLINE void tw_write_bytes(void *p, ptrdiff_t stride, int count, tw_bytes b) 
 
 #define tw_store_f32(p, stride, count, ...) TW_WRITE_WORDS(p, stride, count, __VA_ARGS__)
 
-#define tw_load_i32(p, stride, count) tw_floats((tw_ints)TW_READ_WORDS(p, stride, 0, count))
-
-#define tw_load_between_i32(p, stride, first, stop, fill) \
-    tw_filled(tw_floats((tw_ints)TW_READ_WORDS(p, stride, first, stop)), first, stop, fill)
-
-#define tw_store_i32(p, stride, count, ...) \
-    TW_WRITE_WORDS(p, stride, count, (tw_vector)tw_truncated(__VA_ARGS__))
-
 #define tw_load_bf16(p, stride, count) tw_decode_bf16(tw_read_halves(p, stride, 0, count))
 
 #define tw_load_between_bf16(p, stride, first, stop, fill) \
@@ -205,13 +203,29 @@ TW_INLINE void tw_write_bytes(void *p, ptrdiff_t stride, int count, tw_bytes b) 
 #define tw_store_f16(p, stride, count, ...) \
     tw_write_halves(p, stride, count, tw_encode_f16(__VA_ARGS__))
 
-#define tw_load_i8(p, stride, count) tw_decode_i8(tw_read_bytes(p, stride, 0, count))
+#define tw_load_f8e4m3(p, stride, count) tw_decode_e4m3(tw_read_bytes(p, stride, 0, count), 0x78)
 
-#define tw_load_between_i8(p, stride, first, stop, fill) \
-    tw_filled(tw_decode_i8(tw_read_bytes(p, stride, first, stop)), first, stop, fill)
+#define tw_load_between_f8e4m3(p, stride, first, stop, fill) \
+    tw_filled(tw_decode_e4m3(tw_read_bytes(p, stride, first, stop), 0x78), first, stop, fill)
 
-#define tw_store_i8(p, stride, count, ...) \
-    tw_write_bytes(p, stride, count, tw_encode_i8(__VA_ARGS__))
+#define tw_store_f8e4m3(p, stride, count, ...) \
+    tw_write_bytes(p, stride, count, tw_encode_e4m3(tw_to_f8e4m3(__VA_ARGS__)))
+
+#define tw_load_f8e4m3fn(p, stride, count) tw_decode_e4m3(tw_read_bytes(p, stride, 0, count), 0x7f)
+
+#define tw_load_between_f8e4m3fn(p, stride, first, stop, fill) \
+    tw_filled(tw_decode_e4m3(tw_read_bytes(p, stride, first, stop), 0x7f), first, stop, fill)
+
+#define tw_store_f8e4m3fn(p, stride, count, ...) \
+    tw_write_bytes(p, stride, count, tw_encode_e4m3(tw_to_f8e4m3fn(__VA_ARGS__)))
+
+#define tw_load_f8e5m2(p, stride, count) tw_decode_e5m2(tw_read_bytes(p, stride, 0, count))
+
+#define tw_load_between_f8e5m2(p, stride, first, stop, fill) \
+    tw_filled(tw_decode_e5m2(tw_read_bytes(p, stride, first, stop)), first, stop, fill)
+
+#define tw_store_f8e5m2(p, stride, count, ...) \
+    tw_write_bytes(p, stride, count, tw_encode_e5m2(tw_to_f8e5m2(__VA_ARGS__)))
 
 #define tw_load_bool(p, stride, count) tw_decode_bool(tw_read_bytes(p, stride, 0, count))
 
@@ -236,10 +250,6 @@ TW_INLINE void tw_stream_f32(void *p, tw_vector v) {
 #endif
 }
 
-TW_INLINE void tw_stream_i32(int32_t *p, tw_vector v) {
-    tw_stream_f32(p, (tw_vector)tw_truncated(v));
-}
-
 TW_INLINE void tw_stream_halves(uint16_t *p, tw_halves h) {
 #if !defined(TW_PORTABLE)
     typedef TW_OF(long long, TW_LANES / 4) longs;
@@ -258,10 +268,6 @@ TW_INLINE void tw_stream_halves(uint16_t *p, tw_halves h) {
 TW_INLINE void tw_stream_bf16(tw_bf16 *p, tw_vector v) { tw_stream_halves(p, tw_encode_bf16(v)); }
 
 TW_INLINE void tw_stream_f16(tw_f16 *p, tw_vector v) { tw_stream_halves(p, tw_encode_f16(v)); }
-
-TW_INLINE void tw_stream_i8(int8_t *p, tw_vector v) { tw_store_i8(p, 1, TW_LANES, v); }
-
-TW_INLINE void tw_stream_bool(uint8_t *p, tw_vector v) { tw_store_bool(p, 1, TW_LANES, v); }
 
 /* Makes streamed stores visible to other threads. */
 TW_INLINE void tw_fence(void) {

@@ -1,6 +1,12 @@
 """The ATen operators that have a translation of our own. Importing a module registers its rules."""
 
-from tilewright.program.frontends.aten.rules import layers, pointwise, reductions, transformers  # noqa: F401
+from tilewright.program.frontends.aten.rules import (  # noqa: F401
+    layers,
+    lookups,
+    pointwise,
+    reductions,
+    transformers,
+)
 from tilewright.program.frontends.aten.rules.registry import RULES, Declined
 from tilewright.program.frontends.aten.rules.shaping import COPIES, FILLS
 

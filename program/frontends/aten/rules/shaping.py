@@ -1,4 +1,4 @@
-"""Views, copies, joins, lookups, and tensors that are made from nothing."""
+"""Views, copies, joins, and tensors that are made from nothing."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.program.builders import formulas as f
 from tilewright.program.builders import movement
 from tilewright.program.builders.arithmetic import cast
+from tilewright.program.builders.lookups import scatter
 from tilewright.program.builders.movement import (
     Run,
     axis_of,
@@ -19,7 +20,6 @@ from tilewright.program.builders.movement import (
     select,
 )
 from tilewright.program.frontends.aten.rules.registry import (
-    Declined,
     converted,
     qualified,
     rounded,
@@ -27,7 +27,7 @@ from tilewright.program.frontends.aten.rules.registry import (
 )
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
-from tilewright.program.ir.operators import Gather, TensorType
+from tilewright.program.ir.operators import TensorType
 from tilewright.program.ir.sizes import larger, smaller
 
 _ZEROS, _ONES = "zeros zeros_like new_zeros", "ones ones_like new_ones"
@@ -87,6 +87,30 @@ def _select(x: Node, dim: int, index: int) -> Node:
     return movement.squeeze(_slice(x, dim, at, at + 1), [axis_of(dim, len(x.shape))])
 
 
+@rule("slice_scatter")
+def _with_slice(
+    x: Node,
+    part: Node,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Node:
+    axis, run = axis_of(dim, len(x.shape)), Run.sliced(x.shape[dim], slice(start, end, step))
+    if step != 1:
+        places = f.add(f.multiply(iota((run.length,), 0), step), run.start)
+        return scatter(x, axis, [places], part)
+    before, after = Run(0, run.start), Run.between(run.last + 1, x.shape[axis])
+    sides = [[select(x, axis, side)] if side.length else [] for side in (before, after)]
+    return movement.concatenate([*sides[0], converted(part, x.dtype), *sides[1]], axis)
+
+
+@rule("select_scatter")
+def _with_row(x: Node, row: Node, dim: int, index: int) -> Node:
+    at = index + x.shape[dim] if index < 0 else index
+    return _with_slice(x, movement.expand(row, [axis_of(dim, len(x.shape))]), dim, at, at + 1)
+
+
 @rule("unbind.int")
 def _unbind(x: Node, dim: int = 0) -> list[Node]:
     return [_select(x, dim, index) for index in range(x.shape[dim])]
@@ -138,31 +162,6 @@ def _lower(x: Node, diagonal: int = 0) -> Node:
 @rule("triu")
 def _upper(x: Node, diagonal: int = 0) -> Node:
     return f.where(f.band(x.shape[-2:], diagonal - 1), rounded(0, x.dtype), x)
-
-
-@rule("embedding")
-def _embedding(table: Node, picks: Node, *_: Any) -> Node:
-    """Its other arguments concern gradients."""
-    return _looked_up(table, 0, picks)
-
-
-@rule("index_select")
-def _index_select(table: Node, dim: int, picks: Node) -> Node:
-    return _looked_up(table, axis_of(dim, len(table.shape)), reshape(picks, (picks.type.size,)))
-
-
-def _looked_up(table: Node, axis: int, picks: Node) -> Node:
-    """A negative index is an error to torch, so it becomes one that is past the end."""
-    checked = f.where(f.less(picks, 0), table.shape[axis], picks)
-    return Node(Gather(axis), (table, checked))
-
-
-@rule("index.Tensor")
-def _index(table: Node, indices: Sequence[Node | None]) -> Node:
-    given = [(axis, picks) for axis, picks in enumerate(indices) if picks is not None]
-    if len(given) != 1 or given[0][1].dtype is DType.BOOL:
-        raise Declined("only indexing by one tensor of integers is supported")
-    return Node(Gather(given[0][0]), (table, given[0][1]))
 
 
 @rule(_ZEROS)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
 
 from tilewright.program.builders import movement
-from tilewright.program.builders.arithmetic import cast, elementwise
+from tilewright.program.builders.arithmetic import cast
+from tilewright.program.builders.lookups import along_axis, gather
 from tilewright.program.builders.movement import Run
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.numpy.convert import (
@@ -21,7 +20,7 @@ from tilewright.program.frontends.numpy.functions.shaping import moveaxis
 from tilewright.program.frontends.numpy.values import Tensor, Value, expected, unsupported
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
-from tilewright.program.ir.operators import Concatenate, Gather
+from tilewright.program.ir.operators import Concatenate
 from tilewright.program.ir.sizes import Size, larger, smaller
 
 TABLE = Table("numpy.")
@@ -117,10 +116,10 @@ def index(tensor: Tensor, subscript: Value) -> Tensor:
     arrays = {axis: pick for axis, pick in enumerate(kept) if isinstance(pick, Node)}
     if not arrays:
         return Tensor(node, tensor.memory if node.shape else None)
-    return Tensor(_gathered(node, arrays, _are_adjacent(subscript)))
+    return Tensor(_gathered(node, arrays, are_adjacent(subscript)))
 
 
-def _are_adjacent(subscript: Value) -> bool:
+def are_adjacent(subscript: Value) -> bool:
     """If a slice parts the integers and arrays of a subscript, NumPy puts their axes first."""
     items = subscript if isinstance(subscript, tuple) else (subscript,)
     basic = (item is None or item is ... or isinstance(item, slice) for item in items)
@@ -129,31 +128,7 @@ def _are_adjacent(subscript: Value) -> bool:
 
 def _gathered(node: Node, arrays: dict[int, Node], adjacent: bool) -> Node:
     axes, first = list(arrays), min(arrays) if adjacent else 0
-    extents = [node.shape[axis] for axis in axes]
-    node = moveaxis(node, axes, range(first, first + len(axes)))
-    if len(axes) == 1:
-        return Node(Gather(first), (node, arrays[axes[0]]))
-    merged = (*node.shape[:first], math.prod(extents), *node.shape[first + len(axes) :])
-    flat = _flat_positions(list(arrays.values()), extents)
-    return Node(Gather(first), (movement.reshape(node, merged), flat))
-
-
-def _flat_positions(arrays: Sequence[Node], extents: Sequence[int]) -> Node:
-    """An index outside its own axis gives a position past the end, which the lookup refuses."""
-    flat, strays = as_node(0), []
-    for array, extent in zip(arrays, extents, strict=True):
-        values = known_values(array)
-        if array.dtype.is_stored:
-            array = cast(array, DType.I64)
-        if values is None:
-            strays += [elementwise("less", array, -extent), elementwise("less", extent - 1, array)]
-        if values is None or values.min() < 0:
-            from_end = elementwise("less", array, 0)
-            array = elementwise("where", from_end, elementwise("add", array, extent), array)
-        flat = elementwise("add", elementwise("multiply", flat, extent), array)
-    for outside in strays:
-        flat = elementwise("where", outside, math.prod(extents), flat)
-    return flat
+    return gather(moveaxis(node, axes, range(first, first + len(axes))), first, [*arrays.values()])
 
 
 @TABLE.define("take")
@@ -168,7 +143,5 @@ def _take_along_axis(arr: Value, indices: Value, axis: Value = -1) -> Node:
     rank = len(node.shape)
     if len(picks.shape) != rank:
         raise expected(f"indices of rank {rank}", indices)
-    grid = [
-        movement.iota(movement.with_extent((1,) * rank, n, node.shape[n]), n) for n in range(rank)
-    ]
-    return index(Tensor(node), (*grid[:along], picks, *grid[along + 1 :])).node
+    _pick(indices, node.shape[along])  # which checks those that are known
+    return along_axis(node, picks, along)

@@ -62,8 +62,8 @@ _PARTS = (
 LIBRARY = MappingProxyType({name: v for part in _PARTS for name, v in part.TABLE.items()})
 
 _METHODS = Table("")
-_AS_FUNCTIONS = """all any argmax argmin astype clip copy cumsum diagonal dot max mean min prod
-    ravel repeat round squeeze std sum swapaxes take trace var"""
+_AS_FUNCTIONS = """all any argmax argmin argsort astype clip copy cumsum diagonal dot max mean min
+    prod ravel repeat round squeeze std sum swapaxes take trace var"""
 _METHODS.update({f"ndarray.{name}": LIBRARY[f"numpy.{name}"] for name in _AS_FUNCTIONS.split()})
 _METHODS.define("ndarray.flatten")(shaping.ravel)
 _METHODS.define("ndarray.item")(lambda a: reshape(as_node(a), ()))

@@ -17,6 +17,7 @@ from tilewright.program.builders.arithmetic import (
     reduce,
 )
 from tilewright.program.builders.nn import softmax
+from tilewright.program.builders.sorting import top_k
 from tilewright.program.frontends.numpy.convert import (
     as_axes,
     as_axis,
@@ -31,7 +32,8 @@ from tilewright.program.frontends.numpy.convert import (
 )
 from tilewright.program.frontends.numpy.functions.registry import Table
 from tilewright.program.frontends.numpy.functions.ufuncs import apply
-from tilewright.program.frontends.numpy.values import Value, expected, unsupported
+from tilewright.program.frontends.numpy.functions.updating import scattered
+from tilewright.program.frontends.numpy.values import Tensor, Value, expected, unsupported
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
 from tilewright.program.ir.operators import Scan
@@ -47,7 +49,7 @@ def _kept(result: Node, axes: Axes, keepdims: Value) -> Node:
 
 def _summand(node: Node, dtype: Value) -> Node:
     """NumPy sums integers in 64 bits."""
-    if dtype is None and node.dtype in (DType.I8, DType.I32):
+    if dtype is None and node.dtype in (DType.I8, DType.U8, DType.I32):
         return cast(node, DType.I64)
     return (
         cast(node, DType.INT) if node.dtype is DType.BOOL and not dtype else converted(node, dtype)
@@ -227,6 +229,32 @@ def _cumsum(a: Value, axis: Value = None, dtype: Value = None) -> Node:
 @TABLE.define("tilewright.ops.linear_scan")
 def _linear_scan(a: Value, b: Value, axis: Value = -1) -> Node:
     return linear_scan(as_node(a), as_node(b), as_integer(axis))
+
+
+@TABLE.define("tilewright.ops.top_k")
+def _top_k(x: Value, k: Value, axis: Value = -1, largest: Value = True) -> tuple[Node, Node]:
+    return top_k(node := as_node(x), as_integer(k), as_axis(axis, node), as_truth(largest))
+
+
+def _sorting(part: int) -> Callable[..., Node]:
+    def build(a: Value, axis: Value = -1, kind: Value = None, *, stable: Value = None) -> Node:
+        node, along = flat_or_along(a, axis)
+        return top_k(node, node.shape[along], along, largest=False)[part]
+
+    return build
+
+
+TABLE.define("numpy.sort")(_sorting(0))
+TABLE.define("numpy.argsort")(_sorting(1))
+
+
+@TABLE.define("numpy.add.at")
+def _add_at(a: Value, indices: Value, b: Value) -> None:
+    if not isinstance(a, Tensor):
+        raise expected("an array", a)
+    if as_node(b).dtype.is_float and not a.node.dtype.is_float:
+        raise expected(f"integers to add to {a.node.type}", b)
+    a.write(scattered(a.node, indices, b, "add"))
 
 
 def _define_ufunc_methods(name: str, reduction: Callable[..., Node]) -> None:

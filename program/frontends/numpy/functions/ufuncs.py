@@ -164,7 +164,9 @@ _STEPWISE = {"floor", "ceil", "trunc", "rint", "sign", "floor_divide", "remainde
 def apply(name: str, *values: Value) -> Value:
     """The elementwise function that NumPy calls `name`. Of numbers, it is a number."""
     nodes = [as_node(value) for value in values]
-    if any(node.dtype is DType.I8 for node in nodes):  # an array of integers is not weak
+    if any(
+        node.dtype in (DType.I8, DType.U8) for node in nodes
+    ):  # an array of integers is not weak
         nodes = [cast(n, DType.I64) if n.dtype is DType.INT and n.shape else n for n in nodes]
     if name != "power" and any(node.dtype.is_narrow_float for node in nodes):
         pairs = zip(values, nodes, strict=True)

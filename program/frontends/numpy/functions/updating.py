@@ -6,11 +6,18 @@ from collections.abc import Sequence
 
 from tilewright.program.builders import movement
 from tilewright.program.builders.arithmetic import cast, elementwise
+from tilewright.program.builders.lookups import scatter
 from tilewright.program.builders.movement import Run
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.numpy.convert import as_node
-from tilewright.program.frontends.numpy.functions.indexing import picks_of, pieces
+from tilewright.program.frontends.numpy.functions.indexing import (
+    Pick,
+    are_adjacent,
+    picks_of,
+    pieces,
+)
 from tilewright.program.frontends.numpy.functions.joining import pad
+from tilewright.program.frontends.numpy.functions.shaping import moveaxis
 from tilewright.program.frontends.numpy.values import Tensor, Value, unsupported
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
@@ -44,7 +51,7 @@ def assigned(old: Node, subscript: Value, value: Value) -> Node:
         return elementwise("where", mask, _fitted(as_node(value), old.dtype, ()), old)
     picks = picks_of(old, subscript)
     if any(isinstance(pick, Node) for pick in picks):
-        raise unsupported("assigning through an array of indices", "Select with `np.where`.")
+        return scattered(old, subscript, value, "replace")
     runs = [
         p if isinstance(p, Run) else Run(p, 1) for p in picks if isinstance(p, int | Size | Run)
     ]
@@ -53,6 +60,48 @@ def assigned(old: Node, subscript: Value, value: Value) -> Node:
     shape = tuple(p.length if p else 1 for p in picks if p is None or isinstance(p, Run))
     block = _fitted(as_node(value), old.dtype, shape)
     return _replaced(old, runs, movement.reshape(block, tuple(run.length for run in runs)), 0)
+
+
+def scattered(old: Node, subscript: Value, value: Value, function: str) -> Node:
+    """What a write through arrays of indices leaves. Between the first axis that is not taken
+    whole and the last, every axis is indexed by an array."""
+    picks = picks_of(old, subscript)
+    arrays = {at: as_node(p) for at, p in enumerate(picks) if isinstance(p, Node | int | Size)}
+    block = movement.common_shape([*arrays.values()]) if arrays else ()
+    before, after = (
+        [p for p in some if p is None or isinstance(p, Run)]
+        for some in (picks[: min(arrays, default=0)], picks[min(arrays, default=0) :])
+    )
+    if not all(run.length for run in (*before, *after) if run):
+        return old
+    head, tail = (tuple(run.length if run else 1 for run in some) for some in (before, after))
+    if are_adjacent(subscript):
+        values = _fitted(as_node(value), old.dtype, head + block + tail)
+    else:
+        values = _fitted(as_node(value), old.dtype, block + head + tail)
+        values = moveaxis(values, range(len(block)), range(len(head), len(head + block)))
+    added = [at for at, p in enumerate([*before, *block, *after]) if p is None]
+    values, ahead = movement.squeeze(values, added), len([*filter(None, before)])
+    own = [pick for pick in picks if pick is not None]
+    parts = [n for n, p in enumerate(own) if not isinstance(p, Run) or p != Run(0, old.shape[n])]
+    first, stop = (parts[0], parts[-1] + 1) if parts else (0, 1)
+    shape = values.shape[first : len(values.shape) - len(own[stop:])]
+    in_block = range(ahead - first, ahead - first + len(block))
+    places = (axis for axis in range(len(shape)) if axis not in in_block)
+
+    def indices(pick: Pick) -> Node:
+        if isinstance(pick, Run):
+            steps = elementwise("multiply", movement.iota(shape, next(places)), pick.step)
+            return elementwise("add", steps, pick.start)
+        spread = movement.broadcast(as_node(pick), block)
+        return movement.broadcast(
+            movement.expand(spread, {*range(len(shape))} - {*in_block}), shape
+        )
+
+    table = (
+        old if old.dtype.is_stored else cast(old, DType.F32 if old.dtype.is_float else DType.I64)
+    )
+    return scatter(table, first, [*map(indices, own[first:stop])], values, function)
 
 
 def _mask(old: Node, subscript: Value) -> Node | None:

@@ -9,6 +9,7 @@ from tilewright.program.frontends.onnx.operators import (  # noqa: F401
     microsoft,
     norms,
     pointwise,
+    quantized,
     recurrent,
     reductions,
     resizing,

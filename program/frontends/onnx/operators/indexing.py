@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.program.builders.lookups import along_axis, gather, scatter
 from tilewright.program.builders.movement import (
     Run,
     coordinates,
+    iota,
     select,
     squeeze,
     view,
@@ -18,7 +20,6 @@ from tilewright.program.builders.movement import (
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.onnx.call import Call, reads
 from tilewright.program.frontends.onnx.values import (
-    Declined,
     Dense,
     Known,
     Tensor,
@@ -35,7 +36,6 @@ from tilewright.program.ir.ranges import dims_in
 from tilewright.program.ir.sizes import Size
 
 _INDEX_GROWTH = 64  # how far broadcast indices may be written out to see whether they are regular
-_SCATTER = "it scatters to places that are not one block"
 
 
 def _from_the_start(picks: Array, extent: int) -> Array:
@@ -63,15 +63,20 @@ def taken(call: Call, table: Dense, axis: int, picks: Array) -> Dense:
     return Tensor(view(node, shape, [*at[:axis], row, *at[end:]]), table.dtype)
 
 
-def _known_indices(call: Call) -> Array:
+def _known_indices(call: Call) -> Array | None:
     picks = call.value(1)
     if isinstance(picks, Tensor):
         picks = call.weights.folded(picks)
     if dims_in(call.shape()) or not isinstance(picks, Known) or picks.has_sizes:
-        raise Declined("it is a gather")
-    if not affordable(picks.array.size // _INDEX_GROWTH, [picks]):
-        raise Declined("it is a gather")
-    return picks.array
+        return None
+    return picks.array if affordable(picks.array.size // _INDEX_GROWTH, [picks]) else None
+
+
+def _digits(call: Call) -> list[Node]:
+    """The indices, which lie along the last axis of the second input."""
+    picks = call.weights.stored(call.value(1))
+    last = len(picks.shape) - 1
+    return [squeeze(select(picks, last, Run(n, 1)), [last]) for n in range(picks.shape[last])]
 
 
 @reads("Gather")
@@ -87,8 +92,13 @@ def _gather(call: Call) -> Node | Dense:
 
 
 @reads("GatherElements")
-def _gather_elements(call: Call) -> Dense:
+def _gather_elements(call: Call) -> Node | Dense:
     shape, axis, picks = call.shape(), call.axis(0), _known_indices(call)
+    if picks is None:
+        table = call.weight(0)
+        for other in (other for other in range(len(shape)) if other != axis):
+            table = select(table, other, Run(0, call.shape(1)[other]))
+        return along_axis(table, call.weights.stored(call.value(1)), axis)
     digits = list(grid(picks.shape))
     digits[axis] = _from_the_start(picks, shape[axis])
     flat = np.asarray(np.ravel_multi_index(digits, shape))
@@ -96,8 +106,11 @@ def _gather_elements(call: Call) -> Dense:
 
 
 @reads("GatherND")
-def _gather_nd(call: Call) -> Dense:
+def _gather_nd(call: Call) -> Node | Dense:
     shape, batch, picks = call.shape(), call.attribute("batch_dims", 0), _known_indices(call)
+    if picks is None:
+        leading = [iota(call.shape(1)[:-1], axis) for axis in range(batch)]
+        return gather(call.weight(0), 0, [*leading, *_digits(call)])
     depth = batch + picks.shape[-1]
     digits = list(grid(picks.shape[:-1])[:batch])
     digits += [_from_the_start(picks[..., n], e) for n, e in enumerate(shape[batch:depth])]
@@ -116,21 +129,27 @@ def _with_block(call: Call, whole: Dense, block: Dense, corner: list[int], axis:
 
 
 @reads("ScatterND")
-def _scatter_nd(call: Call) -> Dense:
-    """Exporters write an assignment to a slice this way. It is a concatenation."""
+def _scatter_nd(call: Call) -> Node | Dense:
+    adds = call.choice("reduction", "none", "add") == "add"
+    if not adds and (assigned := _to_a_block(call)):
+        return assigned
+    table, values = (call.weights.stored(call.value(position)) for position in (0, 2))
+    return scatter(table, 0, _digits(call), values, "add" if adds else "replace")
+
+
+def _to_a_block(call: Call) -> Dense | None:
+    """Exporters write an assignment to a slice as a scatter. It is a concatenation."""
     shape, picks = call.shape(), call.value(1)
-    if call.attribute("reduction", "none") != "none" or not isinstance(picks, Known):
-        raise Declined(_SCATTER)
-    if picks.has_sizes or dims_in(shape):
-        raise Declined(_SCATTER)
+    if not isinstance(picks, Known) or picks.has_sizes or dims_in(shape):
+        return None
     if not (picks.array.size and affordable(picks.array.size // _INDEX_GROWTH, [picks])):
-        raise Declined(_SCATTER)
+        return None
     rows = picks.array.reshape(-1, picks.shape[-1])
     digits = np.stack([_from_the_start(rows[:, n], shape[n]) for n in range(rows.shape[1])])
     corner = digits.min(axis=1)
     box = tuple((digits.max(axis=1) - corner + 1).tolist())
     order = np.ravel_multi_index(tuple(digits - corner[:, None]), box)
     if math.prod(box) != len(rows) or (order != np.arange(len(rows))).any():
-        raise Declined(_SCATTER)
+        return None
     block = call.reshaped(call.value(2), (*box, *shape[len(box) :]))
     return _with_block(call, call.value(0), block, corner.tolist())

@@ -13,6 +13,7 @@ from tilewright.program.builders import nn
 from tilewright.program.builders.arithmetic import cast, elementwise, filled, power
 from tilewright.program.builders.movement import constant
 from tilewright.program.frontends.onnx.call import Call, reads
+from tilewright.program.frontends.onnx.operators.quantized import to_float8
 from tilewright.program.frontends.onnx.values import (
     Declined,
     Dense,
@@ -23,7 +24,7 @@ from tilewright.program.frontends.onnx.values import (
     is_float,
     numpy_type,
 )
-from tilewright.program.ir.dtypes import DType, compact
+from tilewright.program.ir.dtypes import EXTENSIONS, DType, compact
 from tilewright.program.ir.functions import STANDARD
 from tilewright.program.ir.graph import Node
 
@@ -77,10 +78,10 @@ def _tensors(call: Call) -> list[Node]:
 
 
 def _wrapped(x: Node, dtype: NumpyType) -> Node:
-    """Integers of 8 and 16 bits overflow, and the graph's do not."""
-    if dtype.kind not in "iu" or dtype.itemsize > 2:
+    """The graph carries integers of 16 bits in 32, where they would not overflow."""
+    if dtype.kind not in "iu" or dtype.itemsize != 2:
         return x
-    span, x = 256**dtype.itemsize, cast(x, DType.I64)
+    span, x = 2**16, cast(x, DType.I64)
     turns = cast(f.floor(f.divide(f.subtract(x, int(np.iinfo(dtype).min)), span)), DType.I64)
     return f.subtract(x, f.multiply(turns, span))
 
@@ -103,7 +104,9 @@ def _comparison(call: Call) -> Node:
 @reads(*_OVERFLOWING)
 def _arithmetic(call: Call) -> Node:
     operands = _tensors(call)
-    operands = [cast(x, DType.I32) if x.dtype is DType.I8 else x for x in operands]
+    if call.op_type == "Mul" and not call.weights.scales.isdisjoint(operands):
+        operands = [call.weight(0), call.weight(1)]  # the other is a scale too
+    operands = [cast(x, DType.I32) if x.dtype in (DType.I8, DType.U8) else x for x in operands]
     return _wrapped(elementwise(_OVERFLOWING[call.op_type], *operands), call.dtype())
 
 
@@ -194,8 +197,8 @@ def _dropout(call: Call) -> list[Dense]:
 
 @reads("Cast", "CastLike")
 def _cast(call: Call) -> Dense:
-    call.consulted |= {"saturate", "round_mode"}  # these concern only floats of 8 bits or fewer
-    value = call.value(0)
+    call.consulted.add("round_mode")  # it concerns only a dtype without a fraction
+    value, saturates = call.value(0), call.attribute("saturate", 1)
     dtype = numpy_type(call.attribute("to")) if call.op_type == "Cast" else call.dtype(1)
     sized = isinstance(value, Known) and value.has_sizes
     if dtype == value.dtype or (sized and dtype == np.int32):  # a size stays one
@@ -204,12 +207,15 @@ def _cast(call: Call) -> Dense:
         isinstance(value, Known)
         and not sized
         and dtype.kind in "biuf"
+        and dtype.name not in EXTENSIONS
         and value.dtype.kind in "biuf"
     ):
         with np.errstate(all="ignore"):
             array = np.broadcast_to(compact(value.array).astype(dtype), value.shape)
         return Known(array, value.learned)
     x, target = call.weights.node(value), carrier(dtype)
+    if target.is_float and not target.has_arithmetic:
+        return Tensor(to_float8(x, target, saturates), dtype)
     if dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
         x = _wrapped(x, dtype)
     return Tensor(cast(x, target), dtype)

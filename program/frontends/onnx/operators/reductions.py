@@ -22,6 +22,7 @@ from tilewright.program.builders.movement import (
     select,
     squeeze,
 )
+from tilewright.program.builders.sorting import top_k
 from tilewright.program.frontends.onnx.call import Call, reads
 from tilewright.program.frontends.onnx.values import Declined, Known
 from tilewright.program.ir.graph import Node
@@ -120,3 +121,11 @@ def _hardmax(call: Call) -> Node:
     x = call.weights.node(call.reshaped(call.value(0), flat))
     first = expand(nn.place_of_extreme("maximum", x, axis), [axis])
     return reshape(elementwise("equal", iota(flat, axis), first), shape)
+
+
+@reads("TopK")
+def _top_k(call: Call) -> list[Node]:
+    call.consulted.add("sorted")
+    count = call.ints(1)[0] if call.has(1) else call.attribute("k")
+    x = call.weights.stored(call.value(0))
+    return [*top_k(x, count, call.axis(-1), call.attribute("largest", 1))]

@@ -25,7 +25,7 @@ from tilewright.program.builders.convolution.sliding import (
 from tilewright.program.builders.convolution.transposing import transposed
 from tilewright.program.builders.movement import constant, expand, iota, mismatch, permute, reshape
 from tilewright.program.frontends.onnx.call import Call, reads
-from tilewright.program.frontends.onnx.values import Declined, Known, is_float
+from tilewright.program.frontends.onnx.values import Declined, Dense, Known, is_float
 from tilewright.program.ir.graph import Node
 
 _SIZES = "Check the sizes given for the model's inputs."
@@ -74,15 +74,19 @@ def _biased(call: Call, result: Node, position: int = 2) -> Node:
 
 @reads("Conv")
 def _convolution(call: Call) -> Node:
+    return _biased(call, convolution(call, call.tensor(), call.value(1)))
+
+
+def convolution(call: Call, x: Node, filter_: Dense) -> Node:
+    """With the node's attributes. `x` has the shape of its first input."""
     call.consulted.add("kernel_shape")
-    channels, (filters, depth, *kernel) = call.shape(0)[1], call.shape(1)
+    channels, (filters, depth, *kernel) = call.shape(0)[1], filter_.shape
     groups, slides = call.attribute("group", 1), _slides(call, kernel)
     if channels != depth * groups:
         raise mismatch(f"the input has {channels} channels, not {depth * groups}", _SIZES)
     axes = filter_axes(filters, channels, groups, slides)
-    weight = call.weights.node(call.reshaped(call.value(1), tuple(axes.values())), learned=True)
-    result = convolved(call.tensor(), Factor(weight, tuple(axes)), filters, groups, slides)
-    return _biased(call, result)
+    weight = call.weights.node(call.reshaped(filter_, tuple(axes.values())), learned=True)
+    return convolved(x, Factor(weight, tuple(axes)), filters, groups, slides)
 
 
 def _kept_ranges(call: Call, spans: Sequence[int], strides: Sequence[int]) -> list[range]:

@@ -20,7 +20,16 @@ from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import MARKED_AS, ROUNDED_TO
 from tilewright.program.ir.holding import overflows_early
 from tilewright.program.ir.index import Index, flatten
-from tilewright.program.ir.terms import Apply, Case, Position, Read, Reduction, Term, subterms
+from tilewright.program.ir.terms import (
+    Apply,
+    Case,
+    Lookup,
+    Position,
+    Read,
+    Reduction,
+    Term,
+    subterms,
+)
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.masks import guard_of, share_kept
 from tilewright.synthesis.fusion.stage import Stage
@@ -132,6 +141,8 @@ class Covers:
         self._rank = _outermost_first(stage)
 
     def _address(self, term: Term) -> Index | None:
+        if isinstance(term, Lookup):
+            return term.spread
         term = term.then if isinstance(term, Case) else term
         if isinstance(term, Read) and term.tensor in self.stage.types:
             return self.stage.address(term.tensor, term.index)
@@ -371,7 +382,7 @@ class Covers:
     def _dtypes_for(self, term: Term) -> list[DType]:
         """Those that can hold the term on the chip, the most natural first."""
         storage, loops, exact = self.stage.storage, self.stage.loops, self.precision.exact(term)
-        if isinstance(term, Read | Apply | Case) and exact and not is_literal(term):
+        if isinstance(term, Read | Lookup | Apply | Case) and exact and not is_literal(term):
             natural = exact
         else:
             # Narrowing a statistic of a row would save nothing, and shift the whole row.
@@ -380,7 +391,11 @@ class Covers:
             natural = storage if narrows else DType.F32
         options = [natural, exact, DType.F32, storage]
         marked = isinstance(term, Apply) and term.function in MARKED_AS
-        wide = isinstance(term, Read) and exact is DType.F32
+        wide = isinstance(term, Read | Lookup) and exact is DType.F32
+        wide |= any(
+            store.term is term and self.stage.types[store.tensor].dtype is DType.F32
+            for store in self.stage.stores
+        )
         if marked or wide or term in self.stage.bit_exact:
             options = [exact, DType.F32]
         if is_literal(term):  # it must match whatever it is multiplied with

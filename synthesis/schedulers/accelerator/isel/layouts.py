@@ -140,6 +140,9 @@ def _wasteful(layout: Layout, wanted: Wanted, taken: Sequence[str]) -> bool:
     operation, looped = layout.operation, not set(wanted.axes) <= set(taken)
     if operation.reduced or operation.scanned:
         return False
+    if operation.instruction.picks:  # one row number for a whole tile needs no partitions
+        limits = operation.instruction.limits
+        return any(axis and limits.get(own) == 1 for own, axis in layout.partitioned.items())
     if operation.form.accumulates:  # an outer product, which must spread something out
         copies, across = operation.body in operation.inputs.values(), wanted.partition_axis
         return across is None or (copies and across != EVERY_PARTITION)

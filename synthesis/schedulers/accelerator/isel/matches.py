@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from tilewright.hardware.isa.instruction import Instruction
 from tilewright.hardware.target import Target
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Position, Reduction, Term, substitute
+from tilewright.program.ir.terms import Lookup, Position, Reduction, Term, substitute
 from tilewright.synthesis.fusion.masks import guard_of, selection
 from tilewright.synthesis.instructions.patterns import patterns, variable
 from tilewright.synthesis.instructions.table import Form, Kind, Match, instruction_table
@@ -42,6 +42,9 @@ def operations(term: Term, target: Target) -> list[Operation]:
     # A sum over no axis is an outer product, or with ones a broadcast.
     sums = _matched(("add", False), term, target)
     found += [Operation(*matched) for matched in sums if matched[0].form.accumulates]
+    if isinstance(term, Lookup):
+        matches = instruction_table(target).lookups
+        return found + [Operation(match, match.inputs(term.children), term) for match in matches]
     if not isinstance(term, Reduction):
         return found
     if along := (term.stop - 1).variable:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Access, Buffer
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.terms import Apply, Case, Read, Reduction, Term
+from tilewright.program.ir.terms import Apply, Case, Lookup, Read, Reduction, Term
 from tilewright.synthesis.fusion.spans import Span
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Value
 from tilewright.synthesis.schedulers.accelerator.isel.layouts import EVERY_PARTITION
@@ -73,7 +73,7 @@ class Allocator:
         match value.term:
             case _ if self.target.memories[value.memory].bank:
                 return value.memory
-            case Read(tensor) | Case(_, Read(tensor)):
+            case Read(tensor) | Case(_, Read(tensor)) | Lookup(Read(tensor)):
                 return f"{self.tensors[tensor].name}_tile"
             case Apply(function) if value.term.tensors:
                 return "cast" if function.startswith("to_") else function.replace("_", "")

@@ -138,7 +138,7 @@ class _Distributor:
             index = tuple(digit.substitute(values) for digit in old.index)
             if old.buffer in shared:
                 return Access(shared[old.buffer], (index[0], place, *index[1:]))
-            return Access(old.buffer, index)
+            return replace(old, index=index)
 
         for old in body:
             if isinstance(old, Loop):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.hardware.accelerator.target import AcceleratorTarget
-from tilewright.hardware.ir.kernel import Access, Buffer, Call, Operand, tile_variable
+from tilewright.hardware.ir.kernel import Access, Buffer, Call, Operand, Picked, tile_variable
 from tilewright.program.ir.index import ZERO, Index, least, options_of
 from tilewright.program.ir.operators import At
-from tilewright.program.ir.terms import Position, Read, Term
+from tilewright.program.ir.terms import Lookup, Position, Read, Term
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.spans import Span
@@ -44,7 +44,7 @@ class Tile:
         earlier: Index,
     ) -> Call:
         """`earlier` is above 0 where earlier tiles have begun the same result."""
-        form, at = self.cover.form, self._positions(spans)
+        form, body, at = self.cover.form, self.cover.operation.body, self._positions(spans)
 
         def off_chip(tensor: str, index: At) -> Access:
             return Access(tensors[tensor], tuple(digit.substitute(at) for digit in index))
@@ -62,6 +62,9 @@ class Tile:
                 operands[name] = blocks[name].at(at, partition)
             elif name == form.instruction.result and isinstance(goal, Store):
                 operands[name] = off_chip(goal.tensor, goal.at)
+            elif name in form.instruction.picks and isinstance(body, Lookup):
+                start, picked = body.start, Picked(body.stride.offset, body.rows.offset)
+                operands[name] = replace(off_chip(start.tensor, start.index), picked=picked)
             elif name in self.cover.operands:
                 operands[name] = unplaced(self.cover.operands[name].term)
         flags = {**form.flags, **({form.accumulates: earlier - 1} if form.accumulates else {})}

@@ -23,8 +23,14 @@ from tilewright.program.ir.functions import FUNCTIONS
 
 FILE = CpuFile.model_validate(installed_file("cpu").tables)
 STRICT = ("-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror")
-STRIDES = dict.fromkeys(FILE.dtypes, (1, 3)) | {DType.F32: (1, 0, -1, 2, -3)}
-# The compiler reductions a constant count, and may then take another path than for a variable.
+# Longs and nibbles do not lie one to a lane of a vector: whole kernels test them.
+DTYPES = [dtype for dtype in FILE.dtypes if 8 <= dtype.bits <= 32]
+NARROW = [dtype for dtype in DTYPES if dtype.is_float and dtype.bits < 32]
+STREAMED = [DType.F32, DType.BF16, DType.F16]
+ON_FLOATS = {name: f for name, f in FILE.functions.items() if not f.print.startswith("tw_i")}
+ON_FLOATS |= {name: FILE.functions[name] for name in ("in_f32", "in_f64", "isnan")}
+STRIDES = dict.fromkeys(DTYPES, (1, 3)) | {DType.F32: (1, 0, -1, 2, -3)}
+# The compiler folds a constant count, and may then take another path than for a variable.
 COUNTS = {"n": "stop", "1": "1", "most": "TW_LANES - 1", "all": "TW_LANES"}
 REDUCTIONS = ("add", "maximum", "minimum")
 SHIFTS = (1, 2, 4)
@@ -38,21 +44,29 @@ SPECIAL = np.concatenate([np.float32(EDGES), -np.float32(EDGES), NANS])
 def cases():
     """C statements over memory `p`, vectors `v`, and the integers `first` and `stop`."""
     each = "for (int i = 0; i < stop; i++)"
-    for name, function in FILE.functions.items():
+    for name, function in ON_FLOATS.items():
         operands = ", ".join(f"v[i + {k} * stop]" for k in range(FUNCTIONS[name].arity))
         yield name, f"{each} v[i] = {function.print}({operands});"
-    for dtype, c in FILE.dtypes.items():
-        p = f"({c} *)p"
-        yield f"stream_{dtype}", f"{each} tw_stream_{dtype}({p} + i * TW_LANES, v[i]); tw_fence();"
+    for dtype in DTYPES:
+        p, own, read, value, nine = f"({FILE.dtypes[dtype]} *)p", "tw", "", "*v", "9"
+        if dtype in (DType.I32, DType.I8, DType.U8):
+            own, read = "tw_i32", "tw_f32_from_i32"
+            value, nine = "tw_i32_from_f32(*v)", "tw_integer(9)"
+        if dtype in STREAMED:
+            stream = f"tw_stream_{dtype}({p} + i * TW_LANES, v[i])"
+            yield f"stream_{dtype}", f"{each} {stream}; tw_fence();"
         for stride in STRIDES[dtype]:
-            between = f"tw_load_between_{dtype}({p}, {stride}, first, stop, 9)"
+            between = f"{read}({own}_load_between_{dtype}({p}, {stride}, first, stop, {nine}))"
             yield label("between", dtype, stride), f"*v = {between};"
             for key, count in counts(dtype).items():
                 where = f"{p}, {stride}, {count}"
-                yield label("load", dtype, stride, key), f"*v = tw_load_{dtype}({where});"
-                yield label("store", dtype, stride, key), f"tw_store_{dtype}({where}, *v);"
-    for dtype in ("f16", "bf16"):
-        load = f"tw_load_{dtype}((uint16_t *)p + i * TW_LANES, 1, TW_LANES)"
+                yield (
+                    label("load", dtype, stride, key),
+                    f"*v = {read}({own}_load_{dtype}({where}));",
+                )
+                yield label("store", dtype, stride, key), f"{own}_store_{dtype}({where}, {value});"
+    for dtype in NARROW:
+        load = f"tw_load_{dtype}(({FILE.dtypes[dtype]} *)p + i * TW_LANES, 1, TW_LANES)"
         yield f"widen_{dtype}", f"{each} v[i] = {load};"
     for name in REDUCTIONS:
         yield f"reduce_{name}", f"{each} v[i] = tw_splat(tw_reduce_{name}(v[i]));"
@@ -177,11 +191,9 @@ def test_a_function_is_within_its_stated_error(unit, name):
     assert (np.abs(got - wanted) / ulp)[plain].max() <= FILE.functions[name].ulps
 
 
-@pytest.mark.parametrize("name", [name for name, f in FILE.functions.items() if not f.ulps])
+@pytest.mark.parametrize("name", [name for name, f in ON_FLOATS.items() if not f.ulps])
 def test_the_other_functions_are_exact(unit, name):
     given = operands(name)
-    if name in ("to_i32", "to_i8"):
-        given = [x[np.abs(x) < (128 if name == "to_i8" else 2**31)] for x in given]
     np.testing.assert_array_equal(unit.map(name, *given), FUNCTIONS[name].numpy(*given))
 
 
@@ -201,7 +213,7 @@ def test_functions_keep_their_fixed_points_and_bounds(unit):
     np.testing.assert_array_equal(unit.map("relu", sample()), np.clip(sample(), 0, 6))
 
 
-@pytest.mark.parametrize("dtype", FILE.dtypes)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_a_load_touches_only_its_lanes(unit, dtype):
     for stride, (key, count) in itertools.product(STRIDES[dtype], every_count(unit, dtype)):
         lanes = np.arange(min(count, unit.lanes))
@@ -210,7 +222,7 @@ def test_a_load_touches_only_its_lanes(unit, dtype):
             assert got.tolist() == [*np.float32(page[at]), *[0] * (unit.lanes - len(lanes))]
 
 
-@pytest.mark.parametrize("dtype", FILE.dtypes)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_a_padded_load_touches_only_its_lanes(unit, dtype):
     ends = (-40, 0, 1, 3, unit.lanes // 2, unit.lanes - 1, unit.lanes, 40)
     for stride, first, stop in itertools.product(STRIDES[dtype], ends, ends):
@@ -221,7 +233,7 @@ def test_a_padded_load_touches_only_its_lanes(unit, dtype):
             assert got.tolist() == wanted.tolist()
 
 
-@pytest.mark.parametrize("dtype", FILE.dtypes)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_a_store_changes_only_its_lanes(unit, dtype):
     values = np.arange(unit.lanes, dtype=np.float32) * 7.3 - 14.6
     for stride, (key, count) in itertools.product(STRIDES[dtype], every_count(unit, dtype)):
@@ -234,19 +246,18 @@ def test_a_store_changes_only_its_lanes(unit, dtype):
 
 
 @pytest.mark.parametrize("misaligned", [0, 1])
-@pytest.mark.parametrize("dtype", FILE.dtypes)
+@pytest.mark.parametrize("dtype", STREAMED)
 def test_streamed_stores_round_as_numpy_does(unit, dtype, misaligned):
-    values = sample()[np.abs(sample()) < 128] if dtype in (DType.I8, DType.I32) else sample()
-    values = values[: len(values) // 16 * 16]
+    values = sample()[: len(sample()) // 16 * 16]
     out = aligned(len(values) + 1, dtype.numpy)[misaligned:][: len(values)]
     unit.run(f"stream_{dtype}", values, out.ctypes.data, stop=len(values) // unit.lanes)
     np.testing.assert_array_equal(np.float32(out), np.float32(values.astype(dtype.numpy)))
 
 
-@pytest.mark.parametrize("dtype", [DType.F16, DType.BF16])
-def test_every_half_width_value_is_widened_and_narrowed_exactly(unit, dtype):
-    stored = np.arange(2**16, dtype=np.uint16).view(dtype.numpy)
-    got = unit.run(f"widen_{dtype}", np.zeros(2**16), stored.ctypes.data, stop=2**16 // unit.lanes)
+@pytest.mark.parametrize("dtype", NARROW)
+def test_every_narrow_float_is_widened_and_narrowed_exactly(unit, dtype):
+    stored = np.arange(count := 2**dtype.bits, dtype=f"u{dtype.bytes}").view(dtype.numpy)
+    got = unit.run(f"widen_{dtype}", np.zeros(count), stored.ctypes.data, stop=count // unit.lanes)
     np.testing.assert_array_equal(got, np.float32(stored))
     ties = got[:-1] / 2 + got[1:] / 2
     np.testing.assert_array_equal(unit.map(f"to_{dtype}", ties), dtype.round(ties))

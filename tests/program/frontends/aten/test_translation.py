@@ -173,11 +173,11 @@ def test_half_widths_and_mixed_dtypes_are_promoted_as_torch_does(dtype):
 
 def test_what_we_lack_is_left_with_its_reason():
     def awkward(x):
-        y = (x * 2).sort().values + x.double().exp().float()
+        y = (x * 2).cummax(1).values + x.double().exp().float()
         return y * F.max_pool1d(y, 5, return_indices=True)[1] + (y * 9).long() + x[:0].sum()
 
     parts, left = check(awkward, random(3, 5))
-    assert left["sort"] == "Tilewright has no such operator"
+    assert left["cummax"] == "Tilewright has no such operator"
     assert left["exp"] == "torch.float64 is not supported"
     assert left["max_pool2d_with_indices"] == "only its first result is supported"
     assert "no elements" in left["sum"]
@@ -186,7 +186,7 @@ def test_what_we_lack_is_left_with_its_reason():
 
 def test_random_numbers_are_drawn_in_their_order():
     def noisy(x):
-        return torch.rand_like(x.exp().sort().values) + 2 * torch.rand(5)
+        return torch.rand_like(x.exp().cummax(0).values) + 2 * torch.rand(5)
 
     assert "rand" in check(noisy, random(5))[1]
 

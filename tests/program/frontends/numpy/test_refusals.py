@@ -49,7 +49,7 @@ BODIES = {
         "return (lambda a: a)(x, x)",
     ],
     "unknown_name": ["return y", "np = np\nreturn x"],
-    "unknown_dtype": ["return x.astype(np.complex64)", "return x.astype('uint8')"],
+    "unknown_dtype": ["return x.astype(np.complex64)", "return x.astype('uint16')"],
     "unsupported_function": ["return np.linalg.svd(x)", "return np.random.rand(3)", "eval('1')"],
     "unsupported_argument": ["return x.mean(where=x > 0)", "return np.exp(x, where=x > 0)"],
     "unsupported": [

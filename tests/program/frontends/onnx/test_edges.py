@@ -95,5 +95,5 @@ def test_attention_clears_a_query_without_keys_and_keeps_a_nan():
 def test_an_index_outside_its_own_axis_is_refused(op_type, axis, stored):
     x, picks = normal(4, 5), np.int64([[0, 5]])
     proto, inputs = one_node(op_type, 13, *(([x], [picks]) if stored else ([x, picks],)), **axis)
-    with pytest.raises(InputError, match="index 5"):
+    with pytest.raises(InputError, match=r"index 5|sizes \[4, 5\]"):
         on_plan(read(proto), list(inputs.values()))

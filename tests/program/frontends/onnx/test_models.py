@@ -249,12 +249,11 @@ def test_sizes_that_do_not_fit_are_refused(dims, z, code, words):
 
 
 def test_an_operator_without_a_primitive_is_a_host_operation_that_can_be_saved():
-    x = normal(2, 5)
-    model = agrees(*one_node("TopK", 17, [x], [[2]], outputs=2, largest=0))
+    model = agrees(*one_node("GridSample", 17, [normal(1, 1, 3, 3), normal(1, 2, 2, 2)]))
     for host in operators(model, Host):
-        assert (host.op_type, host.reason) == ("TopK", "no primitive expresses it")
+        assert (host.op_type, host.reason) == ("GridSample", "no primitive expresses it")
         assert Host.from_json(json.loads(json.dumps(host.to_json()))) == host
-    assert len(operators(model, Host)) == 2
+    assert len(operators(model, Host)) == 1
 
 
 def test_all_that_cannot_be_evaluated_is_reported_at_once():
