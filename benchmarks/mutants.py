@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,16 +24,29 @@ from tilewright.hardware.ir.kernel import (
     Compute,
     Kernel,
     Loop,
+    Picked,
     Statement,
 )
 from tilewright.hardware.isa.semantics import FALSE, TRUE
 from tilewright.hardware.target import Target
+from tilewright.program.analysis.picks import index_limits
+from tilewright.program.builders.updates import in_place
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.interpreter.graph import interpret
-from tilewright.program.ir.graph import Graph
+from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.index import Index, least, options_of
 from tilewright.program.ir.sizes import Dim, Size
-from tilewright.program.ir.terms import NOUGHT, ONE, Apply, Case, Read, Reduction, Term, subterms
+from tilewright.program.ir.terms import (
+    NOUGHT,
+    ONE,
+    Apply,
+    Case,
+    Lookup,
+    Read,
+    Reduction,
+    Term,
+    subterms,
+)
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
 from tilewright.verifier.proving import validate
@@ -43,6 +56,7 @@ from tilewright.verifier.verdicts import Proved
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.cpu_kernels import random_assembly
 from support.forms import FORMS
+from support.lookup_programs import CASES
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Small, but larger than a tile and no multiple of one: loops have several iterations and a tail.
@@ -62,6 +76,8 @@ SIZES = {
     "rope": {"H": 2, "S": 150, "D": 24},
     "conv_bias_relu": {"B": 2, "C": 20, "H": 9, "W": 11, "F": 30},
 }
+INDIRECT = ["embedding", "paged", "labels", "write_then_read", "rows_in_order", "add_at", "shift"]
+INDIRECT += ["momentum", "nibbles", "block_scales", "fp8_product"]
 COLUMNS = ("mutants", "break a rule", "cannot run", "same values", "differ")
 COLUMNS += ("values refused by Z3", "wrongly proved")
 Change = tuple[str, Body]  # the kind of fault, and what takes the place of a statement or body
@@ -70,6 +86,11 @@ Change = tuple[str, Body]  # the kind of fault, and what takes the place of a st
 def mutants(kernel: Kernel, target: Target) -> Iterator[tuple[str, Kernel]]:
     for kind, body in _changed(kernel.body, (*kernel.arguments, *kernel.results), target):
         yield kind, replace(kernel, body=body)
+    for place, (result, old) in enumerate(kernel.inplace):
+        for other in range(len(kernel.arguments)):
+            if other != old and kernel.arguments[other].shape == kernel.results[result].shape:
+                pairs = (*kernel.inplace[:place], (result, other), *kernel.inplace[place + 1 :])
+                yield "in place", replace(kernel, inplace=pairs)
 
 
 def at_one_size(kernel: Kernel, dim: Dim, size: int) -> Iterator[Kernel]:
@@ -121,6 +142,8 @@ def _computes(compute: Compute, buffers: Sequence[Buffer]) -> Iterator[tuple[str
     yield from (
         (kind, replace(compute, result=a)) for kind, a in _accesses(compute.result, buffers)
     )
+    for kind, row in _accesses(compute.row, buffers) if compute.row else ():
+        yield f"row: {kind}", replace(compute, row=row)
     for part in subterms(compute.value):
         for kind, other in _terms(part, compute, buffers):
             value = _with(compute.value, part, other)
@@ -134,6 +157,8 @@ def _terms(term: Term, compute: Compute, buffers: Sequence[Buffer]) -> Iterator[
     elif isinstance(term, Read):
         changed = _accesses(compute.reads[term], buffers)
         yield from ((kind, Read(other.buffer.name, other.index)) for kind, other in changed)
+    elif isinstance(term, Lookup):
+        yield from (("lookup", other) for other in _lookups(term))
     elif isinstance(term, Reduction):
         yield "tail or extent", term.rebuilt(term.children, (term.start + 1, term.stop))
         yield "tail or extent", term.rebuilt(term.children, (term.start, term.stop + 1))
@@ -142,6 +167,14 @@ def _terms(term: Term, compute: Compute, buffers: Sequence[Buffer]) -> Iterator[
         yield from (("flag", term.rebuilt(term.children, (first + n, *others))) for n in (-1, 1))
     elif isinstance(term, Apply) and len(term.arguments) == 2:
         yield "operator", Apply("maximum" if term.function == "add" else "add", term.arguments)
+
+
+def _lookups(term: Lookup) -> Iterator[Term]:
+    yield term.start
+    for place, index in enumerate(term.indices):
+        for other in (index - 1, index + 1):
+            indices = (*term.indices[:place], other, *term.indices[place + 1 :])
+            yield term.rebuilt(term.children, indices)
 
 
 def _with(root: Term, old: Term, new: Term) -> Term:
@@ -184,6 +217,10 @@ def _operands(call: Call, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Mapp
 
 
 def _accesses(access: Access, buffers: Sequence[Buffer]) -> Iterator[tuple[str, Access]]:
+    if picked := access.picked:
+        stride, rows = picked
+        others = Picked(stride + 1, rows), Picked(stride, rows + 1), Picked(stride * 2, rows // 2)
+        yield from (("lookup", replace(access, picked=other)) for other in others)
     for place, digit in enumerate(access.index):
         moved = [("offset", digit + n) for n in (-1, 1)]
         moved += [("stride", digit - Index.of(name)) for name in sorted(digit.free)]
@@ -200,8 +237,15 @@ class Judge:
     """Holds a kernel's mutants against the interpreter, on one seeded input."""
 
     def __init__(self, kernel: Kernel, graph: Graph, target: Target, seed: int) -> None:
-        normal = np.random.default_rng(seed).standard_normal
-        self.inputs = [n.dtype.round(np.asarray(normal(n.shape), np.float32)) for n in graph.inputs]
+        rng, limits = np.random.default_rng(seed), index_limits(graph)
+
+        def drawn(node: Node) -> np.ndarray:
+            if node.dtype.is_float:
+                return node.dtype.round(np.asarray(rng.standard_normal(node.shape), np.float32))
+            values = node.dtype.integers if node.dtype.bits <= 8 else range(min(limits.get(node, 40), 40))
+            return np.asarray(rng.integers(values[0], values[-1] + 1, node.shape))
+
+        self.inputs = [drawn(node) for node in graph.inputs]
         self.target, self.wanted = target, interpret(graph, self.inputs)
         self.allowed = 4 * self._error(kernel) + 1e-6
 
@@ -247,9 +291,10 @@ def tally(
     most: int,
     seed: int = 0,
     compares: bool = True,
+    holds: Mapping[str, Node] | None = None,
 ) -> Counter[tuple[str, str]]:
     """By kind of fault and column, for a sample of `most` mutants."""
-    verdict = validate(kernel, graph, target, solver, compares=compares)
+    verdict = validate(kernel, graph, target, solver, holds, compares)
     if not isinstance(verdict, Proved):
         raise ValueError(f"refusing mutants shows nothing if the kernel is refused too: {verdict}")
     judge, counts = Judge(kernel, graph, target, seed), Counter[tuple[str, str]]()
@@ -259,26 +304,37 @@ def tally(
         counts.update([(kind, "mutants"), (kind, outcome)])
         if outcome != "same values":
             watched: Any = Watched(solver)
-            proved = isinstance(validate(mutant, graph, target, watched, compares=compares), Proved)
+            proved = isinstance(validate(mutant, graph, target, watched, holds, compares), Proved)
             counts[kind, "wrongly proved"] += proved
             counts[kind, "values refused by Z3"] += watched.refused_values and not proved
     return counts
 
 
-def _subject(name: str, target: Target, solver: Solver) -> tuple[Kernel, Graph]:
+class Subject(NamedTuple):
+    kernel: Kernel
+    graph: Graph
+    holds: Mapping[str, Node] | None = None  # what its scratch is meant to hold
+
+
+def subject(name: str, target: Target, solver: Solver) -> Subject:
+    if name in INDIRECT:
+        program = read_source(CASES[name].source)
+        graph = in_place(program, CASES[name].inplace).graph
+        winner = search(graph, target, Policy("heuristic"))
+        return Subject(winner.kernel, winner.variant, winner.construction.holds)
     if target.threads:  # a search at these sizes would leave most loops out
         source = FORMS[name].source if name in FORMS else (EXAMPLES / f"{name}.py").read_text()
         graph = read_source(source, dims=SIZES.get(name, {})).graph
-        return random_assembly(graph, target, random.Random(name)).kernel, graph
+        return Subject(random_assembly(graph, target, random.Random(name)).kernel, graph)
     if name in FORMS:
-        return FORMS[name].kernel(target, solver), read_source(FORMS[name].source).graph
+        return Subject(FORMS[name].kernel(target, solver), read_source(FORMS[name].source).graph)
     graph = read_source((EXAMPLES / f"{name}.py").read_text(), dims=SIZES[name]).graph
     winner = search(graph, target, Policy(budget=3))
-    return winner.kernel, winner.variant
+    return Subject(winner.kernel, winner.variant)
 
 
 def main() -> None:
-    known, parser = [*SIZES, *FORMS], argparse.ArgumentParser(description=__doc__)
+    known, parser = [*SIZES, *FORMS, *INDIRECT], argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(known)}; all by default")
     parser.add_argument("--most", type=int, default=200, help="mutants of each kernel")
     parser.add_argument("--seed", type=int, default=0)
@@ -295,12 +351,14 @@ def main() -> None:
     target, rows = load_target(options.target), defaultdict[str, Counter[str]](Counter)
     with Solver() as solver:
         for name in options.names or known:
-            kernel, graph = _subject(name, target, solver)
-            if not isinstance(validate(kernel, graph, target, solver), Proved):
+            if name in INDIRECT and not (target.threads or CASES[name].on_chips):
+                continue
+            kernel, graph, holds = subject(name, target, solver)
+            if not isinstance(validate(kernel, graph, target, solver, holds), Proved):
                 print(f"{name} is left out: its proof needs hints about scratch", file=sys.stderr)
                 continue
             counts = tally(
-                kernel, graph, target, solver, options.most, options.seed, options.compares
+                kernel, graph, target, solver, options.most, options.seed, options.compares, holds
             )
             for (kind, column), count in counts.items():
                 rows[kind][column] += count

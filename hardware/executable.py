@@ -35,6 +35,11 @@ class Addressed(Protocol):
 
     def at(self, addresses: Sequence[int]) -> None: ...
 
+    def resized(self, sizes: Sizes) -> Addressed:
+        """The same launches in the same memory, which must have room for these sizes."""
+
+    def __call__(self, held: Sequence[Array]) -> None: ...
+
 
 class Executable(Protocol):
     def workspace_bytes(self, kernel: str, sizes: Sizes) -> int:

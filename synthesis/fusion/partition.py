@@ -24,7 +24,7 @@ from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.holding import in_float32
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.integer_ranges import long_integers, machine_integers, wide_nodes
-from tilewright.program.ir.operators import Map, Overwrite, Reduce
+from tilewright.program.ir.operators import Gather, Map, Overwrite, Reduce, Reshape
 from tilewright.program.ir.sizes import usual
 from tilewright.program.ir.terms import Term, subterms
 from tilewright.synthesis.errors import Infeasible
@@ -86,7 +86,7 @@ class Partitioner:
         # A sum that is computed twice may be added in two orders, and then not equal its maximum.
         extreme = under_extremes(jumps_of(graph).steps)
         tied = frozenset(node for node in extreme if is_sum(node) and node.dtype.is_float)
-        tied |= compared_with_themselves(graph)
+        tied |= compared_with_themselves(graph) | _regrouped_picks(graph)
         kept = (
             frozenset(update_cuts(graph, [*cuts, *tied]))
             - set(graph.inputs)
@@ -106,6 +106,14 @@ class Partitioner:
     def axis_to_split(self, axes: Axes) -> str | None:
         """So that a loop nest fills the partitions of the work memory."""
         return None
+
+
+def _regrouped_picks(graph: Graph) -> set[Node]:
+    """Single elements that are picked and then reshaped. Storing them costs little, and a sum over
+    their merged axes would hide from the prover which index picks which."""
+    reshaped = (node.operands[0] for node in graph.nodes if isinstance(node.operator, Reshape))
+    picked = (node for node in reshaped if isinstance(node.operator, Gather))
+    return {node for node in picked if node.shape == node.operands[1].shape}
 
 
 class _Builder:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,9 +17,10 @@ from tilewright.hardware.backend import backend_of
 from tilewright.hardware.executable import Addressed, Launcher
 from tilewright.hardware.target import Target
 from tilewright.program.ir.dtypes import Array, packed
-from tilewright.program.ir.ranges import Sizes
+from tilewright.program.ir.ranges import Sizes, resolved
 from tilewright.synthesis.plans.buffers import Buffers, allocate
 from tilewright.synthesis.plans.host import Hosting
+from tilewright.synthesis.plans.packing import PackedWeights
 from tilewright.synthesis.plans.plan import Alias, Launch, OnHost, Plan, size_in_bytes
 
 _BYTE = np.dtype(np.uint8)
@@ -36,7 +38,7 @@ class _Layout:
 
     types: list[tuple[tuple[int, ...], np.dtype[Any]]]  # of its inputs and results
     actions: list[Launcher]
-    direct: Callable[[Sequence[int]], None] | None = None  # if one native launcher does it all
+    direct: Addressed | None = None  # if one native launcher does it all
 
 
 @dataclass
@@ -45,6 +47,7 @@ class _Frame:
 
     memory: Array = field(default_factory=lambda: aligned((0,), _BYTE))
     layouts: dict[tuple[int, ...], _Layout] = field(default_factory=dict)
+    roomy: tuple[list[int], Addressed] | None = None  # what it has room for, and the launches
 
 
 class LoadedPlan:
@@ -59,6 +62,8 @@ class LoadedPlan:
         self._packs = backend_of(target).packs_nibbles
         self._held, self._copies = self._callers_tensors(allocate(plan))
         self._constants = self._set_up()
+        self._tensor_bytes = [*{*map(size_in_bytes, plan.tensors)}]
+        self._launched = {step.kernel for step in plan.steps if isinstance(step, Launch)}
         self._frames: list[_Frame] = []
 
     def __call__(
@@ -81,7 +86,7 @@ class LoadedPlan:
         frame = self._frame()
         try:
             if (layout := self._layout(frame, sizes)).direct:
-                layout.direct(addresses)
+                layout.direct.at(addresses)
                 return
             held = [array_at(at, *kind) for at, kind in zip(addresses, layout.types, strict=True)]
             for action in layout.actions:
@@ -100,8 +105,31 @@ class LoadedPlan:
             return layout
         if len(frame.layouts) >= _MOST_LAYOUTS:
             del frame.layouts[next(iter(frame.layouts))]
-        layout = frame.layouts[key] = self._laid_out(self._plan.at(sizes), frame)
+        layout = self._in_room(frame, sizes) or self._laid_out(self._plan.at(sizes), frame)
+        frame.layouts[key] = layout
         return layout
+
+    def _in_room(self, frame: _Frame, sizes: Sizes) -> _Layout | None:
+        """A cache grows with every token, and laying out a large plan can outlast its call. So once
+        sizes change, memory is laid out for somewhat larger ones, and serves all that fit."""
+        if not frame.roomy and not any(layout.direct for layout in frame.layouts.values()):
+            return None
+        needs = self._needs(sizes)
+        if not frame.roomy or any(map(operator.gt, needs, frame.roomy[0])):
+            more = {d.name: min(sizes[d.name] * 5 // 4 + 8, d.high) for d in self._plan.dims}
+            if any(map(operator.gt, needs, room := self._needs(more))):
+                return None
+            if not (launches := self._laid_out(self._plan.at(more), frame).direct):
+                return None
+            frame.roomy = room, launches
+        direct = frame.roomy[1].resized(resolved(self._plan.sizes, sizes) or sizes)
+        return _Layout([], [direct], direct)
+
+    def _needs(self, sizes: Sizes) -> list[int]:
+        """The bytes of each kind of tensor, and of the workspace."""
+        told = resolved(self._plan.sizes, sizes) or sizes
+        workspaces = (self._executable.workspace_bytes(k, told) for k in self._launched)
+        return [*resolved(self._tensor_bytes, sizes), max(workspaces, default=0)]
 
     def _root(self, tensor: int) -> int:
         return self._roots.get(tensor, tensor)
@@ -129,18 +157,12 @@ class LoadedPlan:
         others |= {tensor for _, tensor in plan.outputs}
         nibbles = {t for t, kind in enumerate(plan.tensors) if self._packs and kind.dtype.is_packed}
         nibbles -= others
-        written = [tensor for launch in plan.setup for tensor in launch.writes]
-        # Together they get huge pages, which most are too small for.
-        sizes = [
-            plan.tensors[t].bytes if t in nibbles else size_in_bytes(plan.tensors[t])
+        written = (tensor for launch in plan.setup for tensor in launch.writes)
+        sizes = {
+            t: plan.tensors[t].bytes if t in nibbles else size_in_bytes(plan.tensors[t])
             for t in written
-        ]
-        starts = list(itertools.accumulate(map(skewed, sizes), initial=0))
-        memory, places = aligned((starts[-1],), _BYTE), dict(zip(written, starts, strict=False))
-        made = _placed(plan, {t: start for t, start in places.items() if t not in nibbles}, memory)
-        made |= {
-            t: memory[at:][: plan.tensors[t].bytes] for t, at in places.items() if t in nibbles
         }
+        block, made = PackedWeights(sizes.values()), dict[int, Array]()
 
         def dense(tensor: int) -> Array:
             if tensor in made:
@@ -151,8 +173,14 @@ class LoadedPlan:
 
         workspace = aligned((self._workspace_bytes(plan.setup, plan.sizes),), _BYTE)
         for launch in plan.setup:
-            arrays = {tensor: dense(tensor) for tensor in (*launch.reads, *launch.writes)}
+            arrays = {tensor: dense(tensor) for tensor in launch.reads}
+            for tensor in launch.writes:
+                place = aligned((sizes[tensor],), _BYTE)
+                arrays |= (
+                    {tensor: place} if tensor in nibbles else _placed(plan, {tensor: 0}, place)
+                )
             self._strays.update(self._launcher([launch], arrays, workspace, plan.sizes)(()) or ())
+            made |= {tensor: block.kept(arrays[tensor]) for tensor in launch.writes}
         return {
             tensor: dense(tensor) if tensor in launched or tensor in made else plan.weights[tensor]
             for tensor in (launched | others) & {*made, *plan.weights}
@@ -163,6 +191,7 @@ class LoadedPlan:
         starts = list(itertools.accumulate(map(skewed, buffers.sizes), initial=0))
         if (needed := starts[-1] + self._workspace_bytes(steps, plan.sizes)) > frame.memory.size:
             frame.layouts.clear()
+            frame.roomy = None
             frame.memory = frame.memory[:0].copy()  # so that both are never held
             frame.memory = aligned((needed,), _BYTE)
         places = {tensor: starts[buffer] for tensor, buffer in buffers.of.items()}
@@ -179,7 +208,7 @@ class LoadedPlan:
         if copies := [(getter(tensor), position) for tensor, position in self._copies]:
             actions.append(partial(_copy, copies, bool(plan.inplace)))
         if len(actions) == 1 and isinstance(actions[0], Addressed):
-            layout.direct = actions[0].at
+            layout.direct = actions[0]
         return layout
 
     def _workspace_bytes(self, steps: Sequence[Launch | OnHost], sizes: Sizes) -> int:

@@ -36,6 +36,7 @@ class Placement:
         self.graph, self.target = graph, target
         self.position = {node: position for position, node in enumerate(graph.nodes)}
         self.varying = set(graph.inputs[:arguments])
+        self.weight_bytes = sum(node.type.bytes for node in graph.inputs[arguments:])
         self.literals: set[Node] = set()
         self.roles: dict[Node, Role] = {}
         self.reasons: dict[Node, str] = {}  # of the nodes on the host

@@ -9,9 +9,13 @@ from dataclasses import dataclass
 from tilewright.hardware.backend import backend_of
 from tilewright.program.builders.movement import coordinates, permute, view
 from tilewright.program.ir.graph import Graph, Node, input_node, walk
-from tilewright.program.ir.operators import Contract, Input, Pad, View
+from tilewright.program.ir.operators import Contract, Gather, Input, Pad, View
+from tilewright.program.ir.sizes import usual
 from tilewright.synthesis.plans.grouping import Group, groups, halves
 from tilewright.synthesis.plans.placement import Placement, Role, behind_aliases
+
+_LONG_RUN, _FEW_USES = 256, 32  # elements, and rows that meet each
+_BEYOND_CACHES = 256 << 20  # bytes of all weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +138,8 @@ def _region(members: Group, placement: Placement, host_reason: str | None = None
     edge = _Edge(inside, placement)
     copies: dict[Node, Node] = {}
     reads: dict[Node, Node] = {}
+    packs = backend_of(placement.target).packs_weights and host_reason is None
+    in_place: set[Node] = set()
 
     def argument(node: Node) -> Node:
         return reads.setdefault(node, input_node(len(reads), *node.type))
@@ -145,9 +151,14 @@ def _region(members: Group, placement: Placement, host_reason: str | None = None
     def operand(user: Node, position: int) -> Node:
         node = user.operands[position]
         if isinstance(user.operator, Contract) and _is_weight(node, placement) and not host_reason:
+            if packs and (order := _streamed(user, position, placement)):
+                in_place.add(permute(node, order))
+                return laid_out(node, order)
             return laid_out(node, _layout(user.operator, position))
         if node not in edge:
             return copies[node]
+        if isinstance(user.operator, Gather):  # few rows of a table are read, so none is packed
+            in_place.add(node)
         return (
             laid_out(node, placement.orders[node]) if node in placement.orders else argument(node)
         )
@@ -172,8 +183,8 @@ def _region(members: Group, placement: Placement, host_reason: str | None = None
                 _merged(node, operands) if as_stored(node) else Node(node.operator, operands)
             )
     graph = Graph(tuple(reads.values()), tuple(map(result, writes)))
-    packs = backend_of(placement.target).packs_weights and host_reason is None
-    const = (n for n, read in enumerate(reads) if packs and read not in placement.varying)
+    fixed = {*reads} - placement.varying - in_place
+    const = (n for n, read in enumerate(reads) if packs and read in fixed)
     stored = tuple(map(placement.as_stored, writes))
     return Region(members, graph, tuple(reads), stored, host_reason, tuple(const))
 
@@ -200,6 +211,20 @@ def _is_weight(node: Node, placement: Placement) -> bool:
     """A factor that is one number throughout counts too: a kernel for it would fit no other."""
     filled = node in placement.literals and node.dtype.is_stored
     return filled or placement.roles[node] is Role.PREPARED
+
+
+def _streamed(product: Node, position: int, placement: Placement) -> list[int] | None:
+    """The order in which a weight is given, if it is best read there: long runs are summed, and
+    each element is used so seldom that the product waits for memory. Packing would double that."""
+    weight, contract = product.operands[position], product.operator
+    assert isinstance(contract, Contract)
+    order = [*range(len(weight.shape))] if not weight.operands else _permutation(weight)
+    if not order or (weight.operands and weight.operands[0].operands):
+        return None
+    summed = (contract.right if position else contract.left)[order[-1]] not in contract.result
+    uses = _FEW_USES if placement.weight_bytes >= _BEYOND_CACHES else 1
+    seldom = weight.dtype.is_float and usual(product.multiply_adds) <= uses * weight.type.size
+    return order if summed and seldom and weight.shape[order[-1]] >= _LONG_RUN else None
 
 
 def _layout(product: Contract, position: int) -> list[int]:

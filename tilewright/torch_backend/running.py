@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -31,7 +31,8 @@ class _Layouts(NamedTuple):
 
 def _layouts(segment: Segment, *pairs: tuple[str, int]) -> _Layouts:
     reads = [*segment.reads.values()][: len(segment.model.inputs)]
-    reads, writes = resolved((reads, [*segment.writes.values()]), dict(pairs))
+    at_sizes = cache(partial(resolved, sizes=dict(pairs)))  # a cache has many equal tensors
+    reads, writes = [*map(at_sizes, reads)], [*map(at_sizes, segment.writes.values())]
     sizes = (math.prod(layout.shape) * layout.dtype.itemsize for layout in writes)
     return _Layouts([*enumerate(reads)], writes, [at for at, n in enumerate(sizes) if n >= HUGE])
 

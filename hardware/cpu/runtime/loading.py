@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -87,6 +89,7 @@ class Native:
     ) -> Launcher:
         entries: list[int] = []
         blanks: list[tuple[int, int]] = []  # an entry, and which of a call's arrays fills it
+        told: list[tuple[int, str]] = []  # an entry, and which run-time size
         for name, tensors in invocations:
             dims = self._kernels[name].dims
             entries += self._functions[name], len(tensors) + len(dims)
@@ -94,36 +97,38 @@ class Native:
                 if isinstance(tensor, int):
                     blanks.append((len(entries), tensor))
                 entries.append(0 if isinstance(tensor, int) else address(tensor))
+            told += [(len(entries) + n, dim.name) for n, dim in enumerate(dims)]
             entries += [sizes[dim.name] for dim in dims]
         names, threads = [name for name, _ in invocations], self._target.threads
-        return _Launches(self._launch, names, entries, blanks, address(workspace), threads)
+        table = (ctypes.c_void_p * (len(entries) + 1))(*entries)
+        return _Launches(self._launch, names, table, blanks, told, address(workspace), threads)
 
 
+@dataclass(frozen=True)
 class _Launches:
-    def __init__(
-        self,
-        launch: Callable[[int, int, int], int],
-        names: Sequence[str],
-        entries: Sequence[int],
-        blanks: Sequence[tuple[int, int]],
-        workspace: int,
-        threads: int,
-    ) -> None:
-        self._table, self._blanks = (ctypes.c_void_p * (len(entries) + 1))(*entries), blanks
-        self._launch = partial(launch, ctypes.addressof(self._table), workspace)
-        self._names, self._threads = names, threads
+    launch: Callable[[Any, int, int], int]
+    names: Sequence[str]
+    table: ctypes.Array[ctypes.c_void_p]
+    blanks: Sequence[tuple[int, int]]
+    told: Sequence[tuple[int, str]]
+    workspace: int
+    threads: int
 
     def __call__(self, held: Sequence[Array]) -> None:
-        for entry, position in self._blanks:
-            self._table[entry] = address(held[position])
-        if entry := self._launch(runtime.usable_threads(self._threads)):
-            raise stray_index(self._names[entry - 1])
+        self.at([*map(address, held)])
 
     def at(self, addresses: Sequence[int]) -> None:
-        for entry, position in self._blanks:
-            self._table[entry] = addresses[position]
-        if entry := self._launch(runtime.usable_threads(self._threads)):
-            raise stray_index(self._names[entry - 1])
+        table = self.table
+        for entry, position in self.blanks:
+            table[entry] = addresses[position]
+        if entry := self.launch(table, self.workspace, runtime.usable_threads(self.threads)):
+            raise stray_index(self.names[entry - 1])
+
+    def resized(self, sizes: Sizes) -> _Launches:
+        table = type(self.table).from_buffer_copy(self.table)
+        for entry, name in self.told:
+            table[entry] = sizes[name]
+        return replace(self, table=table)
 
 
 @cache

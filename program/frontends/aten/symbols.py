@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +18,7 @@ from tilewright.program.ir.sizes import Dim, Size, larger, lowest, smaller
 
 _LEAST_USUAL = 16  # the second size that torch meets may be far below most
 
-_stand_ins: WeakKeyDictionary[ShapeEnv, Mapping[sympy.Symbol, int]] = WeakKeyDictionary()
+_stand_ins: WeakKeyDictionary[ShapeEnv, dict[sympy.Symbol, int]] = WeakKeyDictionary()
 
 
 def size_of(value: Any) -> int:
@@ -59,6 +59,15 @@ def _ranged(symbol: sympy.Symbol, environment: ShapeEnv) -> int:
     low, high = int(max(bounds.lower, 1)), int(min(bounds.upper, LONGEST))
     usual = max(1 << max(seen - 1, 0).bit_length(), _LEAST_USUAL)
     return ranged(symbol.name, low, high, min(max(usual, low), high))
+
+
+def equate(groups: Iterable[Sequence[torch.SymInt]]) -> None:
+    """From now on the symbols of each group are read as its first."""
+    for first, *others in groups:
+        environment = first.node.shape_env
+        size = _ranged(first.node.expr, environment)
+        known = _stand_ins.setdefault(environment, {})
+        known |= {symbol.node.expr: size for symbol in (first, *others)}
 
 
 def stand_ins(dims: tuple[Dim, ...]) -> tuple[ShapeEnv, dict[str, Any]]:

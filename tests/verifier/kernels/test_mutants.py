@@ -11,7 +11,8 @@ from support.kernels import (
     transposed_product,
 )
 
-from benchmarks.mutants import SIZES, tally
+from benchmarks.mutants import SIZES, subject, tally
+from tilewright.hardware.backend import load_target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
@@ -53,3 +54,17 @@ def test_without_the_early_comparison_z3_itself_refuses_the_mutants(trn1, solver
     early, late = (tally(kernel, graph, trn1, solver, 20, compares=c) for c in (True, False))
     assert_none_is_proved(late, at_least=3)
     assert by_column(late)["values refused by Z3"] > by_column(early)["values refused by Z3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("embedding", "trn1"),
+        ("write_then_read", "trn1"),
+        ("rows_in_order", "cpu"),
+        ("nibbles", "cpu"),
+    ],
+)
+def test_no_wrong_mutant_of_a_lookup_an_update_or_an_unpacking_is_proved(solver, name, target):
+    kernel, graph, holds = subject(name, target := load_target(target), solver)
+    assert_none_is_proved(tally(kernel, graph, target, solver, 40, holds=holds), at_least=5)
