@@ -83,14 +83,14 @@ def _wide(graph: Graph, users: dict[Node, list[Node]]) -> set[Node]:
     """Products that are far larger than their factors, and the elementwise work on them."""
     wide = set[Node]()
     for node in (node for node in graph.nodes if node in users):
-        factors = sum(min(o.type.size, _moved(o).type.size) for o in node.operands)
+        factors = sum(min(o.type.size, moved_from(o).type.size) for o in node.operands)
         if node in wide or (node.multiply_adds and node.type.size >= _FAR_LARGER * factors):
             wide |= {node, *(user for user in users[node] if _follows(user, node))}
     return wide.intersection(users)
 
 
-def _moved(node: Node) -> Node:
-    return _moved(node.operands[0]) if _only_moves(node) else node
+def moved_from(node: Node) -> Node:
+    return moved_from(node.operands[0]) if _only_moves(node) else node
 
 
 def products_inside(graph: Graph, cuts: Collection[Node]) -> dict[Node, frozenset[Node]]:

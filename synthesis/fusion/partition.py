@@ -24,12 +24,12 @@ from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.holding import in_float32
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.integer_ranges import long_integers, machine_integers, wide_nodes
-from tilewright.program.ir.operators import Gather, Map, Overwrite, Reduce, Reshape
+from tilewright.program.ir.operators import Contract, Gather, Map, Overwrite, Reduce, Reshape
 from tilewright.program.ir.sizes import usual
 from tilewright.program.ir.terms import Term, subterms
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.axes import Axes, Store
-from tilewright.synthesis.fusion.cuts import products_inside
+from tilewright.synthesis.fusion.cuts import moved_from, products_inside
 from tilewright.synthesis.fusion.inlining import Inliner, Obstacle
 from tilewright.synthesis.fusion.masks import supports
 from tilewright.synthesis.fusion.stage import Stage
@@ -86,7 +86,7 @@ class Partitioner:
         # A sum that is computed twice may be added in two orders, and then not equal its maximum.
         extreme = under_extremes(jumps_of(graph).steps)
         tied = frozenset(node for node in extreme if is_sum(node) and node.dtype.is_float)
-        tied |= compared_with_themselves(graph) | _regrouped_picks(graph)
+        tied |= compared_with_themselves(graph) | _regrouped_picks(graph) | _byte_factors(graph)
         kept = (
             frozenset(update_cuts(graph, [*cuts, *tied]))
             - set(graph.inputs)
@@ -114,6 +114,13 @@ def _regrouped_picks(graph: Graph) -> set[Node]:
     reshaped = (node.operands[0] for node in graph.nodes if isinstance(node.operator, Reshape))
     picked = (node for node in reshaped if isinstance(node.operator, Gather))
     return {node for node in picked if node.shape == node.operands[1].shape}
+
+
+def _byte_factors(graph: Graph) -> set[Node]:
+    """Values that are quantised for a product. A dot-product instruction reads them from memory."""
+    products = (node for node in graph.nodes if isinstance(node.operator, Contract))
+    factors = (moved_from(factor) for product in products for factor in product.operands)
+    return {node for node in factors if node.dtype in (DType.U8, DType.I8)}
 
 
 class _Builder:

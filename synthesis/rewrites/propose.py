@@ -26,6 +26,7 @@ from tilewright.synthesis.rewrites.labelled import (
     built,
     extent,
     indices,
+    free,
     is_well_formed,
     labelled,
     leaves,
@@ -51,7 +52,7 @@ def rewrites_of(node: Node, target: Target) -> Iterator[RewriteStep]:
         yield RewriteStep("merge the products that are concatenated", node, *joined)
     outer = opened(root, numbers)
     if isinstance(node.operator, View):
-        if outer:
+        if outer and is_well_formed(outer, frozenset(free(outer))):
             yield from _step(f"move a slice or transposition into the {_name(outer)}", node, outer)
         else:
             yield from _saving(node, sunk_slices(node))

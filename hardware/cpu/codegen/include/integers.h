@@ -3,10 +3,16 @@
    An int32 travels as its bits in a float, so that everything that only moves lanes serves it too. */
 
 TW_INLINE tw_vector tw_rint(tw_vector v) {
+#if defined(TW_AVX512)
+    return TW_X86(rndscaleps_mask(v, 8, v, -1, 4), _mm512_roundscale_ps(v, 8));
+#elif defined(TW_AVX2)
+    return TW_X86(roundps256(v, 8), _mm256_round_ps(v, 8));
+#else
     /* Floats from 2^23 on are whole, so adding that rounds, with ties to even. */
     tw_bits sign = (tw_bits)v & 0x80000000;
     tw_vector size = (tw_vector)((tw_bits)v ^ sign);
     return (tw_vector)((tw_bits)tw_select(size < 0x1p23f, size + 0x1p23f - 0x1p23f, size) | sign);
+#endif
 }
 
 TW_INLINE tw_vector tw_in_f32(tw_vector v) { return v; }
