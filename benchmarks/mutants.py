@@ -242,7 +242,11 @@ class Judge:
         def drawn(node: Node) -> np.ndarray:
             if node.dtype.is_float:
                 return node.dtype.round(np.asarray(rng.standard_normal(node.shape), np.float32))
-            values = node.dtype.integers if node.dtype.bits <= 8 else range(min(limits.get(node, 40), 40))
+            values = (
+                node.dtype.integers
+                if node.dtype.bits <= 8
+                else range(min(limits.get(node, 40), 40))
+            )
             return np.asarray(rng.integers(values[0], values[-1] + 1, node.shape))
 
         self.inputs = [drawn(node) for node in graph.inputs]

@@ -9,7 +9,7 @@ from functools import lru_cache
 from tilewright.hardware.target import Target
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Graph, Node, walk
-from tilewright.program.ir.operators import Map, Reduce, Scan, View
+from tilewright.program.ir.operators import Contract, Map, Reduce, Scan, View
 from tilewright.synthesis.rewrites.idioms import native_argument
 
 MULTIPLY_ADD = 0.01  # of an elementwise operation. It only shapes proposals: `work_ns` judges them
@@ -59,7 +59,17 @@ def _passes(graph: Graph, target: Target) -> dict[Node, float]:
             passes[node] = _passes_of(node)
             if isinstance(node.operator, Map):
                 passes |= _taken_in(node, uses, target)
+        elif _scales_partial_sums(node):
+            passes[node] = _SCANNED
     return passes
+
+
+def _scales_partial_sums(node: Node) -> bool:
+    """Whether it uses each result of another product once, so that those are written and read."""
+    if not isinstance(node.operator, Contract):
+        return False
+    first = node.operands[0]
+    return isinstance(first.operator, Contract) and node.multiply_adds == first.type.size
 
 
 def _taken_in(node: Node, uses: Counter[Node], target: Target) -> dict[Node, float]:
