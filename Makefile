@@ -7,7 +7,7 @@ TYPED := build/typed
 LOWEST := build/lowest
 LOWEST_TESTS ?= tests/server tests/tilewright tests/program tests/verifier/test_compare.py
 
-.PHONY: demo setup torch test test-lowest lint format bench bench-cpu bench-xla
+.PHONY: demo setup torch jax test test-lowest lint format bench bench-cpu bench-xla
 
 demo: $(INSTALLED)
 	"$(BIN)/tilewright" optimize examples/rmsnorm_matmul.py
@@ -17,6 +17,10 @@ setup: $(INSTALLED)
 # It is large, so no other target but bench-cpu installs it. Without it, its tests are skipped.
 torch: $(INSTALLED)
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt torch==2.13.0
+
+# Likewise.
+jax: $(INSTALLED)
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt jax
 
 # Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile edited modules anew.
 test: $(INSTALLED)

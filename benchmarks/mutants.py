@@ -80,6 +80,7 @@ INDIRECT = ["embedding", "paged", "labels", "write_then_read", "rows_in_order", 
 INDIRECT += ["momentum", "nibbles", "block_scales", "fp8_product"]
 COLUMNS = ("mutants", "break a rule", "cannot run", "same values", "differ")
 COLUMNS += ("values refused by Z3", "wrongly proved")
+_RARE = "lookup", "in place", "row"  # kinds of fault that are all tried
 Change = tuple[str, Body]  # the kind of fault, and what takes the place of a statement or body
 
 
@@ -303,7 +304,9 @@ def tally(
         raise ValueError(f"refusing mutants shows nothing if the kernel is refused too: {verdict}")
     judge, counts = Judge(kernel, graph, target, seed), Counter[tuple[str, str]]()
     every = list(mutants(kernel, target))
-    for kind, mutant in random.Random(seed).sample(every, min(most, len(every))):
+    sample = random.Random(seed).sample(every, min(most, len(every)))
+    sample += [one for one in every if one[0].startswith(_RARE) and one not in sample]
+    for kind, mutant in sample:
         outcome = judge.outcome(mutant)
         counts.update([(kind, "mutants"), (kind, outcome)])
         if outcome != "same values":

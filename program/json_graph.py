@@ -84,11 +84,16 @@ def load_program(
     file: str = "<graph>",
     limits: Limits = DEFAULT_LIMITS,
     dims: Given | None = None,
+    whole: bool = True,
 ) -> Program:
-    """The program that a JSON graph describes. Raises `InputError` if it describes none."""
+    """The program that a JSON graph describes. Raises `InputError` if it describes none. Unless
+    it is `whole`, its outputs are only some nodes of another."""
     try:
         parsed = _parse(data, file, limits) if isinstance(data, str | bytes) else data
-        return _program(_validated(parsed, limits, dims or {}), limits)
+        program = _program(_validated(parsed, limits, dims or {}), limits)
+        if whole:
+            _require_overwrites_fit(program.graph)
+        return program
     except InputError as error:
         raise error.at(Place(file)) from None
 
@@ -229,7 +234,6 @@ def _program(document: Document, limits: Limits) -> Program:
         if name not in arguments or position not in range(len(results)):
             cause = f"updates: there is no input {name!r}, or no output {position}"
             raise InputError("bad_graph", cause, "Count the outputs from 0.")
-    _require_overwrites_fit(graph)
     as_tuple, updates = document.returns_tuple or len(results) > 1, (*document.updates.items(),)
     return Program(document.name, arguments, graph, as_tuple, updates)
 

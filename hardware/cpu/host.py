@@ -100,3 +100,9 @@ def _toolchain(compiler: Compiler | None, threads: int) -> str:
     lack = " (the compiler lacks OpenMP)" if compiler and not compiler.openmp else ""
     identity = compiler.identity if compiler else "no working C compiler"
     return f"{counted(threads, 'thread')}{lack}, {identity}"
+
+
+def needed_features(target: CpuTarget) -> list[str]:
+    """Of a processor that runs its kernels."""
+    dots = (dot.needs[target.isa] for dot in target.dots.values())
+    return [*_tables().isas[target.isa].features, *dots]

@@ -315,7 +315,10 @@ def _run_compute(compute: Compute, data: Mapping[str, Array], known: Mapping[str
     at |= dict(zip(extents, grid(shape), strict=True))
     values = np.broadcast_to(_values(compute, at, shape, _reader(compute, data)), shape)
     places = np.broadcast_to(index_values(compute.result.address, at), shape)
-    data[compute.result.buffer.name][places] = compute.result.buffer.dtype.round(values)
+    if (dtype := compute.result.buffer.dtype) in (DType.I32, DType.I64):
+        beyond = float(dtype.integers.stop)  # to which float32 rounds the largest integers
+        values = np.where(values == beyond, np.nextafter(beyond, 0), np.float64(values))
+    data[compute.result.buffer.name][places] = dtype.round(values)
 
 
 def _reader(compute: Compute, data: Mapping[str, Array]) -> Tensors:

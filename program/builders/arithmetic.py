@@ -121,7 +121,9 @@ def cast(node: Node, dtype: DType) -> Node:
     if scalar is None:
         return Node(Cast(dtype), (node,))
     value = exact_value(scalar)
-    if value is not None and dtype not in (DType.REAL, DType.F32):
+    whole = value is not None and value.denominator == 1 and dtype is DType.I64
+    fits = whole and int(value or 0) in dtype.integers  # float64 would round it
+    if value is not None and not fits and dtype not in (DType.REAL, DType.F32):
         rounded = float(dtype.round(np.asarray(float(value))))
         value = Fraction(rounded) if math.isfinite(rounded) else None
     stored = Node(Cast(dtype), (scalar,)) if value is None else filled(value, dtype)

@@ -62,6 +62,7 @@ def machine_integers(nodes: Sequence[Node]) -> set[Node]:
     found, constants = set[Node](), constant_nodes(nodes)
     for node in (n for n in nodes if n not in constants and n.dtype in WRAPS.values()):
         given = isinstance(node.operator, Input) or any(o.dtype.is_float for o in node.operands)
+        given |= isinstance(node.operator, Gather | Scatter)
         converts = isinstance(node.operator, Map) and node.operator.function in WRAPS
         if node.dtype is not DType.I64 or given or converts or not found.isdisjoint(node.operands):
             found.add(node)

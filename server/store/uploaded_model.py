@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 from typing import IO, TYPE_CHECKING
 
 from tilewright.program.errors import InputError, Place
+from tilewright.program.frontends.models import STABLEHLO, TORCH, format_of, read_stablehlo
 from tilewright.program.frontends.onnx.external import Content, require_model_size
 from tilewright.program.gradients import model_with_gradients
 from tilewright.program.ir.ranges import Given
@@ -63,6 +64,12 @@ class UploadedModel:
 
     def claim(self, database: Database, hold: Hold) -> None:
         """Check that its blobs are stored, and keep them until its run is."""
+        if format_of(self.filename) == TORCH:
+            cause = "a .pt2 file can hold a pickle, so the service reads none"
+            remedy = (
+                "Give it to `tilewright optimize --server` or `Client.optimize`, which read it."
+            )
+            raise InputError("unsupported_format", cause, remedy, Place(self.filename))
         files = [(self.filename, self.model), *self.external_data.items()]
         sizes = uploads.keep(database, [address for _, address in files], hold)
         for name, address in files:
@@ -92,7 +99,11 @@ class UploadedModel:
             content = file.read()
         given = content, resolve, self.dims, self.inputs, limits
         try:
-            model = read_model_bytes(*given, file=self.filename, spare_dims=self.spare_dims)
+            if format_of(self.filename) == STABLEHLO:
+                dims = {} if self.spare_dims else self.dims
+                model = read_stablehlo(content, self.filename, dims, self.inputs, limits)
+            else:
+                model = read_model_bytes(*given, file=self.filename, spare_dims=self.spare_dims)
             return model_with_gradients(model, self.grad, limits)
         except InputError as error:
             # The reader takes every `InputError` for the model's fault.
@@ -100,6 +111,8 @@ class UploadedModel:
 
     def sizes(self, database: Database) -> dict[str, object]:
         """Those given, without the `dims` that the model lacks. For a child process only."""
+        if format_of(self.filename) == STABLEHLO:
+            return {"dims": {}, "inputs": {}}
         with _fetched(database, self.model) as file:
             content = file.read()
         try:

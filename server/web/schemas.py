@@ -77,8 +77,13 @@ class Origin(_Request):
 class RunRequest(Side):
     """One program, or one model."""
 
-    model: Digest | None = Field(default=None, description="An ONNX model's blob, instead.")
-    filename: Name = Field(default="model.onnx", description="Names the model's plan.")
+    model: Digest | None = Field(
+        default=None, description="An ONNX or StableHLO model's blob, instead."
+    )
+    filename: Name = Field(
+        default="model.onnx",
+        description="Names the model's plan. One that ends in `.mlir` is StableHLO.",
+    )
     external_data: dict[Name, Digest] = Field(
         default={}, description="Blobs, by the relative names that the model has for them."
     )

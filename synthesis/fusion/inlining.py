@@ -175,8 +175,13 @@ class Inliner:
         if seams and len(pieces) > _MOST_PIECES:
             raise Obstacle(seams)
         terms = list(subterms(*(piece.term for piece in pieces)))
-        for term in terms:
-            self._require_plain(term, node, seams, _scans(terms))
+        try:
+            for term in terms:
+                self._require_plain(term, node, seams, _scans(terms))
+        except Obstacle as obstacle:
+            if obstacle.nodes or not eager:
+                raise
+            return self.pieces(node, eager=False)  # constants between its parts are no padding
         plain = (self.precision.essential(with_plain_masks(piece.term)) for piece in pieces)
         return [replace(piece, term=term) for piece, term in zip(pieces, plain, strict=True)]
 

@@ -269,6 +269,7 @@ class _Builder:
         if node in self.partition.cuts:
             if not (buffers and keeps(node.dtype)):
                 short = node.dtype is DType.I64 and node not in self.longs
+                short &= node.operator != Map("to_i64")
                 own = (
                     [node.dtype]
                     if node.dtype in self.partitioner.target.dtypes and not short

@@ -25,7 +25,7 @@ _IN_INTEGERS = COMPARISONS.union(EXTREME_AT_CORNERS, WRAPS, ["where"])
 
 
 def with_machine_integers(graph: Graph) -> Graph:
-    speller = _Speller(graph)
+    speller = _Speller(graph := graph.rebuilt(_with_stored_table)[0])
     spelt = graph.rebuilt(speller.node)[0]
     pairs = zip(graph.outputs, spelt.outputs, strict=True)
     results = (_map("in_f32", new) if old in speller.wide else new for old, new in pairs)
@@ -36,6 +36,13 @@ def computed_in_float64(graph: Graph) -> set[Node]:
     """The steps that a processor does in float64, and the jumps that they lead to."""
     steps = jumps_of(graph).steps
     return float64_steps(graph, steps) | {node for node in steps if not node.dtype.is_float}
+
+
+def _with_stored_table(node: Node, operands: tuple[Node, ...]) -> Node:
+    """Positions and counts have no dtype, but a table lies in memory."""
+    if isinstance(node.operator, Gather) and node.dtype is DType.INT:
+        operands = cast(operands[0], DType.I64), operands[1]
+    return Node(node.operator, operands)
 
 
 def _map(function: str, *operands: Node) -> Node:
@@ -89,6 +96,10 @@ class _Speller:
         if isinstance(node.operator, Scatter) and not stored:
             picks = _machine(picks, DType.I64, not RANGES[DType.I32].holds(self.ranges[old]))
         tables = self._in_integers(node, values) if node in self.integers else operands[:-1]
+        if node in self.integers:  # a constant too is stored, and must say as what
+            long, fixed = node in self.longs, [old in self.constants for old, _ in values]
+            pairs = zip(tables, fixed, strict=True)
+            tables = [_machine(t, node.dtype, long) if same else t for t, same in pairs]
         return Node(node.operator, (*tables, picks))
 
     def _cast(self, node: Node, new: Node) -> Node:

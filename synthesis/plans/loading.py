@@ -58,10 +58,10 @@ class LoadedPlan:
         self._executable, self._strays = backend_of(target).load(plan.kernels), set[str]()
         self._roots: dict[int, int] = {}  # whose memory an alias, or an update in place, has
         for step in plan.steps:
-            self._roots |= {new: self._root(old) for new, old in plan.shared(step).items()}
+            self._roots |= {new: self.root(old) for new, old in plan.shared(step).items()}
         self._packs = backend_of(target).packs_nibbles
-        self._held, self._copies = self._callers_tensors(allocate(plan))
-        self._constants = self._set_up()
+        self.held, self.copies = self._callers_tensors(allocate(plan))
+        self.constants = self._set_up()
         self._tensor_bytes = [*{*map(size_in_bytes, plan.tensors)}]
         self._launched = {step.kernel for step in plan.steps if isinstance(step, Launch)}
         self._frames: list[_Frame] = []
@@ -105,17 +105,19 @@ class LoadedPlan:
             return layout
         if len(frame.layouts) >= _MOST_LAYOUTS:
             del frame.layouts[next(iter(frame.layouts))]
-        layout = self._in_room(frame, sizes) or self._laid_out(self._plan.at(sizes), frame)
+        if not (layout := self._in_room(frame, sizes)):
+            layout = self._laid_out(self._plan.at(sizes), frame)
+            frame.roomy = (self._needs(sizes), layout.direct) if layout.direct else None
         frame.layouts[key] = layout
         return layout
 
     def _in_room(self, frame: _Frame, sizes: Sizes) -> _Layout | None:
         """A cache grows with every token, and laying out a large plan can outlast its call. So once
-        sizes change, memory is laid out for somewhat larger ones, and serves all that fit."""
-        if not frame.roomy and not any(layout.direct for layout in frame.layouts.values()):
+        sizes grow, memory is laid out for somewhat larger ones, and serves all that fit."""
+        if not frame.roomy:
             return None
         needs = self._needs(sizes)
-        if not frame.roomy or any(map(operator.gt, needs, frame.roomy[0])):
+        if any(map(operator.gt, needs, frame.roomy[0])):
             more = {d.name: min(sizes[d.name] * 5 // 4 + 8, d.high) for d in self._plan.dims}
             if any(map(operator.gt, needs, room := self._needs(more))):
                 return None
@@ -131,7 +133,7 @@ class LoadedPlan:
         workspaces = (self._executable.workspace_bytes(k, told) for k in self._launched)
         return [*resolved(self._tensor_bytes, sizes), max(workspaces, default=0)]
 
-    def _root(self, tensor: int) -> int:
+    def root(self, tensor: int) -> int:
         return self._roots.get(tensor, tensor)
 
     def _callers_tensors(self, buffers: Buffers) -> tuple[dict[int, int], list[tuple[int, int]]]:
@@ -141,18 +143,18 @@ class LoadedPlan:
         held = {binding.tensor: position for position, binding in enumerate(plan.inputs)}
         updated = {len(plan.inputs) + new: plan.inputs[old].tensor for new, old in plan.inplace}
         for position, (_, tensor) in enumerate(plan.outputs, start=len(plan.inputs)):
-            if self._root(tensor) == updated.get(position):
+            if self.root(tensor) == updated.get(position):
                 continue
-            if self._root(tensor) in held or tensor not in buffers.of or position in updated:
+            if self.root(tensor) in held or tensor not in buffers.of or position in updated:
                 copies.append((tensor, position))
             else:
-                held[self._root(tensor)] = position
+                held[self.root(tensor)] = position
         return held, copies
 
     def _set_up(self) -> dict[int, Array]:
         """The weights that steps read, after packing. Those that only packing reads are let go."""
         plan = self._plan
-        launched = {self._root(t) for s in plan.steps if isinstance(s, Launch) for t in s.reads}
+        launched = {self.root(t) for s in plan.steps if isinstance(s, Launch) for t in s.reads}
         others = {t for step in plan.steps if not isinstance(step, Launch) for t in step.reads}
         others |= {tensor for _, tensor in plan.outputs}
         nibbles = {t for t, kind in enumerate(plan.tensors) if self._packs and kind.dtype.is_packed}
@@ -195,7 +197,7 @@ class LoadedPlan:
             frame.memory = frame.memory[:0].copy()  # so that both are never held
             frame.memory = aligned((needed,), _BYTE)
         places = {tensor: starts[buffer] for tensor, buffer in buffers.of.items()}
-        arrays = self._constants | _placed(plan, places, frame.memory)
+        arrays = self.constants | _placed(plan, places, frame.memory)
         types = (plan.tensors[tensor] for _, tensor in (*plan.inputs, *plan.outputs))
         layout = _Layout([(shape, dtype.numpy) for dtype, shape in types], actions := [])
         workspace, getter = frame.memory[starts[-1] :], partial(self._getter, plan, arrays)
@@ -205,7 +207,7 @@ class LoadedPlan:
                 launches = [step for step in run if isinstance(step, Launch)]
                 actions.append(self._launcher(launches, arrays, workspace, plan.sizes))
             actions += [self._on_host(s, getter) for s in run if isinstance(s, OnHost)]
-        if copies := [(getter(tensor), position) for tensor, position in self._copies]:
+        if copies := [(getter(tensor), position) for tensor, position in self.copies]:
             actions.append(partial(_copy, copies, bool(plan.inplace)))
         if len(actions) == 1 and isinstance(actions[0], Addressed):
             layout.direct = actions[0]
@@ -223,7 +225,7 @@ class LoadedPlan:
         sizes: Sizes,
     ) -> Launcher:
         def place(tensor: int) -> Array | int:
-            return self._held[root] if (root := self._root(tensor)) in self._held else arrays[root]
+            return self.held[root] if (root := self.root(tensor)) in self.held else arrays[root]
 
         invocations = [(s.kernel, [*map(place, (*s.reads, *s.writes))]) for s in launches]
         return self._executable.launcher(invocations, workspace, sizes)
@@ -234,8 +236,8 @@ class LoadedPlan:
         return lambda held: run([get(held) for get in reads], [get(held) for get in writes])
 
     def _getter(self, plan: Plan, arrays: Mapping[int, Array], tensor: int) -> _Getter:
-        root, shape = self._root(tensor), plan.tensors[tensor].shape
-        if (position := self._held.get(root)) is not None:
+        root, shape = self.root(tensor), plan.tensors[tensor].shape
+        if (position := self.held.get(root)) is not None:
             return lambda held: held[position].reshape(shape)
         array = arrays[root].reshape(shape)
         return lambda _: array

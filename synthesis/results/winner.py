@@ -174,7 +174,8 @@ def _dump_nodes(nodes: Iterable[Node], inputs: tuple[Node, ...]) -> Json | None:
 
 
 def _load_nodes(data: Json | None, limits: Limits) -> tuple[Node, ...]:
-    return tuple(cast.operands[0] for cast in _load_graph(data, limits).outputs) if data else ()
+    casts = load_program(data, limits=limits, whole=False).graph.outputs if data else ()
+    return tuple(cast.operands[0] for cast in casts)
 
 
 def _dump_graph(graph: Graph) -> Json:

@@ -115,6 +115,7 @@ CASES = {
     "a_row_each": Case(ROW | {"p": "i32[3] 0:50"}, "c[np.arange(3), p] = k; return c", ("c",)),
     "two_writes": Case(ROW, "c[:, p] = k; c[:, -1 - p] = 1; return c", ("c",)),
     "write_then_read": Case(ROW, "c[:, p] = k; return c, np.einsum('hd,hsd->hs', k, c)", ("c",)),
+    "write_then_sum": Case(ROW, "c[:, p] = k; return c, c.sum(0)", ("c",)),
     "read_then_write": Case(ROW, "old = c[:, p] * 2; c[:, p] = k; return old, c", ("c",)),
     "narrow_cache": Case(
         ROW | {"c": "bf16[3, 50, 24]"},
@@ -143,6 +144,24 @@ CASES = {
         "return np.where(m, a * 3 + b, np.maximum(a, b)).cumsum(1), "
         "a.max(0), a.sum(1), a < b, a == a[::-1]",
         on_chips=False,
+    ),
+    "long_constants": Case(
+        {"a": "i64[5]", "b": "i32[5]"},
+        "a[1] = 2**63 - 1; a[3] = -(2**62) - 1; b[1:3] = 2**31 - 1; return a, b",
+        ("a", "b"),
+        False,
+    ),
+    "short_longs": Case(
+        {"x": "f32[4, 9]", "i": "i32[7] -4:4"},
+        "return np.array([5, 1, 9, 2])[i], np.arange(4)[i], x.argmax(1)[i], (x > 0).sum(1)[i]",
+        on_chips=False,
+    ),
+    "histogram": Case(
+        {"c": "i64[5]", "i": "i32[7] -4:4"},
+        "z = np.zeros(5, np.int64); np.add.at(z, i, 1); y = np.full(5, 2**40 + 1); y[i] = 3; "
+        "c[i] = 1; return z, y, c",
+        ("c",),
+        False,
     ),
     "bytes": Case(
         {"a": "u8[9, 37]", "x": "f32[9, 37]"},

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.lookup_programs import CASES, Case
 
+import tilewright
 from tilewright import InputError
 
 ON_A_CHIP = ["embedding", "paged", "labels", "experts", "write_then_read", "shift", "fp8_product"]
@@ -68,3 +69,10 @@ def test_one_kernel_looks_up_and_writes_at_every_length(tmp_path):
         sized = {"c": f"f32[{rows}, 24]", "i": f"i32[{count}] -300:300"}
         sized["p"] = f"i32[{count}] -{rows}:{rows}"
         case._replace(arguments=case.arguments | sized).check(result)
+
+
+@pytest.mark.parametrize("target", ["cpu", "trn1"])
+def test_a_kernel_that_reads_what_it_updated_is_cached_and_checked(tmp_path, home, target):
+    first, second = (CASES["write_then_sum"].optimized(tmp_path, target, cache=True) for _ in "12")
+    first.save(tmp_path / "saved")
+    assert second.report["cached"] and tilewright.check(tmp_path / "saved")

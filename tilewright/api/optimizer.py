@@ -42,8 +42,9 @@ def optimize(
     """Find the fastest kernel that is proved equal to a NumPy program.
 
     Args:
-        function_or_path: A function, or the path of a `.py` file, a `.json` graph or an `.onnx`
-            model. For a model, or a program with steps that the target leaves to the host, the
+        function_or_path: A function; the path of a `.py` file, a `.json` graph, or an `.onnx`,
+            `.pt2` or `.mlir` model; or a `ModelProto`, an `ExportedProgram` or a lowered JAX
+            function. For a model, or a program with steps that the target leaves to the host, the
             result is a plan of such kernels.
         target: The name of an installed target, or the path of a target file.
         dims: Sizes that override the module's, such as `{"M": 512}`. A range such as "1:4096", or

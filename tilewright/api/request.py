@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
 from tilewright.api.live_function import read_function
 from tilewright.hardware.backend import load_target
 from tilewright.program.errors import InputError, Place
 from tilewright.program.files import read_file
+from tilewright.program.frontends.models import ONNX, STABLEHLO, TAKEN, format_of, read_any_model
 from tilewright.program.gradients import model_with_gradients, with_gradients
 from tilewright.program.ir.graph import Program
 from tilewright.program.ir.model import Model
@@ -21,8 +24,9 @@ from tilewright.server.settings import read_settings
 from tilewright.synthesis.driver.compile import Job
 from tilewright.synthesis.policy import Policy
 
-Source = Callable[..., object] | str | os.PathLike[str]
+Source = Any  # a function, a path, or a model in memory
 _HEAD = 4096
+_PROGRAMS = ".py", ".json", ""  # suffixes
 
 
 @dataclass
@@ -52,9 +56,13 @@ class Request:
         """Without its gradients."""
         dims, inputs, limits = self.dims, self.inputs, read_settings().limits
         if isinstance(self.source, str | os.PathLike):
-            return read_file(
-                self.file, function=self.function, dims=dims, inputs=inputs, limits=limits
-            )
+            with _told_what_we_take(self.file):
+                return read_file(
+                    self.file, function=self.function, dims=dims, inputs=inputs, limits=limits
+                )
+        if not isinstance(self.source, FunctionType):
+            cause = f"a {type(self.source).__name__} is no program or model"
+            raise InputError("bad_argument", cause, TAKEN)
         if self.function is not None:
             cause = "`function` chooses among those of a file, but a function was given"
             raise InputError("bad_argument", cause, "Leave `function` out.")
@@ -65,18 +73,26 @@ class Request:
         return Job(program, load_target(os.fspath(self.target), self.policy.threads), self.policy)
 
     def model(self) -> Model:
-        from tilewright.program.frontends.onnx.entry import read_model  # only models need ONNX
-
-        assert isinstance(self.source, str | os.PathLike)
-        refuse_function(self.source, self.function)
+        refuse_function(self.place, self.function)
         limits = read_settings().limits
-        model = read_model(self.source, self.dims, self.inputs, limits, spare_dims=self.spare_dims)
-        with located(self.file):
+        model = read_any_model(self.source, self.dims, self.inputs, limits, self.spare_dims)
+        with located(self.place):
             return model_with_gradients(model, self.grad, limits)
+
+    @property
+    def place(self) -> Path:
+        """What an error names."""
+        return Path(self.source if isinstance(self.source, str | os.PathLike) else "model")
+
+    @property
+    def can_be_uploaded(self) -> bool:
+        """A `.pt2` file can hold a pickle, so a service never reads one."""
+        is_file = isinstance(self.source, str | os.PathLike)
+        return is_file and format_of(self.source) in (ONNX, STABLEHLO)
 
 
 def is_model(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".onnx")
+    return format_of(source) is not None
 
 
 def is_plan(path: Path) -> bool:
@@ -107,6 +123,17 @@ def located(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise error.at(Place(str(path))) from None
+
+
+@contextmanager
+def _told_what_we_take(path: Path) -> Iterator[None]:
+    """A file of any name may hold NumPy source, but one that does not may be of another kind."""
+    try:
+        yield
+    except InputError as error:
+        if error.code not in ("not_text", "syntax_error") or path.suffix.lower() in _PROGRAMS:
+            raise
+        raise InputError(error.code, error.cause, TAKEN, error.place) from None
 
 
 def _checked_names(grad: object) -> tuple[str, ...]:

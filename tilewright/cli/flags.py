@@ -76,6 +76,30 @@ def optimize(
     optimize(Request(*given, target, policy, not no_cache), out, server, as_json)
 
 
+@app.command("export")
+@with_policy()
+def export_library(
+    file: File,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the library goes.")],
+    name: Annotated[str, Option(metavar="WORD", help="Of its files and functions.")] = "model",
+    function: Function = None,
+    target: Target = "cpu",
+    dims: Dims = None,
+    types: Types = None,
+    grad: Grad = None,
+    *,
+    policy: Policy,
+    no_cache: NoCache = False,
+    as_json: Json = False,
+) -> None:
+    """Write a C library that runs a program, a model or a saved plan without Python."""
+    from tilewright.api.request import Request
+    from tilewright.cli.commands.export import export
+
+    given = file, read_sizes(dims), read_types(types), function, grad or ()
+    export(Request(*given, target, policy, not no_cache), out, name, as_json)
+
+
 @app.command()
 def verify(
     left: Annotated[

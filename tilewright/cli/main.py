@@ -39,7 +39,9 @@ def _collect_rarely(words: Sequence[str]) -> None:
     """For a process that is ours. What imports and searches make lives to its end, so looking for
     cycles only costs time. But a cycle may hold a model's weights."""
     atexit.register(gc.freeze)
-    if words[:1] == ["optimize"] and not any(word.lower().endswith(".onnx") for word in words):
+    if words[:1] == ["optimize"] and not any(
+        word.lower().endswith((".onnx", ".pt2", ".mlir")) for word in words
+    ):
         gc.set_threshold(100_000, 10, 10)
 
 

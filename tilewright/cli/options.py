@@ -12,7 +12,10 @@ from typer import Argument, Option
 from tilewright.program.errors import InputError
 from tilewright.synthesis.policy import Policy
 
-File = Annotated[Path, Argument(metavar="FILE", help="NumPy (.py), a graph (.json) or ONNX.")]
+File = Annotated[
+    Path,
+    Argument(metavar="FILE", help="NumPy (.py), a graph (.json), or a model (.onnx, .pt2, .mlir)."),
+]
 Function = Annotated[
     str | None, Option(metavar="NAME", help="The function to read, if the file has several.")
 ]

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tilewright.torch_backend.options import Options, read_options
 from tilewright.torch_backend.specialising import Specialising
-
-_log = logging.getLogger("tilewright.torch")
 
 
 def backend(
@@ -26,37 +23,18 @@ def backend(
     """AOT autograd turns the graph into ATen operators without mutation. Changes to inputs
     become copies at its end, and it rebuilds the results that are views of them."""
     checked = read_options(options or {}, mode)
-    if _needs_gradients(module):
-        _say_that_gradients_stay()
-        return module.forward
+
+    def for_training(aten: torch.fx.GraphModule, _: Sequence[Any]) -> Any:
+        _drop_empty_parts(aten)
+        return make_boxed_func(Specialising(aten, (), checked).run)
+
     return aot_autograd(
-        fw_compiler=_with_gradients,
-        bw_compiler=_with_gradients,
+        fw_compiler=for_training,
+        bw_compiler=for_training,
         inference_compiler=lambda aten, _: _for_inference(aten, checked),
+        partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, examples)
-
-
-def _needs_gradients(module: torch.fx.GraphModule) -> bool:
-    results = (
-        node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes
-    )
-    return any(getattr(result, "grad_fn", None) is not None for result in results)
-
-
-def _with_gradients(aten: torch.fx.GraphModule, _: Sequence[Any]) -> Any:
-    """For a graph whose only use of gradients is not in its results, such as in an input that it
-    changes."""
-    _say_that_gradients_stay()
-    return make_boxed_func(aten.forward)
-
-
-@cache
-def _say_that_gradients_stay() -> None:
-    _log.warning(
-        "Tilewright compiles inference only, so graphs that need gradients stay with torch. "
-        "Call the model under torch.no_grad() or torch.inference_mode()."
-    )
 
 
 def _for_inference(aten: torch.fx.GraphModule, options: Options) -> Any:

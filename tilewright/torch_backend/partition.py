@@ -78,6 +78,10 @@ class _Stages:
         operands = self.translator.operands(node)
         stage = max((self.stage[operand] for operand in operands), default=0)
         if not self._is_translated(node):
+            if (
+                node.target is _COPY_BACK
+            ):  # later segments may make views and copies of the old value
+                stage = max(self.stage.values())
             stage += stage % 2
             if node.op in ("call_function", "output") and not keeps_no_order(node):
                 stage = self._last_effect = max(stage, self._last_effect)

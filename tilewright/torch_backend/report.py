@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 import torch
 
 from tilewright.program.frontends.aten.symbols import shape_of
+from tilewright.program.frontends.aten.translation import op_name, place_of
 from tilewright.program.json_graph import Json
 from tilewright.synthesis.driver.compile_model import CompiledModel
 from tilewright.synthesis.results.headline import Headline
 from tilewright.torch_backend.partition import Partition
-from tilewright.torch_backend.segments import Segment, op_name
-
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
+from tilewright.torch_backend.segments import Segment
 
 
 def graph_report(
@@ -30,7 +28,7 @@ def graph_report(
             for segment, compiled in zip(parts.segments, plans, strict=True)
         ],
         "left": [
-            {"op": op_name(node), "reason": reason, "place": _place(node)}
+            {"op": op_name(node), "reason": reason, "place": place_of(node)}
             for node, reason in parts.reasons.items()
         ],
     }
@@ -42,11 +40,6 @@ def _type(tensor: torch.Tensor) -> str:
 
 def _ops(segment: Segment) -> list[str]:
     return [op_name(node) for node in segment.members if node.target is not operator.getitem]
-
-
-def _place(node: torch.fx.Node) -> str | None:
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return ":".join(frames[-1]) if frames else None
 
 
 def summary(report: Json) -> str:

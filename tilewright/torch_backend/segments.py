@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from tilewright.program.builders.movement import permute
 from tilewright.program.builders.updates import overwriting
 from tilewright.program.frontends.aten.tensors import Layout
-from tilewright.program.frontends.aten.translation import Translator, type_of
+from tilewright.program.frontends.aten.translation import Translator, op_name, type_of
 from tilewright.program.ir.graph import Graph, Node, Program, input_node, walk
 from tilewright.program.ir.model import Model, Origin, Port, identifiers
 from tilewright.program.ir.operators import Contract, Map, Reduce, Scan
@@ -109,12 +108,6 @@ class Draft:
         stored = tuple(shape[axis] for axis in order)
         self._inputs[read] = input_node(len(self._inputs), dtype, stored)
         return permute(self._inputs[read], [order.index(axis) for axis in range(len(shape))])
-
-
-def op_name(node: torch.fx.Node) -> str:
-    if node.target is operator.getitem:
-        return op_name(node.args[0])
-    return str(getattr(node.target, "overloadpacket", node.target).__name__)
 
 
 def _stored(node: Node, layout: Layout) -> Node:

@@ -12,7 +12,7 @@ from tilewright.program.analysis.error_bounds import Bounded, bounded_results
 from tilewright.program.analysis.jumps import function_of
 from tilewright.program.analysis.picks import without_strays
 from tilewright.program.interpreter.graph import interpret
-from tilewright.program.ir.dtypes import Array
+from tilewright.program.ir.dtypes import Array, DType
 from tilewright.program.ir.functions import MARKED_AS
 from tilewright.program.ir.graph import Graph, Node
 from tilewright.program.ir.operators import Iota, Pad
@@ -53,6 +53,8 @@ class _Expected:
             stores = MARKED_AS.get(str(function_of(node))) is not dtype  # or a jump will read it
             slack = slack + 2 * stores * dtype.epsilon * (np.abs(values) + dtype.smallest)
             slack = np.where(np.abs(values) + slack < dtype.largest, slack, np.inf)
+        else:  # the bounds are in float32, which rounds a large integer
+            slack = slack + np.where(np.abs(values) > 2**24, DType.F32.epsilon * np.abs(values), 0)
         survives = np.abs(values).max() < (dtype.largest / 2 if dtype.is_float else np.inf)
         survives &= np.linalg.norm(np.ravel(plain - values)) <= _LOST * np.linalg.norm(
             values.ravel()

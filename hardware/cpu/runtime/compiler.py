@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -72,6 +72,43 @@ def compile_many(
     with ThreadPoolExecutor(this_machine().threads) as pool:
         objects = dict(zip(distinct, pool.map(attempt, distinct), strict=True))
     return [objects[source] for source in sources]
+
+
+def linked(
+    files: Mapping[str, str], sources: Mapping[str, Sequence[str]], flags: Sequence[str]
+) -> bytes:
+    """One shared object. `sources` are some of the files, each with more flags of its own."""
+    command = [*find_compiler().command, *flags]
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as place:
+        for name, text in files.items():
+            Path(place, name).parent.mkdir(exist_ok=True)
+            Path(place, name).write_text(text)
+        objects = [f"{place}/{name}.o" for name in sources]
+        commands = (
+            [*command, *own, "-c", f"{place}/{name}", "-o", f"{place}/{name}.o"]
+            for name, own in sources.items()
+        )
+        with ThreadPoolExecutor(this_machine().threads) as pool:
+            list(pool.map(_run, commands))
+        _run([*command, *objects, "-o", f"{place}/.linked", "-lm"])
+        return Path(place, ".linked").read_bytes()
+
+
+def kept_or_compiled(sources: Sequence[str], target: CpuTarget) -> list[Path | CompileError]:
+    """Where there is no compiler, what one made of the same sources before will do."""
+    keys = (hashlib.sha256("\0".join([*target.flags, s]).encode()).hexdigest() for s in sources)
+    notes = [object_cache.object_folder() / f"{key[:40]}.last" for key in keys]
+    try:
+        built = compile_many(sources, target)
+    except InputError as error:
+        kept = [*filter(None, map(object_cache.noted, notes))]
+        if error.code != "no_compiler" or len(kept) < len(sources):
+            raise
+        return [*kept]
+    for note, path in zip(notes, built, strict=True):
+        if isinstance(path, Path):
+            object_cache.note(note, path)
+    return built
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.hardware.allocation import address
 from tilewright.hardware.cpu.codegen.emit import print_library, workspace_bytes
-from tilewright.hardware.cpu.runtime.compiler import CompileError, compile_many
+from tilewright.hardware.cpu.runtime.compiler import CompileError, kept_or_compiled
 from tilewright.hardware.cpu.runtime.openmp import runtime
 from tilewright.hardware.cpu.target import CpuTarget
 from tilewright.hardware.executable import Invocation, Launcher, stray_index
@@ -42,7 +42,7 @@ class Native:
     def __init__(self, kernels: Mapping[str, Kernel], target: CpuTarget) -> None:
         self._kernels, self._target = kernels, target
         sources = [_LAUNCHER, *(print_library([kernel], target) for kernel in kernels.values())]
-        first, *libraries = map(_library, compile_many(sources, target))
+        first, *libraries = map(_library, kept_or_compiled(sources, target))
         self._launch = first.tw_launch
         self._launch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
         starts = (ctypes.cast(one.tw_kernel_0, ctypes.c_void_p).value or 0 for one in libraries)

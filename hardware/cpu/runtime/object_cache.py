@@ -99,6 +99,21 @@ def is_intact(path: Path) -> bool:
     return False
 
 
+def note(file: Path, built: Path) -> None:
+    """Gives an object a second name, by which `noted` finds it."""
+    with suppress(OSError):
+        data_folder.make_file(file)
+        file.write_text(built.name)
+
+
+def noted(file: Path) -> Path | None:
+    with suppress(OSError, ValueError):
+        if is_intact(path := file.with_name(file.read_text())):
+            os.utime(file)
+            return path
+    return None
+
+
 def _seal_of(path: Path) -> Path:
     return path.with_suffix(".sha256")
 

@@ -12,9 +12,10 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
+from tilewright.program.errors import InputError
 from tilewright.program.frontends.aten.rules.registry import Declined
 from tilewright.program.ir.ranges import LONGEST, bounded, ranged
-from tilewright.program.ir.sizes import Dim, Size, larger, lowest, smaller
+from tilewright.program.ir.sizes import Dim, Size, highest, larger, lowest, smaller
 
 _LEAST_USUAL = 16  # the second size that torch meets may be far below most
 
@@ -68,6 +69,22 @@ def equate(groups: Iterable[Sequence[torch.SymInt]]) -> None:
         size = _ranged(first.node.expr, environment)
         known = _stand_ins.setdefault(environment, {})
         known |= {symbol.node.expr: size for symbol in (first, *others)}
+
+
+def bind(symbol: torch.SymInt, size: int) -> None:
+    """From now on it is read as this size, which must be one that torch allows it."""
+    environment, name = symbol.node.shape_env, symbol.node.expr
+    bounds = environment.var_to_range[name]
+    # Torch traces with 2 or more, and lets an exported program take 1 as well.
+    if highest(size) > bounds.upper or lowest(size) < (bounds.lower if bounds.lower > 2 else 1):
+        cause = f"{name} was exported for {bounds.lower} to {bounds.upper}"
+        raise InputError("bad_dim", cause, "Stay within that, or export it with a wider range.")
+    _stand_ins.setdefault(environment, {})[name] = size
+
+
+def unbind(symbols: Iterable[torch.SymInt]) -> None:
+    for symbol in symbols:
+        _stand_ins.pop(symbol.node.shape_env, None)
 
 
 def stand_ins(dims: tuple[Dim, ...]) -> tuple[ShapeEnv, dict[str, Any]]:

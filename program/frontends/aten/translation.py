@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,12 +20,14 @@ from tilewright.program.errors import InputError
 from tilewright.program.frontends.aten.rules import RULES, Declined
 from tilewright.program.frontends.aten.symbols import shape_of, size_of, stand_ins
 from tilewright.program.frontends.aten.tensors import DTYPES, Layout, objection
+from tilewright.program.frontends.aten.training import FOR_TRAINING
 from tilewright.program.ir.graph import Node, input_node
 from tilewright.program.ir.operators import TensorType
 from tilewright.program.ir.ranges import dims_in, resolved
 from tilewright.program.ir.sizes import Size
 
 Values = dict[torch.fx.Node, Any]
+_DECOMPOSITIONS = {**decomposition_table, **FOR_TRAINING}
 _DEEPEST = 6  # decompositions inside one another
 _LACKING = "Tilewright has no such operator"
 
@@ -61,6 +64,18 @@ def traced_values(graph: torch.fx.Graph) -> Values:
 
 def _attribute(module: torch.fx.GraphModule, node: torch.fx.Node) -> Any:
     return operator.attrgetter(node.target)(module)
+
+
+def op_name(node: torch.fx.Node) -> str:
+    if node.target is operator.getitem:
+        return op_name(node.args[0])
+    return str(getattr(node.target, "overloadpacket", node.target).__name__)
+
+
+def place_of(node: torch.fx.Node) -> str | None:
+    """In the user's source."""
+    frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    return ":".join(frames[-1]) if frames else None
 
 
 def is_number(value: object) -> bool:
@@ -102,6 +117,9 @@ class Translator:
         try:
             if rule := RULES.get(str(node.target)):
                 result = rule(type_of(first), positional, named)
+                if self._lacks_results(node, result):
+                    with suppress(Declined):
+                        result = self._by_decomposition(node, tree_leaves((positional, named)))
             else:
                 result = self._by_decomposition(node, tree_leaves((positional, named)))
         except InputError as error:
@@ -110,9 +128,15 @@ class Translator:
             return _as_torch_has_it(tree_leaves(result)[0], first)
         return self._several(node, tree_leaves(result))
 
+    def _lacks_results(self, node: torch.fx.Node, results: Any) -> bool:
+        """A backward pass reads statistics that a rule may not give."""
+        if isinstance(self.values[node], torch.Tensor):
+            return False
+        return any(user.args[1] >= len(tree_leaves(results)) for user in node.users if user.users)
+
     def _several(self, node: torch.fx.Node, results: Sequence[Node]) -> list[Node | None]:
         used = {user.args[1] for user in node.users if user.users}
-        if any(at >= len(results) for at in used):
+        if self._lacks_results(node, results):
             raise Declined("only its first result is supported")
         return [
             _as_torch_has_it(results[at], value) if at in used else None
@@ -154,12 +178,12 @@ class Translator:
         return map_arg(graph.output_node().args[0], made.__getitem__)
 
     def _traced(self, node: torch.fx.Node) -> torch.fx.Graph:
-        if node.target not in decomposition_table or self._depth == _DEEPEST:
+        if node.target not in _DECOMPOSITIONS or self._depth == _DEEPEST:
             raise Declined(_LACKING)
         call = map_arg((node.args, node.kwargs), self.values.__getitem__)
         tensors = [leaf for leaf in tree_leaves(call) if isinstance(leaf, torch.Tensor)]
         try:
-            graph = _traced(decomposition_table[node.target], call, tensors)
+            graph = _traced(_DECOMPOSITIONS[node.target], call, tensors)
         except Exception:  # a decomposition may refuse its arguments in any way
             raise Declined(_LACKING) from None
         graph.eliminate_dead_code()
@@ -178,7 +202,8 @@ def _traced(
         rest, sizes = iter(given), dict(zip(numbers, given[len(tensors) :], strict=True))
         replaced = tree_map_only(Size, sizes.__getitem__, call)
         positional, named = tree_map_only(torch.Tensor, lambda _: next(rest), replaced)
-        return function(*positional, **named)
+        result = function(*positional, **named)
+        return (*result,) if isinstance(result, tuple) else result  # a named tuple would be traced
 
     with torch.no_grad(), FakeTensorMode(shape_env=environment):
         # New ones, since the tracer would take a tensor that is given twice for one.

@@ -6,12 +6,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import MappingProxyType
 
-import numpy as np
 import onnx
 
 from tilewright.program.errors import InputError, Place
+from tilewright.program.frontends.assembly import assembled
 from tilewright.program.frontends.numpy.entry import NOTHING
 from tilewright.program.frontends.onnx import loading
 from tilewright.program.frontends.onnx.external import LARGEST_MODEL, Resolver, folder_resolver
@@ -22,10 +21,9 @@ from tilewright.program.frontends.onnx.translation import Lost, Scope, Translati
 from tilewright.program.frontends.onnx.values import Declined, Dense, Tensor, Value
 from tilewright.program.frontends.onnx.weights import Weights
 from tilewright.program.frontends.source_text import read_bytes
-from tilewright.program.ir.dtypes import Array, compact
-from tilewright.program.ir.graph import Graph, Node, Program, input_node, walk
-from tilewright.program.ir.model import Model, Origin, Port, identifiers, model_name
-from tilewright.program.ir.ranges import Given, require_given
+from tilewright.program.ir.graph import Node
+from tilewright.program.ir.model import Model, Origin, Port, model_name
+from tilewright.program.ir.ranges import Given
 from tilewright.program.limits import DEFAULT_LIMITS, Limits
 from tilewright.program.spelling import listing
 
@@ -97,7 +95,8 @@ def _translated(
     outputs = [
         _output(str(o.name), v, weights) for o, v in zip(model.graph.output, results, strict=True)
     ]
-    return _assembled(name, arguments, outputs, weights, translation.origins)
+    inputs = [(Port(key, tensor.dtype.name), tensor.node) for key, tensor in arguments.items()]
+    return assembled(name, inputs, outputs, weights.arrays, translation.origins)
 
 
 def _unevaluable(refusals: Sequence[tuple[Origin, str]]) -> InputError:
@@ -122,40 +121,3 @@ def _output(name: str, value: Value, weights: Weights) -> tuple[Port, Node]:
     except Declined as reason:
         remedy = "Export the model with tensors of float32, 16-bit floats, integers or bool."
         raise InputError("unsupported_dtype", f"output `{name}`: {reason}", remedy) from None
-
-
-def _assembled(
-    name: str,
-    arguments: Mapping[str, Tensor],
-    outputs: Sequence[tuple[Port, Node]],
-    weights: Weights,
-    origins: Mapping[Node, Origin],
-) -> Model:
-    """The model with only the weights that its outputs need, numbered in order of first use."""
-    results = tuple(node for _, node in outputs)
-    used = [node for node in walk(results) if node in weights.arrays]
-    positions = {node: position for position, node in enumerate(used, len(arguments))}
-
-    def renumbered(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node in positions:
-            return input_node(positions[node], node.dtype, node.shape)
-        return Node(node.operator, operands)
-
-    draft = Graph((*(tensor.node for tensor in arguments.values()), *used), results)
-    graph, new = draft.rebuilt(renumbered)
-    require_given(graph.dims, [node.shape for node in graph.inputs])
-    names = identifiers([*arguments, *(f"weight{n}" for n in range(len(used)))], "input")
-    # Only what is made to store an output has no node of its own in the file.
-    late = {n: Origin(port.name, "output") for port, node in outputs for n in walk([node], origins)}
-    sources = {**late, **origins}
-    return Model(
-        Program(name, tuple(names), graph, len(results) > 1),
-        tuple(Port(name, tensor.dtype.name) for name, tensor in arguments.items()),
-        tuple(port for port, _ in outputs),
-        MappingProxyType({at: _stored(weights.arrays[n], n) for n, at in positions.items()}),
-        MappingProxyType({new[node]: sources[node] for node in draft.nodes[len(draft.inputs) :]}),
-    )
-
-
-def _stored(array: Array, node: Node) -> Array:
-    return np.broadcast_to(compact(array).astype(node.dtype.numpy, copy=False), array.shape)

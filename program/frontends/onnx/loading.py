@@ -91,7 +91,9 @@ class Arrays:
                 return self._dense(tensor)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 return self._external(tensor)
-            return numpy_helper.to_array(tensor)
+            array = numpy_helper.to_array(tensor)
+            # With no elements, an array of objects would pass for one of sizes.
+            return array.astype(str) if array.dtype == object and not array.size else array
         except InputError:
             raise
         except (ValueError, TypeError, LookupError, Declined) as error:

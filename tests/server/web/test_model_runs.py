@@ -8,7 +8,9 @@ import subprocess
 import sys
 from contextlib import closing
 
+import httpx
 import numpy as np
+import onnx
 import pytest
 from support.onnx_plans import normal, oracle
 from support.onnx_uploads import save_with_data
@@ -171,3 +173,20 @@ def test_a_model_that_is_damaged_in_the_store_is_sent_again(client, folder, mode
     assert client.optimize(model, **QUICK).report["cached"]
     failed = next(client.runs(status="failed"))
     assert (failed["error"]["code"], failed["attempts"]) == ("store_damaged", 1)
+
+
+def test_a_model_in_memory_is_planned_here_and_a_pickle_is_never_read(client, service, model):
+    x, result = normal(4, 6), client.optimize(onnx.load(model), **QUICK)
+    np.testing.assert_allclose(result(x), oracle(model, {"x": x})[0], rtol=1e-4, atol=1e-5)
+    refused = httpx.post(f"{service.url}/v1/runs", json={"model": "0" * 64, "filename": "a.pt2"})
+    assert refused.json()["code"] == "unsupported_format"
+    with pytest.raises(InputError, match=r"(?s)no program or model.*StableHLO"):
+        client.optimize(x)
+
+
+def test_stablehlo_is_read_by_the_service(client, tmp_path):
+    from support.jaxes import jax  # skips this test alone without JAX
+
+    x, path = normal(4, 6), tmp_path / "doubled.mlir"
+    path.write_text(jax.jit(lambda x: x * 2).lower(x).as_text())
+    np.testing.assert_array_equal(client.optimize(path, strategy="heuristic")(arg0=x), x * 2)

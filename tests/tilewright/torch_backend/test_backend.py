@@ -17,7 +17,6 @@ from tilewright import InputError
 from tilewright.program.frontends.aten.tensors import Layout
 from tilewright.synthesis.driver import call_timing
 from tilewright.synthesis.plans import slicing
-from tilewright.torch_backend import backend
 from tilewright.torch_backend.options import read_options
 from tilewright.torch_backend.report import summary
 
@@ -30,7 +29,6 @@ CALL = {"time_us": 1234.0, "host_us": 0.0, "runs": 7, "busy": False}
 def _inference(monkeypatch):
     monkeypatch.setattr(call_timing, "ask_child", lambda *_: CALL)  # it would start a process
     torch.compiler.reset()
-    backend._say_that_gradients_stay.cache_clear()
     torch.manual_seed(0)
     with torch.no_grad():
         yield
@@ -234,15 +232,22 @@ def test_an_embedding_in_bfloat16_refuses_the_indices_that_torch_does():
     assert reports[0]["taken"][0]["ops"] == ["embedding", "tanh"]
 
 
-def test_graphs_that_need_gradients_stay_with_torch_and_say_so_once(caplog):
-    model, x = layer(), torch.randn(4, 96)
-    ours, reports = compiled(model)
+def test_the_forward_and_the_backward_graph_both_become_kernels():
+    words, norm, mix = nn.Embedding(9, 8, padding_idx=2), nn.LayerNorm(8), nn.Conv1d(5, 5, 3, 1, 1)
+    weights = [*words.parameters(), *norm.parameters(), *mix.parameters()]
+
+    def loss(ids, labels):
+        x = norm(mix(words(ids)))[:, None]
+        attended = nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+        return nn.functional.cross_entropy(attended.flatten(0, 2), labels)
+
+    given = torch.randint(9, (2, 5)), torch.tensor([0, 7, -100, 3, 3] * 2)
+    ours, reports = compiled(loss)
     with torch.enable_grad():
-        for batch in (x, x[:2]):
-            actual, expected = (f(batch).sum() for f in (ours, model))
-            close(*(torch.autograd.grad(loss, model[0].weight) for loss in (actual, expected)))
-    assert reports == []
-    assert caplog.text.count("inference only") == 1
+        close(
+            *(torch.autograd.grad(f(*given), weights) for f in (ours, loss)), rtol=1e-4, atol=1e-5
+        )
+    assert [len(report["taken"]) for report in reports] == [1, 1]
 
 
 def test_a_service_does_the_searches(home):
@@ -303,3 +308,13 @@ def test_a_cache_is_updated_where_it_lies():
     for stray in (50, -1):
         with pytest.raises(IndexError):
             ours(*given[:3], torch.tensor([4, stray, 0]), given[4])
+
+
+def test_a_copy_of_an_updated_input_keeps_its_old_values_across_segments():
+    def step(c):
+        old = c.clone()
+        c.add_(1)
+        return c.cumprod(0) + old
+
+    given, copy = torch.ones(3), torch.ones(3)
+    close((compiled(step)[0](given), given), (step(copy), copy))

@@ -16,6 +16,7 @@ import yaml
 from tilewright.api.folder import not_ours
 from tilewright.api.request import head_of, is_model, is_plan
 from tilewright.program.errors import InputError, Place
+from tilewright.program.frontends.models import TORCH, format_of
 from tilewright.program.frontends.source_text import decode, place_in, read_bytes
 from tilewright.program.ir.ranges import Given, read_size
 from tilewright.program.limits import Limits
@@ -39,12 +40,12 @@ class Item:
 def read_items(source: Path, limits: Limits) -> list[Item]:
     if source.is_dir():
         items = [Item(_stem(path.relative_to(source)), path) for path in not_ours(_files(source))]
-    elif source.suffix.lower() in (".onnx", ".py"):
+    elif is_model(source) or source.suffix.lower() == ".py":
         items = [Item(source.stem, source)]
     else:
         items = _Manifest(source, limits).items()
     if not items:
-        remedy = "Give a folder with .onnx, .py or .json files, or a manifest that lists some."
+        remedy = "Give a folder with models, .py or .json files, or a manifest that lists some."
         raise InputError("empty_batch", "there is nothing to optimize", remedy, Place(str(source)))
     return items
 
@@ -66,7 +67,8 @@ def _is_subject(path: Path) -> bool:
     if path.suffix.lower() == ".json":
         head = head_of(path)
         return b'"inputs"' in head and b'"version"' in head and not is_plan(path)
-    return is_model(path) or path.suffix.lower() == ".py"
+    # Loading a .pt2 file can run code, so it must be named.
+    return (is_model(path) and format_of(path) != TORCH) or path.suffix.lower() == ".py"
 
 
 class _Manifest:

@@ -15,9 +15,10 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.api.client import runs as client_runs
+from tilewright.api.client.compiling import compile_remotely
 from tilewright.api.client.http import PATIENCE, Channel
 from tilewright.api.client.models import mapped, model_fields, upload
-from tilewright.api.client.remote import compile_remotely, named_target, run_fields, subject_fields
+from tilewright.api.client.remote import named_target, run_fields, subject_fields
 from tilewright.api.client.runs import BATCHES, BLOBS, PAUSE_SECONDS, RUNS, UNENDED, Run, path_of
 from tilewright.api.request import Request, Source, checked_sizes, is_model
 from tilewright.api.result import Result

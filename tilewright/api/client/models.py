@@ -16,6 +16,8 @@ from tilewright.api.client.runs import Run, artifact, files_of
 from tilewright.api.request import located, refuse_function
 from tilewright.hardware.backend import load_target
 from tilewright.hardware.target import Target
+from tilewright.program.errors import InputError, Place
+from tilewright.program.frontends.models import ONNX, TORCH, format_of
 from tilewright.program.frontends.onnx.external import (
     Content,
     external_names,
@@ -67,10 +69,15 @@ def mapped(path: str | os.PathLike[str]) -> Content:
 def model_fields(channel: Channel, path: Path, function: str | None) -> dict[str, Any]:
     """Uploads a model with its external data, and gives the fields of a run that name them."""
     refuse_function(path, function)
+    if format_of(path) == TORCH:
+        cause = "a .pt2 file can hold a pickle, so it is never sent to a service"
+        remedy = "Optimize it by itself with `--server`, or run the batch here."
+        raise InputError("unsupported_format", cause, remedy, Place(str(path)))
     content, resolve = mapped(path), folder_resolver(path)
     with located(path):
         require_model_size(len(content))
-        data = {name: resolve(name) for name in external_names(content)}
+        names = external_names(content) if format_of(path) == ONNX else ()
+        data = {name: resolve(name) for name in names}
     # The service says what is missing, if the model turns out to need it.
     stored = {name: upload(channel, part) for name, part in data.items() if part is not None}
     filename = path.name.encode(errors="replace").decode()

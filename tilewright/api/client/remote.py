@@ -10,9 +10,8 @@ from functools import partial
 from pathlib import Path
 from types import FunctionType
 
-from tilewright.api.client.http import Channel, ServiceError
-from tilewright.api.client.models import RemotePlan, model_fields
-from tilewright.api.client.runs import Run, artifact, files_of, succeeded
+from tilewright.api.client.http import Channel
+from tilewright.api.client.runs import Run, artifact, files_of
 from tilewright.api.live_function import own_text
 from tilewright.api.request import Request, is_model
 from tilewright.hardware.target_file import is_target_file
@@ -22,7 +21,6 @@ from tilewright.program.frontends.source_text import decode, read_bytes
 from tilewright.program.json_graph import Json, dump_program
 from tilewright.server.settings import read_settings
 from tilewright.server.store.outcomes import WINNER
-from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.driver.compile import Compiled, Job, kernel_file
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results.winner import Winner
@@ -37,28 +35,6 @@ class _RemoteCompiled(Compiled):
     @property
     def files(self) -> dict[str, bytes]:
         return self.fetch()
-
-
-def compile_remotely(
-    channel: Channel, request: Request, job: Job | None, progress: Listener | None = None
-) -> Compiled | RemotePlan:
-    """`job` is the request's, and None for a model, which is not read here."""
-    shared = run_fields(request.target, request.policy, request.cache)
-    if job:  # its graph has the gradients already
-        body = {"graph": dump_program(job.program), **_origin(request), **shared}
-        run = succeeded(channel, body, progress)
-        return RemotePlan(channel, run) if job.needs_plan else fetched(channel, run, job)
-
-    def planned() -> RemotePlan:
-        body = subject_fields(request, partial(model_fields, channel)) | shared
-        return RemotePlan(channel, succeeded(channel, body, progress))
-
-    try:
-        return planned()
-    except ServiceError as error:
-        if error.code != "store_damaged":
-            raise
-    return planned()  # the service has disowned its copy of a file, so this time it is sent
 
 
 def fetched(channel: Channel, run: Run, job: Job) -> Compiled:
@@ -86,12 +62,12 @@ def subject_fields(request: Request, uploaded: Callable[[Path, str | None], Json
     """`uploaded` is as `model_fields`. The service derives the gradients."""
     grad: Json = {"grad": list(request.grad)} if request.grad else {}
     if not is_model(request.source):
-        return {"graph": dump_program(request.program()), **_origin(request), **grad}
+        return {"graph": dump_program(request.program()), **origin_fields(request), **grad}
     sizes = {"dims": request.dims, "inputs": request.inputs, "spare_dims": request.spare_dims}
     return uploaded(request.file, request.function) | sizes | grad
 
 
-def _origin(request: Request) -> Json:
+def origin_fields(request: Request) -> Json:
     """The text and sizes that go with a graph, so that the dashboard can run it again."""
     source, function, limits = request.source, request.function, read_settings().limits
     origin: Json = {"dims": request.dims, "inputs": request.inputs, "grad": list(request.grad)}

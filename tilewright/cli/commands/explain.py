@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.api.request import Request, is_model
 from tilewright.cli.commands.optimize import watched_plan
-from tilewright.cli.commands.run import read_saved
+from tilewright.cli.commands.saved import read_saved
 from tilewright.cli.output.model_summary import call_rows, memory, share
 from tilewright.cli.output.terminal import console, plain
 from tilewright.hardware.units import counted

@@ -54,8 +54,9 @@ def optimize(request: Request, out: Path | None, server: str | None, as_json: bo
 
 def _on_service(request: Request, out: Path | None, url: str, as_json: bool) -> None:
     """A program is read here, so errors name its file."""
+    from tilewright.api.client.compiling import compile_remotely
     from tilewright.api.client.http import Channel  # a local search needs no HTTP
-    from tilewright.api.client.remote import compile_remotely, named_target
+    from tilewright.api.client.remote import named_target
 
     def work() -> Compiled | Planned:
         with watching(load_target(target).timing) as progress:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,28 +17,24 @@ from tilewright.api.calling import runnable
 from tilewright.api.folder import check_writable, explained, write_whole
 from tilewright.api.request import Request, is_model, is_plan, located
 from tilewright.cli.commands.optimize import watched_job, watched_plan
+from tilewright.cli.commands.saved import read_saved, target_of, with_weights
 from tilewright.cli.output.model_summary import print_model_summary
 from tilewright.cli.output.summary import print_summary
 from tilewright.cli.output.terminal import print_warning
-from tilewright.hardware.backend import load_target
-from tilewright.hardware.target import Target
-from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.model import Model, as_model
 from tilewright.server.store.blobs import digest
 from tilewright.synthesis.driver.compile import Job
 from tilewright.synthesis.plans.execution import run_plan
-from tilewright.synthesis.plans.storage import WEIGHTS, Saved, fitted, load_plan
 
 
 def run(request: Request, files: Archives, as_json: bool) -> None:
     if is_plan(request.file):
         saved = read_saved(request)
-        target = _target_of(saved, request)
+        target = target_of(saved, request)
         arguments = files.read_arguments(Signature.of_plan(saved.plan))
-        with located(beside := request.file.with_name(WEIGHTS)):
-            plan, report = saved.with_weights(_content(beside)), saved.report | {"cached": True}
+        plan, report = with_weights(saved, request), saved.report | {"cached": True}
     else:
         subject = _model_for(request, files.inputs) if is_model(request.source) else request.job()
         arguments = files.read_arguments(_signature(subject))
@@ -82,41 +77,6 @@ def _model_for(request: Request, inputs: Path) -> Model:
                 shapes = {name: str(list(a.shape)) for name, a in arrays.items() if a is not None}
                 return replace(request, inputs={**shapes, **request.inputs}).model()
         raise
-
-
-def read_saved(request: Request) -> Saved:
-    """A saved plan without its weights."""
-    with located(request.file):
-        if request.grad:
-            cause = "a saved plan cannot be differentiated"
-            raise InputError("bad_argument", cause, "Give `--grad` with its model.")
-        saved = load_plan(_content(request.file))
-    if request.inputs or request.function or request.dims:
-        ports = Signature.of_plan(saved.plan).ports
-        takes = ", ".join(f"{port.name}: {tensor}" for port, tensor in ports)
-        print_warning(f"a plan's sizes are fixed, and this one takes {takes}")
-    return saved
-
-
-def _target_of(saved: Saved, request: Request) -> Target:
-    """The target that a plan was made for. One that is not installed must be given."""
-    name, threads = saved.report["target"], request.policy.threads
-    given = None if request.target == Request.target else os.fspath(request.target)
-    with located(request.file):
-        target = load_target(given or name, threads) if given or name in INSTALLED else None
-        if target is None or target.name != name:
-            remedy = "Give that target with --target, or optimize the model for another."
-            raise InputError("unknown_target", f"the plan was made for {name}", remedy)
-        return fitted(saved.plan, target, saved.report, threads)
-
-
-def _content(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
-        remedy = f"Check the path, and keep a plan and its {WEIGHTS} in one folder."
-        raise InputError(code, f"the file cannot be read: {error.strerror}", remedy) from None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright.program.builders import convolution
 from tilewright.program.builders import formulas as f
+from tilewright.program.builders.arithmetic import reduce
 from tilewright.program.builders.contractions import matmul
 from tilewright.program.builders.movement import broadcast, reshape
 from tilewright.program.frontends.aten.rules.registry import Declined, real, rule
@@ -73,6 +74,30 @@ def _convolution(
     if transposed:
         return convolution.conv_transpose(x, weight, bias, steps, pads, extra, groups, gaps)
     return convolution.conv(x, weight, bias, steps, pads, gaps, groups)
+
+
+@rule("convolution_backward")
+def _convolution_backward(
+    grad: Node,
+    x: Node,
+    weight: Node,
+    bias_sizes: Sequence[int] | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    output_mask: Sequence[bool],
+) -> list[Node]:
+    if transposed:
+        raise Declined("it is not supported for a transposed convolution")
+    steps, pads, gaps = (_each(values, len(x.shape) - 2) for values in (stride, padding, dilation))
+    return [
+        convolution.conv_input_grad(x.shape, weight, grad, steps, pads, gaps, groups),
+        convolution.conv_weight_grad(x, weight.shape, grad, steps, pads, gaps, groups),
+        reduce("add", grad, [0, *range(2, len(x.shape))]),
+    ]
 
 
 def _images(x: Node, rank: int) -> Node:

@@ -52,7 +52,7 @@ def _index(table: Node, indices: Sequence[Node | None]) -> Node:
     return gather(table, *_subscript(indices))
 
 
-@rule("index_put")
+@rule("index_put _unsafe_index_put")
 def _index_put(
     table: Node, indices: Sequence[Node | None], values: Node, accumulate: bool = False
 ) -> Node:

@@ -216,6 +216,8 @@ def _cast(call: Call) -> Dense:
     x, target = call.weights.node(value), carrier(dtype)
     if target.is_float and not target.has_arithmetic:
         return Tensor(to_float8(x, target, saturates), dtype)
+    if target.is_packed and x.dtype.is_float:
+        raise Declined("no primitive casts floats to four bits")
     if dtype.kind in "iu" and not np.can_cast(value.dtype, dtype):
         x = _wrapped(x, dtype)
     return Tensor(cast(x, target), dtype)

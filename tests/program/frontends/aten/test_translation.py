@@ -9,11 +9,10 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn import functional as F
 
-from tilewright.program.frontends.aten.translation import Translator, fake_values
+from tilewright.program.frontends.aten.translation import Translator, fake_values, op_name
 from tilewright.synthesis.plans.host import run_on_host
 from tilewright.torch_backend.partition import partition
 from tilewright.torch_backend.rewiring import rewired
-from tilewright.torch_backend.segments import op_name
 
 INF = float("inf")
 

@@ -1,0 +1,1 @@
+"""Reads StableHLO as JAX writes it."""

@@ -1,0 +1,1 @@
+"""Turns a plan for `cpu` into a C library that needs no Python."""
