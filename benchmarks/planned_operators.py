@@ -1,4 +1,5 @@
-"""Runs the node cases of the `onnx` package as saved plans, with their kernels on the simulator.
+"""Runs the node cases of the `onnx` package as saved plans, with their kernels on the simulator
+or the processor.
 
     python benchmarks/planned_operators.py [PATTERN] [--each N]
 
@@ -22,9 +23,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="of the names of the cases to run")
     parser.add_argument("--each", type=int, help="the most cases for one operator")
+    parser.add_argument("--target", default="trn1")
     options = parser.parse_args()
     totals, reasons, taken = Counter(), Counter(), Counter()
-    with local_pool("trn1", cache=True) as pool:
+    with local_pool(options.target, cache=True) as pool:
         for case in (case for case in collect() if re.search(options.pattern, case.name)):
             taken[kinds := frozenset(node.op_type for node in case.model.graph.node)] += 1
             if options.each and taken[kinds] > options.each:
