@@ -35,7 +35,8 @@ def main():
     answer()
     eager_text, eager_speed = answer()
     print("Compiling. The first run searches for kernels, and later runs find them in the cache.")
-    model.forward = torch.compile(model.forward, backend="tilewright", options={"freeze": True})
+    settings = {"freeze": True, "budget": 30}
+    model.forward = torch.compile(model.forward, backend="tilewright", options=settings)
     answer()
     text, speed = answer()
     print(f"\n{text}\n")

@@ -177,7 +177,7 @@ def _sample(values: Array) -> Array:
 def _typical(values: Array) -> float:
     sizes = np.abs(_sample(values))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return float(np.median(sizes)) if sizes.size else 0.0
+    return float(np.median(np.float64(sizes))) if sizes.size else 0.0
 
 
 def _defined_share(values: Array) -> float:

@@ -52,7 +52,7 @@ def rewrites_of(node: Node, target: Target) -> Iterator[RewriteStep]:
         yield RewriteStep("merge the products that are concatenated", node, *joined)
     outer = opened(root, numbers)
     if isinstance(node.operator, View):
-        if outer and is_well_formed(outer, frozenset(free(outer))):
+        if outer:
             yield from _step(f"move a slice or transposition into the {_name(outer)}", node, outer)
         else:
             yield from _saving(node, sunk_slices(node))
@@ -111,6 +111,8 @@ def _step(
     detour: bool = False,
     inputs: Expression | None = None,
 ) -> Iterator[RewriteStep]:
+    if not is_well_formed(proposal, frozenset(free(proposal))):  # it reduces a repeated value
+        return iter(())
     tensors = tensors_in(inputs or proposal)
     return _replacing(description, node, built(proposal, axis_labels(node)), tensors, detour)
 

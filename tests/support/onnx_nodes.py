@@ -7,6 +7,7 @@ from support.onnx_plans import oracle
 
 from tilewright.hardware.backend import load_target
 from tilewright.program.frontends.onnx.entry import read_model_bytes
+from tilewright.program.frontends.onnx.weights import breaks_ties
 from tilewright.program.interpreter.graph import interpret
 from tilewright.synthesis.plans.assembly import assemble
 from tilewright.synthesis.plans.execution import run_plan
@@ -52,7 +53,8 @@ def read(proto, **options):
 
 
 def on_interpreter(model, inputs):
-    return interpret(model.program.graph, model.arguments(inputs))
+    graph = model.program.graph
+    return interpret(graph, model.arguments(inputs), rounded=breaks_ties(graph))
 
 
 def on_plan(model, inputs):

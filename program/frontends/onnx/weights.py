@@ -21,7 +21,7 @@ from tilewright.program.frontends.onnx.values import (
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.dtypes import Array, DType, compact
 from tilewright.program.ir.graph import Graph, Node, input_node, walk
-from tilewright.program.ir.operators import Input, View
+from tilewright.program.ir.operators import Input, Map, View
 
 _FOLDED_MULTIPLY_ADDS = 2**28
 _EMPTY = "a tensor with no elements is not supported"
@@ -84,13 +84,20 @@ class Weights:
         ):
             return tensor
         graph = Graph(tuple(leaves), (tensor.node,))
-        (array,) = interpret(graph, [self.arrays[leaf] for leaf in leaves])
+        (array,) = interpret(
+            graph, [self.arrays[leaf] for leaf in leaves], rounded=breaks_ties(graph)
+        )
         with np.errstate(all="ignore"):
             return Known(array.astype(tensor.dtype), any(o.learned for o in operands))
 
     def stored(self, value: Dense) -> Node:
         """The value as a node of its stored dtype."""
         return cast(self.node(value), carrier(value.dtype))
+
+
+def breaks_ties(graph: Graph) -> bool:
+    """Whether it rounds to integers, so that float64 could give others than its own dtypes do."""
+    return any(node.operator == Map("rint") for node in graph.nodes)
 
 
 def _spelled_out(array: Array) -> Node | None:
