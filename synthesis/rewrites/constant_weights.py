@@ -223,7 +223,8 @@ def _frontier(
 def _stored_as(node: Node, storage: DType, held: Collection[Node]) -> DType | None:
     """None for what is better made where it is used, or cannot be stored."""
     enlarges = isinstance(node.operator, View) and node.type.size > node.operands[0].type.size
-    if enlarges or widens(node) or not node.dtype.is_stored or node.dtype is DType.I64:
+    counts = node.dtype is DType.I64 and node.operands
+    if enlarges or widens(node) or not node.dtype.is_stored or counts:
         return None
     origin = node
     while isinstance(origin.operator, View | Reshape) or widens(origin):

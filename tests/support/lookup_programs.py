@@ -185,6 +185,12 @@ CASES = {
         on_chips=False,
         const=("b",),
     ),
+    "constant_ids": Case(
+        {"t": TABLE, "i": "i64[37] 0:300", "w": "f32[40]"},
+        "return t[i] * (w + 1)",
+        on_chips=False,
+        const=("i", "w"),
+    ),
     "bf16_weights": Case({"a": "bf16[9, 70]", "b": "bf16[70, 48]"}, "return a @ b", const=("b",)),
     "nibbles": Case(
         {"a": "i4[9, 37]", "b": "u4[37, 9]"},
