@@ -12,7 +12,7 @@ import numpy as np
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 
-from tilewright.program.builders.arithmetic import cast, elementwise, filled
+from tilewright.program.builders.arithmetic import cast, elementwise, exact_value, filled
 from tilewright.program.builders.formulas import number, where
 from tilewright.program.builders.movement import broadcast
 from tilewright.program.errors import InputError, Place
@@ -93,7 +93,7 @@ class _Reader:
             types = [*map(type_of, operation.results)]
             made = self._read(call)
             pairs = zip([made] if isinstance(made, Node) else made, types, strict=True)
-            results = [cast(broadcast(node, shape), dtype) for node, (dtype, shape) in pairs]
+            results = [broadcast(_declared(node, dtype), shape) for node, (dtype, shape) in pairs]
         except Declined as reason:
             at = "" if line else f" at {operation.location!s:.200}"
             cause, remedy = f"{operation.name}{at}: {reason}", "Write it with other operators."
@@ -135,9 +135,7 @@ class _Reader:
             value = attribute.get_splat_value().value
             if not math.isfinite(value):
                 return number(value)
-            whole = bool(value) if dtype is DType.BOOL else value
-            unsigned = dtype in (DType.U8, DType.U4)
-            return filled(Fraction(whole % 2**dtype.bits if unsigned else whole), dtype)
+            return filled(Fraction(bool(value) if dtype is DType.BOOL else value), dtype)
         if dtype.is_float and dtype not in (DType.F32, DType.F16):
             array = _narrow_floats(attribute, dtype).reshape(shape)
         else:
@@ -146,6 +144,14 @@ class _Reader:
         node = input_node(self._first_weight + len(self._weights), dtype, shape)
         self._weights[node] = array
         return node
+
+
+def _declared(node: Node, dtype: DType) -> Node:
+    """Constants are folded exactly, and an integer must wrap around."""
+    value = exact_value(node)
+    if value is None or dtype.is_float or dtype is DType.BOOL:
+        return cast(node, dtype)
+    return filled((int(value) - dtype.integers.start) % 2**dtype.bits + dtype.integers.start, dtype)
 
 
 def _narrow_floats(attribute: Any, dtype: DType) -> Array:

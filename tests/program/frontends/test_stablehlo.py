@@ -51,6 +51,12 @@ PARTS = {
         X,
     ),
     "integers": (lambda i: (lax.div(i, -4), lax.rem(i, 4), i // 3, i.astype("uint8")), IDS - 7),
+    "wrapping": (lambda i: i + lax.fori_loop(0, 5, lambda _, s: s * 1103515245 + 7, 7) % 99, IDS),
+    "tail": (lambda x: jnp.log(lax.erfc(x)), np.float32([-9, -1, 0, 0.5, 2, 4, 6, 9])),
+    "saturation": (
+        lambda x: [x.astype(name) for name in ("int32", "uint8", "int8")],
+        np.float32([np.nan, np.inf, 3e9, -3e9, 300.7, 255.5, -1.5, 2.5]),
+    ),
     "starts": (
         lambda x, i: (
             lax.dynamic_slice(x, (i, i - 4), (2, 3)),
