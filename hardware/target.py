@@ -11,7 +11,7 @@ from tilewright.hardware.isa.instruction import Instruction
 from tilewright.hardware.isa.memory import Memory
 from tilewright.program.ir.dtypes import DType
 
-Timing = Literal["simulated", "measured"]
+Timing = Literal["simulated", "estimated", "measured"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from tilewright.program.errors import InputError, Place
 
-INSTALLED = ("trn1", "trn2", "cpu")
+INSTALLED = ("trn1", "trn2", "cpu", "h100", "cuda")
 _FOLDER = Path(__file__).parent / "targets"
 Toml = dict[str, Any]
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum
 
 from tilewright.hardware.ir.kernel import Compute
+from tilewright.program.interpreter.terms import constant_value
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS, IN_ONE_STEP
 from tilewright.program.ir.integer_ranges import WRAPS
 from tilewright.program.ir.terms import (
     INFINITY,
+    ONE,
     Apply,
     Link,
     Lookup,
@@ -110,3 +112,43 @@ def silent_conversions(compute: Compute) -> Iterator[str]:
 def _loses(found: Kind, wanted: Kind) -> bool:
     widens = (found, wanted) == INTEGERS
     return found in (*INTEGERS, Kind.F64) and found is not wanted and not widens
+
+
+def exact_integer(term: Term) -> int:
+    """Of a constant. Float64 would round it above 2^53."""
+    while isinstance(term, Apply) and term.function == "to_i64":
+        (term,) = term.arguments
+    return int(term.value if isinstance(term, Number) else constant_value(term))
+
+
+def difference(term: Term) -> tuple[Term, Term] | None:
+    return _operands(term, "add", negated)
+
+
+def quotient(term: Term) -> tuple[Term, Term] | None:
+    """A product with a reciprocal is always a division, even by a value that many elements
+    share: the reciprocal of a denormal overflows, and `x * (1 / x)` is not always 1."""
+    return _operands(term, "multiply", lambda t: t.children[0] if _is(t, "reciprocal") else None)
+
+
+def negated(term: Term) -> Term | None:
+    return term.children[0] if _is(term, "multiply") and term.children[1] is -ONE else None
+
+
+def factors(term: Term) -> tuple[Term, ...]:
+    """The two factors of a product that is no division, or nothing."""
+    return term.children if _is(term, "multiply") and not quotient(term) else ()
+
+
+def _is(term: Term, function: str) -> bool:
+    return isinstance(term, Apply) and term.function == function
+
+
+def _operands(
+    term: Term, function: str, undo: Callable[[Term], Term | None]
+) -> tuple[Term, Term] | None:
+    """`(a, undo(b))`, if the term applies the function to `a` and `b` in either order."""
+    for left, right in (term.children, term.children[::-1]) if _is(term, function) else ():
+        if not right.is_constant and (plain := undo(right)):
+            return left, plain
+    return None

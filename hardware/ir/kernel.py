@@ -116,6 +116,10 @@ class Hints:
     tile: Mapping[str, int] = field(default_factory=dict)  # values in registers at once
     streams: bool = False  # whether the result goes past the caches
     ahead: tuple[Access, ...] = ()  # fetched into the cache meanwhile; they may lie outside
+    # On a GPU, `tile` has the width of each variable's block, and these are for the whole launch.
+    warps: int = 0
+    stages: int = 0  # iterations of a loop whose loads are under way at once
+    bulk: bool = False  # whether blocks move through tensor descriptors where they can
 
 
 @dataclass(frozen=True, eq=False)

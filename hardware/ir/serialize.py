@@ -116,16 +116,19 @@ def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Stateme
 
 
 def _dump_compute(compute: Compute) -> dict[str, Any]:
+    hints = compute.hints
+    rare: dict[str, Any] = {"row": _dump_operand(compute.row)} if compute.row else {}
+    rare |= {"launch": [hints.warps, hints.stages, hints.bulk]} if hints.warps else {}
     return {
         "sweep": [[name, dump_index(extent)] for name, extent in compute.extents.items()],
         "result": _dump_operand(compute.result),
         "value": _dump_term(compute.value),
         "sources": [buffer.name for buffer in compute.sources],
-        "lanes": compute.hints.lanes,
-        "tile": dict(compute.hints.tile),
-        "streams": compute.hints.streams,
-        "ahead": [_dump_operand(access) for access in compute.hints.ahead],
-    } | ({"row": _dump_operand(compute.row)} if compute.row else {})
+        "lanes": hints.lanes,
+        "tile": dict(hints.tile),
+        "streams": hints.streams,
+        "ahead": [_dump_operand(access) for access in hints.ahead],
+    } | rare
 
 
 def _load_compute(data: dict[str, Any], buffers: dict[str, Buffer]) -> Compute:
@@ -135,7 +138,7 @@ def _load_compute(data: dict[str, Any], buffers: dict[str, Buffer]) -> Compute:
         _load_access(data["result"], buffers),
         load_terms(data["value"])[-1],
         tuple(buffers[name] for name in data["sources"]),
-        Hints(data["lanes"], data["tile"], data["streams"], ahead),
+        Hints(data["lanes"], data["tile"], data["streams"], ahead, *data.get("launch", ())),
         _load_access(data["row"], buffers) if "row" in data else None,
     )
 

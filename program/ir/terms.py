@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.interning import Interned
@@ -366,3 +366,9 @@ def bottom_up(term: Term, step: Callable[[Term], Term]) -> Term:
         return step(term.rebuilt(tuple(map(visit, term.children)), term.indices))
 
     return visit(term)
+
+
+@lru_cache(maxsize=4096)
+def is_literal(term: Term) -> bool:
+    """Whether it can be printed as a number."""
+    return term.is_constant and not any(isinstance(part, Reduction) for part in subterms(term))

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.program.ir.index import ZERO, Index, least, total
-from tilewright.program.ir.terms import Case, Read, Term, case
+from tilewright.program.ir.terms import Case, Read, Term, case, is_literal
 from tilewright.synthesis.fusion.spans import Span, tightest
-from tilewright.synthesis.instructions.patterns import is_literal
 
 _WIDEST_SHIFT = 32  # reads that lie further apart are loaded each on its own
 _WIDEST_STRIDE = 8

@@ -14,8 +14,8 @@ from tilewright.program.ir.terms import (
     Link,
     Number,
     Read,
-    Reduction,
     Term,
+    is_literal,
     replace_reads,
     subterms,
 )
@@ -34,12 +34,6 @@ class Pattern(NamedTuple):
 
 def variable(number: int) -> Term:
     return Read(f"v{number}", ())
-
-
-@lru_cache(maxsize=4096)
-def is_literal(term: Term) -> bool:
-    """Whether it can be printed as a number."""
-    return term.is_constant and not any(isinstance(part, Reduction) for part in subterms(term))
 
 
 @lru_cache(maxsize=256)

@@ -70,4 +70,5 @@ def _as_number(node: Node, operands: tuple[Node, ...]) -> Node:
 OWN_PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "accelerator": _for_a_chip,
     "cpu": lambda graph, _: with_real_divisions(graph),
+    "gpu": lambda graph, _: with_real_divisions(graph),
 }

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.arithmetic import INTEGERS, Kind
+from tilewright.hardware.ir.arithmetic import INTEGERS, Kind, exact_integer
 from tilewright.program.interpreter.terms import constant_value
-from tilewright.program.ir.terms import Apply, Number, Term, number
+from tilewright.program.ir.terms import Term
 
-_MINUS_ONE = number(-1)
 _PREFIXES = {Kind.WHOLE: "f32", Kind.F32: "f32", Kind.I32: "i32", Kind.I64: "i64", Kind.F64: "f64"}
 
 
@@ -31,7 +29,7 @@ def literal(term: Term, kind: Kind) -> str:
     value = constant_value(term)
     if kind in INTEGERS:
         half = 2**31 if kind is Kind.I32 else 2**63
-        whole = half - (value > 0) if not math.isfinite(value) else _whole(term)
+        whole = half - (value > 0) if not math.isfinite(value) else exact_integer(term)
         if kind is Kind.I32:
             return f"tw_integer({(whole + half) % (2 * half) - half})"
         return str(whole) if abs(whole) < half else f"(int64_t){whole % (2 * half)}u"
@@ -46,13 +44,6 @@ def literal(term: Term, kind: Kind) -> str:
 
 def splat(term: Term, kind: Kind) -> str:
     return f"{moving('splat', kind)}({literal(term, kind)})"
-
-
-def _whole(term: Term) -> int:
-    """Float64 would round it above 2^53."""
-    while isinstance(term, Apply) and term.function == "to_i64":
-        (term,) = term.arguments
-    return int(term.value if isinstance(term, Number) else constant_value(term))
 
 
 def moving(function: str, kind: Kind) -> str:
@@ -76,36 +67,3 @@ def own_name(function: str, kind: Kind) -> str:
 def converted(vector: str, found: Kind, wanted: Kind) -> str:
     old, new = _PREFIXES[found], _PREFIXES[wanted]
     return vector if old == new else f"tw_{new}_from_{old}({vector})"
-
-
-def difference(term: Term) -> tuple[Term, Term] | None:
-    return _operands(term, "add", negated)
-
-
-def quotient(term: Term) -> tuple[Term, Term] | None:
-    """A product with a reciprocal is always a division, even by a value that many elements
-    share: the reciprocal of a denormal overflows, and `x * (1 / x)` is not always 1."""
-    return _operands(term, "multiply", lambda t: t.children[0] if _is(t, "reciprocal") else None)
-
-
-def negated(term: Term) -> Term | None:
-    return term.children[0] if _is(term, "multiply") and term.children[1] is _MINUS_ONE else None
-
-
-def factors(term: Term) -> tuple[Term, ...]:
-    """The two factors of a product that is no division, or nothing."""
-    return term.children if _is(term, "multiply") and not quotient(term) else ()
-
-
-def _is(term: Term, function: str) -> bool:
-    return isinstance(term, Apply) and term.function == function
-
-
-def _operands(
-    term: Term, function: str, undo: Callable[[Term], Term | None]
-) -> tuple[Term, Term] | None:
-    """`(a, undo(b))`, if the term applies the function to `a` and `b` in either order."""
-    for left, right in (term.children, term.children[::-1]) if _is(term, function) else ():
-        if not right.is_constant and (plain := undo(right)):
-            return left, plain
-    return None

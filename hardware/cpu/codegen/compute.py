@@ -12,7 +12,6 @@ from tilewright.hardware.cpu.codegen import arithmetic
 from tilewright.hardware.cpu.codegen.arithmetic import (
     converted,
     declared,
-    factors,
     literal,
     splat,
     vector_type,
@@ -22,7 +21,7 @@ from tilewright.hardware.cpu.codegen.tiles import Ranges, greatest, possible, ti
 from tilewright.hardware.cpu.codegen.values import Place, Values
 from tilewright.hardware.cpu.dots import dot_of
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.arithmetic import Kind, stored_kind
+from tilewright.hardware.ir.arithmetic import Kind, factors, stored_kind
 from tilewright.hardware.ir.kernel import Access, Compute
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index, least

@@ -16,7 +16,15 @@ from tilewright.hardware.cpu.codegen.arithmetic import (
 )
 from tilewright.hardware.cpu.codegen.scopes import INDENT, Scope
 from tilewright.hardware.cpu.target import CpuTarget
-from tilewright.hardware.ir.arithmetic import CONVERSIONS, INTEGERS, Kind, Kinds
+from tilewright.hardware.ir.arithmetic import (
+    CONVERSIONS,
+    INTEGERS,
+    Kind,
+    Kinds,
+    difference,
+    negated,
+    quotient,
+)
 from tilewright.hardware.ir.kernel import Access, Buffer, Compute
 from tilewright.program.ir.index import ZERO, Index, least
 from tilewright.program.ir.integer_ranges import WRAPS
@@ -123,12 +131,12 @@ class Values:
             wraps = kind in INTEGERS and WRAPS[term.function].bits < 32
             return f"{self.target.functions[term.function].print}({vector})" if wraps else vector
         if all(arithmetic.is_single(self.kinds.of(part)) for part in term.arguments):
-            if pair := arithmetic.difference(term):
+            if pair := difference(term):
                 return " - ".join(map(value, pair))
-            if pair := arithmetic.quotient(term):
+            if pair := quotient(term):
                 return f"tw_divide({', '.join(map(value, pair))})"
-            if negated := arithmetic.negated(term):
-                return f"-{value(negated)}"
+            if positive := negated(term):
+                return f"-{value(positive)}"
         arguments = [self.value(*operand, scope, place) for operand in self.kinds.operands(term)]
         if term.function == "exp" and place.lanes in term.free:
             # An unused lane holds 0 less a maximum, whose exponential may be a slow denormal.

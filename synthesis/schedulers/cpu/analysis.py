@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
@@ -25,46 +24,10 @@ from tilewright.program.ir.terms import (
     subterms,
 )
 from tilewright.synthesis.fusion.stage import Stage
+from tilewright.synthesis.schedulers.loops.chains import Chain
 
 WORTH_COPYING = 12  # uses of each element of a factor
 _WORTH_KEEPING = 3  # cycles for each vector; anything cheaper is computed again where it is used
-
-
-@dataclass(frozen=True)
-class Chain:
-    """Directly nested reductions of one function, or one scan."""
-
-    term: Reduction
-    axes: tuple[str, ...]
-    body: Term
-
-    @staticmethod
-    def of(term: Reduction) -> Chain:
-        axes, body = [term.variable], term.body
-        while isinstance(body, Reduction) and body.function == term.function:
-            if term.stop.free or body.stop.free:
-                break
-            axes, body = [*axes, body.variable], body.body
-        return Chain(term, tuple(axes), body)
-
-    @property
-    def scanned(self) -> str | None:
-        return (self.term.stop - 1).variable
-
-    @property
-    def factors(self) -> tuple[Term, ...]:
-        """None unless it is a sum of products."""
-        body = self.body
-        multiplies = isinstance(body, Apply) and body.function == "multiply"
-        sums = self.term.function == "add" and not self.scanned
-        return body.children if multiplies and sums else ()
-
-    def sides(self, lanes: str | None) -> tuple[frozenset[str], frozenset[str]]:
-        """The axes that the factor along the lanes lacks, and those that the other lacks."""
-        own, factors = self.term.free, sorted(self.factors, key=lambda f: lanes not in f.free)
-        if not factors or lanes not in factors[0].free:
-            return frozenset(), frozenset()
-        return own - factors[0].free, own - factors[1].free
 
 
 class _Use(NamedTuple):

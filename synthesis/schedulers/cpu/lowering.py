@@ -15,7 +15,7 @@ from tilewright.program.ir.terms import IDENTITIES, Case, Lookup, Read, Reductio
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.masks import unmasked
 from tilewright.synthesis.fusion.spans import Span, Spans
-from tilewright.synthesis.schedulers.cpu.analysis import Chain, is_leaf
+from tilewright.synthesis.schedulers.cpu.analysis import is_leaf
 from tilewright.synthesis.schedulers.cpu.prefetch import hinted
 from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule, Microkernel
 from tilewright.synthesis.schedulers.cpu.vectorize import Lanes
@@ -28,6 +28,7 @@ from tilewright.synthesis.schedulers.loop_nest import (
     trips_over,
 )
 from tilewright.synthesis.schedulers.loops.blocks import CACHE, Block, Frame, frame, region_of
+from tilewright.synthesis.schedulers.loops.chains import Chain
 
 _WORTH_SHARING = 2**15  # elements, from which a value outside all loops is made by all threads
 _SHARES = 16

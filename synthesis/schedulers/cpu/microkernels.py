@@ -12,11 +12,11 @@ from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.terms import Lookup, Read, Term, subterms
 from tilewright.synthesis.schedulers.cpu.analysis import (
     WORTH_COPYING,
-    Chain,
     StageAnalysis,
     is_leaf,
 )
 from tilewright.synthesis.schedulers.cpu.schedule import Microkernel
+from tilewright.synthesis.schedulers.loops.chains import Chain
 
 Tile = dict[str, int]  # the lanes' axis counts vectors here
 _TILES_KEPT = 3

@@ -19,12 +19,13 @@ from tilewright.program.ir.ranges import Sizes, usual_sizes
 from tilewright.program.ir.sizes import Dim
 from tilewright.program.ir.terms import subterms
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.schedulers.cpu.analysis import Chain, StageAnalysis, analysis_of
+from tilewright.synthesis.schedulers.cpu.analysis import StageAnalysis, analysis_of
 from tilewright.synthesis.schedulers.cpu.lowering import lower
 from tilewright.synthesis.schedulers.cpu.microkernels import microkernels
 from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule, Microkernel
 from tilewright.synthesis.schedulers.loop_nest import Namer
 from tilewright.synthesis.schedulers.loops.blocks import CACHE
+from tilewright.synthesis.schedulers.loops.chains import Chain
 
 _GAIN = 0.997
 _NEGLIGIBLE_US = 0.3

@@ -13,8 +13,9 @@ from tilewright.program.ir.sizes import usual
 from tilewright.program.ir.terms import Lookup, Read, Reduction, Term
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.spans import Spans
-from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING, Chain
+from tilewright.synthesis.schedulers.cpu.analysis import WORTH_COPYING
 from tilewright.synthesis.schedulers.cpu.schedule import CpuSchedule
+from tilewright.synthesis.schedulers.loops.chains import Chain
 
 _TYPICAL_CYCLES = 2  # of the arithmetic for one vector
 

@@ -28,12 +28,12 @@ from tilewright.program.ir.terms import (
     Read,
     Reduction,
     Term,
+    is_literal,
     subterms,
 )
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.masks import guard_of, share_kept
 from tilewright.synthesis.fusion.stage import Stage
-from tilewright.synthesis.instructions.patterns import is_literal
 from tilewright.synthesis.instructions.table import Form, Match
 from tilewright.synthesis.schedulers.accelerator.isel.layouts import (
     EVERY_PARTITION,

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from tilewright.hardware.ir.kernel import Buffer, calls
 from tilewright.program.ir.index import Index
-from tilewright.program.ir.terms import Term
+from tilewright.program.ir.terms import Term, is_literal
 from tilewright.synthesis.fusion.axes import Store
 from tilewright.synthesis.fusion.spans import Span
-from tilewright.synthesis.instructions.patterns import is_literal
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Cover
 from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Placed
 from tilewright.synthesis.schedulers.accelerator.lowering.fission import distributed

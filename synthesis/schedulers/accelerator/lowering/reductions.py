@@ -9,19 +9,15 @@ from collections.abc import Mapping, Sequence
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.terms import (
     IDENTITIES,
-    NOUGHT,
-    ONE,
-    Apply,
     Reduction,
     Term,
     apply,
-    subterms,
 )
-from tilewright.synthesis.instructions.patterns import is_literal
 from tilewright.synthesis.schedulers.accelerator.isel.covers import Value
 from tilewright.synthesis.schedulers.accelerator.lowering.blocks import Placed, stand_in
 from tilewright.synthesis.schedulers.accelerator.lowering.state import Lowering
 from tilewright.synthesis.schedulers.loop_nest import ADDENDS_IN_PART, MOST_ADDENDS, Scope
+from tilewright.synthesis.schedulers.online import growth
 from tilewright.verifier.logic.meaning import FINITE_IDENTITIES
 
 
@@ -159,31 +155,4 @@ def _rate(dependent: Value, extreme: Value) -> Term | None:
     fits = aligned and extreme.term.free <= dependent.term.free
     if not fits or _function(extreme) not in FINITE_IDENTITIES:
         return None
-    return _growth(dependent.term, extreme.term)
-
-
-def _growth(term: Term, extreme: Term) -> Term | None:
-    """The slope of the term's logarithm against the extreme, if that is a constant."""
-    match term:
-        case _ if extreme not in subterms(term):
-            return NOUGHT
-        case Reduction("add", body=body):
-            return _growth(body, extreme)
-        case Apply("multiply", (left, right)):
-            one, other = _growth(left, extreme), _growth(right, extreme)
-            return one + other if one and other else None
-        case Apply("exp", (exponent,)):
-            return _slope(exponent, extreme)
-    return None
-
-
-def _slope(term: Term, extreme: Term) -> Term | None:
-    match term:
-        case _ if term is extreme or extreme not in subterms(term):
-            return ONE if term is extreme else NOUGHT
-        case Apply("add", (left, right)):
-            one, other = _slope(left, extreme), _slope(right, extreme)
-            return one + other if one and other else None
-        case Apply("multiply", (left, right)) if is_literal(right):
-            return slope * right if (slope := _slope(left, extreme)) else None
-    return None
+    return growth(dependent.term, extreme.term)

@@ -1,0 +1,1 @@
+"""Compiles, times and runs Triton kernels."""

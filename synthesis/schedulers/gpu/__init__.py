@@ -1,0 +1,1 @@
+"""Schedules stages as Triton kernels."""
