@@ -29,6 +29,7 @@ from tilewright.hardware.target_file import (
     naming,
     read_target_file,
 )
+from tilewright.hardware.trials import ScriptWriter
 from tilewright.program.errors import InputError, Place
 from tilewright.program.ir.graph import Program
 
@@ -151,6 +152,11 @@ class Backend(ABC, Generic[Own]):
         """Of a kernel that was written by hand."""
         cause = f"hand-written kernels cannot be profiled on {self.target.name}"
         raise InputError("bad_target", cause, "Choose trn1, trn2 or a file that extends one.")
+
+    @property
+    def script_writer(self) -> ScriptWriter | None:
+        """For a simulated target whose kernels a script can time on a real device."""
+        return None
 
     # For a certificate, which may be checked on another machine.
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
+from tilewright.hardware.accelerator.device.script import device_script
 from tilewright.hardware.accelerator.emit import print_kernels
 from tilewright.hardware.accelerator.rules import violations
 from tilewright.hardware.accelerator.simulator.estimate import bytes_moved, estimate
@@ -20,6 +21,7 @@ from tilewright.hardware.isa.memory import Memory
 from tilewright.hardware.profile import FULL_DETAIL
 from tilewright.hardware.target import Target
 from tilewright.hardware.target_file import TargetFile
+from tilewright.hardware.trials import ScriptWriter
 from tilewright.hardware.units import counted, in_bytes
 from tilewright.program.errors import Place
 from tilewright.program.ir.dtypes import DType
@@ -69,6 +71,11 @@ class AcceleratorBackend(Backend[AcceleratorTarget]):
         from tilewright.hardware.accelerator.nki import profiling  # a search needs none of it
 
         return profiling.profile_kernel(file, function, inputs, self.target, against)
+
+    @property
+    def script_writer(self) -> ScriptWriter | None:
+        is_trainium = "nki" in self.target.syntax.modules
+        return partial(device_script, target=self.target) if is_trainium else None
 
     def portable(self) -> Json:
         file = self.target.file

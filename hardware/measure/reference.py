@@ -14,10 +14,11 @@ from tilewright.hardware.measure.runner import UNWRITTEN
 from tilewright.program.analysis.cropping import Box, cropped, flat_position, whole
 from tilewright.program.analysis.error_bounds import bounded_results
 from tilewright.program.analysis.picks import index_limits, without_strays
+from tilewright.program.analysis.scales import input_scales
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.dtypes import Array, DType
 from tilewright.program.ir.graph import Graph, Node
-from tilewright.program.ir.operators import Cast, Contract, Reshape, Shape, View
+from tilewright.program.ir.operators import Shape, View
 
 _CLOSE = 5e-5  # in float32, of an element's size plus a typical one's
 _STORES = 2  # how many epsilons of a narrower dtype count as close
@@ -187,7 +188,7 @@ def _defined_share(values: Array) -> float:
 
 
 def _inputs(graph: Graph, draw: Draw) -> list[Array]:
-    random, scales, limits = np.random.default_rng(0), _scales(graph), index_limits(graph)
+    random, scales, limits = np.random.default_rng(0), input_scales(graph), index_limits(graph)
 
     def values(node: Node) -> Array:
         if node.dtype.is_float:
@@ -199,21 +200,3 @@ def _inputs(graph: Graph, draw: Draw) -> list[Array]:
         return random.integers(lowest, min(rows, held.stop), node.shape)
 
     return [np.asarray(values(node)).astype(node.dtype.numpy, copy=False) for node in graph.inputs]
-
-
-def _scales(graph: Graph) -> dict[Node, float]:
-    """One input of each product is as small as a trained weight. Otherwise later layers would
-    overflow, or underflow into subnormals, which some processors are slow at."""
-    scales: dict[Node, float] = {}
-    for node in graph.nodes:
-        if isinstance(node.operator, Contract):
-            given = [o for o in map(_origin, node.operands) if o in graph.inputs]
-            if given:
-                scales[given[-1]] = 1 / math.sqrt(node.multiply_adds / node.type.size)
-    return scales
-
-
-def _origin(node: Node) -> Node:
-    while isinstance(node.operator, View | Reshape | Cast):
-        node = node.operands[0]
-    return node

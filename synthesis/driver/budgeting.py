@@ -23,6 +23,7 @@ from tilewright.synthesis.plans.assembly import kernel_names
 from tilewright.synthesis.plans.placement import Placement
 from tilewright.synthesis.plans.regions import Region, cut, in_order, without_kernel
 from tilewright.synthesis.policy import MODEL_BUDGET, PROGRAM_BUDGET, Policy
+from tilewright.synthesis.results.measured import before_measuring
 
 # At the usual budget, a kernel is searched if reaching its floor would save this share of the
 # model's time. A larger budget lowers the bar in proportion.
@@ -82,7 +83,7 @@ class ModelSearch:
 
     @property
     def time_us(self) -> float:
-        return sum(n * float(self.kernels[key].report["time_us"]) for key, n in self.counts.items())
+        return sum(n * _own_us(self.kernels[key].report) for key, n in self.counts.items())
 
     def run(self) -> None:
         memo = self.pool.memo()
@@ -202,9 +203,7 @@ class ModelSearch:
         if self.policy.reproducible and self.is_measured:  # no clock may decide
             gaps, total = floors, sum(floors.values())
         else:
-            gaps = {
-                key: n * reports[key]["time_us"] - floors[key] for key, n in self.counts.items()
-            }
+            gaps = {key: n * _own_us(reports[key]) - floors[key] for key, n in self.counts.items()}
             total = self.time_us
         bar = _WORTH_A_SEARCH * total * min(1, MODEL_BUDGET / self.policy.model_budget)
         found = [(region, gaps[key]) for key, region in self._distinct().items() if gaps[key] > bar]
@@ -237,7 +236,7 @@ class ModelSearch:
             best = self.kernels.setdefault(region.key, outcome)
             # Times measured minutes apart say less than the search's own benchmark did.
             trusted = self.is_measured and _has_timed(outcome, best)
-            if trusted or outcome.report["time_us"] <= best.report["time_us"]:
+            if trusted or _is_as_fast(outcome.report, best.report):
                 self.kernels[region.key] = outcome
         return ended
 
@@ -257,6 +256,18 @@ def _has_timed(later: Compiled, earlier: Compiled) -> bool:
     """Whether a search got as far as the convolution algorithm that an earlier one chose."""
     chosen = {one["name"] for one in earlier.report.get("algorithms", ()) if one["chosen"]}
     return chosen <= {one["name"] for one in later.report.get("algorithms", ()) if one["time_us"]}
+
+
+def _own_us(report: Mapping[str, Any]) -> float:
+    """By the target's own timing, which is not that of a device that it simulates."""
+    return float(before_measuring(report)["time_us"])
+
+
+def _is_as_fast(later: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+    """A search's kernel that a device has timed is not given up for a first kernel's simulation."""
+    if "simulated" in later:
+        return "simulated" not in earlier or bool(later["time_us"] <= earlier["time_us"])
+    return _own_us(later) <= _own_us(earlier)
 
 
 def _is_news(outcome: Outcome) -> bool:

@@ -21,6 +21,7 @@ from tilewright.program.spelling import suggestion
 from tilewright.synthesis.context.memo import Memo
 from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.driver.cache import Cache, CacheKey, caching
+from tilewright.synthesis.driver.device_files import program_script
 from tilewright.synthesis.legalize.support import needs_host
 from tilewright.synthesis.policy import NAMING, Policy
 from tilewright.synthesis.results.certificate import CERTIFICATE, dump_certificate
@@ -29,7 +30,7 @@ from tilewright.synthesis.results.winner import Winner
 
 REPORT_VERSION = 1
 REPORT, TRACE, PROOFS = "report.json", "trace.json", "proof"
-CANDIDATES, KERNELS = "candidates", "kernels"
+KERNELS = "kernels"
 
 
 def kernel_file(target: Target) -> str:
@@ -111,6 +112,7 @@ class Compiled:
         texts |= {f"{PROOFS}/{name}": text for name, text in self.winner.proofs.items()}
         certificate = dump_certificate(self.winner, self.job.program, self.job.target)
         texts |= {f"{PROOFS}/{CERTIFICATE}": certificate, **self.candidates}
+        texts |= program_script(self.winner, self.job.program, self.job.target)
         return {name: text.encode() for name, text in texts.items()}
 
 

@@ -20,6 +20,7 @@ from tilewright.synthesis.context.statistics import Listener
 from tilewright.synthesis.driver.budgeting import ModelSearch
 from tilewright.synthesis.driver.call_timing import call_of
 from tilewright.synthesis.driver.compile import PROOFS, REPORT, Job
+from tilewright.synthesis.driver.device_files import model_files
 from tilewright.synthesis.driver.model_report import (
     across_the_range,
     file_of_kernel,
@@ -35,6 +36,7 @@ from tilewright.synthesis.plans.storage import dump_plan
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results import sweep
 from tilewright.synthesis.results.certificate import CERTIFICATE, dump_certificate
+from tilewright.synthesis.results.measured import plan_as_measured
 from tilewright.synthesis.results.winner import Winner
 
 TRACES = "traces"
@@ -61,12 +63,15 @@ class CompiledModel:
         """Asking for them prepares the weights."""
         texts = {REPORT: json.dumps(self.report, indent=2) + "\n"}
         texts |= {file_of_kernel(name, self.target): text for name, text in self.sources.items()}
+        regions = []
         for name, winner in self.winners.items():
             texts[f"{TRACES}/{name}.json"] = winner.trace
             texts |= {f"{PROOFS}/{name}/{file}": text for file, text in winner.proofs.items()}
             arguments = tuple(f"x{n}" for n in range(len(winner.source.inputs)))
             region = Program(name, arguments, winner.source)
             texts[f"{PROOFS}/{name}/{CERTIFICATE}"] = dump_certificate(winner, region, self.target)
+            regions.append((winner, region))
+        texts |= model_files(regions, self.target)
         encoded = {name: text.encode() for name, text in texts.items()}
         return encoded | dump_plan(self.plan, self.report)
 
@@ -96,6 +101,7 @@ def run_model_job(
     plan = replace(assemble(model, placement, search.regions, winners), inplace=inplace)
     with guessing():
         report = resolved(model_report(model, plan, search, names), usual_sizes(plan.dims))
+    report = plan_as_measured(report)
     points, call = sweep.points(model.program.graph) if plan.dims else [], {}
     if time_call and pool.target.timing == "measured":
         report = with_call(report, call := call_of(plan, search, points))

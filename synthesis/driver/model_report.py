@@ -23,6 +23,7 @@ from tilewright.synthesis.plans.plan import Alias, Plan, size_in_bytes
 from tilewright.synthesis.plans.regions import Region
 from tilewright.synthesis.results import sweep
 from tilewright.synthesis.results.headline import NO_KERNEL, Headline
+from tilewright.synthesis.results.measured import OF_A_KERNEL
 
 _TIMES = "time_us", "baseline_us", "floor_us"
 
@@ -128,6 +129,7 @@ def _kernels(search: ModelSearch, names: Mapping[str, str]) -> list[Json]:
         entry["inputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.arguments]
         entry["outputs"] = [_type(TensorType(b.dtype, b.shape)) for b in kernel.results]
         entry["searched"] = key in search.record.budgets
+        entry |= {fact: report[fact] for fact in OF_A_KERNEL if "simulated" in report}
         facts = "busiest_engine", "rewrites", "proof", "float_gate", "preconditions"
         entries.append(entry | {fact: report[fact] for fact in facts})
     return entries

@@ -27,21 +27,24 @@ class Headline:
     covered: float = 1.0
     untimed: str | None = None  # what a call does besides, which none of the times includes
     is_call: bool = False  # whether the time is that of a whole call of a plan
+    simulated_us: float | None = None  # if the time is a device's, and its target is simulated
 
     @staticmethod
     def of(report: Report) -> Headline:
         """Of a program or of a plan."""
         timing, is_built = report["timing"], report.get("baseline", {}).get("stages", 1)
-        assumed = "assumed peaks" if timing == "measured" else None
+        simulated_us = report.get("simulated", {}).get("time_us")
+        assumed = "assumed peaks" if timing == "measured" and not simulated_us else None
         plain = Headline(
             report["verdict"],
             timing,
             report["time_us"],
             report["baseline_us"] if is_built else None,
-            timing,
+            report.get("baseline_timing", timing),
             report["floor_us"],
             report.get("floor", {}).get("basis", assumed),
             report["search"]["seconds"],
+            simulated_us=simulated_us,
         )
         return _of_plan(plain, report) if "kernels" in report else plain
 
@@ -53,7 +56,9 @@ class Headline:
 
     @property
     def speedup(self) -> float | None:
-        return self.baseline_us / self.time_us if self.baseline_us and self.time_us else None
+        """A simulated baseline is compared with the simulated time, and not with a device's."""
+        time_us = (self.baseline_timing != self.timing and self.simulated_us) or self.time_us
+        return self.baseline_us / time_us if self.baseline_us and time_us else None
 
     @property
     def over_floor(self) -> float | None:
@@ -61,7 +66,12 @@ class Headline:
 
     @property
     def floor_timing(self) -> str:
-        return "estimated" if self.floor_basis else self.timing
+        return "estimated" if self.floor_basis else self.detail_timing
+
+    @property
+    def detail_timing(self) -> str:
+        """Of the engines, the trace, the search, `prepare`, other algorithms and other sizes."""
+        return "simulated" if self.simulated_us else self.timing
 
     @property
     def scope(self) -> str:

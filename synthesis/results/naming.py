@@ -13,11 +13,12 @@ from tilewright.hardware.ir.kernel import Kernel
 from tilewright.hardware.target import Target
 from tilewright.program.ir.graph import Graph, Node, Program, walk
 from tilewright.program.printing.graph import format_graph
+from tilewright.synthesis.results.measured import as_measured
 from tilewright.synthesis.results.winner import Winner
 from tilewright.synthesis.rewrites.constant_weights import subgraph
 from tilewright.synthesis.rewrites.step import RewriteStep
 
-PREPARE = "prepare"
+PREPARE, CANDIDATES = "prepare", "candidates"
 _LONGEST_STEP = 100  # characters; a longer expression gets letters for the step's operands
 
 
@@ -62,7 +63,7 @@ class Presentation:
     @cached_property
     def report(self) -> str:
         """As text, from which each answer reads a copy of its own."""
-        report, program = json.loads(json.dumps(self.winner.report)), self.program
+        report, program = as_measured(json.loads(json.dumps(self.winner.report))), self.program
         programs = {"before": program, "after": self.main}
         if self.preparer:
             programs[PREPARE] = self.preparer
@@ -92,9 +93,8 @@ class _Ranked(Mapping[str, str]):
     """Each kernel is printed when it is first asked for."""
 
     def __init__(self, winner: Winner, program: Program, target: Target) -> None:
-        files = (entry.get("file") for entry in winner.report["candidates"])
-        kernels = zip(files, (winner.kernel, *winner.rivals), strict=False)
-        self._kernels = {name: kernel for name, kernel in kernels if name}
+        suffix, ranked = backend_of(target).source_suffix, enumerate(winner.ranked, start=1)
+        self._kernels = {f"{CANDIDATES}/{rank}{suffix}": kernel for rank, kernel in ranked}
         self._printed = cache(Presentation(winner, program, target).printed)
 
     def __getitem__(self, name: str) -> str:

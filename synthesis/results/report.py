@@ -21,7 +21,8 @@ from tilewright.synthesis.ranking.baseline import Baseline
 from tilewright.synthesis.ranking.ranking import Ranking, WeightSplit
 from tilewright.synthesis.results import figures, proof_files, proof_index, sweep
 from tilewright.synthesis.results.proof_index import Filed
-from tilewright.synthesis.results.winner import Construction, Preparation, Winner
+from tilewright.synthesis.results.winner import Construction, Preparation, Rival, Winner
+from tilewright.synthesis.schedulers.base import AnyScheduler
 from tilewright.synthesis.schedulers.candidates import Candidate
 
 Stop = Literal["exhausted", "budget", "heuristic", "adapted", "inherited"]
@@ -46,7 +47,7 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
     ranked, baseline, target = _kept(findings), findings.baseline, context.machine
     best, gated = ranked[0], findings.ranking.gated
     kernel, variant, partition = best.assembly.kernel, best.fusion.variant, best.fusion.partition
-    parts, steps = list(proof_files.parts_of(best, context.session)), variant.derivation
+    parts = list(proof_files.parts_of(best, context.session))
     filed = proof_index.filed(parts, {call: n for n, call in enumerate(calls(kernel.body), 1)})
     before = baseline.fusion.partition if baseline.fusion else None
     backend, partitioner = backend_of(target), scheduler.partitioning(target)
@@ -83,8 +84,6 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
         "search": _search(findings, context, len(ranked)),
         **backend.provenance(),
     }
-    cuts = tuple(node for node in variant.graph.nodes if node in partition.cuts)
-    traces, small = (tuple(map(scheduler.record, own)) for own in (best.schedules, best.small))
     policy = replace(context.policy, budget=context.budget.seconds, const=(), inplace=())
     return Winner(
         kernel,
@@ -94,10 +93,23 @@ def winner_of(source: Graph, findings: Findings, readings: Sequence[str] = ()) -
         perfetto_trace(best.profile, target),
         source,
         replace(policy, reuse_shapes=findings.nearest is not None),
-        Construction(steps, cuts, best.fusion.merged, traces, best.assembly.holds, small),
-        tuple(candidate.assembly.kernel for candidate in ranked[1:]),
+        _construction(best, scheduler),
+        tuple(_rival(candidate, scheduler) for candidate in ranked[1:]),
         hints=proof_files.hints_of(parts),
     )
+
+
+def _construction(found: Candidate, scheduler: AnyScheduler) -> Construction:
+    fusion, holds = found.fusion, found.assembly.holds
+    cuts = tuple(node for node in fusion.variant.graph.nodes if node in fusion.partition.cuts)
+    traces, small = (tuple(map(scheduler.record, own)) for own in (found.schedules, found.small))
+    return Construction(fusion.variant.derivation, cuts, fusion.merged, traces, holds, small)
+
+
+def _rival(found: Candidate, scheduler: AnyScheduler) -> Rival:
+    """How it was made is kept only if a device may rank it first."""
+    kept = _construction(found, scheduler) if backend_of(scheduler.target).script_writer else None
+    return Rival.of(found.assembly.kernel, found.fusion.variant.graph, kept)
 
 
 def prepared(

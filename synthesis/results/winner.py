@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from tilewright.hardware.ir.kernel import Kernel
@@ -50,6 +51,27 @@ class Preparation:
 
 
 @dataclass(frozen=True, eq=False)
+class Rival:
+    """A ranked candidate. Its `origin` is decoded only if a device finds it the fastest."""
+
+    kernel: Kernel
+    origin: Json | None = None
+
+    @staticmethod
+    def of(kernel: Kernel, variant: Graph, construction: Construction | None) -> Rival:
+        making = _dump_construction(construction, variant) if construction else None
+        return Rival(kernel, making and {"variant": _dump_graph(variant), "making": making})
+
+    def in_place_of(self, winner: Winner) -> Winner | None:
+        """A claim, of which nothing is proved yet."""
+        if self.origin is None:
+            return None
+        variant = _load_graph(self.origin["variant"], NO_LIMITS)
+        making = _load_construction(self.origin["making"], NO_LIMITS)
+        return replace(winner, kernel=self.kernel, variant=variant, construction=making, hints={})
+
+
+@dataclass(frozen=True, eq=False)
 class Winner:
     kernel: Kernel
     variant: Graph  # what the kernel computes: the source, or the rest of it, after its rewrites
@@ -59,7 +81,7 @@ class Winner:
     source: Graph
     policy: Policy  # without the names of arguments
     construction: Construction | None = None
-    rivals: tuple[Kernel, ...] = ()  # the ranked candidates after the first
+    rivals: tuple[Rival, ...] = ()  # the ranked candidates after the first
     preparation: Preparation | None = None
     hints: Json = field(default_factory=dict)  # so that its proofs need no search; 0.1.0 has none
 
@@ -67,12 +89,20 @@ class Winner:
     def weights(self) -> tuple[int, ...]:
         return self.preparation.weights if self.preparation else ()
 
+    @property
+    def ranked(self) -> tuple[Kernel, ...]:
+        return self.kernel, *(rival.kernel for rival in self.rivals)
+
     def to_json(self) -> str:
         return json.dumps(dump_winner(self))
 
     @staticmethod
     def from_json(text: str, limits: Limits = NO_LIMITS) -> Winner:
         return load_winner(json.loads(text), limits)
+
+
+def kernel_id(kernel: Kernel) -> str:
+    return hashlib.sha256(json.dumps(dump_kernel(kernel), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def dump_winner(winner: Winner) -> Json:
@@ -85,21 +115,11 @@ def dump_winner(winner: Winner) -> Json:
         "trace": winner.trace,
         "source": _dump_graph(winner.source),
         "policy": winner.policy.to_json(),
-        "rivals": [dump_kernel(kernel) for kernel in winner.rivals],
+        "rivals": [dump_kernel(one.kernel) | {"origin": one.origin} for one in winner.rivals],
         "hints": winner.hints,
     }
     if construction := winner.construction:
-        inputs = winner.variant.inputs
-        data["making"] = {
-            "steps": [_dump_step(step, inputs) for step in construction.steps],
-            "cuts": _dump_nodes(construction.cuts, inputs),
-            "merged": construction.merged,
-            "recipes": [asdict(trace) for trace in construction.traces],
-            "scratch": list(construction.holds),
-            "holds": _dump_nodes(construction.holds.values(), inputs),
-        }
-        if construction.small:
-            data["making"]["small"] = [asdict(trace) for trace in construction.small]
+        data["making"] = _dump_construction(construction, winner.variant)
     if preparation := winner.preparation:
         data["preparation"] = {
             "weights": preparation.weights,
@@ -124,10 +144,23 @@ def load_winner(data: Json, limits: Limits = NO_LIMITS) -> Winner:
         _load_graph(data["source"], limits),
         Policy.of(data["policy"]),
         _load_construction(construction, limits) if construction else None,
-        tuple(map(load_kernel, data["rivals"])),
+        tuple(Rival(load_kernel(one), one.get("origin")) for one in data["rivals"]),
         _load_preparation(preparation, limits) if preparation else None,
         data.get("hints", {}),
     )
+
+
+def _dump_construction(construction: Construction, variant: Graph) -> Json:
+    small = [asdict(trace) for trace in construction.small]
+    return {
+        "steps": [_dump_step(step, variant.inputs) for step in construction.steps],
+        "cuts": _dump_nodes(construction.cuts, variant.inputs),
+        "merged": construction.merged,
+        "recipes": [asdict(trace) for trace in construction.traces],
+        "scratch": list(construction.holds),
+        "holds": _dump_nodes(construction.holds.values(), variant.inputs),
+        **({"small": small} if small else {}),
+    }
 
 
 def _load_trace(data: Json) -> ScheduleTrace:

@@ -14,10 +14,14 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
+from tilewright.hardware.backend import backend_of
+from tilewright.hardware.target import Target
+from tilewright.hardware.trials import SCRIPT
 from tilewright.program.errors import InputError
-from tilewright.synthesis.driver.compile import CANDIDATES, KERNELS, PROOFS, REPORT, TRACE
+from tilewright.synthesis.driver.compile import KERNELS, PROOFS, REPORT, TRACE, kernel_file
 from tilewright.synthesis.plans.storage import PLAN, WEIGHTS
 from tilewright.synthesis.results.certificate import CERTIFICATE
+from tilewright.synthesis.results.naming import CANDIDATES
 
 CHECKSUMS = ".tilewright.sha256"
 PROOF_INDEX = f"{PROOFS}/index.json"
@@ -35,17 +39,23 @@ def check_folder(folder: Path, names: Sequence[str]) -> None:
                 _check_replaceable(folder, one, ours)
 
 
-def check_kernel_folder(folder: Path, kernel: str) -> None:
-    """For a program whose kernel's file has this name."""
+def check_kernel_folder(folder: Path, target: Target) -> None:
+    kernel = kernel_file(target)
     ranked = f"{CANDIDATES}/[1-9]{Path(kernel).suffix}"
-    check_folder(folder, (kernel, REPORT, TRACE, PROOF_INDEX, f"{PROOFS}/{CERTIFICATE}", ranked))
+    names = kernel, REPORT, TRACE, PROOF_INDEX, f"{PROOFS}/{CERTIFICATE}", ranked
+    check_folder(folder, (*names, *scripts(target)))
 
 
-def check_plan_folder(folder: Path) -> None:
+def check_plan_folder(folder: Path, target: Target) -> None:
     """Its kernels have no names yet, but will most likely get those of an earlier plan's."""
+    own = f"{KERNELS}/", f"{CANDIDATES}/"
     with explained(folder):
-        earlier = [glob.escape(name) for name in _listed(folder) if name.startswith(f"{KERNELS}/")]
-    check_folder(folder, (PLAN, WEIGHTS, REPORT, *earlier))
+        earlier = [glob.escape(name) for name in _listed(folder) if name.startswith(own)]
+    check_folder(folder, (PLAN, WEIGHTS, REPORT, *earlier, *scripts(target)))
+
+
+def scripts(target: Target) -> list[str]:
+    return [SCRIPT] if backend_of(target).script_writer else []
 
 
 def not_ours(paths: Iterable[Path]) -> Iterator[Path]:

@@ -348,6 +348,20 @@ def import_(
 
 
 @cache_app.command()
+def measured(
+    file: Annotated[Path, Argument(metavar="TIMES.json", help="What on_device.py wrote.")],
+    target: Annotated[
+        str | None, Option(metavar="FILE", help="The target file, if they were made for one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Rank cached kernels by their times on a device, and drop those that were wrong."""
+    from tilewright.cli.commands.measured import measured
+
+    _exit_unless(measured(file, target, as_json))
+
+
+@cache_app.command()
 def prune(
     older_than: Annotated[
         float | None,

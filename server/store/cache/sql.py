@@ -152,6 +152,15 @@ def drop(database: Database, address: str) -> None:
         connection.execute(delete(winners).where(winners.c.winner == address))
 
 
+def swap(database: Database, address: str, winner: Winner) -> bool:
+    """For another result of the same search. False if that one is no longer there."""
+    content = winner.to_json().encode()
+    with database.writing() as connection:
+        found = {"winner": blobs.put(connection, content), "time_us": winner.report["time_us"]}
+        changed = update(winners).where(winners.c.winner == address)
+        return connection.execute(changed.values(used_at=time.time(), **found)).rowcount > 0
+
+
 def cut_at_of(winner: Winner) -> float | None:
     """The budget that cut its search short. An inherited winner has had none of today's."""
     stop = winner.report["search"]["stop"]

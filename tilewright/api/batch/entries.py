@@ -33,7 +33,6 @@ from tilewright.server.settings import read_settings
 from tilewright.server.store.uploaded_model import size_names
 from tilewright.synthesis.driver.batch import Entry
 from tilewright.synthesis.driver.batch_table import AS_CSV, AS_JSON, Row, table_files
-from tilewright.synthesis.driver.compile import kernel_file
 
 _LONGEST_FOLDER = 60  # characters, which take up to 4 of a name's 255 bytes each
 JOURNAL = ".tilewright.rows.jsonl"
@@ -104,8 +103,8 @@ def _entry(item: Item, name: str, dims: Given, folder: Path | None) -> Entry:
 
 def _check(item: Item, folder: Path, target: Target) -> None:
     if is_model(item.path):
-        return check_plan_folder(folder)
-    check_kernel_folder(folder, kernel_file(target))
+        return check_plan_folder(folder, target)
+    check_kernel_folder(folder, target)
 
 
 def _distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:

@@ -68,21 +68,23 @@ def print_table(rows: Sequence[Row], timing: str) -> None:
         table.add_column(heading, justify="right")
     for row in rows:
         verdict = verdict_text(row.verdict) if row.verdict else plain(row.status, "red")
-        table.add_row(plain(row.name), verdict, *_figures(row))
+        table.add_row(plain(row.name), verdict, *_figures(row, timing))
     stdout.print(table)
     for row in (row for row in rows if row.error):
         stdout.print(plain(f"\n{row.name}: ", "bold red") + plain(row.error), soft_wrap=True)
 
 
-def _figures(row: Row) -> list[str]:
+def _figures(row: Row, timing: str) -> list[str]:
     if row.covered is None:
         return []
     time = _ABSENT if row.time_us is None else time_digits(row.time_us)
+    time += f" {row.timing}" * (row.timing != timing)
     speedup = _ABSENT if row.speedup is None else f"{row.speedup:.2f}"
     seconds = _ABSENT if row.search_seconds is None else f"{row.search_seconds:.1f}"
+    differs = {row.timing, row.baseline_timing} != {timing}
     return [
         time + (f" without {row.untimed}" if row.time_us and row.untimed else ""),
-        speedup + (" estimated" if row.speedup and row.baseline_timing != row.timing else ""),
+        speedup + (f" {row.baseline_timing}" if row.speedup and differs else ""),
         share(row.covered),
         str(row.kernels),
         str(row.host_ops),

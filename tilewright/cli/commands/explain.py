@@ -32,6 +32,7 @@ def explain(request: Request, as_json: bool) -> None:
 def explanation(plan: Plan, report: Mapping[str, Any]) -> Json:
     buffers, reasons = allocate(plan), (op["reason"] for op in report["host_ops"])
     times = {kernel["name"]: kernel["time_us"] for kernel in report["kernels"]}
+    timings = {k["name"]: k.get("timing", report["timing"]) for k in report["kernels"]}
     names = {tensor: port.name for port, tensor in (*plan.outputs, *plan.inputs)}
 
     def entry(step: Step, released: list[int]) -> Json:
@@ -39,6 +40,7 @@ def explanation(plan: Plan, report: Mapping[str, Any]) -> Json:
             what: Json = {"op": "alias"}
         elif isinstance(step, Launch):
             what = {"op": "launch", "kernel": step.kernel, "time_us": times[step.kernel]}
+            what["timing"] = timings[step.kernel]
         else:
             what = {"op": "host", "label": step.label, "reason": next(reasons)}
         reads, writes = (
@@ -61,6 +63,7 @@ def print_explanation(explained: Mapping[str, Any], report: Mapping[str, Any]) -
     stdout.print(plain(f"step  {f'us {timing}':>13}  instruction", "cyan"))
     for number, step in enumerate(explained["steps"], start=1):
         time = time_digits(step["time_us"]) if "time_us" in step else step["op"]
+        time += f" {step['timing']}" if step.get("timing", timing) != timing else ""
         line = plain(
             f"{number:4}  {time:>13}  {_instruction(step)}", "" if "time_us" in step else "dim"
         )

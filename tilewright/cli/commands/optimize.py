@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilewright.api.folder import check_kernel_folder, check_plan_folder, write_folder
+from tilewright.api.folder import check_kernel_folder, check_plan_folder, scripts, write_folder
 from tilewright.api.optimizer import do_job, do_plan
 from tilewright.api.request import Request, is_model
 from tilewright.api.result import Planned
@@ -23,7 +23,6 @@ from tilewright.program.errors import InputError, Place
 from tilewright.program.ir.model import Model, model_name
 from tilewright.synthesis.driver.cache import StoreError
 from tilewright.synthesis.driver.compile import (
-    CANDIDATES,
     KERNELS,
     PROOFS,
     REPORT,
@@ -33,6 +32,7 @@ from tilewright.synthesis.driver.compile import (
     kernel_file,
 )
 from tilewright.synthesis.plans.storage import PLAN, WEIGHTS
+from tilewright.synthesis.results.naming import CANDIDATES
 
 if TYPE_CHECKING:
     from tilewright.synthesis.driver.compile_model import CompiledModel
@@ -72,23 +72,26 @@ def _deliver(
     request: Request, job: Job | None, work: _Work, out: Path | None, as_json: bool
 ) -> None:
     """There is no `job` for a model."""
-    kernel = kernel_file(job.target) if job and not job.needs_plan else None
+    target = job.target if job else load_target(os.fspath(request.target))
+    more = "".join(f", {name}" for name in scripts(target))
+    kernel = kernel_file(target) if job and not job.needs_plan else None
     if out is None and not as_json:
         out = Path("out", job.program.name if job else model_name(str(request.file)))
     if out and kernel:
-        check_kernel_folder(out, kernel)
+        check_kernel_folder(out, target)
     elif out:
-        check_plan_folder(out)
+        check_plan_folder(out, target)
     compiled = work()
     if out:
         write_folder(out, compiled.files)
     if out is None or as_json:
         print(json.dumps(compiled.report, indent=2))
     elif kernel:
-        files = f"{out / kernel}, with {REPORT}, {TRACE}, {PROOFS}/ and {CANDIDATES}/"
+        files = f"{out / kernel}, with {REPORT}, {TRACE}{more}, {PROOFS}/ and {CANDIDATES}/"
         print_summary(compiled.report, ("files", files))
     else:
-        files = f"{out / PLAN}, with {WEIGHTS}, {REPORT}, {KERNELS}/ and their proofs and traces"
+        files = f"{out / PLAN}, with {WEIGHTS}, {REPORT}{more}, {KERNELS}/"
+        files += " and their proofs and traces"
         print_model_summary(compiled.report, ("files", files))
 
 

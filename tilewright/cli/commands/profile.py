@@ -28,6 +28,7 @@ from tilewright.program.ir.ranges import dims_in, require_fixed
 from tilewright.program.ir.ranges import read_sizes as read_ranges
 from tilewright.synthesis.driver.compile import PROOFS, REPORT, TRACE, Job
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.results.measured import before_measuring
 
 _MOST_LINES = 8
 _BOUND = 0.5  # an engine that is busy for a smaller share of the time is not what holds it up
@@ -65,7 +66,8 @@ def profile(
         print_warning(warning)
     if request and job:
         winner = watched_job(request, job).report
-        report["against"] |= {key: winner[key] for key in ("time_us", "floor_us")}
+        report["against"] |= {"time_us": before_measuring(winner)["time_us"]}
+        report["against"] |= {"floor_us": winner["floor_us"]}
     if out is None and not as_json:
         out = Path("out", f"{report['function']}.profile")
     if out:

@@ -71,7 +71,7 @@ def _kernels(kernels: Sequence[Report], report: Report) -> list[Row]:
     slowest = sorted(kernels, key=lambda kernel: -kernel["time_us"] * kernel["count"])[:_SLOWEST]
     lines = [
         f"{k['count'] * k['time_us'] / time:4.0%}  {k['name']}: "
-        f"{k['count']} x {microseconds(k['time_us'])} {timing}"
+        f"{k['count']} x {microseconds(k['time_us'])} {k.get('timing', timing)}"
         for k in slowest
     ]
     launched = f"{len(kernels):,} distinct, launched {counted(report['plan']['launches'], 'time')}"
@@ -92,6 +92,7 @@ def _comparisons(line: Headline, kernels: Sequence[Report]) -> list[Row]:
         baseline = f"{microseconds(line.baseline_us)} {line.baseline_timing}"
         baseline += " for this call with the kernels' baselines" * line.is_call
         baseline += f"; {is_} {line.speedup:.2f}x as fast"
+        baseline += " in simulation" * (line.baseline_timing == "simulated" != line.timing)
     floor = f"{microseconds(line.floor_us or 0)} {line.floor_timing}"
     floor += f" from {line.floor_basis}" if line.floor_basis else ""
     return [("baseline", baseline), ("floor", f"{floor}; {takes} {line.over_floor:.2f}x this")]

@@ -82,9 +82,10 @@ def _steps(report: Report) -> list[str]:
 def _speed(report: Report) -> list[Row]:
     line = Headline.of(report)
     speedup = f"{line.speedup:.2f}x as fast as the baseline" if line.speedup else ""
+    speedup += " in simulation" * bool(speedup and line.baseline_timing != line.timing)
     over = f"the kernel takes {line.over_floor:.2f}x this"
     figures = [
-        ("baseline", line.baseline_us, line.timing, "dim", _baseline(report)),
+        ("baseline", line.baseline_us, line.baseline_timing, "dim", _baseline(report)),
         ("kernel", line.time_us, line.timing, "green", speedup),
         ("floor", line.floor_us, line.floor_timing, "dim", over),
     ]
@@ -148,7 +149,8 @@ def engine_shares(report: Report) -> str:
     busiest = report["busiest_engine"]
     others = sorted(shares.keys() - {busiest}, key=lambda name: (-shares[name], name))
     rest = ", ".join(f"{name} {shares[name]:.0%}" for name in others if shares[name] >= 0.005)
-    return f"{busiest} engine, {shares[busiest]:.0%} of the time" + (f" ({rest})" if rest else "")
+    time = "simulated time" if "simulated" in report else "time"
+    return f"{busiest} engine, {shares[busiest]:.0%} of the {time}" + f" ({rest})" * bool(rest)
 
 
 def _trust(report: Report) -> list[Row]:
@@ -202,4 +204,5 @@ def shortened(lines: Sequence[str]) -> str:
 
 
 def timed(time_us: float, report: Report) -> str:
-    return f"{microseconds(time_us)} {report['timing']}"
+    """For a time that is none of the headline's."""
+    return f"{microseconds(time_us)} {report.get('detail_timing', report['timing'])}"

@@ -1,0 +1,1 @@
+"""Kernels import it. The simulator has its own."""
