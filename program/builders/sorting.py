@@ -70,7 +70,7 @@ def _by_pairs(x: Node, places: Node, count: int, largest: bool) -> tuple[Node, N
     own, other = expand(x, [last + 1]), expand(x, [last])
     earlier = f.less(expand(places, [last]), expand(places, [last + 1]))
     low, high = (own, other) if largest else (other, own)
-    before = f.where(earlier, elementwise("logical_not", _below(high, low)), _below(low, high))
+    before = f.where(earlier, elementwise("logical_not", below(high, low)), below(low, high))
     ranks = expand(reduce("add", before, [last + 1]), [last])
     hit = elementwise("equal", ranks, iota((*[1] * last, count, 1), last))
     found = reduce("maximum", f.where(hit, expand(places, [last]), 0), [last + 1])
@@ -78,7 +78,7 @@ def _by_pairs(x: Node, places: Node, count: int, largest: bool) -> tuple[Node, N
     return cast(reduce("maximum", f.where(hit, other, least), [last + 1]), x.dtype), found
 
 
-def _below(a: Node, b: Node) -> Node:
+def below(a: Node, b: Node) -> Node:
     if not a.dtype.is_float:
         return f.less(a, b)
     return elementwise(

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    TypeAdapter,
+    model_validator,
+)
 
+from tilewright.program.frontends.json_format import Document
 from tilewright.server.store.batches import LONGEST_NAME, Batch
 from tilewright.server.store.runs import Failure, Run, Status
+from tilewright.server.web.report_schemas import ModelReport, ProgramReport
 from tilewright.synthesis.driver.batch_table import Row
 from tilewright.synthesis.driver.compile import REPORT_VERSION
 from tilewright.synthesis.driver.verify import DEFAULT_BUDGET
@@ -30,6 +40,21 @@ _TEXT = r"^[^\x00]+$"  # PostgreSQL stores no NUL
 DIGEST = r"^[0-9a-f]{64}$"
 Digest = Annotated[str, Field(pattern=DIGEST, description="The SHA-256 of a blob.")]
 Name = Annotated[str, Field(pattern=_TEXT, max_length=LONGEST_NAME)]
+
+
+@dataclass(frozen=True)
+class _DescribedAs:
+    """Only the document has this type. A graph's own reader gives better errors, and a stored
+    report must be served as it is, whichever release wrote it."""
+
+    described: Any
+
+    def __get_pydantic_json_schema__(self, _: object, handler: GetJsonSchemaHandler) -> Any:
+        return handler(TypeAdapter(self.described).core_schema)
+
+
+JsonGraph = Annotated[dict[str, Any], _DescribedAs(Document)]
+Report = Annotated[dict[str, Any], _DescribedAs(ProgramReport | ModelReport)]
 
 
 def _parts_of(policy: object) -> list[object]:
@@ -54,7 +79,7 @@ class Side(_Request):
     """One program."""
 
     source: str | None = Field(default=None, description="A NumPy file. It is never executed.")
-    graph: dict[str, Any] | None = Field(default=None, description="A JSON graph, instead.")
+    graph: JsonGraph | None = Field(default=None, description="A JSON graph, instead.")
     function: str | None = Field(default=None, description="Needed if the source has several.")
 
     @model_validator(mode="after")
@@ -208,7 +233,7 @@ class RunReply(BaseModel):
     started_at: datetime | None
     ended_at: datetime | None
     progress: dict[str, Any] | None = Field(description="The search's latest word.")
-    report: dict[str, Any] | None
+    report: Report | None = Field(description="Once it has succeeded. `kind` says which.")
     error: Failure | None
     artifacts: list[str]
 

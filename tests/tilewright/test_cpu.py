@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from starlette.testclient import TestClient
 from support.onnx_plans import MLP, MLP_WEIGHTS, normal, oracle, save_model
+from support.openapi import report_faults
 
 import tilewright
 from tilewright.cli.main import main
@@ -76,6 +77,10 @@ def test_the_command_writes_c_and_saves_bf16_as_float32(result, program, cli):
     cli("run", program, *FLAGS, "--const", "w", *ARRAYS)
     y = np.load("out.npz")["arr_0"]
     assert y.dtype == np.float32 and (y == X @ W).all()
+
+
+def test_the_report_is_as_the_service_describes_it(result):
+    assert report_faults(result.report) == []
 
 
 def test_threads_are_checked_and_are_part_of_the_key(result, program):

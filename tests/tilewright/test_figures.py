@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from starlette.testclient import TestClient
+from support.openapi import report_faults
 
 import tilewright
 from tilewright.cli.commands.batch import print_table
@@ -108,6 +109,10 @@ def test_on_cpu_the_headline_is_a_whole_call(native, shown):
     assert "us measured for a whole call" in texts["summary"] and "whole call" in repr(native)
     assert "for a whole call" in texts["run"] and "not timed" not in texts["run"]
     assert "estimated from measured peaks" in texts["summary"]
+
+
+def test_a_plans_report_is_as_the_service_describes_it(native, simulated):
+    assert report_faults(native.report) == report_faults(simulated.report) == []
 
 
 def test_a_busy_machine_and_a_bug_are_shown(native, shown):

@@ -38,11 +38,17 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def _collect_rarely(words: Sequence[str]) -> None:
     """For a process that is ours. What imports and searches make lives to its end, so looking for
     cycles only costs time. But a cycle may hold a model's weights."""
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     if words[:1] == ["optimize"] and not any(
         word.lower().endswith((".onnx", ".pt2", ".mlir")) for word in words
     ):
         gc.set_threshold(100_000, 10, 10)
+
+
+def _skip_last_collection() -> None:
+    """Triton, which torch may load, would list all that it then takes for leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _diagnose(error: Exception) -> tuple[int, dict[str, Any]]:

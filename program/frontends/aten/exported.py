@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import Any
@@ -57,7 +58,9 @@ def read_exported(
     table = torch.export.default_decompositions()
     for taken in [op for op in table if str(op) in RULES]:
         del table[taken]
-    program = program.run_decompositions(table)
+    with warnings.catch_warnings():  # torch copies a class of its own that it has deprecated
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        program = program.run_decompositions(table)
     given = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes = (n for value in given for n in getattr(value, "shape", ()) if type(n) is torch.SymInt)
     symbols = {str(size): size for size in sizes if size.node.expr.is_Symbol}

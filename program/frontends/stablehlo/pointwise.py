@@ -9,6 +9,7 @@ from tilewright.program.builders import formulas as f
 from tilewright.program.builders import nn
 from tilewright.program.builders.arithmetic import cast, elementwise, filled, power
 from tilewright.program.frontends.stablehlo.call import Call, Declined, rule
+from tilewright.program.frontends.stablehlo.ordering import in_total_order
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.graph import Node
 
@@ -99,7 +100,7 @@ def _logical(call: Call) -> Node:
 
 @rule("compare")
 def _compare(call: Call) -> Node:
-    if call.has("compare_type") and "TOTALORDER" in str(call.attribute("compare_type")):
-        raise Declined("a total order of floats is not supported")
     direction = str(call.attribute("comparison_direction")).rstrip(">").split()[-1]
+    if call.has("compare_type") and "TOTALORDER" in str(call.attribute("compare_type")):
+        return in_total_order(_COMPARISONS[direction], *call.operands)
     return elementwise(_COMPARISONS[direction], *call.operands)

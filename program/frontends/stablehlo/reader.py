@@ -18,7 +18,7 @@ from tilewright.program.builders.movement import broadcast
 from tilewright.program.errors import InputError, Place
 from tilewright.program.frontends.assembly import assembled, ported
 from tilewright.program.frontends.source_text import decode
-from tilewright.program.frontends.stablehlo import pointwise, reductions, shaping  # noqa: F401
+from tilewright.program.frontends.stablehlo import pointwise, reductions, scattering, shaping  # noqa: F401
 from tilewright.program.frontends.stablehlo.call import RULES, Call, Declined, known, type_of
 from tilewright.program.ir.dtypes import Array, DType
 from tilewright.program.ir.graph import Node, input_node, walk

@@ -18,6 +18,7 @@ from starlette.datastructures import FormData
 
 from tilewright.hardware.target_file import INSTALLED
 from tilewright.program.errors import InputError, Place
+from tilewright.program.frontends.models import format_of
 from tilewright.program.frontends.numpy.locating import place_of
 from tilewright.program.frontends.source_text import decode
 from tilewright.server.dashboard.form.draft import Draft, Uploads, examples
@@ -167,7 +168,7 @@ def _with_file(draft: Draft, form: FormData, service: Service) -> Draft:
     if (file := next(iter(uploads.chosen(form, "file")), None)) is None:
         return draft
     name, limits = str(file.filename), service.settings.limits
-    if not name.lower().endswith(".onnx"):
+    if format_of(name) is None:
         return draft.with_text(decode(file.file.read(limits.source_bytes + 1), name, limits))
     data = draft.held.external_data
     if draft.held.model and draft.held.filename != name:  # the other model's data goes with it

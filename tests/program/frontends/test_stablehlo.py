@@ -72,6 +72,21 @@ PARTS = {
         X,
         IDS,
     ),
+    "scatters": (
+        lambda x, i: (
+            x.at[:, i[0]].set(-x[:, :5]),
+            x.at[i].add(1.0).at[i[0], i[1]].subtract(x[0, :5]),
+            x.at[1:3, i[0, 3]].set(7.0).at[::2, 1:].add(x[:2, 1:]),
+            jax.grad(lambda x: jnp.take_along_axis(x[:2], i % 6, 1).sum())(x),
+        ),
+        X,
+        IDS,
+    ),
+    "sorts": (
+        lambda x, i: (jnp.sort(x, 0), x.argsort(descending=True), jnp.lexsort((x[0], i))),
+        np.float32([[2, np.nan, -0.0, 0, 2], [-np.inf, 1, np.inf, -np.nan, 1]]),
+        np.int32([1, 0, 1, 1, 0]),
+    ),
     "transposed": (
         lambda x, w: lax.conv_transpose(x, w, (2, 3), "VALID"),
         normal(1, 3, 4, 2),
@@ -106,9 +121,9 @@ def test_what_cannot_be_read_is_named_with_its_line(tmp_path):
     def endless(x):
         return lax.while_loop(lambda x: x.sum() < 9, lambda x: x + 1, x)
 
-    sort, loop = (jax.jit(f).lower(X).as_text() for f in (jnp.sort, endless))
+    root, loop = (jax.jit(f).lower(X).as_text() for f in (jnp.cbrt, endless))
     for text, cause, mark in (
-        (sort, "stablehlo.sort: Tilewright has no such operator", "stablehlo.sort"),
+        (root, "stablehlo.cbrt: Tilewright has no such operator", "stablehlo.cbrt"),
         (loop, "depends on the data", "stablehlo.while"),
         (loop.replace("stablehlo.add", "!"), "this is not StableHLO", "!"),
     ):

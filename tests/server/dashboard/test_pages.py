@@ -147,6 +147,14 @@ def test_the_form_asks_for_what_the_api_would(sqlite, scaled_source):
     assert [runs.queued_run_of(sqlite, run.id) for run in stored(sqlite)] == [by_api] * 3
 
 
+@pytest.mark.parametrize("name", ["layer.mlir", "layer.onnx"])
+def test_a_model_s_file_is_held_and_does_not_replace_the_text(sqlite, name):
+    client, form = visitor(sqlite), {"source": "mine", "theme": "dark"}
+    reply = client.post("/new", data=form, files={"file": (name, b"module {}")})
+    sent = filled(client.get(reply.headers["location"]).text)
+    assert (sent["source"], sent["use_model"]) == ("mine", "on") and name in sent["uploads"]
+
+
 def test_a_bad_field_is_explained_and_the_text_is_kept(sqlite, scaled_source):
     client = visitor(sqlite, max_queued_runs=1)
     client.post("/new", data={"source": scaled_source})

@@ -52,6 +52,7 @@ def test_an_exported_program_has_torchs_values(make, shape):
         np.testing.assert_allclose(one, other, 1e-4, 1e-5)
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_a_file_keeps_its_ranges(tmp_path):
     module, rows = Of(lambda cell, x: cell(x).relu()), {"x": {0: torch.export.Dim("n", max=40)}}
     program = torch.export.export(module, (torch.randn(5, 6),), dynamic_shapes=rows)

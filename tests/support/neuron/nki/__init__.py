@@ -21,7 +21,10 @@ def execute(kernel, *arguments):
     from tilewright.program.ir.operators import TensorType
 
     assert os.environ["NEURON_LOGICAL_NC_CONFIG"] == "1"
-    target, file = load_target(os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"]), inspect.getfile(kernel)
+    target, file = (
+        load_target(os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"]),
+        inspect.getfile(kernel),
+    )
     given = inspect.signature(kernel).bind(*arguments).arguments
     arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
     types = {name: TensorType(BY_NUMPY_NAME[x.dtype.name], x.shape) for name, x in arrays.items()}
