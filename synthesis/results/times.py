@@ -48,6 +48,7 @@ class KernelTimes(_Record):
 
 
 class Times(_Record):
+    version: int
     target: str
     kernels: Annotated[list[KernelTimes], Field(min_length=1)]
 
@@ -56,8 +57,8 @@ def read_times(file: str) -> Times:
     document = _document(file)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError("bad_times", "this is no file of times", _REMEDY, Place(file))
-    if document.get("version") != VERSION:
-        cause = f"version {document.get('version')!r:.40} of the format is unknown"
+    if type(version := document.get("version")) is int and version != VERSION:
+        cause = f"version {version!r:.40} of the format is unknown"
         raise InputError("unknown_version", cause, "Upgrade Tilewright.", Place(file))
     try:
         return Times.model_validate(document)

@@ -21,12 +21,11 @@ def script_in(folder):
         with patch.dict(os.environ, env):
             return subprocess.CompletedProcess(command, script.main(command[3:]), b"", b"")
 
-    with patch.object(sys, "path", [str(STAND_IN), *sys.path]):
-        with patch.object(sys, "dont_write_bytecode", True):
-            exec(Path(script.__file__).read_text(), vars(script))
-            script.subprocess = SimpleNamespace(run=run, TimeoutExpired=subprocess.TimeoutExpired)
-            try:
-                yield script
-            finally:
-                for name in [n for n in sys.modules if n.split(".")[0] in ("nki", "candidate")]:
-                    del sys.modules[name]
+    with patch.multiple(sys, path=[str(STAND_IN), *sys.path], dont_write_bytecode=True):
+        exec(Path(script.__file__).read_text(), vars(script))
+        script.subprocess = SimpleNamespace(run=run, TimeoutExpired=subprocess.TimeoutExpired)
+        try:
+            yield script
+        finally:
+            for name in [n for n in sys.modules if n.split(".")[0] in ("nki", "candidate")]:
+                del sys.modules[name]

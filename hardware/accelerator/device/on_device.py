@@ -23,6 +23,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +66,10 @@ class Trial(NamedTuple):
     tolerances: list[float]  # for each result
     jumps: bool  # whether rounding can change a result by a whole step, as before a comparison
     candidates: list[Candidate]
+
+
+class StepFailed(Exception):
+    """It says nothing against the kernel's results."""
 
 
 # What the programs call, besides NumPy. All their values are float64.
@@ -126,14 +132,21 @@ class Reference:
         draws = [(-1.0, 1.0), (0.1, 0.9), (1.1, 2.1)]  # the later ones suit a root or a logarithm
         defined = -1.0
         for low, high in draws:
-            random = np.random.default_rng(0)
-            inputs = [drawn(argument, low, high, random) for argument in trial.arguments]
-            exact = self.results(inputs, lambda x: x)
+            inputs, exact = self.example(low, high)
             if (share := min(float(np.mean(np.isfinite(x))) for x in exact)) > defined:
                 defined, self.inputs, self.exact = share, inputs, exact
             if defined > 0.9:
                 break
         self.plain = self.results(self.inputs, lambda x: rounded(x, trial.storage))
+
+    def example(self, low: float, high: float) -> tuple[list[Array], list[Array]]:
+        """Integers are made smaller until every index that comes of them is inside its table."""
+        for halvings in range(32):
+            random = np.random.default_rng(0)
+            inputs = [drawn(one, low, high, halvings, random) for one in self.trial.arguments]
+            with suppress(IndexError):
+                return inputs, self.results(inputs, lambda x: x)
+        raise StepFailed("no inputs were found for which every index is inside its table")
 
     def results(self, inputs: Sequence[Array], stored: Callable[[Array], Array]) -> list[Array]:
         with np.errstate(all="ignore"):
@@ -158,11 +171,12 @@ class Reference:
         return None
 
 
-def drawn(argument: Argument, low: float, high: float, random: Any) -> Array:
+def drawn(argument: Argument, low: float, high: float, halvings: int, random: Any) -> Array:
     """Integers are distinct if they can be, since they may name rows that are written."""
     dtype, shape, scale, integers = argument
     if integers:
-        first, count = integers[0], integers[1] - integers[0]
+        first = integers[0] >> halvings
+        count = max((integers[1] >> halvings) - first, 1)
         values = first + random.choice(count, shape or None, replace=math.prod(shape) > count)
     else:
         values = random.uniform(low, high, shape) * (scale if low < 1 else 1)
@@ -225,10 +239,6 @@ def serve_step(folder: Path) -> None:
     (folder / "reply").write_bytes(pickle.dumps(globals()[name](*arguments)))
 
 
-class StepFailed(Exception):
-    pass
-
-
 class Device:
     """For one candidate."""
 
@@ -275,12 +285,12 @@ class Device:
 
 
 def measured(trial: Trial, options: argparse.Namespace) -> Json:
-    reference, outcomes = Reference(trial), []
+    reference, outcomes = cache(lambda: Reference(trial)), []
     for candidate in trial.candidates:
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                outcome = Device(options, scratch).outcome(candidate, reference)
-            except StepFailed as error:
+                outcome = Device(options, scratch).outcome(candidate, reference())
+            except (StepFailed, MemoryError) as error:
                 outcome = {"status": "failed", "detail": str(error)}
         said = outcome.get("detail") or f"{outcome['time_us']:.1f} us measured"
         print(f"{candidate.file}: {outcome['status']}, {said}", file=sys.stderr)

@@ -11,7 +11,7 @@ from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Kernel
 from tilewright.hardware.trials import SCRIPT, Trial
 from tilewright.program.analysis.exactness import with_exact_steps
-from tilewright.program.analysis.picks import index_limits, without_strays
+from tilewright.program.analysis.picks import index_limits
 from tilewright.program.analysis.scales import input_scales
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.functions import FUNCTIONS, Fact
@@ -29,8 +29,7 @@ def device_script(trials: Sequence[Trial], target: AcceleratorTarget) -> str:
     graphs = [trial.source.at(usual_sizes(trial.source.dims))[0] for trial in trials]
     lines = [""]
     for number, graph in enumerate(graphs):
-        as_numpy = without_strays(with_exact_steps(graph))
-        lines += [*numpy_function(f"program_{number}", as_numpy), "", ""]
+        lines += [*numpy_function(f"program_{number}", with_exact_steps(graph)), "", ""]
     platform = target.name if target.file.installed else None
     lines += [f"TARGET = {target.name!a}", f"PLATFORM = {platform!a}", "TRIALS = ["]
     for number, (trial, graph) in enumerate(zip(trials, graphs, strict=True)):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -45,11 +47,44 @@ def loaded(file: str) -> torch.export.ExportedProgram:
     remedy = "Save it with torch.export.save, in a version of torch no newer than this one."
     if not zipfile.is_zipfile(file):
         raise InputError("not_exported", "this is no .pt2 archive, or it is cut short", remedy)
-    try:
-        with open(file, "rb") as stream:
+    if damage := _damage(file):
+        raise InputError("not_exported", f"the archive is damaged: {damage}", "Copy it again.")
+    with _logged_errors() as logged, open(file, "rb") as stream:
+        try:
             return torch.export.load(stream)
-    except Exception as error:  # a damaged archive raises anything
-        raise InputError("not_exported", f"torch cannot load it: {error!s:.300}", remedy) from None
+        except Exception as error:  # an archive of something else raises anything
+            first = str([*logged, error][0]).partition(". This is an internal")[0]
+    raise InputError("not_exported", f"torch cannot load it: {first:.300}", remedy)
+
+
+def _damage(file: str) -> str | None:
+    """torch tests no checksum, so it would take damaged weights. It can be told to write none."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for member in (member for member in archive.infolist() if member.CRC):
+                with archive.open(member) as stream:
+                    while stream.read(1 << 20):
+                        pass
+    except Exception as error:  # each kind of compression has its own
+        return f"{error!s:.300}"
+    return None
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[BaseException]]:
+    """torch logs the real cause with a traceback, and then raises an error that refers to that."""
+    logger, errors = logging.getLogger("torch.export"), list[BaseException]()
+
+    def passes(record: logging.LogRecord) -> bool:
+        if error := record.exc_info and record.exc_info[1]:
+            errors.append(error)
+        return not error
+
+    logger.addFilter(passes)
+    try:
+        yield errors
+    finally:
+        logger.removeFilter(passes)
 
 
 def read_exported(

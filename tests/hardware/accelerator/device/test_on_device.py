@@ -38,6 +38,15 @@ def test_the_printed_program_has_numpys_values(name):
         np.testing.assert_allclose(one, wanted, 1e-4, 1e-5)
 
 
+def test_made_up_indices_stay_inside_each_axis():
+    scope = dict(vars(on_device))
+    exec("\n".join(numpy_function("f", read_source(CASES["two_axes"].source).graph)), scope)
+    index = on_device.Argument("int32", (7,), integers=(0, 150))
+    arguments = [on_device.Argument("float32", (3, 50, 24)), index, index]
+    trial = on_device.Trial("f", "", scope["f"], arguments, [], {}, "float32", [0], False, [])
+    assert 0 < on_device.Reference(trial).inputs[1].max() < 3
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """With `prepare`, a run-time size, and names that the script has too."""
@@ -63,7 +72,8 @@ def test_one_wrong_element_is_named(folder, error):
     with script_in(folder) as script:
         reference = script.Reference(script.TRIALS[0])
     x, w = reference.inputs
-    assert reference.fault([result := x @ (w * 2)]) is None
+    result = x @ (w * 2)
+    assert reference.fault([result]) is None
     result[3, 7] += error
     assert reference.fault([result]).startswith("result 0 at [3, 7] is ")
 

@@ -60,8 +60,18 @@ def test_a_file_keeps_its_ranges(tmp_path):
     result = tilewright.optimize(path, target="cpu", strategy="heuristic")
     for x in (torch.randn(1, 6), torch.randn(40, 6)):
         np.testing.assert_allclose(result(x=x.numpy()), module(x).detach(), 1e-4, 1e-5)
+    bias = module.cell.bias.detach().numpy()
+    path.write_bytes(path.read_bytes().replace(bias.tobytes(), (-bias).tobytes()))
+    with pytest.raises(InputError, match="damaged: Bad CRC"):
+        tilewright.optimize(path)
     path.write_bytes(path.read_bytes()[:999])
     with pytest.raises(InputError, match=r"no \.pt2 archive"):
+        tilewright.optimize(path)
+
+
+def test_a_checkpoint_is_refused_with_the_cause_that_torch_only_logs(tmp_path):
+    torch.save({"weight": torch.ones(2)}, path := tmp_path / "checkpoint.pt2")
+    with pytest.raises(InputError, match="archive_format: file not found"):
         tilewright.optimize(path)
 
 
