@@ -60,6 +60,12 @@ def plan_as_measured(report: Json) -> Json:
     return report | {"timing": MEASURED, **baseline, **_REST, "simulated": sums}
 
 
+def part_us(kernel: Mapping[str, Any], plan: Mapping[str, Any]) -> float:
+    """Of all its launches, by the plan's own timing."""
+    figures = kernel if "simulated" in plan else before_measuring(kernel)
+    return float(figures["time_us"] * kernel["count"])
+
+
 def _simulated_sum(kernels: Sequence[Json], figure: str) -> float | None:
     terms = [(before_measuring(kernel)[figure], kernel["count"]) for kernel in kernels]
     return None if any(us is None for us, _ in terms) else float(sum(us * n for us, n in terms))

@@ -21,6 +21,7 @@ from tilewright.server.store.runs import Run
 from tilewright.server.web.problems import Problem
 from tilewright.server.web.service import Service, Serving
 from tilewright.synthesis.driver.compile import PROOFS, TRACE
+from tilewright.synthesis.results.measured import part_us
 
 Ordinal = Annotated[int, Query(ge=1)]
 _MOST_SHOWN = 2 << 20  # bytes of a file
@@ -155,8 +156,8 @@ def delete_run_from_page(id: str, service: Serving) -> Response:
 
 def _shares(report: Mapping[str, Any]) -> list[tuple[float, Any]]:
     """A model's kernels, by their share of the time of them all."""
-    whole = sum(k["time_us"] * k["count"] for k in report["kernels"])
-    shares = ((k["time_us"] * k["count"] / whole, k) for k in report["kernels"])
+    whole = sum(part_us(k, report) for k in report["kernels"])
+    shares = ((part_us(k, report) / whole, k) for k in report["kernels"])
     return sorted(shares, key=lambda share: -share[0])
 
 

@@ -1,5 +1,6 @@
 """Requests that schemathesis derives from the published schema meet no error of the server's."""
 
+import json
 import subprocess
 import sys
 
@@ -17,7 +18,11 @@ FLAGS = {
 
 def test_generated_requests_get_documented_answers(serving, home, tmp_path):
     with serving(home, workers=0, max_wait_seconds=0.01) as service:
-        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{service.url}/openapi.json"]
+        document = service.get("/openapi.json").json()
+        # Generating graphs would double the time, and their reader has tests of its own.
+        document["components"]["schemas"]["Document"] = {"type": "object"}
+        (file := tmp_path / "openapi.json").write_text(json.dumps(document))
+        command = [sys.executable, "-m", "schemathesis.cli", "run", file, f"--url={service.url}"]
         command += [f"{flag}={value}" for flag, value in FLAGS.items()]
         found = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert found.returncode == 0 and "passed" in found.stdout, found.stdout + found.stderr

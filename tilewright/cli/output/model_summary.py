@@ -19,6 +19,7 @@ from tilewright.cli.output.summary import (
 from tilewright.cli.output.terminal import plain
 from tilewright.hardware.units import counted
 from tilewright.synthesis.results.headline import Headline, microseconds
+from tilewright.synthesis.results.measured import part_us
 
 _SLOWEST = 5
 
@@ -67,10 +68,10 @@ def _speed(report: Report) -> list[Row]:
 
 
 def _kernels(kernels: Sequence[Report], report: Report) -> list[Row]:
-    time, timing = sum(k["time_us"] * k["count"] for k in kernels), report["timing"]
-    slowest = sorted(kernels, key=lambda kernel: -kernel["time_us"] * kernel["count"])[:_SLOWEST]
+    time, timing = sum(part_us(k, report) for k in kernels), report["timing"]
+    slowest = sorted(kernels, key=lambda kernel: -part_us(kernel, report))[:_SLOWEST]
     lines = [
-        f"{k['count'] * k['time_us'] / time:4.0%}  {k['name']}: "
+        f"{part_us(k, report) / time:4.0%}  {k['name']}: "
         f"{k['count']} x {microseconds(k['time_us'])} {k.get('timing', timing)}"
         for k in slowest
     ]

@@ -1,5 +1,6 @@
 """`on_device.py`, against a stand-in for NKI. Its NumPy is held against the program's own."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -65,6 +66,15 @@ def test_a_right_kernel_gets_its_median_time(folder, capsys):
     assert times["kernels"][0]["name"] == "ñ"
     first = times["kernels"][0]["candidates"][0]
     assert first["time_us"] == pytest.approx(2 * report["time_us"], rel=0.05)
+
+
+def test_a_kernel_with_other_results_is_wrong_and_is_not_timed(folder, capsys):
+    with script_in(folder) as script:
+        nki = importlib.import_module("nki")
+        nki.execute = lambda *given, execute=nki.execute: np.multiply(execute(*given), 2)
+        assert script.main(["--json"]) == 1
+    first = json.loads(capsys.readouterr().out)["kernels"][0]["candidates"][0]
+    assert first["status"] == "wrong" and "time_us" not in first
 
 
 @pytest.mark.parametrize("error", [0.02, np.nan])

@@ -19,7 +19,7 @@ from tilewright.synthesis.driver.compile import Job, from_cache, run_job
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.results import reranking
 from tilewright.synthesis.results.headline import Headline
-from tilewright.synthesis.results.measured import plan_as_measured
+from tilewright.synthesis.results.measured import part_us, plan_as_measured
 from tilewright.synthesis.results.recheck import Rejected
 
 SOURCE = """
@@ -167,3 +167,4 @@ def test_a_plan_never_adds_measured_times_to_simulated_ones():
     report = plan_as_measured({"timing": "simulated", "kernels": [own, other]})
     assert (report["timing"], report["time_us"], report["baseline_us"]) == ("simulated", 9, 12)
     assert [kernel["timing"] for kernel in report["kernels"]] == ["measured", "simulated"]
+    assert [part_us(kernel, report) for kernel in report["kernels"]] == [3, 6]
