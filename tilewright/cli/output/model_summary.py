@@ -19,6 +19,7 @@ from tilewright.cli.output.summary import (
 from tilewright.cli.output.terminal import plain
 from tilewright.hardware.units import counted
 from tilewright.synthesis.results.headline import Headline, microseconds
+from tilewright.synthesis.results.measured import part_us
 
 _SLOWEST = 5
 
@@ -67,11 +68,11 @@ def _speed(report: Report) -> list[Row]:
 
 
 def _kernels(kernels: Sequence[Report], report: Report) -> list[Row]:
-    time, timing = sum(k["time_us"] * k["count"] for k in kernels), report["timing"]
-    slowest = sorted(kernels, key=lambda kernel: -kernel["time_us"] * kernel["count"])[:_SLOWEST]
+    time, timing = sum(part_us(k, report) for k in kernels), report["timing"]
+    slowest = sorted(kernels, key=lambda kernel: -part_us(kernel, report))[:_SLOWEST]
     lines = [
-        f"{k['count'] * k['time_us'] / time:4.0%}  {k['name']}: "
-        f"{k['count']} x {microseconds(k['time_us'])} {timing}"
+        f"{part_us(k, report) / time:4.0%}  {k['name']}: "
+        f"{k['count']} x {microseconds(k['time_us'])} {k.get('timing', timing)}"
         for k in slowest
     ]
     launched = f"{len(kernels):,} distinct, launched {counted(report['plan']['launches'], 'time')}"
@@ -92,6 +93,7 @@ def _comparisons(line: Headline, kernels: Sequence[Report]) -> list[Row]:
         baseline = f"{microseconds(line.baseline_us)} {line.baseline_timing}"
         baseline += " for this call with the kernels' baselines" * line.is_call
         baseline += f"; {is_} {line.speedup:.2f}x as fast"
+        baseline += " in simulation" * (line.baseline_timing == "simulated" != line.timing)
     floor = f"{microseconds(line.floor_us or 0)} {line.floor_timing}"
     floor += f" from {line.floor_basis}" if line.floor_basis else ""
     return [("baseline", baseline), ("floor", f"{floor}; {takes} {line.over_floor:.2f}x this")]
