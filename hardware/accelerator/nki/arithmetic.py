@@ -23,7 +23,8 @@ from tilewright.hardware.accelerator.nki.tiles import Tile
 _BINARY = """add subtract multiply maximum minimum power equal not_equal less less_equal greater
     greater_equal logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"""
 _UNARY = """copy square abs sign relu sigmoid silu tanh exp erf gelu gelu_apprx_tanh log sqrt rsqrt
-    reciprocal sin softplus mish arctan gelu_apprx_sigmoid"""
+    reciprocal sin softplus mish arctan gelu_apprx_sigmoid silu_dx gelu_dx
+    gelu_apprx_sigmoid_dx erf_dx"""
 
 
 def broadcast_to(x: Tile, shape: Sequence[int], dtype: Any = None) -> Tile:
@@ -70,8 +71,7 @@ def _binary(op: Any, x: Any, y: Any, dtype: Any = None) -> Tile:
     if not tiles:
         raise broken(f"{op} is given no tile", "Use Python's own arithmetic on numbers.")
     shape = tuple(map(max, zip(*(tile.shape for tile in tiles), strict=False)))
-    widest = max(tiles, key=lambda tile: ("float" in tile.dtype, "32" in tile.dtype))
-    result = ndarray(shape, dtype or widest.dtype)
+    result = ndarray(shape, dtype or widest(tiles))
     for data, other, reverse in ((x, y, False), (y, x, True)):
         if getattr(data, "shape", None) == shape and _is_scalar(other, shape):
             isa.tensor_scalar(result, data, op, other, reverse)
@@ -79,6 +79,14 @@ def _binary(op: Any, x: Any, y: Any, dtype: Any = None) -> Tile:
     x, y = broadcast_to(x, shape), broadcast_to(y, shape)
     isa.tensor_tensor(result, x, in_sbuf(y) if x.buffer == psum else y, op)
     return result
+
+
+def widest(tiles: Sequence[Tile]) -> str:
+    return max((tile.dtype for tile in tiles), key=lambda name: ("float" in name, "32" in name))
+
+
+def scaled(x: Tile, factor: float, dtype: Any = None) -> Tile:
+    return _binary("nl.multiply", x, factor, dtype)
 
 
 def _is_scalar(value: object, shape: tuple[int, ...]) -> bool:
@@ -103,11 +111,11 @@ def _reduce(op: Any, x: Tile, axis: Any, dtype: Any = None, keepdims: bool = Fal
 
 def mean(x: Tile, axis: Any, dtype: Any = None, keepdims: bool = False) -> Tile:
     sums = _reduce("nl.add", x, axis, float32, keepdims)
-    return _binary("nl.multiply", sums, sums.size / x.size, dtype or x.dtype)
+    return scaled(sums, sums.size / x.size, dtype or x.dtype)
 
 
 def negative(x: Tile, dtype: Any = None) -> Tile:
-    return _binary("nl.multiply", x, -1, dtype)
+    return scaled(x, -1, dtype)
 
 
 def softmax(x: Tile, axis: Any = -1, dtype: Any = None) -> Tile:

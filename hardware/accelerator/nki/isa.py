@@ -23,6 +23,7 @@ engine = _enumeration("engine", "tensor vector scalar gpsimd dma sync")
 reduce_cmd = _COMMAND = _enumeration("reduce_cmd", "idle reset reduce reset_reduce load_reduce")
 dge_mode = _enumeration("dge_mode", "swdge hwdge none")
 oob_mode = _enumeration("oob_mode", "error skip")
+dma_engine = _enumeration("dma_engine", "dma gpsimd_dma")
 matmul_perf_mode = _enumeration("matmul_perf_mode", "none double_row")
 tensor_engine, vector_engine, scalar_engine = engine.tensor, engine.vector, engine.scalar
 gpsimd_engine, unknown_engine = engine.gpsimd, engine.unknown

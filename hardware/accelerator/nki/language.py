@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+import numpy as np
 
 from tilewright.hardware.accelerator.nki import isa
 from tilewright.hardware.accelerator.nki.recorder import active
 from tilewright.hardware.accelerator.nki.tiles import Tile
 
-float32, bfloat16, float16 = "float32", "bfloat16", "float16"
-int32, uint32, int8, uint8, bool_ = "int32", "uint32", "int8", "uint8", "bool"
+float32, uint8 = "float32", "uint8"
 sbuf, psum = "nl.sbuf", "nl.psum"
 hbm = shared_hbm = private_hbm = "nl.shared_hbm"
 NkiTensor = Tile
+
+
+class NKIObject:
+    """The base of the classes that a kernel defines."""
 
 
 class _TileSize:
@@ -50,21 +56,33 @@ def no_reorder() -> AbstractContextManager[None]:
 
 
 def program_id(axis: int = 0) -> int:
-    return 0
+    return active().launch.program[axis] if program_ndim() else 0
 
 
-def num_programs(axes: Any = 0) -> int:
-    return 1
+def num_programs(axes: int | Sequence[int] | None = None) -> int:
+    sizes = active().launch.sizes
+    chosen = range(len(sizes)) if axes is None else [axes] if isinstance(axes, int) else axes
+    return math.prod(sizes[axis] for axis in chosen) if sizes else 1
 
 
 def program_ndim() -> int:
-    return 0
+    return len(active().launch.sizes)
 
 
 def ndarray(
     shape: Sequence[int], dtype: Any, buffer: str = sbuf, name: str = "", address: Any = None
 ) -> Tile:
-    return active().allocate(shape, dtype, buffer)
+    recorder = active()
+    tile = recorder.allocate(shape, dtype, buffer)
+    return tile if tile.on_chip else recorder.launch.shared(tile)
+
+
+def shared_constant(constant: Any, dtype: Any = None) -> Tile:
+    """An array, or the name of a file that `np.save` wrote."""
+    values = np.load(constant) if isinstance(constant, str) else np.asarray(constant)
+    tile = active().allocate(values.shape, dtype or values.dtype, hbm)
+    active().constants[tile] = values
+    return tile
 
 
 def full(

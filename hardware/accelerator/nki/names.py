@@ -25,7 +25,17 @@ DTYPES = {
     "uint8": DType.I8,
     "bool": DType.I8,
 }
-_SYNONYMS = {"nl.max": "nl.maximum", "nl.min": "nl.minimum", "nl.sum": "nl.add"}
+# A kernel may name any of these. Only a tensor needs a dtype that is simulated.
+DTYPE_NAMES = (
+    *DTYPES,
+    *("int16", "uint16", "tfloat32", "float8_e4m3fn", "float8_e8m0fnu"),
+    *("float4_e2m1fn_x4", "float8_e4m3fn_x4", "float8_e5m2_x4"),
+)
+_SYNONYMS = {
+    **dict.fromkeys(["nl.max", "nl.amax"], "nl.maximum"),
+    **dict.fromkeys(["nl.min", "nl.amin"], "nl.minimum"),
+    "nl.sum": "nl.add",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.accelerator.nki import source
+from tilewright.hardware.accelerator.nki.loading import opened
 from tilewright.hardware.accelerator.nki.recording import Recording
-from tilewright.hardware.accelerator.nki.report import memory_warnings, report_of, trace_of
+from tilewright.hardware.accelerator.nki.report import report_of, trace_of, warnings_of
+from tilewright.hardware.accelerator.nki.source_lines import place_of
 from tilewright.hardware.accelerator.nki.tiles import Site, Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.handwritten import TENSOR_TYPE, Profiled, read_input
@@ -35,7 +37,7 @@ def profile_kernel(
     recording = recorded(file, function, inputs, target, program)
     if program:
         _check_fit(recording, program)
-    warnings, profile = memory_warnings(recording), recording.profile()
+    warnings, profile = warnings_of(recording), recording.profile()
     report = {"version": REPORT_VERSION, **report_of(recording, profile), "warnings": warnings}
     if program:
         report["against"] = _compared(recording, program)
@@ -50,16 +52,16 @@ def recorded(
     program: Program | None,
 ) -> Recording:
     """Executes the file. An argument that `inputs` leaves out has its type from `program`."""
-    with source.opened(file) as scope:
+    with opened(file) as scope:
         kernel = source.choose(scope, function, file)
-        return source.record(kernel, _arguments(kernel, inputs, program), target)
+        return source.record(kernel, _arguments(kernel.function, inputs, program), target)
 
 
 def _arguments(
     kernel: Callable[..., Any], inputs: Mapping[str, object], program: Program | None
 ) -> dict[str, object]:
     parameters, code = inspect.signature(kernel).parameters, kernel.__code__
-    place = source.place_of(Site(code.co_filename, code.co_firstlineno))
+    place = place_of(Site(code.co_filename, code.co_firstlineno))
     for name in inputs.keys() - parameters.keys():
         remedy = f"{suggestion(name, parameters)}It takes: {listing(parameters) or 'nothing'}."
         cause = f"`{kernel.__name__}` has no argument `{name}`"

@@ -10,20 +10,30 @@ from typing import NamedTuple
 
 from tilewright.hardware.accelerator.nki.layout import counter
 from tilewright.hardware.accelerator.nki.matching import constant
+from tilewright.hardware.accelerator.nki.names import broken
 from tilewright.hardware.accelerator.nki.recorder import Form, Issued, Recorder
+from tilewright.hardware.accelerator.nki.source_lines import place_of
+from tilewright.hardware.accelerator.nki.spills import spilled
 from tilewright.hardware.accelerator.nki.tiles import Kind, Site, Storage, Tile
 from tilewright.hardware.accelerator.simulator.events import profile_steps
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.interpreter import Execution, execute
 from tilewright.hardware.ir.kernel import Buffer, Call, Kernel, TraceStep
+from tilewright.hardware.isa.memory import Memory
 from tilewright.hardware.profile import Profile
 from tilewright.program.ir.dtypes import Array
 from tilewright.program.ir.index import Index
+
+_SLACK = 0.1  # by this share SBUF may be overfull before spills are simulated
 
 
 class Peak(NamedTuple):
     bytes: int  # of each partition
     site: Site  # of the allocation that reached it
+
+    def described(self, memory: Memory) -> str:
+        live = f"{self.bytes:,} bytes of each {memory.name} partition are live at once"
+        return f"with this tile, {live}, but there are {memory.bytes:,}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,79 +42,112 @@ class Recording:
     recorder: Recorder
     arguments: dict[str, Tile]
     results: tuple[Tile, ...]
+    legacy: bool  # whether it is written for `neuronxcc.nki`
 
     @property
     def target(self) -> AcceleratorTarget:
         return self.recorder.target
 
     @cached_property
-    def forms(self) -> dict[Call, Form]:
-        return {form.call: form for form, *_ in self.recorder.issued}
+    def as_written(self) -> list[Issued]:
+        """Without the instructions that the compiler would drop."""
+        needless, dead = self.recorder.needless, self.recorder.dead_stores.dead
+        return [
+            one
+            for now, one in enumerate(self.recorder.issued)
+            if now not in dead and (now not in needless or one.storages[0].last > now)
+        ]
 
-    def issued(self) -> Iterator[tuple[int, Issued]]:
-        needless = self.recorder.needless
-        for now, one in enumerate(self.recorder.issued):
-            if now not in needless or one.storages[0].last > now:
-                yield now, one
+    @cached_property
+    def demands(self) -> dict[str, Peak]:
+        """The peaks that it would have without spills."""
+        return _peaks(self.as_written)
+
+    @cached_property
+    def issued(self) -> list[Issued]:
+        """With spills. Only the older compiler makes them from PSUM, and those go to SBUF."""
+        issued, peaks = self.as_written, self.demands
+        for memory in sorted(self.target.memories.values(), key=lambda memory: -memory.bank):
+            peak, most = peaks.get(memory.name), memory.bytes * (1 if memory.bank else 1 + _SLACK)
+            if peak and peak.bytes > most:
+                if memory.bank and not self.legacy:
+                    remedy, place = "Keep fewer or smaller tiles.", place_of(peak.site)
+                    raise broken(peak.described(memory), remedy).at(place)
+                issued = spilled(issued, memory, self.recorder)
+                peaks = _peaks(issued)
+        return issued
 
     @cached_property
     def peaks(self) -> dict[str, Peak]:
-        """By memory on the chip. A tile is live from its first use to its last."""
-        peaks: dict[str, Peak] = {}
-        taken, live = Counter[str](), set[Storage]()
-        for now, (_, storages, _, _) in self.issued():
-            for storage in storages:
-                if storage.kind.footprint and storage not in live:
-                    live.add(storage)
-                    memory = storage.kind.memory.name
-                    taken[memory] += storage.kind.footprint
-                    if memory not in peaks or taken[memory] > peaks[memory].bytes:
-                        peaks[memory] = Peak(taken[memory], storage.site)
-            for storage in storages:
-                if storage.last == now and storage in live:
-                    live.remove(storage)
-                    taken[storage.kind.memory.name] -= storage.kind.footprint
-        return peaks
+        return self.demands if self.issued is self.as_written else _peaks(self.issued)
+
+    @cached_property
+    def forms(self) -> dict[Call, Form]:
+        return {one.form.call: one.form for one in self.issued}
 
     def unwritten(self) -> list[tuple[Site, str]]:
         """Where a tensor is read of which nothing has been written, and as which operand."""
-        written = {tile.storage for tile in self.arguments.values()}
+        written = {tile.storage for tile in (*self.arguments.values(), *self.recorder.constants)}
         found = {}
-        for _, (form, storages, _, _) in self.issued():
+        for form, storages, _, _ in self.as_written:
             if not written.issuperset(storages):
-                results = self.target.instructions[form.call.instruction].written
-                for name, storage in zip(form.operands, storages, strict=True):
-                    if name not in results and storage not in written:
+                for at, (name, storage) in enumerate(zip(form.operands, storages, strict=True)):
+                    if at not in form.written and storage not in written:
                         found[form.site] = name
                 written.update(storages)
         return list(found.items())
 
     def profile(self) -> Profile:
-        """A memory that is too small for the kernel is taken to be just large enough."""
+        """A memory that is slightly too small for the kernel is taken to be just large enough."""
         memories = dict(self.target.memories)
         for name, peak in self.peaks.items():
             memories[name] = replace(memories[name], bytes=max(memories[name].bytes, peak.bytes))
-        steps = self._steps(_Buffers(), values=False)
+        steps = _steps(self.issued, _Buffers(), values=False)
         return profile_steps(steps, replace(self.target, memories=memories))
 
     def run(self, arrays: Sequence[Array]) -> Execution:
-        buffers = _Buffers()
+        buffers, constants = _Buffers(), self.recorder.constants
         arguments, results = (
             tuple(buffers.of(tile.storage, []) for tile in tiles)
-            for tiles in (self.arguments.values(), self.results)
+            for tiles in ((*self.arguments.values(), *constants), self.results)
         )
-        steps = self._steps(buffers, values=True)
-        return execute(Kernel(arguments, results, ()), self.target, arrays, steps)
+        steps, given = _steps(self.as_written, buffers, values=True), [*arrays, *constants.values()]
+        return execute(Kernel(arguments, results, ()), self.target, given, steps)
 
-    def _steps(self, buffers: _Buffers, values: bool) -> Iterator[TraceStep]:
-        """Unless `values` are wanted, a form's first numbers stand for all the later ones."""
-        for now, (form, storages, offsets, numbers) in self.issued():
-            born: list[Buffer] = []
-            used = {n: buffers.of(s, born) for n, s in zip(form.operands, storages, strict=True)}
-            last = [s for s in dict.fromkeys(storages) if s.last == now and s.kind.footprint]
-            call = _with_numbers(form, numbers) if values and numbers else form.call
-            counters = dict(zip(map(counter, form.operands), offsets, strict=True))
-            yield TraceStep(call, counters, used, born, [buffers.free(storage) for storage in last])
+
+def _last_uses(issued: Sequence[Issued]) -> dict[Storage, int]:
+    return {storage: now for now, one in enumerate(issued) for storage in one.storages}
+
+
+def _peaks(issued: Sequence[Issued]) -> dict[str, Peak]:
+    """By memory on the chip. A tile is live from its first use to its last."""
+    peaks: dict[str, Peak] = {}
+    taken, live, last = Counter[str](), set[Storage](), _last_uses(issued)
+    for now, (_, storages, _, _) in enumerate(issued):
+        for storage in storages:
+            if storage.kind.footprint and storage not in live:
+                live.add(storage)
+                memory = storage.kind.memory.name
+                taken[memory] += storage.kind.footprint
+                if memory not in peaks or taken[memory] > peaks[memory].bytes:
+                    peaks[memory] = Peak(taken[memory], storage.site)
+        for storage in storages:
+            if last[storage] == now and storage in live:
+                live.remove(storage)
+                taken[storage.kind.memory.name] -= storage.kind.footprint
+    return peaks
+
+
+def _steps(issued: Sequence[Issued], buffers: _Buffers, values: bool) -> Iterator[TraceStep]:
+    """Unless `values` are wanted, a form's first numbers stand for all the later ones."""
+    last = _last_uses(issued)
+    for now, (form, storages, offsets, numbers) in enumerate(issued):
+        born: list[Buffer] = []
+        used = {n: buffers.of(s, born) for n, s in zip(form.operands, storages, strict=True)}
+        dead = [s for s in dict.fromkeys(storages) if last[s] == now and s.kind.footprint]
+        call = _with_numbers(form, numbers) if values and numbers else form.call
+        counters = dict(zip(map(counter, form.operands), offsets, strict=True))
+        yield TraceStep(call, counters, used, born, [buffers.free(storage) for storage in dead])
 
 
 class _Buffers:

@@ -9,28 +9,24 @@ from typing import Any
 
 from tilewright.hardware.accelerator.nki.recorder import Form
 from tilewright.hardware.accelerator.nki.recording import Recording
-from tilewright.hardware.accelerator.nki.source import place_of
+from tilewright.hardware.accelerator.nki.source_lines import place_of
 from tilewright.hardware.accelerator.nki.tiles import Site
 from tilewright.hardware.accelerator.simulator.cost import traffic
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.profile import Profile, perfetto_trace
-from tilewright.program.errors import InputError
 
 MOST_EVENTS = 200_000  # in a trace
-_SPILL = 0.1  # by this share SBUF may be overfull; beyond it, spills would decide the time
 
 
-def memory_warnings(recording: Recording) -> list[str]:
-    """Raises InputError if the kernel is too far from fitting for its time to mean anything."""
-    warnings = []
-    for name, peak in recording.peaks.items():
-        memory, place = recording.target.memories[name], place_of(peak.site)
-        cause = f"with this tile, {peak.bytes:,} bytes of each {name} partition are live at once, "
-        cause += f"but there are {memory.bytes:,}"
-        if peak.bytes > memory.bytes * (1 if memory.bank else 1 + _SPILL):
-            raise InputError("broken_rule", cause, "Keep fewer or smaller tiles.", place)
+def warnings_of(recording: Recording) -> list[str]:
+    warnings = [f"{place_of(site)}: {text}" for text, site in recording.recorder.warnings.items()]
+    for name, peak in recording.demands.items():
+        memory = recording.target.memories[name]
         if peak.bytes > memory.bytes:
-            warnings.append(f"{place}: {cause}; the time leaves out the compiler's spills")
+            spills = "the time has spills, which the compiler may choose better or avoid"
+            if recording.peaks[name].bytes > memory.bytes:
+                spills = "the time leaves out the compiler's spills"
+            warnings.append(f"{place_of(peak.site)}: {peak.described(memory)}; {spills}")
     for site, operand in recording.unwritten():
         warnings.append(f"{place_of(site)}: {operand} is read, but nothing has written it")
     return warnings
@@ -38,7 +34,7 @@ def memory_warnings(recording: Recording) -> list[str]:
 
 def report_of(recording: Recording, profile: Profile) -> dict[str, Any]:
     target, time = recording.target, profile.time_us
-    counts = Counter(issued.form for _, issued in recording.issued())
+    counts = Counter(issued.form for issued in recording.issued)
     lines = _lines(recording, profile, counts)
     moved = Counter[str]()
     for form, count in counts.items():
@@ -61,7 +57,7 @@ def report_of(recording: Recording, profile: Profile) -> dict[str, Any]:
 
 def trace_of(recording: Recording, profile: Profile) -> str:
     forms = recording.forms.values()
-    labels = {form: f"{form.function}, line {form.site.line}" for form in forms}
+    labels = {form: f"{_name(form)}, line {form.site.line}" for form in forms}
     events = profile.events[:MOST_EVENTS]
     named = tuple(e._replace(instruction=labels[recording.forms[e.call]]) for e in events if e.call)
     return perfetto_trace(replace(profile, events=named), recording.target)
@@ -76,14 +72,19 @@ def _lines(recording: Recording, profile: Profile, counts: Counter[Form]) -> lis
     entries: dict[object, dict[str, Any]] = {}
     for form, count in counts.items():
         engine = recording.target.instructions[form.call.instruction].engine.name
-        about = {**form.site._asdict(), "instruction": form.function, "engine": engine}
-        blank = {"text": _statement(form.site), "count": 0, "bytes": 0, "busy_us": 0}
+        about = {**form.site._asdict(), "instruction": _name(form), "engine": engine}
+        text = "spill: " * form.spill + _statement(form.site)
+        blank = {"text": text, "count": 0, "bytes": 0, "busy_us": 0}
         entry = entries.setdefault(tuple(about.values()), about | blank)
         entry["count"] += count
         entry["bytes"] += count * traffic(form.call, recording.target, {}).total()
         entry["busy_us"] += busy[form]
         entry["share"] = entry["busy_us"] / profile.time_us
     return sorted(entries.values(), key=lambda entry: -entry["busy_us"])
+
+
+def _name(form: Form) -> str:
+    return "spill" if form.spill else form.function
 
 
 def _statement(site: Site) -> str:

@@ -57,6 +57,7 @@ class Storage:
     assign: Assign
     last: int = -1  # the last instruction that uses it
     sums: frozenset[Box] = field(default=frozenset())  # where a matmul may accumulate
+    has_values: bool = False  # other than zeros and those sums
 
 
 class Tile:

@@ -1,0 +1,1 @@
+"""The older `neuronxcc.nki` API, in terms of the current one."""
