@@ -33,7 +33,8 @@ def profiled(file: Path, function: str, inputs: str, target: str) -> Outcome:
     if error := answer.get("error"):
         return Outcome(None, f"{error['code']}: {error['detail'].splitlines()[0]}")
     warnings = "".join(f"\n    warning: {warning}" for warning in answer["warnings"])
-    return Outcome(answer, f"{answer['time_us']:,.1f} us on {target}{warnings}")
+    work = f"{answer['instructions']:,} instructions"
+    return Outcome(answer, f"{answer['time_us']:,.1f} us on {target}, {work}{warnings}")
 
 
 def kernels(folder: Path, table: dict[str, Any]) -> Iterator[tuple[Path, str]]:
@@ -53,7 +54,7 @@ def count(folder: Path, table: dict[str, Any], only: str) -> tuple[int, int]:
     """How many of its single-core kernels run, and how many there are."""
     ran = total = 0
     for file, name in kernels(folder, table):
-        if only not in (key := f"{file.stem}:{name}"):
+        if not re.search(only, key := f"{file.stem}:{name}"):
             continue
         if key in table["several_cores"]:
             print(f"skip {key}: it needs several cores")
@@ -71,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in REPOSITORIES:
         parser.add_argument(name, type=Path, help=f"a checkout of aws-neuron/{name}")
-    parser.add_argument("--only", default="", help="kernels with this in FILE:FUNCTION")
+    parser.add_argument("--only", default="", help="a regular expression for FILE:FUNCTION")
     options = vars(parser.parse_args())
     counts = {name: count(options[name], t, options["only"]) for name, t in REPOSITORIES.items()}
     ran, total = map(sum, zip(*counts.values(), strict=True))

@@ -18,10 +18,10 @@ class DeadStores:
 
     def use(self, arguments: Mapping[str, object], overwritten: Collection[str]) -> None:
         """An instruction reads its operands before it writes any."""
-        unread = self._unread
-        watched = [
-            (k, t) for k, t in arguments.items() if type(t) is Tile and unread.get(t.storage)
-        ]
+        tiles = [(key, tile) for key, tile in arguments.items() if type(tile) is Tile]
+        for base in (tile.storage.base for _, tile in tiles if tile.storage.base):
+            self.dead -= self._unread.pop(base, {}).keys()  # boxes in two dtypes do not compare
+        watched = [(key, tile) for key, tile in tiles if self._unread.get(tile.storage)]
         for key, tile in watched:
             if key not in overwritten:
                 self._read(tile)

@@ -9,9 +9,11 @@ from enum import IntEnum
 from types import SimpleNamespace
 from typing import Any
 
+from tilewright.hardware.accelerator.nki.layout import QUADRANT
 from tilewright.hardware.accelerator.nki.names import broken, spelled, unsupported
 from tilewright.hardware.accelerator.nki.recorder import active
-from tilewright.hardware.accelerator.nki.tiles import Tile
+from tilewright.hardware.accelerator.nki.tiles import Indirect, Tile
+from tilewright.program.ir.dtypes import DType
 
 
 def _enumeration(name: str, members: str) -> SimpleNamespace:
@@ -38,20 +40,37 @@ def get_nc_version() -> int:
 
 # fmt: off
 def dma_copy(
-    dst: Tile, src: Tile, priority: Any = None, oob_mode: Any = None, dge_mode: Any = None,
-    engine: Any = None, name: Any = None,
+    dst: Tile | Indirect, src: Tile | Indirect, priority: Any = None, oob_mode: Any = None,
+    dge_mode: Any = None, engine: Any = None, name: Any = None,
 ) -> None:
+    if isinstance(dst, Indirect) or isinstance(src, Indirect):
+        return _indirect_copy({"dst": dst, "src": src})
     active().issue("nisa.dma_copy", dst=dst, src=src)
+
+
+def _indirect_copy(operands: dict[str, Any]) -> None:
+    name = "dst" if isinstance(operands["dst"], Indirect) else "src"
+    moved = operands[name]
+    if moved.per_partition:
+        operands |= {name: moved.view[0], "vector_offset": moved.rows}
+    else:
+        operands |= {name: moved.view, "scalar_offset": moved.rows}
+    active().issue("nisa.dma_copy", **operands, **{f"{name}_rows": moved.picked})
 
 
 def dma_transpose(
     dst: Tile, src: Tile, axes: Sequence[int] | None = None, priority: Any = None,
     dge_mode: Any = None, oob_mode: Any = None, name: Any = None,
 ) -> None:
+    if isinstance(src, Indirect):
+        raise unsupported("nisa.dma_transpose with an indirect src")
     order = tuple(axes or _TRANSPOSED.get(src.ndim, ()))
     if order != _TRANSPOSED.get(src.ndim) or dst.shape != tuple(src.shape[a] for a in order):
         cause = f"nisa.dma_transpose cannot turn {src} into {dst}"
         raise broken(cause, "Exchange the first and the last of two to four axes.")
+    if src.on_chip and src.ndim > 2:
+        last = (src.ndim - 1,)
+        return active().issue("nisa.dma_transpose", dst=dst, src=src, dst_last=last, src_last=last)
     partitions_last = src.permute((*order[1:], order[0]))
     active().issue("nisa.dma_transpose", dst=dst, src=partitions_last)
 
@@ -80,7 +99,10 @@ def nc_transpose(dst: Tile, data: Tile, engine: Any = None, name: Any = None) ->
     active().issue("nisa.nc_transpose", dst=dst, data=data, engine=engine)
 
 
-def tensor_copy(dst: Tile, src: Tile, engine: Any = None, name: Any = None) -> None:
+def tensor_copy(
+    dst: Tile, src: Tile, engine: Any = None, name: Any = None, dtype: Any = None
+) -> None:
+    """The first releases took a `dtype`, but that of `dst` decides what is stored."""
     active().issue("nisa.tensor_copy", dst=dst, src=src, engine=engine)
 
 
@@ -225,6 +247,54 @@ def bn_aggr(dst: Tile, data: Tile, name: Any = None) -> None:
 
 def reciprocal(dst: Tile, data: Tile, name: Any = None) -> None:
     active().issue("nisa.reciprocal", dst=dst, data=data)
+
+
+def nc_stream_shuffle(dst: Tile, src: Tile, shuffle_mask: Sequence[int], name: Any = None) -> None:
+    if len(shuffle_mask) != QUADRANT:
+        raise broken(f"shuffle_mask has {len(shuffle_mask)} entries", f"Give it {QUADRANT}.")
+    if any(shuffle_mask) or dst.shape[0] > QUADRANT:
+        return active().issue("nisa.nc_stream_shuffle", dst=dst, src=src, shuffle_mask="any")
+    active().issue("nisa.nc_stream_shuffle", dst=dst, src=src[0], shuffle_mask="zeros")
+
+
+def max8(dst: Tile, src: Tile, name: Any = None) -> None:
+    active().issue("nisa.max8", dst=dst, src=src)
+
+
+def nc_find_index8(dst: Tile, data: Tile, vals: Tile, name: Any = None) -> None:
+    active().issue("nisa.nc_find_index8", dst=dst, data=data, vals=vals)
+
+
+def nc_match_replace8(
+    dst: Tile, data: Tile, vals: Tile, imm: float, dst_idx: Tile | None = None, name: Any = None
+) -> None:
+    active().issue(
+        "nisa.nc_match_replace8", dst=dst, data=data, vals=vals, imm=imm, dst_idx=dst_idx
+    )
+
+
+def range_select(
+    dst: Tile, on_true_tile: Tile, comp_op0: Any, comp_op1: Any, bound0: Tile, bound1: Tile,
+    reduce_cmd: Any = _COMMAND.reset_reduce, reduce_res: Tile | None = None,
+    reduce_op: Any = "nl.maximum", range_start: int = 0, on_false_value: float = -DType.F32.largest,
+    name: Any = None,
+) -> None:
+    if get_nc_version() < nc_version.gen3:
+        raise unsupported(f"nisa.range_select on {active().target.name}")
+    if reduce_res and (reduce_cmd, spelled(reduce_op)) != (_COMMAND.reset_reduce, "nl.maximum"):
+        raise unsupported("nisa.range_select with any reduction but a fresh maximum")
+    active().issue(
+        "nisa.range_select", dst=dst, on_true_tile=on_true_tile, comp_op0=comp_op0,
+        comp_op1=comp_op1, bound0=bound0, bound1=bound1, reduce_res=reduce_res or _column(dst),
+        pattern=((1, dst.size // dst.shape[0]),), range_start=range_start,
+        on_false_value=on_false_value,
+    )
+
+
+def core_barrier(data: Tile, cores: Any, engine: Any = None, name: Any = None) -> None:
+    """One core has no other to wait for."""
+    if cores != 0 and tuple(cores) != (0,):
+        raise unsupported("a barrier between cores", "Launch the kernel on one.")
 # fmt: on
 
 

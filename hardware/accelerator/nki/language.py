@@ -19,10 +19,6 @@ hbm = shared_hbm = private_hbm = "nl.shared_hbm"
 NkiTensor = Tile
 
 
-class NKIObject:
-    """The base of the classes that a kernel defines."""
-
-
 class _TileSize:
     """The sizes that all NeuronCores share are known before a kernel runs."""
 

@@ -21,7 +21,7 @@ from tilewright.hardware.isa.instruction import Instruction
 from tilewright.program.ir.index import Index, total
 from tilewright.program.ir.terms import Term
 
-_QUADRANT = 32  # partitions; a compute engine starts at the edge of one
+QUADRANT = 32  # partitions; a compute engine starts at the edge of one
 
 
 class Affine(NamedTuple):
@@ -48,7 +48,7 @@ def laid_out(
     target: AcceleratorTarget,
 ) -> Call:
     instruction = target.instructions[blank.instruction]
-    walk = _Walk(instruction)
+    walk = _Walk(instruction, parts)
     tiles = {name: tile for name, tile in operands.items() if isinstance(tile, Tile)}
     for name, tile in tiles.items():
         if tile.on_chip:
@@ -90,8 +90,8 @@ def _on_chip(
 class _Walk:
     """The one loop nest in which an instruction walks all its operands."""
 
-    def __init__(self, instruction: Instruction) -> None:
-        self.instruction = instruction
+    def __init__(self, instruction: Instruction, parts: Mapping[str, Any]) -> None:
+        self.instruction, self.parts = instruction, parts
         self.sizes: dict[str, tuple[int, str]] = {}  # by axis, with the operand that fixed it
         self.patterns: dict[str, dict[str, Pattern]] = {}
 
@@ -137,7 +137,9 @@ class _Walk:
         kind = value.storage.kind
         buffer, start = replace(kind.buffer, name=name), Index.of(counter(name))
         if not value.on_chip:
-            return Access(buffer, (total([start, height, *free]),))
+            return Access(
+                buffer, (total([start, height, *free]),), self.parts.get(f"{name}.picked")
+            )
         top, within = divmod(value.offset - value.offset % kind.period, kind.buffer.row)
         return Access(buffer, (height + top, total([start, *free]) + within))
 
@@ -153,7 +155,7 @@ def _check_view(name: str, tile: Tile, instruction: Instruction, target: Acceler
     if instruction.print.startswith("nisa.dma_"):
         return
     box, free = tile.box, merged(tile.pattern[1:])
-    multiple = max(_QUADRANT, 1 << (height - 1).bit_length())
+    multiple = max(QUADRANT, 1 << (height - 1).bit_length())
     if box.top % multiple:
         raise Misfit(f"{name} starts at partition {box.top}, which is no multiple of {multiple}")
     if 1 + len(free) > limits.axes or tile.size // height > limits.elements:

@@ -7,8 +7,9 @@ import importlib
 import linecache
 import os
 import sys
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -21,8 +22,11 @@ from tilewright.hardware.accelerator.nki.source_lines import (
     is_beside,
     is_package,
     located,
+    place_of,
     top_folder,
 )
+from tilewright.hardware.accelerator.nki.tiles import Site
+from tilewright.program.errors import InputError
 from tilewright.program.frontends.source_text import decode, read_bytes
 from tilewright.program.limits import DEFAULT_LIMITS
 
@@ -68,15 +72,30 @@ def _is_users(module: object, file: str, ours: dict[str, ModuleType]) -> bool:
 
 def _executed(file: str, tree: ast.Module) -> ModuleType:
     """A script is executed up to its first launch of a kernel."""
-    package = _package(file, tree)
+    with _launches_refused(file, but_by=None):
+        package = _package(file, tree)
     name = f"{package}.{Path(file).stem}".removesuffix(".__init__") if package else _MODULE
     if package and name in sys.modules:
         return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)
     module.__file__, module.__package__ = file, package
-    with suppress(LaunchedWhileLoading):
+    with _launches_refused(file, but_by=file):
         exec(compile(tree, file, "exec", dont_inherit=True), vars(module))
     return module
+
+
+@contextmanager
+def _launches_refused(file: str, but_by: str | None) -> Iterator[None]:
+    try:
+        yield
+    except LaunchedWhileLoading as launch:
+        frames = traceback.extract_tb(launch.__traceback__)
+        last = [frame for frame in frames if frame.name == "<module>"][-1]
+        if last.filename != but_by:
+            cause = f"a kernel is launched while {Path(file).name} is being imported"
+            remedy = 'Move the launch under `if __name__ == "__main__":`.'
+            place = place_of(Site(last.filename, last.lineno or 0))
+            raise InputError("kernel_failed", cause, remedy, place) from None
 
 
 def _package(file: str, tree: ast.Module) -> str:

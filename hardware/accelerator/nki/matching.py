@@ -13,7 +13,7 @@ from typing import Any
 
 from tilewright.hardware.accelerator.nki.layout import Affine, Misfit, laid_out
 from tilewright.hardware.accelerator.nki.names import broken, spelled, unsupported
-from tilewright.hardware.accelerator.nki.tiles import Tile
+from tilewright.hardware.accelerator.nki.tiles import Indirect, Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Call
 from tilewright.hardware.isa.instruction import CONSTANT, Instruction
@@ -24,6 +24,7 @@ from tilewright.program.ir.terms import INFINITY, Symbol, Term, number
 from tilewright.program.spelling import listing
 
 _FIELD = re.compile(r"\{([\w.]+)\}")
+_OWN_KEYWORDS = "_rows", "_last"  # the endings of those that the stand-in adds to a call
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,18 @@ def _signature(instruction: Instruction) -> Signature | None:
     for keyword in call.keywords:
         if isinstance(keyword.value, ast.Constant) and isinstance(keyword.value.value, str):
             fields[str(keyword.arg)] = keyword.value.value
+        elif keyword.arg in instruction.picks:
+            fields |= _indirect_fields(str(keyword.arg), instruction)
         elif keyword.arg != "engine":
             fixed[str(keyword.arg)] = ast.unparse(keyword.value)
     operands = [name for name in fields.values() if name in instruction.slots]
     return Signature(instruction, fields, fixed) if len(operands) == len({*operands}) else None
+
+
+def _indirect_fields(name: str, instruction: Instruction) -> dict[str, str]:
+    """The keywords of the `ap` that picks its rows are given beside the instruction's own."""
+    offset = "vector_offset" if "vector_offset" in instruction.print else "scalar_offset"
+    return {name: name, offset: instruction.picks[name], f"{name}_rows": f"{name}.picked"}
 
 
 @dataclass
@@ -152,6 +161,9 @@ class _Matcher:
         fields, fixed = self.signature.fields, self.signature.fixed
         for keyword in sorted(self.given.keys() - {"engine", *fields, *fixed}):
             raise self._unknown(0, keyword)
+        for keyword in fields.keys() - self.given.keys():
+            if keyword.endswith(_OWN_KEYWORDS):
+                raise _Mismatch(-1, unsupported(f"{self.function} on {self.target.name}"))
         for keyword, text in fixed.items():
             if not _says(self.given.get(keyword), text):
                 raise self._unknown(1, keyword)
@@ -175,6 +187,8 @@ class _Matcher:
                 raise self._unknown(3, keyword, f"Use one of {listing(choices, 24)}.")
         elif isinstance(value, Tile | Real):
             bound.operands[name] = value if isinstance(value, Tile) else constant(float(value))
+        elif isinstance(value, Indirect):
+            raise _Mismatch(4, unsupported(f"{self.function} with an indirect {keyword}"))
         else:
             raise self._broken(4, f"{keyword} is a {type(value).__name__}, not a tile or a number")
 

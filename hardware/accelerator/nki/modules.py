@@ -11,9 +11,11 @@ from tilewright.hardware.accelerator.nki.launch import decorator
 from tilewright.hardware.accelerator.nki.legacy.isa import ISA
 from tilewright.hardware.accelerator.nki.legacy.language import language_names
 from tilewright.hardware.accelerator.nki.names import DTYPE_NAMES, unsupported
+from tilewright.hardware.accelerator.nki.objects import NKIObject
 
 # A kernel may import these, or keep them in a table, as long as it does not call them.
-_ISA = """activate2 core_barrier dma_compute dropout exponential local_gather nc_matmul_mx
+_ISA = """activate2 dma_compute nc_n_gather nonzero_with_count
+    dropout exponential local_gather nc_matmul_mx
     quantize_mx rand2 register_alloc register_load register_move register_store rng select_reduce
     sendrecv sequence_bounds tensor_scalar_cumulative"""
 _COLLECTIVES = """all_gather all_reduce all_to_all collective_permute collective_permute_implicit
@@ -41,7 +43,7 @@ def stand_ins() -> dict[str, ModuleType]:
 
 def _current() -> dict[str, Mapping[str, object]]:
     dtypes = {name: name for name in DTYPE_NAMES} | {"bool_": "bool"}
-    types = _annotations("tensor dtype")
+    types = _annotations("tensor dtype") | {"NKIObject": NKIObject}
     return {
         "nki": {"jit": decorator(legacy=False), "simulate": _unchanged, **types},
         "nki.isa": _refusals("nisa", _ISA.split()) | _public(isa),

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.hardware.accelerator.nki import source
 from tilewright.hardware.accelerator.nki.loading import opened
+from tilewright.hardware.accelerator.nki.names import unsupported
 from tilewright.hardware.accelerator.nki.recording import Recording
 from tilewright.hardware.accelerator.nki.report import report_of, trace_of, warnings_of
 from tilewright.hardware.accelerator.nki.source_lines import place_of
@@ -122,6 +123,9 @@ def _compared(recording: Recording, program: Program) -> dict[str, Any]:
     arrays, wanted = _trial(graph)
     by_name = dict(zip(_paired(list(recording.arguments), program), arrays, strict=True))
     execution = recording.run([by_name[name] for name in recording.arguments])
+    if execution.strayed:
+        what = "the result of an indirect access outside its tensor"
+        raise unsupported(what, "Leave --against out, or give the tensor more rows.")
     error, tolerance = _error(execution.outputs, wanted), _tolerance(graph)
     if error > tolerance:  # the program itself may be ill-conditioned in its own dtypes
         own = _error(interpret(graph, arrays, rounded=True), wanted)

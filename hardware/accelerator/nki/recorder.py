@@ -14,6 +14,7 @@ from tilewright.hardware.accelerator.nki.dead_stores import DeadStores
 from tilewright.hardware.accelerator.nki.matching import loose_keywords, match_call, signatures
 from tilewright.hardware.accelerator.nki.names import DTYPES, broken, dtype_name
 from tilewright.hardware.accelerator.nki.source_lines import current_site
+from tilewright.hardware.accelerator.nki.supplement import TIMED_ONLY
 from tilewright.hardware.accelerator.nki.tiles import Assign, Kind, Site, Storage, Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Buffer, Call
@@ -80,6 +81,7 @@ class Recorder:
         self.dead_stores, self.launch, self._discarding = DeadStores(), Launch(), False
         self.latest: tuple[str, Mapping[str, Any]] = "", {}  # a function and its arguments
         self.constants: dict[Tile, Array] = {}
+        self.valueless: dict[str, Site] = {}  # what is timed, but not computed
         self.warnings: dict[str, Site] = {}
         self.kept: dict[object, Tile] = {}  # tiles that the stand-in made for its own use
         self._signatures = signatures(self.target)
@@ -116,7 +118,6 @@ class Recorder:
         return Kind(buffer, memory, region, name, size, 1 if memory.bank else buffer.row)
 
     def issue(self, function: str, **arguments: Any) -> None:
-        """Every call of one function must name the same keywords, in the same order."""
         one, now = self.instruction(function, current_site(), arguments), len(self.issued)
         if self._discarding:
             return
@@ -139,14 +140,17 @@ class Recorder:
         self, function: str, site: Site, arguments: Mapping[str, Any], spill: bool = False
     ) -> Issued:
         """Checks a call, without recording it."""
-        key: list[object] = [function, site, spill]
+        key: list[object] = [function, site, spill, *arguments]
         storages, offsets, numbers = [], [], {}
         for keyword, value in arguments.items():
             if type(value) is Tile:
                 storage = value.storage
                 place, offset = divmod(value.offset, storage.kind.period)
                 key += storage.kind, value.shape, value.strides, place
-                storages.append(storage)
+                if storage.base:  # it seems longer than it is, so it may wait longer, never less
+                    offset = offset * storage.kind.period // storage.base.kind.period
+                    self.valueless.setdefault("a view as another dtype", site)
+                storages.append(storage.base or storage)
                 offsets.append(offset)
             elif type(value) in (int, float) and (function, keyword) in self._loose:
                 key.append(float)
@@ -171,6 +175,8 @@ class Recorder:
     ) -> Form:
         candidates = self._signatures.get(function, ())
         call, fields = match_call(function, arguments, candidates, self.target)
+        if call.instruction in TIMED_ONLY:
+            self.valueless.setdefault(function, site)
         kinds = {key: value.storage.kind for key, value in arguments.items() if type(value) is Tile}
         instruction = self.target.instructions[call.instruction]
         alignment, replaced = instruction.alignment, _replaced(call, instruction)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilewright.hardware.accelerator.nki.layout import counter
 from tilewright.hardware.accelerator.nki.matching import constant
-from tilewright.hardware.accelerator.nki.names import broken
+from tilewright.hardware.accelerator.nki.names import broken, unsupported
 from tilewright.hardware.accelerator.nki.recorder import Form, Issued, Recorder
 from tilewright.hardware.accelerator.nki.source_lines import place_of
 from tilewright.hardware.accelerator.nki.spills import spilled
@@ -106,6 +106,8 @@ class Recording:
         return profile_steps(steps, replace(self.target, memories=memories))
 
     def run(self, arrays: Sequence[Array]) -> Execution:
+        for what, site in self.recorder.valueless.items():
+            raise unsupported(f"the result of {what}", "Leave --against out.").at(place_of(site))
         buffers, constants = _Buffers(), self.recorder.constants
         arguments, results = (
             tuple(buffers.of(tile.storage, []) for tile in tiles)

@@ -14,6 +14,7 @@ from tilewright.hardware.accelerator.nki.names import broken
 from tilewright.hardware.accelerator.nki.recorder import ACTIVE, Recorder
 from tilewright.hardware.accelerator.nki.recording import Recording
 from tilewright.hardware.accelerator.nki.source_lines import located
+from tilewright.hardware.accelerator.nki.supplement import supplemented
 from tilewright.hardware.accelerator.nki.tiles import Tile, merged
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.handwritten import Expression
@@ -69,7 +70,7 @@ def _assign(tile: Tile, value: Tile | float) -> None:
 
 def record(kernel: Chosen, inputs: Mapping[str, object], target: AcceleratorTarget) -> Recording:
     """An input is a tensor's type, an expression, or a value that the kernel gets as it is."""
-    function, recorder = kernel.function, Recorder(target, _assign)
+    function, recorder = kernel.function, Recorder(supplemented(target), _assign)
     token, main = ACTIVE.set(recorder), target.main_memory.print
     try:
         with located(function.__code__.co_filename, function.__code__.co_firstlineno):

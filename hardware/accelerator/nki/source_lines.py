@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 from tilewright.hardware.accelerator.nki.names import unsupported
@@ -47,12 +48,11 @@ def is_package(folder: str) -> bool:
 
 def is_beside(other: str, file: str) -> bool:
     """Whether it is a neighbour of the file, or in the same package."""
-    top = top_folder(file)
-    return other == file or (os.path.isfile(other) and top in (top_folder(other), _folder(other)))
-
-
-def _folder(file: str) -> str:
-    return os.path.dirname(os.path.abspath(file))
+    top, path = top_folder(file), Path(os.path.abspath(other))
+    if not (path.is_relative_to(top) and os.path.isfile(path)):
+        return False
+    parts = path.relative_to(top).parts
+    return len(parts) == 1 or (is_package(top) and "site-packages" not in parts)
 
 
 @contextmanager

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import index as integer
 from typing import Any, NamedTuple, TypeAlias
 
-from tilewright.hardware.accelerator.nki.names import broken, dtype_name, unsupported
-from tilewright.hardware.ir.kernel import Buffer
+from tilewright.hardware.accelerator.nki.names import DTYPES, broken, dtype_name, unsupported
+from tilewright.hardware.ir.kernel import Buffer, Picked
 from tilewright.hardware.isa.memory import Memory
 
 _PARTITIONS = "Keep the first axis of a tile as it is: it lies across the partitions."
@@ -32,6 +32,17 @@ class Kind:
     dtype: str
     footprint: int
     period: int  # views whose offsets have the same quotient by this obey the same rules
+    recasts: dict[str, Kind] = field(default_factory=dict, init=False)
+
+    def recast(self, name: str) -> Kind:
+        """The same bytes, as elements of another dtype."""
+        if name not in self.recasts:
+            old, new = self.buffer, DTYPES[name]
+            *outer, inner = old.shape
+            shape = *outer, inner * old.dtype.bytes // new.bytes
+            buffer = replace(old, dtype=new, shape=shape)
+            self.recasts[name] = replace(self, buffer=buffer, dtype=name, period=shape[-1])
+        return self.recasts[name]
 
 
 class Box(NamedTuple):
@@ -58,6 +69,7 @@ class Storage:
     last: int = -1  # the last instruction that uses it
     sums: frozenset[Box] = field(default=frozenset())  # where a matmul may accumulate
     has_values: bool = False  # other than zeros and those sums
+    base: Storage | None = None  # whose bytes these are, in another dtype
 
 
 class Tile:
@@ -141,17 +153,34 @@ class Tile:
         vector_offset: Tile | None = None,
         indirect_dim: int = 0,
         dtype: Any = None,
-    ) -> Tile:
-        if scalar_offset is not None or vector_offset is not None:
-            raise unsupported("an indirect access")
-        if dtype is not None and dtype_name(dtype) != self.dtype:
-            raise unsupported("a view as another dtype")
+    ) -> Tile | Indirect:
+        if dtype is not None and DTYPES[dtype_name(dtype)] is not DTYPES[self.dtype]:
+            recast = self._recast(dtype_name(dtype))
+            return recast.ap(pattern, offset, scalar_offset, vector_offset, indirect_dim)
         pairs = [(integer(stride), integer(count)) for stride, count in pattern]
+        if vector_offset is not None:
+            pairs[0] = 0, pairs[0][1]
         view = self._viewed(pairs, self.offset + integer(offset or 0))
         if min(view.shape, default=0) < 1 or not view._inside():
             cause = f"the pattern {pattern} at offset {view.offset} is not inside {self}"
             raise broken(cause, "Check its strides, counts and offset, which count elements.")
-        return view
+        rows = scalar_offset if vector_offset is None else vector_offset
+        if rows is None:
+            return view
+        if self.on_chip or not isinstance(rows, Tile):
+            raise unsupported("an indirect access to a tile, or by anything but a tile")
+        stride, room = self.strides[indirect_dim], self.storage.kind.period - view.offset
+        picked = Picked(stride, (room - 1 - reach(pairs)[1]) // max(stride, 1) + 1)
+        return Indirect(view, rows, picked, per_partition=vector_offset is not None)
+
+    def _recast(self, dtype: str) -> Tile:
+        old, kind = self.storage, self.storage.kind.recast(dtype)
+        size, new_size = DTYPES[self.dtype].bytes, DTYPES[dtype].bytes
+        if kind.memory.bank or old.base or (self.on_chip and new_size > size):
+            raise unsupported(f"a view of {self} as {dtype}")
+        offset, *strides = (n * size // new_size for n in (self.offset, *self.strides[:-1]))
+        shape = *self.shape[:-1], self.shape[-1] * size // new_size
+        return Tile(Storage(kind, old.site, old.assign, base=old), offset, shape, (*strides, 1))
 
     def _inside(self) -> bool:
         whole, (low, high) = self.storage.kind.buffer.shape, reach(self.pattern)
@@ -206,6 +235,24 @@ class Tile:
 
     def _along(self, dim: int, part: object) -> Tile:
         return self[(*[slice(None)] * range(self.ndim)[dim], part)]
+
+
+@dataclass(frozen=True, eq=False)
+class Indirect:
+    """A view off the chip that is moved by a number of rows, which a tile holds."""
+
+    view: Tile
+    rows: Tile
+    picked: Picked
+    per_partition: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.view.dtype
 
 
 def _span(part: Any, extent: int, axis: int) -> tuple[int, int, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ class Blocks:
         keys = key if type(key) is tuple else (key,)
         outer, inner = keys[: self.rank], keys[self.rank :]
         for axis, (at, extent) in enumerate(zip(outer, self.shape, strict=False)):
-            if type(at) is not int and not isinstance(at, Integral):
+            if not isinstance(at, int | np.integer):
                 raise _several()
             if not 0 <= at < extent:
                 cause = f"the index {at} is outside axis {axis} of size {extent}"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 from operator import index as integer
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from tilewright.hardware.accelerator.nki.names import broken, unsupported
 
@@ -93,7 +94,8 @@ class Grid:
         return low, high
 
 
-class Mask(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Mask:
     """True where none of its grids is negative."""
 
     grids: tuple[Grid, ...]

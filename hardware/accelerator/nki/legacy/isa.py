@@ -14,6 +14,7 @@ from tilewright.hardware.accelerator.nki.language import (
     psum,
     transposed_in_psum,
 )
+from tilewright.hardware.accelerator.nki.layout import QUADRANT
 from tilewright.hardware.accelerator.nki.legacy import masks
 from tilewright.hardware.accelerator.nki.legacy.indices import Grid, Mask
 from tilewright.hardware.accelerator.nki.legacy.masks import masked, reduced_axes
@@ -21,7 +22,6 @@ from tilewright.hardware.accelerator.nki.names import unsupported
 from tilewright.hardware.accelerator.nki.recorder import active
 from tilewright.hardware.accelerator.nki.tiles import Tile
 
-_VECTOR_TRANSPOSE = 32  # the most partitions and elements that the Vector engine transposes
 _SCALARS = "operand0", "operand1", "scale"  # the older compiler converts these to float32
 
 
@@ -75,7 +75,7 @@ def nc_matmul(
 
 def nc_transpose(data: Tile, dtype: Any = None, engine: Any = None) -> Tile:
     shape = data.size // data.shape[0], data.shape[0]
-    if engine == isa.engine.tensor or (engine is None and max(shape) > _VECTOR_TRANSPOSE):
+    if engine == isa.engine.tensor or (engine is None and max(shape) > QUADRANT):
         return transposed_in_psum(data)
     result = ndarray(shape, dtype or data.dtype)
     isa.nc_transpose(result, data, isa.engine.vector)
@@ -109,7 +109,7 @@ def affine_select(pred: Mask, on_true_tile: Tile, on_false_value: float, dtype: 
     if len(pred.grids) != 1:
         raise unsupported("nisa.affine_select with == or &", "Give it one inequality.")
     result = ndarray(on_true_tile.shape, dtype or on_true_tile.dtype)
-    values = {"on_true_tile": on_true_tile, "on_false_value": on_false_value}
+    values: dict[str, Any] = {"on_true_tile": on_true_tile, "on_false_value": on_false_value}
     affine = _affine(pred.grids[0], result.shape) | values
     isa.affine_select(result, cmp_op="nl.greater_equal", **affine)
     return result

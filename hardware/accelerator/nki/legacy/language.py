@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from tilewright.hardware.accelerator.nki.legacy.blocks import Blocks, PartitionS
 from tilewright.hardware.accelerator.nki.legacy.indices import arange, mgrid
 from tilewright.hardware.accelerator.nki.legacy.isa import tensor_reduce
 from tilewright.hardware.accelerator.nki.legacy.masks import crop_of, masked
-from tilewright.hardware.accelerator.nki.legacy.tensors import LoopReduction, Tensor
+from tilewright.hardware.accelerator.nki.legacy.tensors import LoopReduction, Tensor, operation
 from tilewright.hardware.accelerator.nki.names import DTYPE_NAMES, Operator, dtype_name
 from tilewright.hardware.accelerator.nki.recorder import active
 from tilewright.hardware.accelerator.nki.tiles import Tile
@@ -94,6 +93,12 @@ def copy(src: Tile, dtype: Any = None) -> Tile:
     return result
 
 
+def matmul(x: Tile, y: Tile, transpose_x: bool = False) -> Tile:
+    dtype = arithmetic.widest([x, y])
+    x, y = (tile if tile.dtype == dtype else copy(tile, dtype) for tile in (x, y))
+    return arithmetic.matmul(x, y, transpose_x)
+
+
 def mean(x: Tile, axis: Any, dtype: Any = None, keepdims: bool = False) -> Tile:
     sums = tensor_reduce("nl.add", x, axis, language.float32, keepdims=keepdims)
     return arithmetic.scaled(sums, sums.size / x.size, dtype or x.dtype)
@@ -111,8 +116,8 @@ def _operator(name: str, function: Callable[..., Any]) -> Operator:
 
 
 def language_names() -> dict[str, object]:
-    operators = {n: f for n, f in arithmetic.FUNCTIONS.items() if isinstance(f, Operator)}
-    functions = {name: masked(functools.partial(f.apply, f)) for name, f in operators.items()}
+    operators = (name for name, f in arithmetic.FUNCTIONS.items() if isinstance(f, Operator))
+    functions = {name: masked(operation(name)) for name in operators}
     functions |= {name: _reduction(name) for name in ("sum", "max", "min")} | {"copy": masked(copy)}
     own = full, ndarray, zeros, ones, zeros_like, empty_like, arange, static_cast, loop_reduce
     elementwise = language.load, language.store, arithmetic.negative, arithmetic.where
@@ -127,7 +132,7 @@ def language_names() -> dict[str, object]:
         **dict.fromkeys(["affine_range", "sequential_range", "static_range"], affine_range),
         "mean": masked(mean, masks.reduced),
         "softmax": masked(arithmetic.softmax, masks.by_partition),
-        "matmul": masked(arithmetic.matmul, masks.unmasked),
+        "matmul": masked(matmul, masks.unmasked),
         "broadcast_to": Tensor.broadcast_to,
         "expand_dims": Tensor.expand_dims,
         "par_dim": PartitionSize,

@@ -90,7 +90,9 @@ def _skipped(function: Callable[..., Tile | None], arguments: Arguments) -> Tens
 
 
 def _blank(value: Any) -> Any:
-    return language.empty_like(value.tile) if isinstance(value, Tensor) else unwrapped(value)
+    if not isinstance(value, Tensor):
+        return unwrapped(value)
+    return active().allocate(value.shape, value.tile.dtype, value.tile.buffer)
 
 
 def _cropped(

@@ -31,7 +31,8 @@ class Producer(NamedTuple):
             return False
         try:
             if self.function == _MATMUL:
-                isa.nc_matmul(**arguments | {"accumulate": accumulate})
+                stationary, moving = arguments["stationary"], arguments["moving"]
+                isa.nc_matmul(dst, stationary, moving, accumulate=accumulate)
             else:
                 recorder.issue(self.function, **arguments)
         except InputError:

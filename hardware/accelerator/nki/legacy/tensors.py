@@ -34,11 +34,18 @@ class LoopReduction(NamedTuple):
     crop: Crop | None
 
 
+def operation(name: str) -> Callable[..., Tile]:
+    """One of the current API's operators. Here a comparison gives booleans."""
+    operator: Any = arithmetic.FUNCTIONS[name]
+    function = functools.partial(operator.apply, operator)
+    logical = name.startswith(("less", "greater", "equal", "not_equal", "logical"))
+    return functools.partial(function, dtype="bool") if logical else function
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def apply(self: Tensor, other: Any) -> Tensor:
         operands = (other, self) if reflected else (self, other)
-        function: Any = arithmetic.FUNCTIONS[name]
-        return result_of(function(*map(unwrapped, operands)))
+        return result_of(operation(name)(*map(unwrapped, operands)))
 
     return apply
 
@@ -146,6 +153,7 @@ class Tensor:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self[key].assign(value)
+        self.crop = {}
 
     def assign(self, value: Any) -> None:
         if isinstance(value, LoopReduction):
@@ -199,9 +207,7 @@ def _indexed(tile: Tile, keys: Sequence[Grid | int]) -> tuple[Tile, tuple[Overha
         if isinstance(key, Grid):
             grid = Grid(key.start, key.along(shape), shape)
             if tile.on_chip and (grid.steps[0] if axis else any(grid.steps[1:])):
-                remedy = (
-                    "Index the partitions along the first axis, as in [:, None], and only them."
-                )
+                remedy = "Index the partitions, and only them, as in [:, None]."
                 raise broken(f"an index of {tile} mixes partitions and free axes", remedy)
             strides = [s + step * stride for s, step in zip(strides, grid.steps, strict=True)]
         else:

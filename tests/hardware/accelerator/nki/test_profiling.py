@@ -177,6 +177,10 @@ def test_instructions_and_views_agree_with_numpy(profiled, statements, expected,
         ("return a", "broken_rule", "returns float32[64, 64] in sbuf"),
         ("nisa.tensor_tensor(c, a, b, nl.divide)", "unknown_instruction", "op=nl.divide"),
         ("nisa.tensor_cpy(c, a)", "unknown_instruction", "Did you mean `tensor_copy`"),
+        ("nl.ndarray((4, 4), nl.float4_e2m1fn_x4)", "unknown_instruction", "dtype float4"),
+        ("nisa.sendrecv(a, b, 1, 1, 0)", "unknown_instruction", "nisa.sendrecv is not"),
+        ("nisa.core_barrier(x, (0, 1))", "unknown_instruction", "between cores"),
+        ("kernel[2](x, y)", "unknown_instruction", "launch on [2] cores"),
         ("assert x.shape[0] == 128, 'too short'", "kernel_failed", "AssertionError: too short"),
         ("nisa.tensor_copy(c)", "kernel_failed", "'src'"),
         ("import neuronxcc.starfish", "kernel_failed", "only parts of nki"),
@@ -237,3 +241,80 @@ def test_a_slight_overflow_and_an_unwritten_tile_are_warnings(profiled):
     overflow, unwritten = profiled(statements).report["warnings"]
     assert "kernel.py:9: with this tile, 184,000 bytes" in overflow
     assert "kernel.py:12: src is read" in unwritten
+
+
+ROWS = "r = nl.ndarray((64, 1), nl.uint32)\nnisa.iota(r, [[0, 1]], 63, -1)\n"
+
+
+@pytest.mark.parametrize(
+    ("statements", "expected"),
+    [
+        (ROWS + "nisa.dma_copy(c, x.ap([[64, 64], [1, 64]], vector_offset=r))", X[::-1]),
+        (
+            ROWS + "nisa.dma_copy(y.ap([[64, 64], [1, 64]], vector_offset=r), a)\nc = nl.load(y)",
+            X[::-1],
+        ),
+        (
+            ROWS + "c = c[:, 0]\n"
+            "nisa.dma_copy(c, x.ap([[64, 64], [1, 1]], scalar_offset=r[60], indirect_dim=1))",
+            X[:, 3],
+        ),
+        ("c = c[:32]\nnisa.nc_stream_shuffle(c, a[32:], [0] * 32)", X[[32] * 32]),
+        ("nisa.tensor_scalar_reduce(b, a, nl.abs, 0, nl.max, c := c[:, 0])", abs(X).max(1)),
+        (
+            "nisa.range_select(c, a, nl.greater_equal, nl.less, nl.zeros((64, 1), 'float32'),\n"
+            "    nl.full((64, 1), 9, 'float32'), range_start=-2, on_false_value=7)",
+            np.where((COLUMN >= 2) & (COLUMN < 11), X, 7),
+        ),
+        (
+            "c = nl.ndarray((16, 4, 64), 'float32')\nnisa.dma_transpose(c, a.reshape((64, 4, 16)))",
+            X.reshape(64, 4, 16).T,
+        ),
+    ],
+)
+def test_instructions_that_the_search_does_not_use_agree_with_numpy(profiled, statements, expected):
+    (result,) = profiled(statements, "trn2", recorded).run([X, Y]).outputs
+    np.testing.assert_array_equal(result, expected.ravel())
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "nisa.max8(c[:, :8], a)",
+        "nisa.nc_match_replace8(c, a, b[:, :8], 0, nl.ndarray((64, 8), nl.uint32))",
+        "nisa.nc_stream_shuffle(c, a, list(range(32))[::-1])",
+        "nisa.tensor_copy(c, a.ap([[128, 64], [1, 64]], dtype=nl.bfloat16))",
+    ],
+)
+def test_what_is_only_timed_waits_for_its_input_and_gives_no_values(profiled, statement):
+    recording = profiled(statement, "trn2", recorded)
+    load, _, timed, _ = (e for e in recording.profile().events if e.length_us)
+    assert timed.start_us >= load.start_us + load.length_us - 1e-9
+    with pytest.raises(InputError, match=r"kernel.py:9: the result of"):
+        recording.run([X, Y])
+
+
+@pytest.mark.parametrize(
+    ("statements", "kept", "expected"),
+    [
+        ("nisa.memset(bank, 0)\nnisa.nc_matmul(bank, a, b)\nc = bank", 0, X.T @ Y),
+        ("c[...] = 1\nc[:32] = a[:32]\nc[32:] = a[32:]", 0, X),
+        ("c[...] = 1\nc[:32] = a[:32]", 1, np.where(ROW < 32, X, 1)),
+        ("c[...] = 1\nc[:, ::3] = a[:, ::3]", 1, np.where(COLUMN % 3, 1, X)),
+        ("c[...] = 1\nnisa.tensor_tensor(c, c, a, nl.add)", 1, X + 1),
+        ("c = nl.where(nl.less(a, b, dtype=nl.uint8), a, 2.0)", 1, np.where(X < Y, X, 2)),
+    ],
+)
+def test_a_memset_is_dropped_only_if_none_of_it_is_read(profiled, statements, kept, expected):
+    recording = profiled(statements, work=recorded)
+    assert sum(one.form.function == "nisa.memset" for one in recording.issued) == kept
+    np.testing.assert_allclose(recording.run([X, Y]).outputs[0], expected.ravel(), atol=1e-4)
+
+
+def test_what_does_not_fit_is_spilled_once_and_reloaded(profiled):
+    statements = "t = [nl.zeros((64, 8192), 'float32') for _ in range(8)]\n"
+    report = profiled(statements + "for u in t + t:\n    c[...] = u[:, :64]").report
+    tile, moved = 64 * 8192 * 4, report["bytes_moved"]
+    assert 3 * tile <= moved["written"] - X.nbytes <= 8 * tile  # five of them fit at most
+    assert moved["read"] > moved["written"] and report["memory"]["sbuf"] <= 180_224
+    assert "has spills" in report["warnings"][0]
