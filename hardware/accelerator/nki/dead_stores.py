@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 
-from tilewright.hardware.accelerator.nki.tiles import Box, Storage, Tile, merged
+from tilewright.hardware.accelerator.nki.patterns import merged
+from tilewright.hardware.accelerator.nki.tiles import Box, Storage, Tile
 
 
 class DeadStores:

@@ -7,13 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tilewright.hardware.accelerator.nki.tiles import (
-    Pattern,
-    Tile,
-    common_counts,
-    merged,
-    regrouped,
-)
+from tilewright.hardware.accelerator.nki.patterns import Pattern, common_counts, merged, regrouped
+from tilewright.hardware.accelerator.nki.tiles import Tile
 from tilewright.hardware.accelerator.simulator.cost import call_facts
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.ir.kernel import Access, Call, Operand, tile_variable

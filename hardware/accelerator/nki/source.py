@@ -11,11 +11,12 @@ from tilewright.hardware.accelerator.nki import isa
 from tilewright.hardware.accelerator.nki.launch import Jitted
 from tilewright.hardware.accelerator.nki.legacy.tensors import Tensor, unwrapped
 from tilewright.hardware.accelerator.nki.names import broken
+from tilewright.hardware.accelerator.nki.patterns import merged
 from tilewright.hardware.accelerator.nki.recorder import ACTIVE, Recorder
 from tilewright.hardware.accelerator.nki.recording import Recording
 from tilewright.hardware.accelerator.nki.source_lines import located
 from tilewright.hardware.accelerator.nki.supplement import supplemented
-from tilewright.hardware.accelerator.nki.tiles import Tile, merged
+from tilewright.hardware.accelerator.nki.tiles import Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.handwritten import Expression
 from tilewright.program.errors import InputError, Place
