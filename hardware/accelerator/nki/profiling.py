@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.hardware.accelerator.nki import source
+from tilewright.hardware.accelerator.nki.loading import opened
+from tilewright.hardware.accelerator.nki.names import unsupported
 from tilewright.hardware.accelerator.nki.recording import Recording
-from tilewright.hardware.accelerator.nki.report import memory_warnings, report_of, trace_of
+from tilewright.hardware.accelerator.nki.report import report_of, trace_of, warnings_of
+from tilewright.hardware.accelerator.nki.source_lines import place_of
 from tilewright.hardware.accelerator.nki.tiles import Site, Tile
 from tilewright.hardware.accelerator.target import AcceleratorTarget
 from tilewright.hardware.handwritten import TENSOR_TYPE, Profiled, read_input
@@ -35,7 +38,7 @@ def profile_kernel(
     recording = recorded(file, function, inputs, target, program)
     if program:
         _check_fit(recording, program)
-    warnings, profile = memory_warnings(recording), recording.profile()
+    warnings, profile = warnings_of(recording), recording.profile()
     report = {"version": REPORT_VERSION, **report_of(recording, profile), "warnings": warnings}
     if program:
         report["against"] = _compared(recording, program)
@@ -50,16 +53,16 @@ def recorded(
     program: Program | None,
 ) -> Recording:
     """Executes the file. An argument that `inputs` leaves out has its type from `program`."""
-    with source.opened(file) as scope:
+    with opened(file) as scope:
         kernel = source.choose(scope, function, file)
-        return source.record(kernel, _arguments(kernel, inputs, program), target)
+        return source.record(kernel, _arguments(kernel.function, inputs, program), target)
 
 
 def _arguments(
     kernel: Callable[..., Any], inputs: Mapping[str, object], program: Program | None
 ) -> dict[str, object]:
     parameters, code = inspect.signature(kernel).parameters, kernel.__code__
-    place = source.place_of(Site(code.co_filename, code.co_firstlineno))
+    place = place_of(Site(code.co_filename, code.co_firstlineno))
     for name in inputs.keys() - parameters.keys():
         remedy = f"{suggestion(name, parameters)}It takes: {listing(parameters) or 'nothing'}."
         cause = f"`{kernel.__name__}` has no argument `{name}`"
@@ -120,6 +123,9 @@ def _compared(recording: Recording, program: Program) -> dict[str, Any]:
     arrays, wanted = _trial(graph)
     by_name = dict(zip(_paired(list(recording.arguments), program), arrays, strict=True))
     execution = recording.run([by_name[name] for name in recording.arguments])
+    if execution.strayed:
+        what = "the result of an indirect access outside its tensor"
+        raise unsupported(what, "Leave --against out, or give the tensor more rows.")
     error, tolerance = _error(execution.outputs, wanted), _tolerance(graph)
     if error > tolerance:  # the program itself may be ill-conditioned in its own dtypes
         own = _error(interpret(graph, arrays, rounded=True), wanted)

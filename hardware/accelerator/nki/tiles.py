@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from operator import index as integer
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from tilewright.hardware.accelerator.nki.names import broken, dtype_name, unsupported
-from tilewright.hardware.ir.kernel import Buffer
+from tilewright.hardware.accelerator.nki.names import DTYPES, broken, dtype_name, unsupported
+from tilewright.hardware.accelerator.nki.patterns import Pattern, reach, regrouped
+from tilewright.hardware.ir.kernel import Buffer, Picked
 from tilewright.hardware.isa.memory import Memory
 
 _PARTITIONS = "Keep the first axis of a tile as it is: it lies across the partitions."
-Pattern: TypeAlias = list[tuple[int, int]]  # a stride and a count for each axis, outermost first
 
 
 class Site(NamedTuple):
@@ -32,6 +31,17 @@ class Kind:
     dtype: str
     footprint: int
     period: int  # views whose offsets have the same quotient by this obey the same rules
+    recasts: dict[str, Kind] = field(default_factory=dict, init=False)
+
+    def recast(self, name: str) -> Kind:
+        """The same bytes, as elements of another dtype."""
+        if name not in self.recasts:
+            old, new = self.buffer, DTYPES[name]
+            *outer, inner = old.shape
+            shape = *outer, inner * old.dtype.bytes // new.bytes
+            buffer = replace(old, dtype=new, shape=shape)
+            self.recasts[name] = replace(self, buffer=buffer, dtype=name, period=shape[-1])
+        return self.recasts[name]
 
 
 class Box(NamedTuple):
@@ -57,6 +67,8 @@ class Storage:
     assign: Assign
     last: int = -1  # the last instruction that uses it
     sums: frozenset[Box] = field(default=frozenset())  # where a matmul may accumulate
+    has_values: bool = False  # other than zeros and those sums
+    base: Storage | None = None  # whose bytes these are, in another dtype
 
 
 class Tile:
@@ -140,17 +152,34 @@ class Tile:
         vector_offset: Tile | None = None,
         indirect_dim: int = 0,
         dtype: Any = None,
-    ) -> Tile:
-        if scalar_offset is not None or vector_offset is not None:
-            raise unsupported("an indirect access")
-        if dtype is not None and dtype_name(dtype) != self.dtype:
-            raise unsupported("a view as another dtype")
+    ) -> Tile | Indirect:
+        if dtype is not None and DTYPES[dtype_name(dtype)] is not DTYPES[self.dtype]:
+            recast = self._recast(dtype_name(dtype))
+            return recast.ap(pattern, offset, scalar_offset, vector_offset, indirect_dim)
         pairs = [(integer(stride), integer(count)) for stride, count in pattern]
+        if vector_offset is not None:
+            pairs[0] = 0, pairs[0][1]
         view = self._viewed(pairs, self.offset + integer(offset or 0))
         if min(view.shape, default=0) < 1 or not view._inside():
             cause = f"the pattern {pattern} at offset {view.offset} is not inside {self}"
             raise broken(cause, "Check its strides, counts and offset, which count elements.")
-        return view
+        rows = scalar_offset if vector_offset is None else vector_offset
+        if rows is None:
+            return view
+        if self.on_chip or not isinstance(rows, Tile):
+            raise unsupported("an indirect access to a tile, or by anything but a tile")
+        stride, room = self.strides[indirect_dim], self.storage.kind.period - view.offset
+        picked = Picked(stride, (room - 1 - reach(pairs)[1]) // max(stride, 1) + 1)
+        return Indirect(view, rows, picked, per_partition=vector_offset is not None)
+
+    def _recast(self, dtype: str) -> Tile:
+        old, kind = self.storage, self.storage.kind.recast(dtype)
+        size, new_size = DTYPES[self.dtype].bytes, DTYPES[dtype].bytes
+        if kind.memory.bank or old.base or (self.on_chip and new_size > size):
+            raise unsupported(f"a view of {self} as {dtype}")
+        offset, *strides = (n * size // new_size for n in (self.offset, *self.strides[:-1]))
+        shape = *self.shape[:-1], self.shape[-1] * size // new_size
+        return Tile(Storage(kind, old.site, old.assign, base=old), offset, shape, (*strides, 1))
 
     def _inside(self) -> bool:
         whole, (low, high) = self.storage.kind.buffer.shape, reach(self.pattern)
@@ -207,6 +236,24 @@ class Tile:
         return self[(*[slice(None)] * range(self.ndim)[dim], part)]
 
 
+@dataclass(frozen=True, eq=False)
+class Indirect:
+    """A view off the chip that is moved by a number of rows, which a tile holds."""
+
+    view: Tile
+    rows: Tile
+    picked: Picked
+    per_partition: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.view.dtype
+
+
 def _span(part: Any, extent: int, axis: int) -> tuple[int, int, int]:
     """The start, count and step of one index or slice."""
     if type(part) is not slice:
@@ -222,54 +269,3 @@ def _span(part: Any, extent: int, axis: int) -> tuple[int, int, int]:
         cause = f"the slice {ends} is {'not inside' if count else 'empty on'} axis {axis}"
         raise broken(f"{cause} of size {extent}", "Shorten a last tile with min().")
     return start, count, step
-
-
-def merged(pattern: Iterable[tuple[int, int]]) -> Pattern:
-    """The same elements in the same order, in as few axes as possible."""
-    axes: Pattern = []
-    for stride, count in pattern:
-        if axes and axes[-1][0] == stride * count:
-            axes[-1] = stride, axes[-1][1] * count
-        elif count > 1:
-            axes.append((stride, count))
-    return axes
-
-
-def regrouped(pattern: Iterable[tuple[int, int]], sizes: Sequence[int]) -> list[Pattern] | None:
-    """A pattern for each axis of a reshape to `sizes`, if there is one."""
-    rest, groups = merged(pattern), []
-    for size in sizes:
-        group: Pattern = []
-        while size > 1 and rest:
-            stride, count = rest.pop(0)
-            taken = min(count, size)
-            if count % taken or size % taken:
-                return None
-            group.append((stride * (count // taken), taken))
-            rest[:0] = [(stride, count // taken)] * (count > taken)
-            size //= taken
-        if size != 1:
-            return None
-        groups.append(group)
-    return None if rest else groups
-
-
-def common_counts(patterns: Iterable[Pattern]) -> list[int] | None:
-    """The counts of one loop nest that can walk all these patterns of equal size together."""
-    cuts = {1}
-    for pattern in patterns:
-        inside = 1
-        for _, count in reversed(pattern):
-            inside *= count
-            cuts.add(inside)
-    steps = list(pairwise(sorted(cuts, reverse=True)))
-    if any(outer % inner for outer, inner in steps):
-        return None
-    return [outer // inner for outer, inner in steps]
-
-
-def reach(pattern: Iterable[tuple[int, int]]) -> tuple[int, int]:
-    """The lowest and the highest position, counted from the first element's."""
-    spans = [stride * (count - 1) for stride, count in pattern]
-    low = sum([span for span in spans if span < 0])
-    return low, sum(spans) - low
