@@ -7,7 +7,7 @@ TYPED := build/typed
 LOWEST := build/lowest
 LOWEST_TESTS ?= tests/server tests/tilewright tests/program tests/verifier/test_compare.py
 
-.PHONY: demo setup torch jax test test-lowest lint format bench bench-cpu bench-xla
+.PHONY: demo setup torch jax triton test test-lowest lint format bench bench-cpu bench-gpu bench-xla
 
 demo: $(INSTALLED)
 	"$(BIN)/tilewright" optimize examples/rmsnorm_matmul.py
@@ -21,6 +21,9 @@ torch: $(INSTALLED)
 # Likewise.
 jax: $(INSTALLED)
 	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt jax
+
+triton: torch
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt triton
 
 # Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile edited modules anew.
 test: $(INSTALLED)
@@ -58,6 +61,10 @@ bench: $(INSTALLED)
 # Pass it flags as in `make bench-cpu FLAGS="matmul softmax --no-cache"`.
 bench-cpu: torch
 	PATH="$(BIN):$$PATH" "$(BIN)/python" benchmarks/cpu/contest.py $(FLAGS)
+
+# It needs a GPU, and the gpu extra in .venv with a CUDA build of torch.
+bench-gpu: $(INSTALLED)
+	"$(BIN)/python" benchmarks/gpu/contest.py $(FLAGS)
 
 # As in `make bench-xla FLAGS="conv pad.negative --unproved"`.
 bench-xla: $(INSTALLED)

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import ValidationError
 
-from tilewright.hardware.executable import Executable, Interpreted
+from tilewright.hardware.executable import Device, Executable, Interpreted
 from tilewright.hardware.handwritten import Profiled
 from tilewright.hardware.ir.kernel import Body, Kernel
 from tilewright.hardware.ir.wellformed import malformations
@@ -98,6 +98,7 @@ class Backend(ABC, Generic[Own]):
     arithmetic: ClassVar[Arithmetic] = Arithmetic()
     packs_weights: ClassVar[bool] = False  # whether a model's kernels prepare their own, once
     packs_nibbles: ClassVar[bool] = False  # whether a launcher takes what `dtypes.packed` gives
+    has_device: ClassVar[bool] = False  # whether plans run on `device`, in place of `load`
 
     def __init__(self, target: Own) -> None:
         self.target = target
@@ -145,6 +146,10 @@ class Backend(ABC, Generic[Own]):
 
     def load(self, kernels: Mapping[str, Kernel]) -> Executable:
         return Interpreted(kernels, self.target)
+
+    def device(self) -> Device:
+        """If it `has_device`. Raises `InputError` if this machine lacks what that needs."""
+        raise NotImplementedError
 
     def profile_source(
         self, file: str, function: str | None, inputs: Mapping[str, object], against: Program | None

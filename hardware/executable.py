@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -49,6 +49,31 @@ class Executable(Protocol):
         self, invocations: Sequence[Invocation], workspace: Array, sizes: Sizes
     ) -> Launcher:
         """Runs these in order, for one call at a time. The caller keeps the arrays alive."""
+
+
+Tensor = Any  # torch's
+DeviceFunction = Callable[[Sequence[Tensor], Sizes], Sequence[Tensor]]
+
+
+class Device(Protocol):
+    """A processor with memory of its own. A `place` is one of those that a machine has."""
+
+    def holds(self, value: object) -> bool:
+        """Whether it is a tensor in that memory."""
+
+    def uploaded(self, array: Array, place: object = None) -> Tensor:
+        """An array of a dtype that torch lacks becomes bytes."""
+
+    def downloaded(self, tensor: Tensor) -> Array: ...
+
+    def converted(self, tensor: Tensor, dtype: str) -> Tensor:
+        """To the dtype that NumPy calls so. It is the tensor itself if it has that."""
+
+    def finish(self, place: object) -> None:
+        """Waits for all that has been launched there."""
+
+    def function(self, name: str, kernel: Kernel) -> DeviceFunction:
+        """It gives new tensors, but for those that it updates in place."""
 
 
 @dataclass(frozen=True)

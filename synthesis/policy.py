@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 # Part of every cache key: raise it when a search could find another winner than before.
-OPTIMIZER_VERSION = "6"
+OPTIMIZER_VERSION = "7"
 PROGRAM_BUDGET, MODEL_BUDGET = 60.0, 600.0  # seconds
 MOST_THREADS = 256
 

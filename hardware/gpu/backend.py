@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tilewright.hardware.backend import BACKENDS, Arithmetic, Backend, Json
+from tilewright.hardware.executable import Device
 from tilewright.hardware.gpu.codegen.emit import print_kernels
 from tilewright.hardware.gpu.codegen.functions import PRIMITIVES
 from tilewright.hardware.gpu.cost_model import estimate_us
@@ -23,6 +24,7 @@ from tilewright.program.ir.graph import Program
 class GpuBackend(Backend[GpuTarget]):
     source_suffix = ".py"
     arithmetic = Arithmetic(integers=True, doubles=True)
+    has_device = True
 
     @staticmethod
     def load_target(file: TargetFile, threads: int | None) -> Target:
@@ -48,6 +50,13 @@ class GpuBackend(Backend[GpuTarget]):
 
     def violations(self, kernel: Kernel) -> Iterator[str]:
         return violations(kernel.body)
+
+    def device(self) -> Device:
+        for package in ("torch", "triton"):
+            version_of(package)
+        from tilewright.hardware.gpu.runtime.device import TorchDevice  # torch loads slowly
+
+        return TorchDevice(self.target)
 
     def portable(self) -> Json:
         return {"file": self.target.file.model_dump(mode="json"), "model": self.target.model}

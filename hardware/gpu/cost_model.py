@@ -27,10 +27,11 @@ from tilewright.program.ir.sizes import usual
 from tilewright.program.ir.terms import Apply, Case, Read, Reduction, Term, subterms
 
 _MOST_REGISTERS, _BASE_REGISTERS = 255, 24  # of a thread
-_SPILLING = 1.15  # times the most registers: the count is rough, and the compiler has the last word
+_SPILLING = 1.05  # times the most registers: the count is rough, and the compiler has the last word
 _MOST_THREADS, _MOST_RESIDENT = 2048, 32  # on one multiprocessor, and programs there
 _VECTOR, _SECTOR, _LINE = 16, 32, 128  # bytes of a thread's widest access, and of the caches' units
 _GROUP_WARPS, _GROUP_ROWS = 4, 64  # that do one of Hopper's products together
+_UNROLLED = 32  # bytes of a thread, that a plain loop loads before it waits
 _KEPT = 0.25  # of the L2 cache: a smaller tensor is read from memory once
 
 
@@ -38,17 +39,20 @@ _KEPT = 0.25  # of the L2 cache: a smaller tensor is read from memory once
 class Work:
     """Of one program, but for `dram_bytes`. Only `Fitted` figures are missing to make it a time."""
 
-    programs: int
+    programs: int  # iterations of the grid
     warps: int
+    persistent: int = 0  # the programs that share those, if each has not its own
     dram_bytes: float = 0
     l2_bytes: float = 0
     accesses: float = 0  # by a warp
+    lines: float = 0  # of the cache, that those touch
     instructions: float = 0  # on one lane
     tensor: float = 0  # multiply-adds
     small_tensor: float = 0
     f32: float = 0
     operand_bytes: float = 0
     waits: float = 0
+    fills: float = 0  # of a loop's pipeline
     barriers: float = 0
     steps: float = 0
     shared_bytes: float = 0
@@ -73,18 +77,20 @@ def time_us(work: Work, target: GpuTarget, fitted: Fitted | None = None) -> floa
     if not (resident := work.resident(card)):
         return math.inf
     each = -(-work.programs // card.multiprocessors)
-    together = min(resident, each)
+    together = min(resident, each, max(work.persistent // card.multiprocessors, 0) or resident)
     products = (
         work.tensor / fit.tensor_share + work.small_tensor / fit.small_tensor_share
     ) / rates.half
     products += work.f32 / fit.f32_share / rates.f32
     products = _softly(products, work.operand_bytes / fit.operand_bytes_per_cycle)
     others = work.instructions * fit.arithmetic / rates.f32 + work.accesses * fit.access
+    others += work.lines * fit.line
     others *= 1 + fit.few_warps / (together * work.warps)
     busy = _softly(
         products + fit.overlap * others, others, work.l2_bytes / fit.feed_bytes_per_cycle
     )
-    idle = fit.start + work.waits * fit.wait + work.barriers * fit.barrier + work.steps * fit.step
+    idle = work.waits * fit.wait + work.barriers * fit.barrier + work.steps * fit.step
+    idle += (fit.start + work.fills * fit.fill) / (each / together if work.persistent else 1)
     cycles = _softly(
         each * (busy + fit.dispatch),
         max(each / together, 1) * (busy + idle),
@@ -109,7 +115,9 @@ class _Counter:
     target: GpuTarget
 
     def __post_init__(self) -> None:
-        self.work = Work(usual(self.launch.programs), self.launch.hints.warps)
+        self.work = Work(
+            usual(self.launch.iterations), self.launch.hints.warps, self.launch.hints.programs
+        )
         self.threads = WARP * self.work.warps
         self.at = {loop.counter: (usual(loop.trips.offset) - 1) // 2 for loop in self.launch.grid}
         self.moved: dict[Buffer, dict[frozenset[str], float]] = {}  # by the counters that move it
@@ -146,8 +154,8 @@ class _Counter:
             if isinstance(statement, Loop):
                 trips = max(statement.trips.evaluate(self.at), 1)
                 self.at[statement.counter] = (trips - 1) // 2
-                self.work.steps += times * trips
-                self.work.waits += times * (not only_loop(statement.body))
+                self.work.steps += times * trips * (not only_loop(statement.body))
+                self.work.fills += times * (not (looped and only_loop(body)))
                 inner = max(
                     inner, self._body(statement.body, times * trips, {*seen}, looped or trips > 1)
                 )
@@ -185,9 +193,13 @@ class _Counter:
             size = max(launch.elements(term.free), self.threads)
             if isinstance(term, Read) and (access := compute.reads[term]).buffer.memory == GLOBAL:
                 vector = self._access(access, ranges, times, compute)
-                pipelined = is_operand and looped and stages > 1 and vector >= 4
-                waits.append(1 / (stages - 1) if pipelined else 1)
+                pipelined = (
+                    (is_operand or not launch.dots) and looped and stages > 1 and vector >= 4
+                )
                 stored = size * access.buffer.dtype.bytes
+                unrolled = looped and not launch.dots and not compute.reductions
+                alone = min(stored / self.threads / _UNROLLED, 1) if unrolled else 1
+                waits.append(1 / (stages - 1) if pipelined else alone)
                 work.shared_bytes += stored * (stages if pipelined else is_operand)
                 work.barriers += times * (is_operand and not pipelined)
                 in_flight = 0 if pipelined else max(stored / 4, size * (vector < 4))
@@ -202,7 +214,10 @@ class _Counter:
         if dot:
             self._dot(compute, dot, times)
         elif compute.result.buffer.memory == GLOBAL:
-            self._access(compute.result, ranges, times, compute)
+            vector = self._access(compute.result, ranges, times, compute)
+            if work.persistent:  # it is staged while the next loads are under way
+                staged = launch.elements(compute.extents) * compute.result.buffer.dtype.bytes
+                work.shared_bytes += staged / (1 if vector == _LINE else 4)
             work.barriers += times * 2 * bool(launch.dots)
         elif is_operand and not copied:
             work.instructions += times * launch.elements(compute.extents)
@@ -226,8 +241,11 @@ class _Counter:
     def _dot(self, compute: Compute, dot: Dot, times: float) -> None:
         work, dtype = self.work, compute.reads[dot.left].buffer.dtype
         rows, columns, depth = map(self.launch.width, dot[2:])
-        count, groups = times * rows * columns * depth, work.warps // _GROUP_WARPS
+        groups = work.warps // _GROUP_WARPS
         grouped = groups and rows >= _GROUP_ROWS and self.target.card.capability >= HOPPER
+        if grouped and self.launch.chains_dots:  # Triton then gives each group its own rows
+            rows = max(rows, groups * _GROUP_ROWS)
+        count = times * rows * columns * depth
         if dtype is DType.F32:
             work.f32 += count
             per_side = math.sqrt(max(rows * columns / self.threads, 1))
@@ -275,8 +293,7 @@ class _Counter:
         moved[moving] = moved.get(moving, 0) + useful
         if window_of(access, ranges, launch):
             return _LINE
-        lines = max(WARP * vector / max(min(run * item, _LINE), vector) / 4, 1)
-        work.accesses += (
-            times * max(launch.elements(own) * item / vector / WARP, work.warps) * lines
-        )
+        accesses = times * max(launch.elements(own) * item / vector / WARP, work.warps)
+        work.accesses += accesses
+        work.lines += accesses * WARP * vector / max(min(run * item, _LINE), vector)
         return vector

@@ -69,12 +69,22 @@ class Launch:
         return found
 
     @property
-    def programs(self) -> int:
+    def iterations(self) -> int:
         return math.prod(loop.trips.offset for loop in self.grid)
+
+    @property
+    def programs(self) -> int:
+        return self.hints.programs or self.iterations
 
     @cached_property
     def dots(self) -> dict[Compute, Dot]:
         return {compute: dot for compute in self.computes if (dot := self._dot(compute))}
+
+    @cached_property
+    def chains_dots(self) -> bool:
+        """Whether one product sums along an axis of another's result."""
+        results = {axis for dot in self.dots.values() for axis in (dot.rows, dot.columns)}
+        return any(dot.depth in results for dot in self.dots.values())
 
     @cached_property
     def _axes(self) -> dict[str, Axis]:
@@ -163,8 +173,8 @@ def _launch_faults(loop: Loop) -> Iterator[str]:
     if not launch.computes or not (scatters or (loop.parallel and is_fixed(loop))):
         yield "a launch needs a parallel loop of a fixed length, and something to compute"
         return
-    if highest(launch.programs) > _MOST_PROGRAMS:
-        yield "a launch has too many programs"
+    if highest(launch.iterations) > _MOST_PROGRAMS or launch.hints.programs < 0:
+        yield "a launch has too many programs, or none"
     if launch.hints.warps not in _powers(MOST_WARPS) or launch.hints.stages < 1:
         yield "a launch needs its numbers of warps and stages"
     if faults := [f for compute in launch.computes for f in _width_faults(compute, launch)]:
@@ -243,9 +253,10 @@ def _register_faults(
 def _memory_faults(launch: Launch) -> Iterator[str]:
     """Nothing orders the threads of a program between a store and a later access."""
     stores = [compute for compute in launch.computes if compute.result.buffer.memory == GLOBAL]
-    stored = {compute.result.buffer for compute in stores if not compute.row}
     for compute in launch.computes:
-        for buffer in stored.intersection(compute.sources):
-            yield f"{buffer.name} is read by the launch that writes it"
+        for other in stores:
+            updates = other is compute and not any(isinstance(s, Loop) for s in launch.body)
+            if other.result.buffer in compute.sources and not (updates or other.row):
+                yield f"{other.result.buffer.name} is read by the launch that writes it"
         if any(compute.reads[lookup.start].buffer.memory != GLOBAL for lookup in compute.lookups):
             yield "a lookup's table is not in global memory"

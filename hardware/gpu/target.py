@@ -62,10 +62,12 @@ class Fitted(Table):
     operand_bytes_per_cycle: PositiveFloat  # from shared memory to the tensor cores
     arithmetic: PositiveFloat  # of an instruction on all lanes
     access: PositiveFloat  # of a warp's load or store
+    line: PositiveFloat  # for each line of the cache that it touches
     overlap: PositiveFloat  # the share of other work that products do not hide
     few_warps: NonNegativeFloat  # resident warps with which instructions issue at half the rate
     start: NonNegativeFloat
     wait: NonNegativeFloat  # for a load
+    fill: NonNegativeFloat  # of a loop's pipeline
     barrier: NonNegativeFloat
     step: NonNegativeFloat  # of a loop
     dispatch: NonNegativeFloat  # of a program

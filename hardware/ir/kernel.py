@@ -120,6 +120,7 @@ class Hints:
     warps: int = 0
     stages: int = 0  # iterations of a loop whose loads are under way at once
     bulk: bool = False  # whether blocks move through tensor descriptors where they can
+    programs: int = 0  # if it is set, so many programs share the iterations of the grid
 
 
 @dataclass(frozen=True, eq=False)

@@ -118,7 +118,8 @@ def _load_statement(data: dict[str, Any], buffers: dict[str, Buffer]) -> Stateme
 def _dump_compute(compute: Compute) -> dict[str, Any]:
     hints = compute.hints
     rare: dict[str, Any] = {"row": _dump_operand(compute.row)} if compute.row else {}
-    rare |= {"launch": [hints.warps, hints.stages, hints.bulk]} if hints.warps else {}
+    if hints.warps:
+        rare["launch"] = [hints.warps, hints.stages, hints.bulk, hints.programs]
     return {
         "sweep": [[name, dump_index(extent)] for name, extent in compute.extents.items()],
         "result": _dump_operand(compute.result),

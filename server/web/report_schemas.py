@@ -72,13 +72,21 @@ class ProgramTexts(_Open):
 
 
 class Machine(_Open):
-    """What a kernel was made for. Its keys depend on the target; these are those of `cpu`."""
+    """What a `cpu` kernel was made for."""
 
     model: str | None = None
     isa: str | None = None
     lanes: int | None = None
     threads: int | None = None
     compiler: str | None = None
+
+
+class Gpu(_Open):
+    """What a Triton kernel was made for."""
+
+    model: str | None = _about("The card that timed it, or null if its times are estimated.")
+    capability: int = _about("The compute capability, as in 90 for 9.0.")
+    compiler: str
 
 
 class EngineUse(_Open):
@@ -291,6 +299,7 @@ class _Report(_Times):
     detail_timing: Timing | None = _perhaps("Likewise, of all times that have no other label.")
     floor: Floor | None = None
     machine: Machine | None = None
+    gpu: Gpu | None = None
     sizes: RunTimeSizes | None = None
 
 

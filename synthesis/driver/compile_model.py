@@ -103,7 +103,7 @@ def run_model_job(
         report = resolved(model_report(model, plan, search, names), usual_sizes(plan.dims))
     report = plan_as_measured(report)
     points, call = sweep.points(model.program.graph) if plan.dims else [], {}
-    if time_call and pool.target.timing == "measured":
+    if time_call and pool.target.timing == "measured" and not backend_of(pool.target).has_device:
         report = with_call(report, call := call_of(plan, search, points))
     if plan.dims:
         report["sizes"] = across_the_range(search, plan, points, call)

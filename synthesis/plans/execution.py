@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.hardware.allocation import aligned, apart
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.ir.dtypes import Array
@@ -16,6 +17,7 @@ from tilewright.program.ir.ranges import Sizes, resolved, sizes_of
 from tilewright.synthesis.plans.host import Hosting, host_step
 from tilewright.synthesis.plans.loading import LoadedPlan
 from tilewright.synthesis.plans.plan import Binding, Plan
+from tilewright.synthesis.plans.resident import ResidentPlan
 
 _Type = tuple[tuple[int, ...], np.dtype[Any]]
 
@@ -41,7 +43,11 @@ class Runner:
     are made by `hosting`."""
 
     def __init__(self, plan: Plan, target: Target, hosting: Hosting = host_step) -> None:
-        self._run = LoadedPlan(plan, target, hosting)
+        backend = backend_of(target)
+        self.resident = (
+            ResidentPlan(plan, backend.device(), hosting) if backend.has_device else None
+        )
+        self._run = self.resident or LoadedPlan(plan, target, hosting)
         self._inplace, self._names = dict(plan.inplace), [port.name for port, _ in plan.inputs]
         self._fixed = None if plan.dims else _call_of(plan, {})
         self._sized = lru_cache(maxsize=256)(partial(_sized_call, plan))

@@ -43,6 +43,7 @@ from tilewright.synthesis.rewrites.reductions import partial_reductions
 from tilewright.synthesis.rewrites.restructure import restructurings
 from tilewright.synthesis.rewrites.step import Proposal, RewriteStep
 
+_SCALES = "multiply", "divide"
 _LESS, _MUCH_LESS = 0.9, 0.5  # of the work
 
 
@@ -65,6 +66,10 @@ def rewrites_of(node: Node, target: Target) -> Iterator[RewriteStep]:
         yield RewriteStep(description, node, spelling.node, (spelling.argument,))
     yield from _choices(node, outer)
     yield from _exchanges(node, outer, [opened(operand, numbers) for operand in outer.operands])
+    for position, operand in enumerate(outer.operands if outer.kind is Contract else ()):
+        for regrouped in _rescaled(opened(operand, numbers), numbers):
+            inners = [regrouped if at == position else None for at in range(len(outer.operands))]
+            yield from _exchanges(node, outer, inners)
     if (moved_only := tuple(map(behind, outer.operands))) != outer.operands:
         steps = _exchanges(node, outer, [opened(operand, numbers) for operand in moved_only])
         yield from filter(_saves, steps)
@@ -200,6 +205,14 @@ def _swaps(
             else:
                 description = f"move the {_name(inner)} after the {_name(outer)}"
             yield description, _with(outer, position, inner), inner._replace(operands=operands)
+
+
+def _rescaled(op: LabelledOp | None, numbers: Iterator[int]) -> Iterator[LabelledOp]:
+    """`x / s * g` as `x * g / s`, whose last scale may then move past a product."""
+    if op and op.kind is Map and op.function in _SCALES:
+        for _, before, after in _swaps(op, [opened(operand, numbers) for operand in op.operands]):
+            if after.kind is Map and after.function in _SCALES and look_equal(before, after):
+                yield after
 
 
 def _subsets(count: int) -> Iterator[tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -35,9 +36,12 @@ class Signature:
     def of_call(self, positional: Sequence[object], named: Mapping[str, object]) -> list[Array]:
         if not named and len(positional) == len(self.names):
             return [self.argument(position, given) for position, given in enumerate(positional)]
+        return [*itertools.starmap(self.argument, enumerate(self.in_order(positional, named)))]
+
+    def in_order(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
         given = dict(zip(self.names, positional, strict=False))
         self.check_names(named, given, len(positional) > len(given))
-        return self.arguments(given | dict(named))
+        return self._ordered(given | dict(named))
 
     def check_names(self, named: Collection[str], taken: Collection[str], surplus: bool) -> None:
         if surplus or not {*named} <= {*self.names} - {*taken}:
@@ -47,12 +51,15 @@ class Signature:
 
     def arguments(self, given: Mapping[str, object]) -> list[Array]:
         """In order. Other names are passed over."""
+        return [*itertools.starmap(self.argument, enumerate(self._ordered(given)))]
+
+    def _ordered(self, given: Mapping[str, object]) -> list[object]:
         if missing := [name for name in self.names if name not in given]:
             found = ", ".join(given) or "none"
             cause = f"no array is given for {', '.join(missing)} (found: {found})"
             each = f" argument of {self}" if self.function else f" of: {', '.join(self.names)}"
             raise InputError("bad_array", cause, f"Give one for each{each}.")
-        return [self.argument(position, given[name]) for position, name in enumerate(self.names)]
+        return [given[name] for name in self.names]
 
     def argument(self, position: int, given: object) -> Array:
         """In its stored dtype. It is `given` itself where that will do."""
@@ -61,12 +68,16 @@ class Signature:
             return given
         port, wanted = self.ports[position]
         array = real_array(port.name, wanted, given)
-        if not has_form(array.shape, shape):
+        self.require_shape(position, array.shape)
+        return in_dtype(array, port).astype(dtype, copy=False)
+
+    def require_shape(self, position: int, shape: tuple[int, ...]) -> None:
+        port, wanted = self.ports[position]
+        if not has_form(shape, wanted.shape):
             taker = "program" if self.function else "model"
-            cause = f"{port.name} has shape {list(array.shape)}, but the {taker} takes {wanted}"
+            cause = f"{port.name} has shape {list(shape)}, but the {taker} takes {wanted}"
             other = "optimize for its sizes" if self.function else "give its sizes with --dim"
             raise InputError("bad_array", cause, f"Reshape the array, or {other}.")
-        return in_dtype(array, port).astype(dtype, copy=False)
 
     def require_updatable(self, position: int, given: object) -> None:
         """A converted copy would be updated in its place."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.api.arrays import Signature, range_warning, widened
+from tilewright.api.tensors import call_on_device
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
 from tilewright.program.ir.ranges import dims_in
@@ -41,7 +42,11 @@ class Callee:
         out, names = named.pop("out", None) if self._takes_out else None, self._signature.names
         if out is not None and not isinstance(out, tuple | list):
             out = (out,)
-        outcome = None
+        resident, outcome = self._runner.resident, None
+        if resident and any(map(resident.device.holds, (*positional, *named.values()))):
+            ordered = self._signature.in_order(positional, named)
+            tensors = call_on_device(resident, self._plan, self._signature, ordered, out)
+            return tuple(tensors) if self._as_tuple else tensors[0]
         if out is None and len(positional) + len(named) == len(names):
             rest = map(named.get, names[len(positional) :]) if named else ()
             outcome = self._runner.run_if_ready((*positional, *rest))
@@ -62,6 +67,9 @@ class Callee:
         """An array whose shape has run-time sizes is only copied, and given to each call."""
         signature, plan = self._signature, self._plan
         signature.check_names(named, (), surplus=False)
+        if resident := self._runner.resident:
+            device = resident.device
+            named = {n: device.downloaded(x) if device.holds(x) else x for n, x in named.items()}
         for name in {signature.names[old] for _, old in plan.inplace}.intersection(named):
             cause = f"{name} is updated in place, so a copy of it cannot be bound"
             raise InputError("bad_argument", cause, "Give it to each call.")

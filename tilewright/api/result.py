@@ -41,8 +41,8 @@ class Planned(Protocol):
 
 class Result:
     """A proved kernel, or a plan of them. Call it as you would the program or model. It runs
-    natively if its target is `cpu`, and otherwise on the simulator. Any threads may call it at
-    once."""
+    natively on `cpu` and on a GPU, where torch's CUDA tensors stay on their device. A chip's runs
+    on the simulator. Any threads may call it at once."""
 
     def __init__(self, compiled: Compiled | Planned, as_tuple: bool = False) -> None:
         self._compiled, self._as_tuple = compiled, as_tuple

@@ -22,7 +22,8 @@ def backend(
 ) -> Any:
     """AOT autograd turns the graph into ATen operators without mutation. Changes to inputs
     become copies at its end, and it rebuilds the results that are views of them."""
-    checked = read_options(options or {}, mode)
+    on_gpu = any(isinstance(given, torch.Tensor) and given.is_cuda for given in examples)
+    checked = read_options(options or {}, mode, on_gpu)
 
     def for_training(aten: torch.fx.GraphModule, _: Sequence[Any]) -> Any:
         _drop_empty_parts(aten)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from tilewright.api.client.remote import named_target
-from tilewright.hardware.backend import load_target
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.hardware.measure.machine import cores
 from tilewright.program.errors import InputError
 from tilewright.synthesis.policy import Policy
@@ -35,9 +35,10 @@ class Options:
     freeze: bool = False
     max_shapes: int = 16
     report: Callable[[dict[str, Any]], object] | None = None
+    has_device: bool = False  # whether the target has
 
 
-def read_options(given: Mapping[str, Any], mode: str | None) -> Options:
+def read_options(given: Mapping[str, Any], mode: str | None, on_gpu: bool = False) -> Options:
     if mode is not None:
         _refuse(f"Tilewright has no mode {mode!r}", "Leave `mode` out, and give `options`.")
     known = [*_KINDS, *_OF_THE_POLICY]
@@ -47,13 +48,13 @@ def read_options(given: Mapping[str, Any], mode: str | None) -> Options:
         if name in _KINDS and not _KINDS[name][0](value):
             _refuse(f"`{name}` cannot be {repr(value)[:100]}", f"Give {_KINDS[name][1]}.")
     own = {name: value for name, value in given.items() if name in _KINDS}
-    own["target"] = target = os.fspath(own.get("target", Options.target))
+    own["target"] = target = os.fspath(own.get("target", "cuda" if on_gpu else Options.target))
     if own.get("server"):
         named_target(target)
     policy = {name: given[name] for name in _OF_THE_POLICY if name in given}
     if load_target(target).threads and policy.get("threads") is None:
         policy["threads"] = min(torch.get_num_threads(), cores())
-    return Options(Policy.of(policy), **own)
+    return Options(Policy.of(policy), **own, has_device=backend_of(load_target(target)).has_device)
 
 
 def _refuse(cause: str, remedy: str) -> NoReturn:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 
+from tilewright.hardware.backend import backend_of
 from tilewright.program.frontends.aten.symbols import shape_of
 from tilewright.program.frontends.aten.translation import op_name, place_of
 from tilewright.program.json_graph import Json
@@ -24,7 +25,7 @@ def graph_report(
     return {
         "inputs": [_type(value) for value in inputs if isinstance(value, torch.Tensor)],
         "taken": [
-            {"ops": _ops(segment), "slices": len(segment.slices.offsets), "plan": compiled.report}
+            {"ops": _ops(segment), "slices": _slices(segment, compiled), "plan": compiled.report}
             for segment, compiled in zip(parts.segments, plans, strict=True)
         ],
         "left": [
@@ -58,3 +59,7 @@ def summary(report: Json) -> str:
         place = f" at {left['place']}" if left["place"] else ""
         lines.append(f"  left to torch: {left['op']}{place}: {left['reason']}")
     return "\n".join(lines)
+
+
+def _slices(segment: Segment, compiled: CompiledModel) -> int:
+    return 1 if backend_of(compiled.target).has_device else len(segment.slices.offsets)

@@ -6,21 +6,26 @@ import math
 import operator
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
 from tilewright.hardware.allocation import HUGE, ask_for_huge_pages
+from tilewright.hardware.backend import backend_of
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.aten.tensors import Layout
 from tilewright.program.ir.ranges import Sizes, resolved
 from tilewright.synthesis.driver.compile_model import CompiledModel
 from tilewright.synthesis.plans.host import PreparedWeights, host_step
 from tilewright.synthesis.plans.loading import LoadedPlan
+from tilewright.synthesis.plans.plan import Plan
+from tilewright.synthesis.plans.resident import ResidentPlan
 from tilewright.torch_backend.segments import Segment
+
+Loaded = TypeVar("Loaded")
 
 
 class _Layouts(NamedTuple):
@@ -37,26 +42,46 @@ def _layouts(segment: Segment, *pairs: tuple[str, int]) -> _Layouts:
     return _Layouts([*enumerate(reads)], writes, [at for at, n in enumerate(sizes) if n >= HUGE])
 
 
-class Running:
+class _Runner(Generic[Loaded]):
     """Torch shares one graph among the modules of a class, so each set of weights has a plan."""
 
-    def __init__(self, segment: Segment, compiled: CompiledModel) -> None:
-        self._plan, self._target = compiled.plan, compiled.target
+    def __init__(self, segment: Segment, plan: Plan, load: Callable[[Plan], Loaded]) -> None:
+        self._plan, self._load = plan, load
         self._count = len(segment.model.inputs)
         self._inplace = dict(segment.model.program.graph.inplace)
         self._reads = list(segment.reads.values())
         self._layouts = lru_cache(maxsize=64)(partial(_layouts, segment))
-        self._slices = segment.slices.offsets if len(segment.slices.offsets) > 1 else ()
-        self._bound: dict[tuple[int, ...], _Bound] = {}  # by the identities of the weights
+        self._bound: dict[tuple[int, ...], _Bound[Loaded]] = {}  # by the identities of the weights
         self._lock = threading.Lock()
 
-    def run(self, sizes: Sizes, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        """Around a small kernel every step here counts, so it makes no arrays and few calls."""
-        weights = tensors[self._count :]
+    def _loaded(self, weights: Sequence[torch.Tensor]) -> Loaded:
         bound = self._bound.get(key := tuple(map(id, weights)))
         if bound is None or not bound.is_current(weights):
             with self._lock:
                 self._bound[key] = bound = self._bind(weights, key)
+        return bound.plan
+
+    def _bind(self, weights: Sequence[torch.Tensor], key: tuple[int, ...]) -> _Bound[Loaded]:
+        layouts = self._reads[self._count :]
+        arrays = [layout.array(weight) for layout, weight in zip(layouts, weights, strict=True)]
+        prepared = self._plan.weights
+        assert isinstance(prepared, PreparedWeights)
+        plan = replace(self._plan, weights=prepared.of(dict(enumerate(arrays, self._count))))
+        # The prepared weights go with the first of their parameters.
+        watches = [weakref.ref(w, lambda _: self._bound.pop(key, None)) for w in weights]
+        return _Bound(self._load(plan), weights, watches)
+
+
+class Running(_Runner[LoadedPlan]):
+    def __init__(self, segment: Segment, compiled: CompiledModel) -> None:
+        super().__init__(
+            segment, compiled.plan, lambda p: LoadedPlan(p, compiled.target, host_step)
+        )
+        self._slices = segment.slices.offsets if len(segment.slices.offsets) > 1 else ()
+
+    def run(self, sizes: Sizes, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        """Around a small kernel every step here counts, so it makes no arrays and few calls."""
+        plan = self._loaded(tensors[self._count :])
         addresses, copies, results = [], {}, []
         inputs, writes, large = self._layouts(*sizes.items())
         for at, layout in inputs:
@@ -74,32 +99,50 @@ class Running:
             ask_for_huge_pages(results[at].data_ptr(), results[at].nbytes)
         try:
             if not self._slices:
-                bound.plan.at(addresses, sizes)
+                plan.at(addresses, sizes)
             for offsets in self._slices:
-                bound.plan.at([*map(operator.add, addresses, offsets)])
+                plan.at([*map(operator.add, addresses, offsets)])
         except InputError as error:
-            if error.code == "bad_array":  # as torch does for an index outside its table
-                raise IndexError(str(error)) from None
-            raise
+            raise _as_torchs(error) from None
         return results
 
-    def _bind(self, weights: Sequence[torch.Tensor], key: tuple[int, ...]) -> _Bound:
-        layouts = self._reads[self._count :]
-        arrays = [layout.array(weight) for layout, weight in zip(layouts, weights, strict=True)]
-        prepared = self._plan.weights
-        assert isinstance(prepared, PreparedWeights)
-        plan = replace(self._plan, weights=prepared.of(dict(enumerate(arrays, self._count))))
-        # The prepared weights go with the first of their parameters.
-        watches = [weakref.ref(w, lambda _: self._bound.pop(key, None)) for w in weights]
-        return _Bound(LoadedPlan(plan, self._target, host_step), weights, watches)
+
+class RunningOnDevice(_Runner[ResidentPlan]):
+    """Tensors that are on the GPU stay there, and its kernels run on the current stream."""
+
+    def __init__(self, segment: Segment, compiled: CompiledModel) -> None:
+        device = backend_of(compiled.target).device()
+        super().__init__(segment, compiled.plan, lambda plan: ResidentPlan(plan, device))
+
+    def run(self, sizes: Sizes, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        plan, (inputs, writes, _) = (
+            self._loaded(tensors[self._count :]),
+            self._layouts(*sizes.items()),
+        )
+        given = [layout.stored(tensors[at].detach().to(layout.dtype)) for at, layout in inputs]
+        try:
+            results = plan.run([x if plan.device.holds(x) else x.cuda() for x in given], sizes)
+        except InputError as error:
+            raise _as_torchs(error) from None
+        pairs = zip((x.to(tensors[0].device).contiguous() for x in results), writes, strict=True)
+        results = [x.as_strided(layout.shape, layout.strides).detach() for x, layout in pairs]
+        for at, old in self._inplace.items():
+            is_there = results[at].data_ptr() == tensors[old].data_ptr()
+            results[at] = tensors[old] if is_there else results[at]
+        return results
 
 
-class _Bound:
+def _as_torchs(error: InputError) -> Exception:
+    """As torch reports an index outside its table."""
+    return IndexError(str(error)) if error.code == "bad_array" else error
+
+
+class _Bound(Generic[Loaded]):
     """A plan with frozen weights. It may read their memory in place, so it is not current once
     one has moved. Nor is it after a change that torch counts."""
 
     def __init__(
-        self, plan: LoadedPlan, weights: Sequence[torch.Tensor], watches: Sequence[object]
+        self, plan: Loaded, weights: Sequence[torch.Tensor], watches: Sequence[object]
     ) -> None:
         self.plan, self._watches = plan, watches
         self._seen = [

@@ -24,7 +24,7 @@ from tilewright.torch_backend.planning import planned
 from tilewright.torch_backend.ranging import Ranging
 from tilewright.torch_backend.report import graph_report, summary
 from tilewright.torch_backend.rewiring import rewired
-from tilewright.torch_backend.running import Running
+from tilewright.torch_backend.running import Running, RunningOnDevice
 
 _log = logging.getLogger("tilewright.torch")
 
@@ -83,18 +83,23 @@ class Specialising:
         return self._partition(fake_values(self._module, arguments))
 
     def _partition(self, values: Values) -> Partition:
-        return partition(self._module.graph, Translator(values), self._weights)
+        tensors = (value for value in values.values() if isinstance(value, torch.Tensor))
+        gpus = (t.device for t in tensors if t.is_cuda and self._options.has_device)
+        translator = Translator(values, place=next(gpus, torch.device("cpu")))
+        return partition(self._module.graph, translator, self._weights)
 
     def _planned(self, parts: Partition) -> Callable[..., Any]:
         reported = bool(self._options.report) or _log.isEnabledFor(logging.INFO)
-        models = [segment.slices.model for segment in parts.segments]
+        on_device = self._options.has_device
+        models = [s.model if on_device else s.slices.model for s in parts.segments]
         plans = planned(models, self._options, reported)
         report = graph_report(parts, plans, self._weights)
         if _log.isEnabledFor(logging.INFO):
             _log.info("%s", summary(report))
         if self._options.report:
             self._options.report(report)
-        calls = [Running(*pair).run for pair in zip(parts.segments, plans, strict=True)]
+        running = RunningOnDevice if on_device else Running
+        calls = [running(*pair).run for pair in zip(parts.segments, plans, strict=True)]
         return rewired(self._module, parts, calls)
 
 

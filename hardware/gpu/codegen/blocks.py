@@ -86,7 +86,7 @@ def literal(term: Term, dtype: DType, typed: bool = False) -> Value:
         with np.errstate(over="ignore"):
             near = value if dtype is DType.F64 else np.float32(value)
         ordinary = not (0 < (size := abs(float(near))) < 1e-37 or 1e38 < size < math.inf)
-        text = str(near).upper() if not math.isfinite(near) else str(near)
+        text = str(near).replace("inf", "INF").replace("nan", "(INF - INF)")
         plain = ordinary and dtype is DType.F32
         if dtype.is_narrow_float:
             return literal(term, DType.F32, typed=True).to(dtype)

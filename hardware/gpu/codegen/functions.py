@@ -59,10 +59,11 @@ CASTS = {name: dtype for name, dtype in CASTS.items() if name not in SPELLINGS}
 CASTS["in_f64"] = DType.F64
 PRIMITIVES = frozenset([*SPELLINGS, *CASTS])
 
+# A NaN is INF - INF, since Triton takes a global that is unequal to itself to have changed.
 _HELPERS = """
 INF = tl.constexpr(float("inf"))
 
-NAN = tl.constexpr(float("nan"))
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 @triton.jit
 def _maximum(a, b):
@@ -71,6 +72,17 @@ def _maximum(a, b):
 @triton.jit
 def _minimum(a, b):
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+@triton.jit
+def _largest(x, axis: tl.constexpr):
+    if INTERPRETED:  # which would call _maximum for each element
+        return tl.where(tl.sum((x != x).to(tl.int32), axis) > 0, INF - INF, tl.max(x, axis))
+    else:  # tl.max drops a NaN
+        return tl.reduce(x, axis, _maximum)
+
+@triton.jit
+def _smallest(x, axis: tl.constexpr):
+    return _largest(x * -1.0, axis) * -1.0
 
 @triton.jit
 def _isnan(x):
@@ -98,7 +110,7 @@ def _power(a, b):
     size = tl.where((b == 0) | ((tl.abs(a) == 1) & (b == b)) | (a == 1), 1.0, size)
     whole = tl.floor(b) == b
     flips = whole & (tl.floor(b * 0.5) != b * 0.5) & (a.to(tl.int32, bitcast=True) < 0)
-    return tl.where((a < 0) & (a > -INF) & ~whole, NAN, tl.where(flips, size * -1.0, size))
+    return tl.where((a < 0) & (a > -INF) & ~whole, INF - INF, tl.where(flips, size * -1.0, size))
 
 @triton.jit
 def _remainder(a, b):
@@ -124,7 +136,7 @@ def _quotient(a, b):
 @triton.jit
 def _to_e4m3(x):
     # The instruction saturates, where NumPy overflows.
-    return tl.where(tl.abs(x) > 464.0, NAN, x).to(tl.float8e4nv)
+    return tl.where(tl.abs(x) > 464.0, INF - INF, x).to(tl.float8e4nv)
 
 @triton.jit
 def _to_e5m2(x):

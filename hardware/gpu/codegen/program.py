@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilewright.hardware.gpu.codegen.blocks import Value, computed_in
 from tilewright.hardware.gpu.codegen.functions import SPELLINGS
 from tilewright.hardware.gpu.codegen.scope import Parameter, Scope
-from tilewright.hardware.gpu.codegen.values import REDUCERS, Values
+from tilewright.hardware.gpu.codegen.values import Values
 from tilewright.hardware.gpu.descriptors import window_of
 from tilewright.hardware.gpu.launches import Launch, is_fixed, only_loop, ranges_of
 from tilewright.hardware.gpu.target import REGISTERS
@@ -26,11 +26,22 @@ from tilewright.hardware.ir.kernel import (
     statements,
 )
 from tilewright.program.ir.dtypes import DType
+from tilewright.program.ir.functions import IN_ONE_STEP, ROUNDED_TO
 from tilewright.program.ir.index import ZERO, Index, least
 from tilewright.program.ir.sizes import guessing, highest
-from tilewright.program.ir.terms import IDENTITIES, Link, Position, Term, substitute, subterms
+from tilewright.program.ir.terms import (
+    IDENTITIES,
+    Apply,
+    Link,
+    Position,
+    Reduction,
+    Term,
+    substitute,
+    subterms,
+)
 
 _LONGEST_INDEX = 2**31 - 2**21  # with room for the masked part of a block
+_TO_THE_BIT = {*ROUNDED_TO, *IN_ONE_STEP.values(), "in_f64", "exp", "maximum", "minimum", "rint"}
 _SHORT = 30  # characters of a value that is stored without a name
 
 
@@ -60,11 +71,15 @@ def print_launch(
     dtype = DType.I64 if max([longest, *far]) > _LONGEST_INDEX else DType.I32
     scope = Scope(launch, stems, dtype, _uses(launch))
     _Printer(scope, in_place).print()
-    # Contraction would change the last bit before a jump, and between an exponent and its maximum.
-    # Flushing would take denormals for 0.
     options = {"num_warps": launch.hints.warps, "num_stages": launch.hints.stages}
-    options |= {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+    options |= {"enable_fp_fusion": _may_contract(launch), "enable_reflect_ftz": False}
     return Printed(scope.parameters, scope.lines, options, launch.programs)
+
+
+def _may_contract(launch: Launch) -> bool:
+    """It would change the last bit before a jump, and between an exponent and its extreme."""
+    terms = subterms(*(compute.value for compute in launch.computes))
+    return _TO_THE_BIT.isdisjoint(t.function for t in terms if isinstance(t, Apply | Reduction))
 
 
 def _uses(launch: Launch) -> Counter[Term]:
@@ -88,11 +103,20 @@ class _Printer:
             scope.add(f"{scope.size(dim)} = tl.cast({scope.size(dim)}, tl.int64)")
         for name in launch.widths:
             scope.names.give(name, name)
-        self._counters(launch.grid, f"tl.program_id(0){widen}", "program")
+        own = f"tl.program_id(0){widen}"
+        if not (count := launch.hints.programs):
+            self._counters(launch.grid, own, "program")
         for axis in launch.axes(launch.widths):
             digits = [(name, Index.of(launch.widths[name])) for name in axis]
             self._digits(digits, f"tl.arange(0, {launch.width(axis)}){widen}", "".join(axis))
-        self._body(launch.body)
+        if not count:
+            self._body(launch.body)
+            return
+        # Flattened, the loads for one iteration begin while the last one is still being stored.
+        turn, stop = scope.names.fresh("turn"), scope.index(Index.of(launch.iterations))
+        with scope.block(f"for {turn} in tl.range({own}, {stop}, {count}, flatten=True):"):
+            self._counters(launch.grid, turn, "turn")
+            self._body(launch.body)
 
     def _counters(self, loops: Sequence[Loop], number: str, wish: str) -> None:
         for loop in loops:
@@ -144,6 +168,8 @@ class _Printer:
             if nest[1:]
             else scope.names.give(loop.counter, _stem(loop.counter), True)
         )
+        if (stages := scope.launch.hints.stages) > 1 and not scope.launch.dots:
+            trips += f", num_stages={stages}"  # the launch's option is only for products
         with scope.block(f"for {counter} in tl.range({trips}):"):
             if nest[1:]:
                 self._counters(nest, counter, "step")
@@ -181,9 +207,10 @@ class _Printer:
             scope.registers[buffer.name] = value._replace(text=name, infix=False)
             scope.forget([buffer.name])
             return
-        if buffer in self.in_place or compute.row or len(value.text) > _SHORT:
+        overwrites = buffer in self.in_place or buffer in compute.sources
+        if overwrites or len(value.text) > _SHORT:
             value = scope.named("v", value)
-        if buffer in self.in_place or compute.row:  # other threads may be at the old elements
+        if overwrites:  # other threads may be at the old elements
             scope.add("tl.debug_barrier()")
         if window:
             descriptor = scope.descriptor(window.descriptor)
@@ -209,7 +236,7 @@ class _Printer:
             body, at = values.whole(scan.body, dtype, axes), axes.index((scan.variable,))
             text = f"tl.cumsum({body.text}, {at})"
             if scan.function != "add":
-                text = f"tl.associative_scan({body.text}, {at}, {REDUCERS[scan.function]})"
+                text = f"tl.associative_scan({body.text}, {at}, _{scan.function})"
             if carry:
                 text = SPELLINGS[scan.function].text.format(carry.among(axes).operand, text)
         renamed = tuple((along,) if axis == (scan.variable,) else axis for axis in axes)

@@ -34,7 +34,9 @@ from tilewright.program.ir.terms import (
 _LONGEST = 56  # characters of an expression that gets no name
 _ON_TRUTHS = {"multiply": "&", "minimum": "&", "maximum": "|"}
 _COMPARISONS = frozenset(["less", "less_equal", "equal", "not_equal"])
-REDUCERS = {"maximum": "_maximum", "minimum": "_minimum"}
+# Of integers, and of floats.
+_REDUCERS = {"add": ("tl.sum", "tl.sum")}
+_REDUCERS |= {"maximum": ("tl.max", "_largest"), "minimum": ("tl.min", "_smallest")}
 
 
 class Guard(NamedTuple):
@@ -162,7 +164,7 @@ class Values:
         if function in ("floor", "rint") and not dtype.is_float:
             return self.of(arguments[0], dtype)
         wanted = [DType.BOOL] * (function == "where") + [dtype] * len(arguments)
-        typed = text.startswith("_") and function not in REDUCERS
+        typed = text.startswith("_") and function not in _REDUCERS
         operands = [self.of(*pair, typed) for pair in zip(arguments, wanted, strict=False)]
         if function == "to_bool" or FUNCTIONS[function].result == "bool":
             dtype = DType.BOOL
@@ -215,10 +217,8 @@ class Values:
         value = self.masked(value, reduced, IDENTITIES[term.function])
         for axis in reversed(inside.axes_of(reduced)):
             at, rest = value.axes.index(axis), tuple(a for a in value.axes if a != axis)
-            text = f"tl.sum({value.text}, {at})"
-            if term.function != "add":
-                text = f"tl.reduce({value.text}, {at}, {REDUCERS[term.function]})"
-            value = Value(text, rest, dtype)
+            reducer = _REDUCERS[term.function][dtype.is_float]
+            value = Value(f"{reducer}({value.text}, {at})", rest, dtype)
         return value
 
     def _case(self, term: Case) -> Value:

@@ -19,8 +19,9 @@ _empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # Inductor's: it sk
 
 def objection(tensor: torch.Tensor) -> str | None:
     """Why a graph of ours cannot hold this tensor."""
-    if tensor.device.type != "cpu" or tensor.layout is not torch.strided or tensor.is_nested:
-        return "only dense tensors in the CPU's memory are supported"
+    elsewhere = tensor.device.type not in ("cpu", "cuda")
+    if elsewhere or tensor.layout is not torch.strided or tensor.is_nested:
+        return "only dense tensors in the CPU's memory or a GPU's are supported"
     if tensor.dtype not in DTYPES:
         return f"{tensor.dtype} is not supported"
     if tensor.dim() > DEFAULT_LIMITS.rank:
@@ -49,10 +50,13 @@ class Layout(NamedTuple):
         in_order = long == sorted(long) or not dense
         return Layout(shape, strides, None if in_order else order, dense, tensor.dtype)
 
+    def stored(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.permute(self.order) if self.order else tensor
+
     def array(self, tensor: torch.Tensor) -> Array:
-        """It is a copy only if the tensor is not dense. It is valid until torch moves the storage,
-        as `resize_` and `share_memory_` do."""
-        stored = (tensor.permute(self.order) if self.order else tensor).resolve_neg().contiguous()
+        """It is a copy only if the tensor is not dense, or is on a GPU. It is valid until torch
+        moves the storage, as `resize_` and `share_memory_` do."""
+        stored = self.stored(tensor).cpu().resolve_neg().contiguous()
         return np.asarray(_Memory(stored.detach())).view(_NUMPY[tensor.dtype])
 
     def start(self, tensor: torch.Tensor) -> int:

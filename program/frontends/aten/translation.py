@@ -87,8 +87,10 @@ def type_of(tensor: torch.Tensor) -> TensorType:
 
 
 class Translator:
-    def __init__(self, values: Values, depth: int = 0) -> None:
-        self.values, self._depth = values, depth
+    """With a `place`, it declines operators on the tensors of any other device."""
+
+    def __init__(self, values: Values, depth: int = 0, place: torch.device | None = None) -> None:
+        self.values, self._depth, self._place = values, depth, place
         self._decomposed: dict[torch.fx.Node, tuple[torch.fx.Graph, Translator]] = {}
 
     def operands(self, node: torch.fx.Node) -> list[torch.fx.Node]:
@@ -154,6 +156,8 @@ class Translator:
         for tensor in [*results[:1], *(self.values[other] for other in self.operands(node))]:
             if reason := objection(tensor) if isinstance(tensor, torch.Tensor) else _LACKING:
                 raise Declined(reason)
+            if self._place not in (None, tensor.device):
+                raise Declined(f"a tensor is on {tensor.device}, and the kernels on {self._place}")
         if not results:
             raise Declined(_LACKING)
 

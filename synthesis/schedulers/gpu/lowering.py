@@ -30,7 +30,7 @@ from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.gpu.programs import Output, ProgramBuilder, Tensors, sides_of
 from tilewright.synthesis.schedulers.gpu.schedule import GpuSchedule, covering
 from tilewright.synthesis.schedulers.loop_nest import Namer, trips_over
-from tilewright.synthesis.schedulers.loops.chains import Chain
+from tilewright.synthesis.schedulers.loops.chains import Chain, chains_in
 
 _PART = "part"
 _PLAIN, _SQUARE = 2048, 64  # elements of a block that only moves, and its side if it transposes
@@ -68,9 +68,8 @@ def plain_widths(
 
 def badly_laid_out(terms: Sequence[Term], tensors: Tensors) -> Iterator[tuple[Read, int]]:
     """The factors that no wide load can take, each with the digit that it had better end in."""
-    chains = (Chain.of(term) for term in terms if isinstance(term, Reduction))
     starts = {term.start for term in terms if isinstance(term, Lookup)}
-    for chain in filter(sides_of, chains):
+    for chain in filter(sides_of, chains_in(terms)):
         for read in (
             t for t in subterms(*chain.factors) if isinstance(t, Read) and t not in starts
         ):
@@ -127,7 +126,7 @@ class _Lowering:
         self, widths: Mapping[str, int] | None = None, plain: bool = False
     ) -> ProgramBuilder:
         own = (
-            replace(self.schedule, warps=4, stages=1, group=1, bulk=False)
+            replace(self.schedule, warps=4, stages=1, group=1, bulk=False, programs=0)
             if plain
             else self.schedule
         )

@@ -261,6 +261,7 @@ class ProgramBuilder:
             extreme = missing[0]
             follows = missing == [group.extreme or extreme] and extreme in group.members
             real = extreme.function in FINITE_IDENTITIES and self.tensors.dtype(extreme).is_float
+            follows &= any(self.widths[axis] > 1 for axis in axes)
             if follows and real and extreme.free <= other.free and (rate := growth(other, extreme)):
                 group = Group([*group.members, other], extreme, group.rates | {other: rate})
         return group
@@ -420,7 +421,9 @@ class ProgramBuilder:
         sources = tuple(self.tensors.buffers[name] for name in sorted(value.tensors))
         reduced = (term.variable for term in subterms(value) if isinstance(term, Reduction))
         tile, own = {name: self.widths[name] for name in (*extents, *reduced)}, self.schedule
-        hints = Hints(tile=tile, warps=own.warps, stages=own.stages, bulk=own.bulk)
+        hints = Hints(
+            tile=tile, warps=own.warps, stages=own.stages, bulk=own.bulk, programs=own.programs
+        )
         scope.body.append(Compute(extents, result, value, sources, hints))
 
     def _inlined(self, root: Term, spans: Spans, places: Places) -> Term:

@@ -30,6 +30,7 @@ class GpuSchedule:
     parts: int = 1
     packs: bool = False  # whether factors that load badly are first copied into a better layout
     bulk: bool = False
+    programs: int = 0  # that share its blocks, if each block is not a program of its own
 
     @cached_property
     def widths(self) -> dict[str, int]:
@@ -45,6 +46,7 @@ class GpuSchedule:
         words += [f"groups of {self.group}"] * (self.group > 1)
         words += [f"a loop over {axis}" for axis in self.serial]
         words += [f"{self.split} in {self.parts} parts"] * (self.parts > 1)
+        words += [f"{self.programs} persistent programs"] * bool(self.programs)
         return words + ["packed"] * self.packs + ["bulk copies"] * self.bulk
 
 
@@ -55,7 +57,7 @@ def covering(length: int) -> int:
 
 def trace_of(schedule: GpuSchedule) -> ScheduleTrace:
     stage, s = schedule.stage, schedule
-    choices = s.warps, s.stages, s.group, s.serial, s.split, s.parts, s.packs, s.bulk
+    choices = s.warps, s.stages, s.group, s.serial, s.split, s.parts, s.packs, s.bulk, s.programs
     return ScheduleTrace(
         outlines=outlines_of(stage),
         choices=((json.dumps(choices),),),

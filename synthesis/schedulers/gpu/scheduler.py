@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import ClassVar, cast
 
@@ -148,15 +148,18 @@ class GpuScheduler(Scheduler[GpuTarget, GpuSchedule]):
         )
 
     def tune(self, fusion: FusionPlan, count: int) -> Sequence[Sequence[GpuSchedule]]:
-        if self.by_estimate:
-            return [self.schedules(fusion, lambda s: self.autotuner(s).tuner.local_optima()[0])]
-        while not self.context.budget.expired():
+        """The proof may fail to join the parts of an online sum, so the second has none."""
+        while not (self.by_estimate or self.context.budget.expired()):
             least = _SLIGHT * self._time_us(fusion)
-            if not one_round(
-                [t for t in self._autotuners(fusion) if t.time_us >= least], self.context
-            ):
+            heavy = [own for own in self._autotuners(fusion) if own.time_us >= least]
+            if not one_round(heavy, self.context):
                 break
-        return super().tune(fusion, count)
+        best = self.schedules(fusion, self._by_estimate if self.by_estimate else self.initial)
+        whole = [replace(s, split="", parts=1) if s.stage.bit_exact else s for s in best]
+        return [best, whole] if whole != best else [best]
+
+    def _by_estimate(self, stage: Stage) -> GpuSchedule:
+        return self.autotuner(stage).tuner.local_optima()[0]
 
     @cached_property
     def _bench(self) -> GpuBench:

@@ -15,8 +15,8 @@ from tilewright.hardware.gpu.launches import LEAST_DOT, violations
 from tilewright.hardware.gpu.target import HOPPER, GpuTarget
 from tilewright.hardware.ir.kernel import Body
 from tilewright.program.ir.index import ZERO, Index
-from tilewright.program.ir.sizes import usual
-from tilewright.program.ir.terms import LINEAR, Lookup, Read, Reduction
+from tilewright.program.ir.sizes import highest, usual
+from tilewright.program.ir.terms import LINEAR, Lookup, Read
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.gpu.lowering import (
@@ -28,7 +28,7 @@ from tilewright.synthesis.schedulers.gpu.lowering import (
 from tilewright.synthesis.schedulers.gpu.programs import sides_of
 from tilewright.synthesis.schedulers.gpu.schedule import GpuSchedule, covering
 from tilewright.synthesis.schedulers.loop_nest import Namer
-from tilewright.synthesis.schedulers.loops.chains import Chain
+from tilewright.synthesis.schedulers.loops.chains import chains_in
 
 _GAIN = 0.995
 _MOST_STEPS, _QUICK_STEPS = 12, 4  # of a descent
@@ -47,9 +47,7 @@ class GpuTuner:
         self.stage, self.target, self.tick, self.frugal = stage, target, tick, frugal
         self.buffers, self.lengths = stage.buffers(target), dict(stage.axes)
         tensors = tensors_of(stage, self.buffers.values(), Namer())
-        reductions = [term for term in stage.terms if isinstance(term, Reduction)]
-        inner = {t.body for t in reductions if Chain.of(t).axes[1:]}
-        self.chains = [Chain.of(term) for term in reductions if term not in inner]
+        self.chains = chains_in(stage.terms)
         self.products = [c for c in self.chains if sides_of(c) and tensors.operand_dtype(c.factors)]
         self.reduced = [*dict.fromkeys(a for c in self.chains if not c.scanned for a in c.axes)]
         self.may_pack = not frugal and any(badly_laid_out(stage.terms, tensors))
@@ -78,7 +76,11 @@ class GpuTuner:
 
     @cached_property
     def seeds(self) -> list[GpuSchedule]:
-        shapes = [*self._product_seeds(_PRODUCTS + _PRODUCTS_THAT_FIT), *self._plain_seeds()]
+        shapes = [
+            *self._product_seeds(_PRODUCTS + _PRODUCTS_THAT_FIT),
+            *self._plain_seeds(),
+            *self._deep_seeds(),
+        ]
         if not (
             found := self._sorted(s for shape in shapes for s in (shape, *self._spread(shape)))
         ):
@@ -92,7 +94,9 @@ class GpuTuner:
     def local_optima(self) -> list[GpuSchedule]:
         """The ends of descents from seeds of different kinds, the best first."""
         self.in_time = self.tick()
-        kinds = {(s.parts > 1, s.packs, s.serial, s.warps): s for s in reversed(self.seeds)}
+        kinds = {
+            (s.parts > 1, s.packs, s.serial, s.warps, s.programs): s for s in reversed(self.seeds)
+        }
         starts = [self.first, *self._sorted(kinds.values())[:3]]
         return self._sorted(self._descend(start, _MOST_STEPS) for start in starts)
 
@@ -134,6 +138,11 @@ class GpuTuner:
             widths = plain_widths(large, self.lengths, room)
             yield self._schedule(widths, warps=warps)
             rows = {axis: covering(self.lengths[axis]) for axis in self.reduced}
+            rows |= {
+                str(c.scanned): covering(self.lengths[str(c.scanned)])
+                for c in self.chains
+                if c.scanned
+            }
             if rows and (size := math.prod(rows.values())) <= _WIDEST:
                 others = {axis: n for axis, n in self.lengths.items() if axis not in rows}
                 rows |= plain_widths(large, others, max(room // size, 1))
@@ -144,6 +153,29 @@ class GpuTuner:
                 others = {axis: n for axis, n in self.lengths.items() if axis not in steps}
                 yield self._schedule(plain_widths(large, others, min(room, 128)), warps=1)
 
+    def _deep_seeds(self) -> Iterator[GpuSchedule]:
+        """For sums across rows, as of a vector times a matrix: a few sectors of many rows."""
+        chains = sorted(
+            (c for c in self.chains if not c.scanned), key=lambda c: -self._size(c.body.free)
+        )
+        if self.products or not chains:
+            return
+        for narrow, room, stages in ((16, 8192, 1), (32, 8192, 3), (64, 16384, 1), (128, 8192, 3)):
+            widths = {
+                a: covering(n)
+                for a, n in self.lengths.items()
+                if a in self.reduced and highest(n) <= 32
+            }
+            for chain in chains:
+                reads = [at for at in self._addresses() if at.free <= chain.body.free] or [ZERO]
+                for axes, size in ((chain.term.free, narrow), (chain.axes, room)):
+                    taken = math.prod(widths.get(axis, 1) for axis in chain.body.free)
+                    if open_ := {
+                        a: n for a, n in self.lengths.items() if a in axes and a not in widths
+                    }:
+                        widths |= plain_widths(reads[:1], open_, min(size, max(room // taken, 1)))
+            yield self._schedule(widths, warps=8, stages=stages)
+
     def _serial(self) -> tuple[str, ...]:
         """The axes of its results that some reduction lacks, and so would be repeated along."""
         outer = [c.term.free for c in self.chains if c.term.free <= {*self.stage.loops}]
@@ -153,6 +185,7 @@ class GpuTuner:
         if not self.products:
             return
         addresses, order = self._addresses(), [*self.lengths]
+        scanning = [chain.term.variable for chain in self.chains if chain.scanned]
         for *sizes, warps, stages in shapes:
             for nested in (False, True) if self.products[1:] else (False,):
                 widths: dict[str, int] = {}
@@ -162,7 +195,8 @@ class GpuTuner:
                     )
                 for chain in sorted(self.products, key=lambda c: -self._size(c.body.free)):
                     sides = sorted(
-                        sides_of(chain) or (), key=lambda side: min(map(order.index, side))
+                        sides_of(chain) or (),
+                        key=lambda side: min(map([*order, *scanning].index, side)),
                     )
                     for axes, size in zip([*sides, chain.axes], sizes, strict=True):
                         if open_ := {
@@ -195,14 +229,23 @@ class GpuTuner:
         return widths
 
     def _spread(self, seed: GpuSchedule) -> Iterator[GpuSchedule]:
-        """With a reduction split, if there are too few programs to fill the GPU."""
+        """With persistent programs, and with a reduction split if there are too few blocks."""
         widths, extents = seed.widths, self.stage.extents
+        yield from (replace(seed, programs=count) for count in self._persistent(seed)[1:2])
         for axis in self._splittable(seed):
             free = frozenset().union(*(c.term.free for c in self.chains if axis in c.axes))
             programs = math.prod(-(-extents[a] // widths[a]) for a in self.stage.loops if a in free)
             wanted = (1 if self.products else 4) * self.target.card.multiprocessors // programs
             if (parts := min(covering(wanted + 1) // 2, extents[axis] // widths[axis])) > 1:
                 yield replace(seed, split=axis, parts=parts)
+
+    def _persistent(self, schedule: GpuSchedule) -> list[int]:
+        """Numbers of programs, for a product that has more blocks than run at once."""
+        blocks = math.prod(
+            -(-self.stage.extents[a] // schedule.widths[a]) for a in self.stage.loops
+        )
+        counts = (n * self.target.card.multiprocessors for n in (0, 1, 2))
+        return [n for n in counts if n < blocks and self.products and schedule.parts == 1]
 
     def _splittable(self, schedule: GpuSchedule) -> list[str]:
         outer = (c for c in self.chains if not c.scanned and c.term.free <= {*self.stage.loops})
@@ -237,10 +280,11 @@ class GpuTuner:
         yield replace(s, serial=() if s.serial else self._serial())
         if len(s.order) > 1:
             yield replace(s, order=(*s.order[:-2], s.order[-1], s.order[-2]))
+        if any(s.widths[axis] < self.stage.longest[axis] for axis in self.reduced):
+            depths = (n for n in (s.stages - 1, s.stages + 1) if 0 < n <= _MOST_STAGES)
+            yield from (replace(s, stages=n) for n in depths)
         if self.products:
-            yield from (
-                replace(s, stages=n) for n in (s.stages - 1, s.stages + 1) if 0 < n <= _MOST_STAGES
-            )
             yield replace(s, group=1 if s.group > 1 else _GROUP)
             yield replace(s, packs=self.may_pack and not s.packs)
             yield replace(s, bulk=self.may_copy and not s.bulk)
+            yield from (replace(s, programs=count) for count in self._persistent(s))

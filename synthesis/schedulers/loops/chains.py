@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright.program.ir.terms import Apply, Reduction, Term
@@ -42,3 +43,10 @@ class Chain:
         if not factors or lanes not in factors[0].free:
             return frozenset(), frozenset()
         return own - factors[0].free, own - factors[1].free
+
+
+def chains_in(terms: Iterable[Term]) -> list[Chain]:
+    """Those that are no part of a longer one."""
+    chains = [Chain.of(term) for term in terms if isinstance(term, Reduction)]
+    inner = {chain.term.body for chain in chains if chain.axes[1:]}
+    return [chain for chain in chains if chain.term not in inner]

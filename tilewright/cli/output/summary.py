@@ -130,6 +130,9 @@ def _algorithms(report: Report) -> list[Row]:
 
 
 def machine_rows(report: Report) -> list[Row]:
+    if gpu := report.get("gpu"):
+        card = gpu["model"] or "none, so times are from the cost model"
+        return [("gpu", f"{card}; {gpu['compiler']} for capability {gpu['capability'] / 10}")]
     if not (machine := report.get("machine")):
         return []
     threads = counted(machine["threads"], "thread")
