@@ -7,7 +7,7 @@ TYPED := build/typed
 LOWEST := build/lowest
 LOWEST_TESTS ?= tests/server tests/tilewright tests/program tests/verifier/test_compare.py
 
-.PHONY: demo setup torch jax triton test test-lowest lint format bench bench-cpu bench-gpu bench-xla
+.PHONY: demo setup torch jax triton test test-triton test-lowest lint format bench bench-cpu bench-gpu bench-xla
 
 demo: $(INSTALLED)
 	"$(BIN)/tilewright" optimize examples/rmsnorm_matmul.py
@@ -29,6 +29,12 @@ triton: torch
 test: $(INSTALLED)
 	@"$(BIN)/python" -m compileall -q $(LAYERS) tilewright
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadfile
+
+# What is too long for `make test`, and needs no GPU.
+test-triton: triton
+	"$(BIN)/python" benchmarks/gpu/compiling.py
+	TRITON_INTERPRET=1 "$(BIN)/python" benchmarks/random_programs.py --target h100 \
+		--strategy heuristic --seeds 20:40 --jobs 2
 
 # Checks the lower bounds in pyproject.toml: each dependency at its own, in a scratch environment.
 test-lowest:

@@ -47,13 +47,16 @@ from tilewright.program.ir.terms import (
     Term,
     subterms,
 )
+from tilewright.synthesis.legalize.passes import legalize
 from tilewright.synthesis.policy import Policy
+from tilewright.synthesis.rewrites.explore import proved_variants
 from tilewright.synthesis.search import search
 from tilewright.verifier.proving import validate
 from tilewright.verifier.smt.solver import Solver
 from tilewright.verifier.verdicts import Proved
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import gpu_kernels
 from support.cpu_kernels import random_assembly
 from support.forms import FORMS
 from support.lookup_programs import CASES
@@ -126,7 +129,7 @@ def _changes(old: Statement, buffers: tuple[Buffer, ...], target: Target) -> Ite
         yield from (("loop iteration", (replace(old, trips=old.trips + n),)) for n in (-1, 1))
         for kind, body in _changed(old.body, buffers, target):
             yield kind, (replace(old, body=body),)
-        if target.threads and not old.parallel:
+        if not (target.instructions or old.parallel):
             yield "parallel", (replace(old, parallel=True),)
     elif isinstance(old, Compute):
         yield from ((kind, (compute,)) for kind, compute in _computes(old, buffers))
@@ -323,15 +326,24 @@ class Subject(NamedTuple):
     holds: Mapping[str, Node] | None = None  # what its scratch is meant to hold
 
 
+def _leanest(graph: Graph, target: Target, solver: Solver) -> Graph:
+    """The variant with the least work, in which a softmax's sums are online."""
+    return proved_variants(graph, target, solver)[:2][-1].graph
+
+
 def subject(name: str, target: Target, solver: Solver) -> Subject:
     if name in INDIRECT:
         program = read_source(CASES[name].source)
         graph = in_place(program, CASES[name].inplace).graph
         winner = search(graph, target, Policy("heuristic"))
         return Subject(winner.kernel, winner.variant, winner.construction.holds)
-    if target.threads:  # a search at these sizes would leave most loops out
+    if not target.instructions:  # a search at these sizes would leave most loops out
         source = FORMS[name].source if name in FORMS else (EXAMPLES / f"{name}.py").read_text()
         graph = read_source(source, dims=SIZES.get(name, {})).graph
+        if backend_of(target).has_device:
+            variant = _leanest(legalize(graph, target)[0], target, solver)
+            assembly = gpu_kernels.random_assembly(variant, target, random.Random(name))
+            return Subject(assembly.kernel, variant, assembly.holds)
         return Subject(random_assembly(graph, target, random.Random(name)).kernel, graph)
     if name in FORMS:
         return Subject(FORMS[name].kernel(target, solver), read_source(FORMS[name].source).graph)
@@ -340,12 +352,18 @@ def subject(name: str, target: Target, solver: Solver) -> Subject:
     return Subject(winner.kernel, winner.variant)
 
 
+def _can_run(name: str, target: Target) -> bool:
+    inputs = read_source(CASES[name].source).graph.inputs
+    stores = all(node.dtype in target.dtypes for node in inputs)
+    return stores and (CASES[name].on_chips or not target.instructions)
+
+
 def main() -> None:
     known, parser = [*SIZES, *FORMS, *INDIRECT], argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(known)}; all by default")
     parser.add_argument("--most", type=int, default=200, help="mutants of each kernel")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--target", default="trn1", choices=["trn1", "cpu"])
+    parser.add_argument("--target", default="trn1", choices=["trn1", "cpu", "h100"])
     parser.add_argument(
         "--no-early-comparison",
         dest="compares",
@@ -358,7 +376,7 @@ def main() -> None:
     target, rows = load_target(options.target), defaultdict[str, Counter[str]](Counter)
     with Solver() as solver:
         for name in options.names or known:
-            if name in INDIRECT and not (target.threads or CASES[name].on_chips):
+            if name in INDIRECT and not _can_run(name, target):
                 continue
             kernel, graph, holds = subject(name, target, solver)
             if not isinstance(validate(kernel, graph, target, solver, holds), Proved):

@@ -1,4 +1,6 @@
-"""Optimizes seeded random programs. Each must get a proved kernel that gives NumPy's values."""
+"""Optimizes seeded random programs. Each must get a proved kernel that gives NumPy's values.
+
+Without a GPU, `--target h100` needs TRITON_INTERPRET=1."""
 
 from __future__ import annotations
 
@@ -10,7 +12,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from tilewright.hardware.backend import load_target
+from tilewright.hardware.backend import backend_of, load_target
 from tilewright.program.frontends.numpy import read_source
 from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.search import search
@@ -23,6 +25,8 @@ assert_accurate = import_module("support.accuracy").assert_as_accurate_as_its_so
 def attempt(seed: int, target_name: str, policy: Policy) -> tuple[str | None, list[str]]:
     """Why the program failed, if it did, and why any of its candidates did."""
     source, target = varied_program(seed), load_target(target_name)
+    if backend_of(target).has_device:
+        source = import_module("support.tritons").runnable(source)
     try:
         winner = search(read_source(source).graph, target, policy)
         assert_accurate(source, winner.kernel, target)

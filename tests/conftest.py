@@ -7,6 +7,7 @@ import pytest
 from support import servers
 from support.servers import require
 
+from tilewright.hardware.gpu.driver import present_gpu
 from tilewright.hardware.measure import contention
 from tilewright.server.settings import Settings
 from tilewright.server.store.database import Database
@@ -20,6 +21,10 @@ M, N = 8, 16
 def scaled(x: "f32[M, N]", y: "f32[M, N]"):
     return np.exp(x) * y + 0.5
 """
+
+
+if isinstance(present_gpu(), str):  # Triton reads this when it is imported, as torch may do
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_collection_finish():

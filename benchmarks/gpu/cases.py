@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.nn import functional as f
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOKENS = 1, 4, 16
@@ -16,8 +17,12 @@ TOKENS = 1, 4, 16
 
 class Case(NamedTuple):
     program: Any  # a file or a function
-    in_torch: Callable[..., Any]
+    in_torch: Callable[..., Any] | tuple[Callable[..., Any], ...]  # of several, the fastest counts
     inputs: dict[str, str] | None = None
+
+    @property
+    def forms(self) -> tuple[Callable[..., Any], ...]:
+        return self.in_torch if isinstance(self.in_torch, tuple) else (self.in_torch,)
 
 
 def _adam(p, g, m, v):
@@ -28,6 +33,19 @@ def _adam(p, g, m, v):
 def _attention(q, k, v):
     """Only tensors of four axes get the fused kernels."""
     return f.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+
+
+def _flash_attention(q, k, v):
+    """It splits the keys among programs, which the default kernel does not."""
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        return _attention(q, k, v)
+
+
+def _plain_attention(q, k, v):
+    return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+
+
+_DECODING = _attention, _flash_attention, _plain_attention
 
 
 def _rope(x, cos, sin):
@@ -53,7 +71,7 @@ _SUITE = {
     "cumsum": lambda x: x.cumsum(-1),
     "decode_matmul": torch.matmul,
     "gated_mlp": _gated,
-    "grouped_decode": _attention,
+    "grouped_decode": _DECODING,
     "layernorm": lambda x, g, b: f.layer_norm(x, g.shape, g, b, 1e-5),
     "linear_relu": lambda x, w, b: f.linear(x, w, b).relu(),
     "lora": lambda x, w, a, b: x @ (w + a @ b),
@@ -95,7 +113,7 @@ def _few_tokens(n: int) -> dict[str, Case]:
         f"lora_{n}": Case(adapted, adapted, {"x": x, "w": square, **low_rank}),
         f"grouped_decode_{n}": Case(
             EXAMPLES / "grouped_decode.py",
-            _attention,
+            _DECODING,
             {"q": f"bf16[2, {8 * n}, 128]", "k": cache, "v": cache},
         ),
     }

@@ -49,13 +49,11 @@ def arguments(result: tilewright.Result) -> list[torch.Tensor]:
     ]
 
 
-def compiled(name: str):
+def compiled(name: str) -> list:
     """The benchmark's own graph takes the place of the mode's, and spares its copies of inputs."""
     torch.compiler.reset()
-    form = CASES[name].in_torch
-    return torch.compile(
-        lambda *given: form(*given), mode="max-autotune-no-cudagraphs", dynamic=False
-    )
+    mode = "max-autotune-no-cudagraphs"
+    return [torch.compile(form, mode=mode, dynamic=False) for form in CASES[name].forms]
 
 
 def take_turns(samples: list) -> None:
@@ -90,7 +88,8 @@ def prepare(name: str, options: argparse.Namespace) -> dict:
     result(*given)
     if options.compile:
         began = time.monotonic()
-        compiled(name)(*given)
+        for form in compiled(name):
+            form(*given)
         row["compile_s"] = time.monotonic() - began
     return row | {"samples": [*_samples]}
 
@@ -108,18 +107,20 @@ def error_of(found, exact) -> float:
 
 
 def timed(name: str, options: argparse.Namespace) -> dict:
-    result, form = optimized(name, options.budget), CASES[name].in_torch
-    given, forms = arguments(result), {"ours": result, "eager": form}
-    forms |= {"compile": compiled(name)} if options.compile else {}
-    exact = form(*(tensor.double() for tensor in given))
-    errors = {who: error_of(call(*given), exact) for who, call in forms.items()}
+    result, forms = optimized(name, options.budget), CASES[name].forms
+    entries = [("ours", result), *(("eager", form) for form in forms)]
+    entries += [("compile", form) for form in compiled(name)] if options.compile else []
+    given = arguments(result)
+    exact = forms[0](*(tensor.double() for tensor in given))
+    errors = {who: error_of(call(*given), exact) for who, call in entries}
     ours, eager = errors["ours"], errors["eager"]
     if not ours <= _WORST_ERROR * eager + torch.finfo(given[0].dtype).eps:
         return {"error": f"its relative error is {ours:.2g}, and eager's {eager:.2g}"}
     with turn_to_time():
-        times = cold_times_us([partial(call, *given) for call in forms.values()], _ROUNDS)
-    ratio = min(times[1:]) / times[0]
-    return {"times_us": dict(zip(forms, times, strict=True)), "errors": errors, "ratio": ratio}
+        times = cold_times_us([partial(call, *given) for _, call in entries], _ROUNDS)
+    slowest_first = sorted(zip(times, (who for who, _ in entries), strict=True), reverse=True)
+    best = {who: time_us for time_us, who in slowest_first}
+    return {"times_us": best, "errors": errors, "ratio": min(times[1:]) / times[0]}
 
 
 def show(name: str, row: dict) -> None:

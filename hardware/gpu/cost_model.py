@@ -184,7 +184,7 @@ class _Counter:
             times *= (chunks := -(-usual(compute.extents[last].offset) // launch.widths[last]))
             work.steps, waits = work.steps + times, [float(chunks)]
         is_operand = compute.result.buffer.name in self.operands
-        copied = is_operand and isinstance(compute.value, Read | Case)
+        copied = compute in launch.copies
         live = 0.0
         for term in subterms(compute.value):
             if term in seen or term.is_constant or (dot and term is compute.reductions[-1].body):
@@ -291,7 +291,10 @@ class _Counter:
         moved = self.moved.setdefault(access.buffer, {})
         moving = address.free.union(*(p.pick.free for p in picks), self.at if picks else ())
         moved[moving] = moved.get(moving, 0) + useful
-        if window_of(access, ranges, launch):
+        may_copy = access is compute.result or (
+            compute in launch.copies and isinstance(compute.value, Read)
+        )
+        if may_copy and window_of(access, ranges, launch):
             return _LINE
         accesses = times * max(launch.elements(own) * item / vector / WARP, work.warps)
         work.accesses += accesses

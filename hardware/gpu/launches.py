@@ -5,6 +5,7 @@ compute statement is a block of `tl.arange`, whose width the hints give."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from tilewright.hardware.ir.kernel import Body, Buffer, Compute, Hints, Loop, co
 from tilewright.program.ir.dtypes import STORAGE_FLOATS
 from tilewright.program.ir.index import ZERO, Index, options_of
 from tilewright.program.ir.sizes import highest
-from tilewright.program.ir.terms import LINEAR, Apply, Read
+from tilewright.program.ir.terms import LINEAR, Apply, Case, Read
 
 LEAST_DOT = 16  # the width of each side of a `tl.dot`
 _MOST_ELEMENTS = 2**20  # of a block
@@ -85,6 +86,13 @@ class Launch:
         """Whether one product sums along an axis of another's result."""
         results = {axis for dot in self.dots.values() for axis in (dot.rows, dot.columns)}
         return any(dot.depth in results for dot in self.dots.values())
+
+    @cached_property
+    def copies(self) -> dict[Compute, Read]:
+        """The statements that load a factor of a product as it is, with what they read."""
+        factors = {read.tensor for dot in self.dots.values() for read in dot[:2]}
+        found = ((c, c.value.then if isinstance(c.value, Case) else c.value) for c in self.computes)
+        return {c: r for c, r in found if c.result.buffer.name in factors and isinstance(r, Read)}
 
     @cached_property
     def _axes(self) -> dict[str, Axis]:
@@ -192,6 +200,7 @@ def _launch_faults(loop: Loop) -> Iterator[str]:
             yield "a block is too large"
     yield from _register_faults(launch.body, {}, {})
     yield from _memory_faults(launch)
+    yield from _sharing_faults(launch)
 
 
 def _powers(most: int) -> list[int]:
@@ -260,3 +269,16 @@ def _memory_faults(launch: Launch) -> Iterator[str]:
                 yield f"{other.result.buffer.name} is read by the launch that writes it"
         if any(compute.reads[lookup.start].buffer.memory != GLOBAL for lookup in compute.lookups):
             yield "a lookup's table is not in global memory"
+
+
+def _sharing_faults(launch: Launch) -> Iterator[str]:
+    """Triton 3.6 to 3.9 give a pipelined load one buffer too few if it has another use besides a
+    product, so a later load can overwrite it while the product still reads it. The printer loads
+    such a block again for other arithmetic, and this rules out a second use as a factor."""
+    loaded = {compute.result.buffer.name: read for compute, read in launch.copies.items()}
+    roles: dict[Read, set[object]] = {}
+    for dot, side in itertools.product(launch.dots.values(), (0, 1)):
+        if read := loaded.get(name := dot[:2][side].tensor):
+            roles.setdefault(read, set()).add((name, side, dot.rows))
+    if launch.hints.stages > 1 and any(len(own) > 1 for own in roles.values()):
+        yield "a pipelined load is a factor in two ways"

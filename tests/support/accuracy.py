@@ -1,9 +1,8 @@
 """Compares a kernel with NumPy, allowing for the rounding that its program asks for."""
 
 import numpy as np
-from support.kernels import assert_matches_numpy, random_inputs
+from support.kernels import assert_matches_numpy, outputs_of, random_inputs
 
-from tilewright.hardware.ir.interpreter import execute
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.interpreter.graph import interpret
 
@@ -18,7 +17,7 @@ def assert_as_accurate_as_its_source(source, kernel, target):
         exec(source, scope)
         inputs = random_inputs(program.graph)
         exact = scope[program.name](*(np.asarray(array, np.float64) for array in inputs))
-        found = execute(kernel, target, inputs).outputs
+        found = outputs_of(kernel, target, inputs)
         plain = interpret(program.graph, inputs, rounded=True)
         for results in zip(exact if program.returns_tuple else [exact], found, plain, strict=True):
             wanted, *others = (np.nan_to_num(r, nan=1e30, posinf=1e9, neginf=-1e9) for r in results)

@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 from support.pipeline import scheduler_of
 
+from tilewright.hardware.backend import backend_of
 from tilewright.hardware.ir.interpreter import execute
 from tilewright.hardware.ir.kernel import Access, Buffer, Call, Kernel, Loop
 from tilewright.hardware.isa.semantics import FALSE
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import Index, least
+from tilewright.program.ir.ranges import sizes_of
 from tilewright.program.ir.terms import IDENTITIES, number
 from tilewright.synthesis.fusion.search import FusionSearch
 from tilewright.synthesis.rewrites.explore import Variant
@@ -57,6 +59,18 @@ def random_inputs(graph, seed=0):
     ]
 
 
+def outputs_of(kernel, target, inputs):
+    """By the kernel IR's interpreter, or for a GPU by the Triton that is printed."""
+    if not (backend := backend_of(target)).has_device:
+        return execute(kernel, target, inputs).outputs
+    device, pairs = backend.device(), zip(inputs, kernel.arguments, strict=True)
+    tensors = [device.uploaded(np.asarray(a).astype(buffer.dtype.numpy)) for a, buffer in pairs]
+    shapes = [buffer.shape for buffer in kernel.arguments]
+    sizes = sizes_of(shapes, [tuple(tensor.shape) for tensor in tensors], [""] * len(shapes))
+    results = device.function("kernel", kernel)(tensors, sizes)
+    return [device.downloaded(tensor).astype(np.float64) for tensor in results]
+
+
 def assert_matches_numpy(source, kernel, target):
     program, scope = read_source(source), {}
     exec(source, scope)
@@ -64,7 +78,7 @@ def assert_matches_numpy(source, kernel, target):
     dtypes = [np.float64 if n.dtype.is_float else n.dtype.numpy for n in program.graph.inputs]
     wanted = scope[program.name](*map(np.asarray, inputs, dtypes))
     results = zip(
-        execute(kernel, target, inputs).outputs,
+        outputs_of(kernel, target, inputs),
         wanted if program.returns_tuple else [wanted],
         strict=True,
     )

@@ -97,7 +97,7 @@ class Joiner:
         match term:
             case Apply("exp", (own,)):
                 record.law("exp_of_sum", own, factor.arguments[0])
-                return apply("exp", own + factor.arguments[0])
+                return apply("exp", self._cancelled(own + factor.arguments[0]))
             case Apply("multiply", factors):
                 for one, rest in itertools.permutations(factors):
                     if scaled := record.trying(self._times_exp, one, factor):
@@ -122,6 +122,15 @@ class Joiner:
                 )
                 return None if moved is whole else moved
         return None
+
+    def _cancelled(self, exponent: Term) -> Term:
+        """Without the level of its own block, if that cancels, so that the blocks can join."""
+
+        def shorter() -> Term | None:
+            new = self._forms.canonical(exponent)
+            return new if _extremes(new) < _extremes(exponent) - 1 else None
+
+        return (_extremes(exponent) > 2 and self._record.trying(shorter)) or exponent
 
     def _adjacent(self, term: Term, function: str, scope: Scope) -> Term:
         """With each reduction among the operands extended by another that continues it."""
@@ -172,3 +181,10 @@ def _steps(body: Term, high: Binder, low: Binder) -> Iterator[int]:
         yield from (n.constant for n in options_of(low.stop - low.start) if not n.parts)
     elif low.length:
         yield low.length
+
+
+def _extremes(term: Term) -> int:
+    """How many of its addends are extremes, or multiples of one."""
+    if is_call(term, "add") or is_call(term, "multiply"):
+        return sum(map(_extremes, term.children))
+    return getattr(term, "function", "") in ("maximum", "minimum")

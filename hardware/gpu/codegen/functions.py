@@ -41,7 +41,7 @@ SPELLINGS = {
     "erf": Spelling("tl.erf({})", 24),
     "sin": Spelling("tl.sin({})", 32),
     "cos": Spelling("tl.cos({})", 32),
-    "tanh": Spelling("_tanh({})", 20),
+    "tanh": Spelling("_tanh({})", 18),
     "power": Spelling("_power({}, {})", 200),
     "floor": Spelling("tl.floor({})", 4),
     "rint": Spelling("_rint({})", 6),
@@ -89,13 +89,28 @@ def _isnan(x):
     return x != x
 
 @triton.jit
+def _instruction(text: tl.constexpr, x):
+    return tl.inline_asm_elementwise(text, "=f,f", [x], tl.float32, is_pure=True, pack=1)
+
+@triton.jit
+def _flushing_exp(x):
+    if INTERPRETED:
+        return tl.exp(x)
+    else:  # a result below 1e-38 is 0, which halves the instructions
+        return _instruction("ex2.approx.ftz.f32 $0, $1;", x * 1.442695041)
+
+@triton.jit
 def _tanh(x):
     square = tl.minimum(x * x, 81.0)
     p = tl.fma(tl.fma(square, 1.3428308e-8, 2.066425e-5), square, 0.0034990343)
     q = tl.fma(tl.fma(square, 7.8073003e-7, 0.00032912014), square, 0.02589021)
     p = tl.fma(tl.fma(p, square, 0.13383968), square, 1.0)
     q = tl.fma(tl.fma(q, square, 0.4671729), square, 1.0)
-    return _minimum(_maximum(tl.fdiv(x * p, q), -1.0), 1.0)
+    if INTERPRETED:
+        inverse = 1.0 / q
+    else:  # q is near 1, so it needs no scaling
+        inverse = _instruction("rcp.approx.ftz.f32 $0, $1;", q)
+    return _minimum(_maximum(x * p * inverse, -1.0), 1.0)
 
 @triton.jit
 def _rint(x):

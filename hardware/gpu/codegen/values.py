@@ -12,6 +12,7 @@ from tilewright.hardware.gpu.codegen.functions import CASTS, SPELLINGS
 from tilewright.hardware.gpu.codegen.scope import Scope
 from tilewright.hardware.gpu.descriptors import Window, window_of
 from tilewright.hardware.gpu.launches import Dot, Launch, limits
+from tilewright.hardware.gpu.target import REGISTERS
 from tilewright.hardware.ir.arithmetic import Kinds, difference, quotient
 from tilewright.hardware.ir.kernel import Access, Compute
 from tilewright.program.ir.dtypes import DType
@@ -100,7 +101,7 @@ class Values:
         if isinstance(term, Read) and term.tensor in self.scope.registers:
             return self.scope.registers[term.tensor]
         ranges = tuple((name, n) for name, n in self.ranges.items() if name in term.free)
-        key = term, ranges, self.guards
+        key = term, ranges, (self.guards, self.compute in self.launch.copies)
         if known := self.scope.known.get(key):
             return known
         value = self._new(term)
@@ -161,6 +162,8 @@ class Values:
         text, _, infix = SPELLINGS[function]
         if function == "ratio" and dtype is DType.F64:
             text, infix = "{} / {}", True
+        if function == "exp" and self._is_among_halves:
+            text = "_flushing_exp({})"
         if function in ("floor", "rint") and not dtype.is_float:
             return self.of(arguments[0], dtype)
         wanted = [DType.BOOL] * (function == "where") + [dtype] * len(arguments)
@@ -171,6 +174,13 @@ class Values:
         elif dtype.is_float:
             dtype = ROUNDED_TO.get(function, dtype)
         return self._joined(text, operands, dtype, infix)
+
+    @property
+    def _is_among_halves(self) -> bool:
+        """Whether it lies between two products on the tensor cores, as attention's weights do."""
+        dots, compute = self.launch.dots, self.compute
+        halves = all(c.reads[dot.left].buffer.dtype.is_narrow_float for c, dot in dots.items())
+        return self.launch.chains_dots and halves and compute.result.buffer.memory == REGISTERS
 
     @staticmethod
     def _is_plain(term: Term) -> bool:
@@ -279,8 +289,10 @@ class Values:
         self, read: Read, row: Value | None = None, picks: frozenset[str] = frozenset()
     ) -> Value:
         access, variables = self.compute.reads[read], read.free | picks
-        plain = not (row or self.guards or self.compute.scan or self.compute.row)
-        if plain and (window := window_of(access, self.ranges, self.launch)):
+        copies = self.launch.copies  # see `launches._sharing_faults`
+        again = self.compute not in copies and read in copies.values()
+        is_factor = self.compute in copies and not self.guards
+        if is_factor and (window := window_of(access, self.ranges, self.launch)):
             zeroed = frozenset((name, self.ranges[name]) for name in window.exact)
             text = f"{self.scope.descriptor(window.descriptor)}.load({self.corner(window)})"
             return Value(
@@ -290,7 +302,9 @@ class Values:
             row = self.scattered_row()
         pointer, mask, axes = self.place(access, variables, row)
         other = "0.0" if access.buffer.dtype.is_float else "0"
-        text = f"tl.load({pointer}, {mask}, {other})" if mask else f"tl.load({pointer})"
+        given = [pointer, mask, other] if mask else [pointer]
+        given += ['eviction_policy="evict_last"'] * again  # or Triton would merge the two loads
+        text = f"tl.load({', '.join(given)})"
         zeroed = frozenset((name, n) for name, n in self.ranges.items() if name in variables)
         return Value(text, axes, access.buffer.dtype, False, zeroed)
 

@@ -50,7 +50,16 @@ def _resources(request: Json) -> Json:
         "shared": kernel.metadata.shared,
         "registers": int(usage["REG"]),
         "stack": int(usage["STACK"]),
+        "held_factor": _holds_a_factor(kernel.asm["ttgir"]),
     }
+
+
+def _holds_a_factor(text: str) -> bool:
+    """Whether a product in a loop takes from registers a factor that was made before the loop.
+    The ptxas of CUDA 12.8 may give those registers to another product's factor."""
+    depths = {name: len(indent) for indent, name in re.findall(r"(?m)^( +)(%\w+) =", text)}
+    products = re.findall(r"(?m)^( +)%\w+ = ttng.warp_group_dot (%\w+),.* : tensor<", text)
+    return any(depths.get(name, len(indent)) < len(indent) for indent, name in products)
 
 
 def serve(answer: Callable[[Any], object]) -> None:

@@ -122,6 +122,8 @@ class Build(NamedTuple):
             raise Refused(f"Triton did not compile it: {refusal}") from None
         if usage["shared"] > target.card.shared_bytes:
             raise Refused("it needs more shared memory than there is")
+        if usage["held_factor"]:
+            raise Refused("it keeps a factor in registers, which ptxas may overwrite")
         if usage["stack"] > _MOST_STACK and not spills:
             raise Refused("it spills many registers")
         return usage

@@ -16,11 +16,13 @@ from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.sizes import highest, usual
 from tilewright.program.ir.terms import (
     LINEAR,
+    NOUGHT,
     Lookup,
     Read,
     Reduction,
     Term,
     apply,
+    case,
     replace_reads,
     substitute,
     subterms,
@@ -152,15 +154,15 @@ class _Lowering:
             source: Term = Read(read.tensor, at)
             if digits != read.index:
                 source = substitute(read, dict(zip(map(str, digits), at, strict=True)))
-            padded = [*(shape[n] for n in order[:-1]), -(-shape[last] // _ROW) * _ROW]
-            buffer = self._scratch("packed", self.tensors.dtypes[read.tensor], padded)
             lengths = {names[n]: shape[n] for n in order}
+            lengths[names[last]] = -(-shape[last] // _ROW) * _ROW
             self.tensors.lengths |= lengths
-            output = Output(buffer, tuple(at[n] for n in order), source)
-            addresses = [
-                Access(buffer, output.at).address,
-                Access(self.tensors.buffers[read.tensor], source.indices).address,
-            ]
+            buffer = self._scratch("packed", self.tensors.dtypes[read.tensor], lengths.values())
+            # The padding is written too, since a mask within a wide store makes it many.
+            inside = [Index.of(shape[last] - 1) - at[last]] * (lengths[names[last]] != shape[last])
+            output = Output(buffer, tuple(at[n] for n in order), case(inside, source, NOUGHT))
+            original = Access(self.tensors.buffers[read.tensor], source.indices)
+            addresses = [Access(buffer, output.at).address, original.address]
             widths = plain_widths(addresses, lengths, 2 * _PLAIN)
             self.body.append(self._builder(widths, plain=True).launch([output], [*lengths]))
             self._replace({read: Read(buffer.name, tuple(digits[n] for n in order))})

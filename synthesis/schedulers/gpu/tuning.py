@@ -16,7 +16,7 @@ from tilewright.hardware.gpu.target import HOPPER, GpuTarget
 from tilewright.hardware.ir.kernel import Body
 from tilewright.program.ir.index import ZERO, Index
 from tilewright.program.ir.sizes import highest, usual
-from tilewright.program.ir.terms import LINEAR, Lookup, Read
+from tilewright.program.ir.terms import LINEAR, Lookup, Read, subterms
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.fusion.stage import Stage
 from tilewright.synthesis.schedulers.gpu.lowering import (
@@ -36,7 +36,7 @@ _MOST_STAGES, _MOST_WARPS, _MOST_PARTS, _GROUP = 6, 16, 512, 8
 _WIDEST_PRODUCT, _WIDEST = 256, 2**15
 # The rows, columns and depth of a product's block, with warps and stages.
 _PRODUCTS = (128, 256, 64, 8, 3), (128, 128, 64, 8, 3), (64, 128, 64, 4, 3), (64, 64, 32, 4, 3)
-_PRODUCTS_THAT_FIT = (16, 32, 128, 4, 4), (32, 32, 16, 4, 2), (16, 16, 16, 8, 1)
+_PRODUCTS_THAT_FIT = (16, 32, 128, 4, 4), (32, 32, 16, 4, 2), (32, 32, 32, 4, 1), (16, 16, 16, 8, 1)
 
 
 class GpuTuner:
@@ -245,7 +245,9 @@ class GpuTuner:
             -(-self.stage.extents[a] // schedule.widths[a]) for a in self.stage.loops
         )
         counts = (n * self.target.card.multiprocessors for n in (0, 1, 2))
-        return [n for n in counts if n < blocks and self.products and schedule.parts == 1]
+        chained = any(a.term in subterms(b.body) for a in self.products for b in self.products)
+        suits = self.products and not chained and schedule.parts == 1
+        return [count for count in counts if suits and count < blocks]
 
     def _splittable(self, schedule: GpuSchedule) -> list[str]:
         outer = (c for c in self.chains if not c.scanned and c.term.free <= {*self.stage.loops})
