@@ -2,6 +2,8 @@
 
 First all are searched and compiled, in several processes that take turns on the GPU. Then one
 process checks each against float64 and times them side by side, from a cold cache. Each is replayed
+from contextlib import nullcontext
+from contextlib import nullcontext
 from a CUDA graph, so no time includes Python."""
 
 from __future__ import annotations
@@ -15,7 +17,6 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial, wraps
 from pathlib import Path
 
@@ -63,10 +64,16 @@ def take_turns(samples: list) -> None:
 
     config.compile_threads, benchmark, times_us = 1, benchmarker.benchmark_gpu, autotune.times_us
 
+    inside: list[None] = []
+
     @wraps(benchmark)
     def in_turn(*given, **named):
-        with turn_to_time():
-            return benchmark(*given, **named)
+        with nullcontext() if inside else turn_to_time():  # what it times may tune in its turn
+            inside.append(None)
+            try:
+                return benchmark(*given, **named)
+            finally:
+                inside.pop()
 
     def kept(kernels, *rest):
         times = times_us(kernels, *rest)
@@ -139,6 +146,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="all by default")
     parser.add_argument("--budget", type=float, help="seconds for each search")
     parser.add_argument("--jobs", type=int, default=max((os.cpu_count() or 1) // 4, 1))
+    parser.add_argument("--patience", type=float, default=3600, help="seconds to prepare all")
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="only eager")
     parser.add_argument("--out", type=Path, help="a .json.gz file of all, for calibration.py")
     options = parser.parse_args()
@@ -154,9 +162,12 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as home:
         os.environ["TILEWRIGHT_HOME"], context = home, multiprocessing.get_context("spawn")
-        with ProcessPoolExecutor(options.jobs, context, _start) as pool:
-            prepared = pool.map(partial(attempt, prepare, options), names)
-            for name, rows[name] in zip(names, prepared, strict=True):
+        with context.Pool(options.jobs, _start) as pool:
+            begun = {name: pool.apply_async(attempt, (prepare, options, name)) for name in names}
+            deadline = time.monotonic() + options.patience
+            for name, row in begun.items():
+                row.wait(max(deadline - time.monotonic(), 0))
+                rows[name] = row.get() if row.ready() else {"error": "it was not ready in time"}
                 print(name, rows[name].get("error", "is ready"), file=sys.stderr, flush=True)
                 save()
         print(f"Measured on {torch.cuda.get_device_name()}, with torch {torch.__version__}.")

@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from cases import CASES
+from cases import CASES, EXAMPLES, Case
 
 from tilewright.api.request import Request
 from tilewright.hardware.backend import load_target
@@ -27,6 +27,14 @@ from tilewright.synthesis.policy import Policy
 from tilewright.synthesis.ranking.strategies import variants_of
 from tilewright.synthesis.schedulers.gpu.scheduler import GpuScheduler
 
+# With sizes that are no multiple of a block, so that factors are masked.
+_RAGGED = {
+    "attention": {"q": "bf16[3, 1000, 72]", "k": "bf16[3, 1208, 72]", "v": "bf16[3, 1208, 72]"},
+    "batched_matmul": {"a": "f16[5, 1000, 600]", "b": "f16[5, 600, 904]"},
+    "softmax_matmul": {"x": "f16[1500, 1000]", "v": "f16[1000, 904]"},
+    "gated_mlp": {"x": "f32[500, 300]", "gate": "f32[300, 700]", "up": "f32[300, 700]"},
+}
+PROGRAMS = CASES | {f"{n}_tails": Case(EXAMPLES / f"{n}.py", (), own) for n, own in _RAGGED.items()}
 _SLOWEST = 2.5  # times the best estimate
 
 
@@ -37,7 +45,7 @@ def tally(name: str, seconds: float) -> Counter[str]:
         Counter(),
         load_target("cuda"),
     )
-    program = Request(CASES[name].program, {}, CASES[name].inputs or {}).program()
+    program = Request(PROGRAMS[name].program, {}, PROGRAMS[name].inputs or {}).program()
     graph = legalize(program.graph, target)[0]
     with opened(target, Policy()) as context, closing(GpuBench(graph, target, {})) as bench:
         scheduler = GpuScheduler(graph, context)
@@ -75,7 +83,7 @@ def main() -> None:
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         total = sum(
-            pool.map(partial(tally, seconds=options.seconds), options.names or CASES), Counter()
+            pool.map(partial(tally, seconds=options.seconds), options.names or PROGRAMS), Counter()
         )
     print(", ".join(f"{total[outcome]} {outcome}" for outcome in ("right", "wrong", "not built")))
     sys.exit(total["wrong"] > 0)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.hardware.gpu.codegen.functions import SPELLINGS
-from tilewright.hardware.gpu.descriptors import window_of
+from tilewright.hardware.gpu.descriptors import loading_window, window_of
 from tilewright.hardware.gpu.launches import Dot, Launch, launches, limits, only_loop, ranges_of
 from tilewright.hardware.gpu.target import (
     GLOBAL,
@@ -291,10 +291,8 @@ class _Counter:
         moved = self.moved.setdefault(access.buffer, {})
         moving = address.free.union(*(p.pick.free for p in picks), self.at if picks else ())
         moved[moving] = moved.get(moving, 0) + useful
-        may_copy = access is compute.result or (
-            compute in launch.copies and isinstance(compute.value, Read)
-        )
-        if may_copy and window_of(access, ranges, launch):
+        stores = access is compute.result
+        if window_of(access, ranges, launch) if stores else loading_window(compute, launch):
             return _LINE
         accesses = times * max(launch.elements(own) * item / vector / WARP, work.warps)
         work.accesses += accesses

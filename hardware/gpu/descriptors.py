@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tilewright.hardware.gpu.launches import Launch, limits
-from tilewright.hardware.ir.kernel import Access, Buffer
+from tilewright.hardware.ir.kernel import Access, Buffer, Compute
 from tilewright.program.ir.dtypes import DType
 from tilewright.program.ir.index import ZERO, Index, options_of
 from tilewright.program.ir.sizes import Size, exact_quotient, highest
@@ -30,6 +30,19 @@ class Window(NamedTuple):
     variables: tuple[str, str]
     corner: tuple[Index, Index]
     exact: frozenset[str]  # the variables that leave the matrix just where they leave their extent
+
+
+def loading_window(compute: Compute, launch: Launch) -> Window | None:
+    """Of a factor that needs no mask, and so never passes through registers."""
+    if launch.copies.get(compute) is not compute.value:
+        return None
+    window = window_of(compute.reads[launch.copies[compute]], compute.extents, launch)
+    own = (
+        d
+        for d in launch.dots.values()
+        if compute.result.buffer.name in (d.left.tensor, d.right.tensor)
+    )
+    return window if window and all(window.exact.issuperset(dot.depth) for dot in own) else None
 
 
 def window_of(access: Access, ranges: Mapping[str, Index], launch: Launch) -> Window | None:

@@ -5,7 +5,6 @@ compute statement is a block of `tl.arange`, whose width the hints give."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -200,7 +199,7 @@ def _launch_faults(loop: Loop) -> Iterator[str]:
             yield "a block is too large"
     yield from _register_faults(launch.body, {}, {})
     yield from _memory_faults(launch)
-    yield from _sharing_faults(launch)
+    yield from _compiler_faults(launch)
 
 
 def _powers(most: int) -> list[int]:
@@ -271,14 +270,24 @@ def _memory_faults(launch: Launch) -> Iterator[str]:
             yield "a lookup's table is not in global memory"
 
 
-def _sharing_faults(launch: Launch) -> Iterator[str]:
-    """Triton 3.6 to 3.9 give a pipelined load one buffer too few if it has another use besides a
-    product, so a later load can overwrite it while the product still reads it. The printer loads
-    such a block again for other arithmetic, and this rules out a second use as a factor."""
+def _compiler_faults(launch: Launch) -> Iterator[str]:
+    """Forms that compile to wrong code for Hopper. benchmarks/gpu/schedules.py looks for more."""
     loaded = {compute.result.buffer.name: read for compute, read in launch.copies.items()}
+    # Triton 3.6 to 3.9 give a pipelined load one buffer too few if it has another use besides a
+    # product, so a later load overwrites it too soon. For other arithmetic it is loaded again.
     roles: dict[Read, set[object]] = {}
-    for dot, side in itertools.product(launch.dots.values(), (0, 1)):
-        if read := loaded.get(name := dot[:2][side].tensor):
-            roles.setdefault(read, set()).add((name, side, dot.rows))
+    for dot in launch.dots.values():
+        for side, factor in enumerate(dot[:2]):
+            if read := loaded.get(factor.tensor):
+                roles.setdefault(read, set()).add((factor, side, dot.rows))
     if launch.hints.stages > 1 and any(len(own) > 1 for own in roles.values()):
         yield "a pipelined load is a factor in two ways"
+    # With Triton 3.6, a product that overlaps the next iteration goes wrong if its left factor is
+    # in registers and its loop waits for a bulk copy. None overlaps another whose result is needed.
+    for loop in (s for s in statements(launch.body) if isinstance(s, Loop) and launch.hints.bulk):
+        own = [s for s in loop.body if isinstance(s, Compute) and s not in launch.copies]
+        dots = [(compute, launch.dots[compute]) for compute in own if compute in launch.dots]
+        computed = {compute.result.buffer.name for compute in own}
+        overlaps = all(compute.result.buffer in compute.sources for compute, _ in dots)
+        if overlaps and any(dot.left.tensor in computed for _, dot in dots):
+            yield "a product with a computed left factor takes no bulk copies"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilewright.hardware.gpu.codegen.blocks import Axes, Value, computed_in, literal, spelt
 from tilewright.hardware.gpu.codegen.functions import CASTS, SPELLINGS
 from tilewright.hardware.gpu.codegen.scope import Scope
-from tilewright.hardware.gpu.descriptors import Window, window_of
+from tilewright.hardware.gpu.descriptors import Window, loading_window
 from tilewright.hardware.gpu.launches import Dot, Launch, limits
 from tilewright.hardware.gpu.target import REGISTERS
 from tilewright.hardware.ir.arithmetic import Kinds, difference, quotient
@@ -289,10 +289,9 @@ class Values:
         self, read: Read, row: Value | None = None, picks: frozenset[str] = frozenset()
     ) -> Value:
         access, variables = self.compute.reads[read], read.free | picks
-        copies = self.launch.copies  # see `launches._sharing_faults`
+        copies = self.launch.copies  # see `launches._compiler_faults`
         again = self.compute not in copies and read in copies.values()
-        is_factor = self.compute in copies and not self.guards
-        if is_factor and (window := window_of(access, self.ranges, self.launch)):
+        if window := loading_window(self.compute, self.launch):
             zeroed = frozenset((name, self.ranges[name]) for name in window.exact)
             text = f"{self.scope.descriptor(window.descriptor)}.load({self.corner(window)})"
             return Value(

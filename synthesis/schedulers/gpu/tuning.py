@@ -210,10 +210,11 @@ class GpuTuner:
                     a: min(covering(self.lengths[a]), 64) for a in self.reduced if a not in widths
                 }
                 seed = self._schedule(widths | rest, warps=warps, stages=stages, group=_GROUP)
-                yield from (
-                    replace(seed, packs=packs, bulk=self.may_copy)
-                    for packs in {False, self.may_pack}
-                )
+                for packs in {False, self.may_pack}:
+                    bulk = replace(seed, packs=packs, bulk=self.may_copy)
+                    yield (
+                        bulk if math.isfinite(self.estimate_us(bulk)) else replace(bulk, bulk=False)
+                    )
 
     def _side(
         self, lengths: Mapping[str, int], addresses: Sequence[Index], size: int

@@ -129,6 +129,13 @@ def test_a_pipelined_load_is_a_factor_in_one_way_only():
     ]
 
 
+def test_a_computed_left_factor_takes_no_bulk_copies():
+    source = PRODUCT.replace("x @ w", "(x * x) @ w")
+    assert build_of(source, (64, 64, 32), stages=3, bulk=True) == [
+        "a product with a computed left factor takes no bulk copies"
+    ]
+
+
 def test_a_factor_that_is_held_in_registers_across_a_loop_is_noticed():
     product = "      %d = ttng.warp_group_dot %a, %b, %c {isAsync = true} : tensor<64x16xbf16> * x"
     assert building._holds_a_factor(f"    %a = arith.truncf %x\n    scf.for\n{product}")
