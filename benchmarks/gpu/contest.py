@@ -2,8 +2,6 @@
 
 First all are searched and compiled, in several processes that take turns on the GPU. Then one
 process checks each against float64 and times them side by side, from a cold cache. Each is replayed
-from contextlib import nullcontext
-from contextlib import nullcontext
 from a CUDA graph, so no time includes Python."""
 
 from __future__ import annotations
@@ -17,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from functools import partial, wraps
 from pathlib import Path
 
