@@ -12,6 +12,8 @@ from tilewright.hardware.gpu.descriptors import loading_window, window_of
 from tilewright.hardware.gpu.launches import Dot, Launch, launches, limits, only_loop, ranges_of
 from tilewright.hardware.gpu.target import (
     GLOBAL,
+    GROUP_ROWS,
+    GROUP_WARPS,
     HOPPER,
     REGISTER_FILE,
     REGISTERS,
@@ -30,7 +32,6 @@ _MOST_REGISTERS, _BASE_REGISTERS = 255, 24  # of a thread
 _SPILLING = 1.05  # times the most registers: the count is rough, and the compiler has the last word
 _MOST_THREADS, _MOST_RESIDENT = 2048, 32  # on one multiprocessor, and programs there
 _VECTOR, _SECTOR, _LINE = 16, 32, 128  # bytes of a thread's widest access, and of the caches' units
-_GROUP_WARPS, _GROUP_ROWS = 4, 64  # that do one of Hopper's products together
 _UNROLLED = 32  # bytes of a thread, that a plain loop loads before it waits
 _KEPT = 0.25  # of the L2 cache: a smaller tensor is read from memory once
 
@@ -241,10 +242,10 @@ class _Counter:
     def _dot(self, compute: Compute, dot: Dot, times: float) -> None:
         work, dtype = self.work, compute.reads[dot.left].buffer.dtype
         rows, columns, depth = map(self.launch.width, dot[2:])
-        groups = work.warps // _GROUP_WARPS
-        grouped = groups and rows >= _GROUP_ROWS and self.target.card.capability >= HOPPER
+        groups = work.warps // GROUP_WARPS
+        grouped = groups and rows >= GROUP_ROWS and self.target.card.capability >= HOPPER
         if grouped and self.launch.chains_dots:  # Triton then gives each group its own rows
-            rows = max(rows, groups * _GROUP_ROWS)
+            rows = max(rows, groups * GROUP_ROWS)
         count = times * rows * columns * depth
         if dtype is DType.F32:
             work.f32 += count
@@ -252,9 +253,9 @@ class _Counter:
             work.operand_bytes += count * 2 * dtype.bytes / per_side / 4
             self.passing = max(self.passing, self.threads * per_side * min(depth, 32))
         elif grouped:
-            each = min(columns // max(groups * _GROUP_ROWS // rows, 1), 256)
+            each = min(columns // max(groups * GROUP_ROWS // rows, 1), 256)
             work.tensor += count
-            work.operand_bytes += count * dtype.bytes * (1 / _GROUP_ROWS + 1 / max(each, 8))
+            work.operand_bytes += count * dtype.bytes * (1 / GROUP_ROWS + 1 / max(each, 8))
         else:
             work.small_tensor += max(count, times * depth * work.warps * 16 * 8)
             work.operand_bytes += times * depth * dtype.bytes * (rows * work.warps + columns)

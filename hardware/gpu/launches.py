@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tilewright.hardware.gpu.target import GLOBAL, MOST_WARPS, REGISTERS
+from tilewright.hardware.gpu.target import GLOBAL, GROUP_ROWS, GROUP_WARPS, MOST_WARPS, REGISTERS
 from tilewright.hardware.ir.kernel import Body, Buffer, Compute, Hints, Loop, computes, statements
 from tilewright.program.ir.dtypes import STORAGE_FLOATS
 from tilewright.program.ir.index import ZERO, Index, options_of
 from tilewright.program.ir.sizes import highest
-from tilewright.program.ir.terms import LINEAR, Apply, Case, Read
+from tilewright.program.ir.terms import LINEAR, NOUGHT, Apply, Case, Read
 
 LEAST_DOT = 16  # the width of each side of a `tl.dot`
 _MOST_ELEMENTS = 2**20  # of a block
@@ -90,8 +90,13 @@ class Launch:
     def copies(self) -> dict[Compute, Read]:
         """The statements that load a factor of a product as it is, with what they read."""
         factors = {read.tensor for dot in self.dots.values() for read in dot[:2]}
-        found = ((c, c.value.then if isinstance(c.value, Case) else c.value) for c in self.computes)
-        return {c: r for c, r in found if c.result.buffer.name in factors and isinstance(r, Read)}
+        found = {}
+        for compute in (c for c in self.computes if c.result.buffer.name in factors):
+            value = compute.value
+            read = value.then if isinstance(value, Case) and value.otherwise is NOUGHT else value
+            if isinstance(read, Read) and compute.sources[0].dtype is compute.result.buffer.dtype:
+                found[compute] = read
+        return found
 
     @cached_property
     def _axes(self) -> dict[str, Axis]:
@@ -283,11 +288,13 @@ def _compiler_faults(launch: Launch) -> Iterator[str]:
     if launch.hints.stages > 1 and any(len(own) > 1 for own in roles.values()):
         yield "a pipelined load is a factor in two ways"
     # With Triton 3.6, a product that overlaps the next iteration goes wrong if its left factor is
-    # in registers and its loop waits for a bulk copy. None overlaps another whose result is needed.
-    for loop in (s for s in statements(launch.body) if isinstance(s, Loop) and launch.hints.bulk):
+    # in registers: they are written again too soon. None overlaps another whose result is needed.
+    grouped = launch.hints.stages > 1 and launch.hints.warps >= GROUP_WARPS
+    for loop in (s for s in statements(launch.body) if isinstance(s, Loop) and grouped):
         own = [s for s in loop.body if isinstance(s, Compute) and s not in launch.copies]
-        dots = [(compute, launch.dots[compute]) for compute in own if compute in launch.dots]
-        computed = {compute.result.buffer.name for compute in own}
-        overlaps = all(compute.result.buffer in compute.sources for compute, _ in dots)
-        if overlaps and any(dot.left.tensor in computed for _, dot in dots):
-            yield "a product with a computed left factor takes no bulk copies"
+        dots = {compute: launch.dots[compute] for compute in own if compute in launch.dots}
+        computed = {c.result.buffer.name for c in own if c.result.buffer.dtype.is_narrow_float}
+        tall = (dot for dot in dots.values() if launch.width(dot.rows) >= GROUP_ROWS)
+        overlaps = all(compute.result.buffer in compute.sources for compute in dots)
+        if overlaps and any(dot.left.tensor in computed for dot in tall):
+            yield "a pipelined product of a group of warps cannot have a computed left factor"

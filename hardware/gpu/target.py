@@ -18,6 +18,7 @@ GLOBAL, REGISTERS = "global", "registers"
 WARP, MOST_WARPS = 32, 32  # threads, and warps of one program
 REGISTER_FILE = 65536  # registers of one multiprocessor
 HOPPER = 90  # the capability from which there are bulk copies, and products by groups of warps
+GROUP_WARPS, GROUP_ROWS = 4, 64  # that do one such product together
 _LANES = 128  # of one multiprocessor
 
 # As Triton spells them.

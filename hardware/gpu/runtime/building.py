@@ -55,11 +55,15 @@ def _resources(request: Json) -> Json:
 
 
 def _holds_a_factor(text: str) -> bool:
-    """Whether a product in a loop takes from registers a factor that was made before the loop.
-    The ptxas of CUDA 12.8 may give those registers to another product's factor."""
+    """Whether a product needs a factor in registers from one iteration of a loop into the next.
+    The ptxas of CUDA 12.8 may give those registers to another value."""
     depths = {name: len(indent) for indent, name in re.findall(r"(?m)^( +)(%\w+) =", text)}
-    products = re.findall(r"(?m)^( +)%\w+ = ttng.warp_group_dot (%\w+),.* : tensor<", text)
-    return any(depths.get(name, len(indent)) < len(indent) for indent, name in products)
+    products = re.findall(r"(?m)^( +)(%\w+) = ttng.warp_group_dot (%\w+),.* : tensor<", text)
+    overlapping = re.findall(r"warp_group_dot_wait (%\w+).*pendings = [1-9]", text)
+    return any(
+        result in overlapping or depths.get(factor, len(indent)) < len(indent)
+        for indent, result, factor in products
+    )
 
 
 def serve(answer: Callable[[Any], object]) -> None:

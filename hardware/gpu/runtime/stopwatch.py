@@ -43,7 +43,6 @@ def cold_times_us(calls: Sequence[Callable[[], object]], rounds: int) -> list[fl
         graphs = [*map(captured, [lambda: evicting[0, :0], *calls])]
         events = [[*map(timed, graphs)] for _ in range(rounds + 1)][1:]
     torch.cuda.synchronize()
-    empty, *times = (
-        statistics.median(a.elapsed_time(b) for a, b in own) for own in zip(*events, strict=True)
-    )
-    return [max(1e3 * (time - empty) / _TURNS, _LEAST_US) for time in times]
+    empty, *times = ([a.elapsed_time(b) for a, b in own] for own in zip(*events, strict=True))
+    # Of the reads alone the least counts, so that other work on the GPU can only add to a time.
+    return [max(1e3 * (statistics.median(own) - min(empty)) / _TURNS, _LEAST_US) for own in times]

@@ -36,7 +36,13 @@ _MOST_STAGES, _MOST_WARPS, _MOST_PARTS, _GROUP = 6, 16, 512, 8
 _WIDEST_PRODUCT, _WIDEST = 256, 2**15
 # The rows, columns and depth of a product's block, with warps and stages.
 _PRODUCTS = (128, 256, 64, 8, 3), (128, 128, 64, 8, 3), (64, 128, 64, 4, 3), (64, 64, 32, 4, 3)
-_PRODUCTS_THAT_FIT = (16, 32, 128, 4, 4), (32, 32, 16, 4, 2), (32, 32, 32, 4, 1), (16, 16, 16, 8, 1)
+_PRODUCTS_THAT_FIT = (
+    (16, 32, 128, 4, 4),
+    (32, 32, 16, 4, 2),
+    (32, 128, 64, 4, 3),
+    (64, 64, 64, 4, 1),
+    (16, 16, 16, 8, 1),
+)
 
 
 class GpuTuner:
@@ -211,10 +217,7 @@ class GpuTuner:
                 }
                 seed = self._schedule(widths | rest, warps=warps, stages=stages, group=_GROUP)
                 for packs in {False, self.may_pack}:
-                    bulk = replace(seed, packs=packs, bulk=self.may_copy)
-                    yield (
-                        bulk if math.isfinite(self.estimate_us(bulk)) else replace(bulk, bulk=False)
-                    )
+                    yield replace(seed, packs=packs, bulk=self.may_copy)
 
     def _side(
         self, lengths: Mapping[str, int], addresses: Sequence[Index], size: int

@@ -97,11 +97,9 @@ def test_a_large_tensor_is_addressed_in_64_bits():
 
 
 def build_of(source, widths, **choices):
-    ((stage, _),) = GpuPartitioner(H100)(read_source(source).graph, ()).stages
-    tuner, blocks = (
-        GpuTuner(stage, H100, lambda: True, False),
-        zip(stage.extents, widths, strict=True),
-    )
+    ((stage, _),) = GpuPartitioner(H100)(legalize(read_source(source).graph, H100)[0], ()).stages
+    tuner = GpuTuner(stage, H100, lambda: True, False)
+    blocks = zip(stage.extents, widths, strict=True)
     body = tuner.body(replace(GpuSchedule(stage, (*blocks,), stage.loops), **choices))
     kernel = load_kernel(dump_kernel(Kernel((*tuner.buffers.values(),), (), body)))
     return [*violations(kernel.body)] or builds_of(kernel, H100, {})[0]
@@ -129,14 +127,18 @@ def test_a_pipelined_load_is_a_factor_in_one_way_only():
     ]
 
 
-def test_a_computed_left_factor_takes_no_bulk_copies():
-    source = PRODUCT.replace("x @ w", "(x * x) @ w")
-    assert build_of(source, (64, 64, 32), stages=3, bulk=True) == [
-        "a product with a computed left factor takes no bulk copies"
-    ]
+@pytest.mark.parametrize("left", ["x * x", "x.astype(w.dtype)"])
+def test_a_computed_left_factor_is_not_pipelined_on_a_group_of_warps(left):
+    source = PRODUCT.replace("x @ w", f"({left}) @ w")
+    source = source.replace("bf16[256,", "i8[256,") if "astype" in left else source
+    assert "computed left factor" in build_of(source, (64, 64, 32), stages=3)[0]
+    assert not build_of(source, (32, 64, 32), stages=3).require_fit(H100)["held_factor"]
 
 
 def test_a_factor_that_is_held_in_registers_across_a_loop_is_noticed():
     product = "      %d = ttng.warp_group_dot %a, %b, %c {isAsync = true} : tensor<64x16xbf16> * x"
     assert building._holds_a_factor(f"    %a = arith.truncf %x\n    scf.for\n{product}")
-    assert not building._holds_a_factor(f"    scf.for\n      %a = arith.truncf %x\n{product}")
+    inside = f"    scf.for\n      %a = arith.truncf %x\n{product}\n"
+    for pendings in 0, 3:
+        waiting = f"      %e:2 = ttng.warp_group_dot_wait %d, %b {{pendings = {pendings} : i32}}"
+        assert building._holds_a_factor(inside + waiting) == bool(pendings)
