@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from tilewright.program.builders import formulas as f
 from tilewright.program.builders import nn
-from tilewright.program.builders.arithmetic import cast, elementwise, filled, power
+from tilewright.program.builders.arithmetic import cast, elementwise, exact_value, filled, power
 from tilewright.program.frontends.stablehlo.call import Call, Declined, rule
 from tilewright.program.frontends.stablehlo.ordering import in_total_order
 from tilewright.program.ir.dtypes import DType
@@ -33,12 +33,16 @@ _ERFC += [-0.19917288, 0.43040889, 0.9941344, -1.2652553]
 
 
 def _divide(a: Node, b: Node) -> Node:
-    """Integers are rounded towards zero."""
+    """Integers are rounded towards zero. Dividing one by zero sets every bit, as in XLA."""
     if a.dtype.is_float:
         return f.divide(a, b)
     below = elementwise("floor_divide", a, b)
     inexact = elementwise("not_equal", elementwise("remainder", a, b), 0)
-    return f.add(below, cast(elementwise("logical_and", inexact, f.less(below, 0)), a.dtype))
+    rounded = f.add(below, cast(elementwise("logical_and", inexact, f.less(below, 0)), a.dtype))
+    if exact_value(b):
+        return rounded
+    ones = filled(-1 if a.dtype.integers.start else a.dtype.integers[-1], a.dtype)
+    return f.where(elementwise("equal", b, 0), ones, rounded)
 
 
 def _remainder(a: Node, b: Node) -> Node:

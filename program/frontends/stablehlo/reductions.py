@@ -48,7 +48,7 @@ def _convolution(call: Call) -> Node:
     names = "window_strides", "lhs_dilation", "rhs_dilation"
     strides, spread, dilation = (call.integers(name, [1] * rank) for name in names)
     ends = call.padding(rank)
-    if max(spread) > 1 or min(map(min, ends)) < 0:
+    if any(n > 1 for n in spread) or any(min(pair) < 0 for pair in ends):
         x = spaced(x, [(0, 0), (0, 0), *ends], [0, 0, *(n - 1 for n in spread)], 0)
         ends = [(0, 0)] * rank
     result = conv(x, weight, None, strides, ends, dilation, call.integer("feature_group_count"))

@@ -51,6 +51,10 @@ PARTS = {
         X,
     ),
     "integers": (lambda i: (lax.div(i, -4), lax.rem(i, 4), i // 3, i.astype("uint8")), IDS - 7),
+    "by zero": (
+        lambda i: (lax.div(7, i), lax.rem(7, i), lax.div(i.astype("uint8"), np.uint8(0))),
+        IDS,
+    ),
     "wrapping": (lambda i: i + lax.fori_loop(0, 5, lambda _, s: s * 1103515245 + 7, 7) % 99, IDS),
     "tail": (lambda x: jnp.log(lax.erfc(x)), np.float32([-9, -1, 0, 0.5, 2, 4, 6, 9])),
     "saturation": (
@@ -131,3 +135,9 @@ def test_what_cannot_be_read_is_named_with_its_line(tmp_path):
         with pytest.raises(InputError, match=cause) as error:
             tilewright.optimize(path)
         assert error.value.place.line == text[: text.index(mark)].count("\n") + 1
+
+
+def test_a_convolution_without_spatial_axes_is_refused():
+    lowered = jax.jit(lambda x: lax.conv_general_dilated(x, x, (), [])).lower(X)
+    with pytest.raises(InputError, match="1 to 3 spatial axes"):
+        read_any_model(lowered, {}, {}, DEFAULT_LIMITS)
