@@ -19,6 +19,7 @@ from tilewright.program.builders.arithmetic import cast
 from tilewright.program.builders.movement import Run, select, squeeze, stack
 from tilewright.program.errors import InputError
 from tilewright.program.frontends.assembly import assembled, ported
+from tilewright.program.frontends.aten.guards import require_guards
 from tilewright.program.frontends.aten.rules import RULES
 from tilewright.program.frontends.aten.rules.registry import Declined
 from tilewright.program.frontends.aten.symbols import bind, unbind
@@ -90,15 +91,8 @@ def _logged_errors() -> Iterator[list[BaseException]]:
 def read_exported(
     program: torch.export.ExportedProgram, name: str, dims: Given, limits: Limits, spare_dims: bool
 ) -> Model:
-    table = torch.export.default_decompositions()
-    for taken in [op for op in table if str(op) in RULES]:
-        del table[taken]
-    with warnings.catch_warnings():  # torch copies a class of its own that it has deprecated
-        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        program = program.run_decompositions(table)
-    given = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    sizes = (n for value in given for n in getattr(value, "shape", ()) if type(n) is torch.SymInt)
-    symbols = {str(size): size for size in sizes if size.node.expr.is_Symbol}
+    decomposed = _decomposed(program)
+    symbols = _symbols(inputs := _inputs(decomposed))
     try:
         for key, size in dims.items():
             if key in symbols:
@@ -106,9 +100,41 @@ def read_exported(
             elif not spare_dims:
                 remedy = f"Its sizes are: {', '.join(symbols) or 'all fixed'}."
                 raise InputError("unknown_dim", f"the model has no size {key}", remedy)
-        return _translated(program, name, limits)
+        model = _translated(decomposed, name, limits)
+        require_guards(program, inputs)
+        return model
     finally:
         unbind(symbols.values())
+
+
+def _decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    table = torch.export.default_decompositions()
+    for taken in [op for op in table if str(op) in RULES]:
+        del table[taken]
+    # Loading gives a size such as `2 * n` a range of its own, on which torch itself then fails.
+    for size in _symbols(_inputs(program)).values():
+        ranges = size.node.shape_env.var_to_range
+        for derived in [key for key in ranges if not key.is_Symbol]:
+            del ranges[derived]
+    with warnings.catch_warnings():  # torch copies a class of its own that it has deprecated
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        return program.run_decompositions(table)
+
+
+def _inputs(program: torch.export.ExportedProgram) -> list[Any]:
+    nodes, specs = program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs
+    pairs = zip(nodes, specs, strict=True)
+    return [node.meta.get("val") for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
+
+
+def _symbols(inputs: list[Any]) -> dict[str, torch.SymInt]:
+    """By name. One may be an integer argument, or occur only inside a size such as `2 * n`."""
+    sizes = (n for x in inputs for n in getattr(x, "shape", [x]) if type(n) is torch.SymInt)
+    return {
+        symbol.name: size.node.shape_env.create_symintnode(symbol, hint=None)
+        for size in sizes
+        for symbol in size.node.expr.free_symbols
+    }
 
 
 def _translated(program: torch.export.ExportedProgram, name: str, limits: Limits) -> Model:

@@ -146,6 +146,8 @@ class Translator:
         ]
 
     def _require_types(self, node: torch.fx.Node) -> None:
+        if isinstance(node.target, torch._ops.HigherOrderOperator):  # its bodies have no values
+            raise Declined(_LACKING)
         if any(other not in self.values for other in (node, *node.all_input_nodes)):
             raise Declined("a shape or a number depends on the data")
         if node.target is operator.getitem:

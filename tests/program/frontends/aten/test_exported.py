@@ -79,3 +79,24 @@ def test_an_operator_that_we_lack_is_named_with_its_place():
     program = torch.export.export(Of(lambda _, x: x.cummax(0).values), (torch.randn(5, 6),))
     with pytest.raises(InputError, match=rf"cummax `\w+` at {__file__}:\d+"):
         tilewright.optimize(program)
+
+
+class Halves(nn.Module):
+    def forward(self, x):
+        return x * 2 if x.shape[0] % 2 == 0 else x
+
+
+def test_a_range_must_keep_to_the_branch_that_was_traced():
+    rows = [{0: torch.export.Dim.AUTO}]
+    program = torch.export.export(Halves(), (torch.ones(4),), dynamic_shapes=rows)
+    with pytest.raises(InputError, match=r"% 2 == 0, which does not hold at s\d+=3"):
+        read_any_model(program, {}, {}, DEFAULT_LIMITS)
+
+
+def test_a_file_may_have_a_derived_size(tmp_path):
+    rows = [{0: 2 * torch.export.Dim("n", max=9)}]
+    program = torch.export.export(Halves(), (torch.ones(4),), dynamic_shapes=rows)
+    torch.export.save(program, path := tmp_path / "halves.pt2")
+    (name,) = (key.name for key in program.range_constraints if key.is_Symbol)
+    model = read_any_model(path, {name: 3}, {}, DEFAULT_LIMITS)
+    assert model.program.graph.outputs[0].shape == (6,)
