@@ -68,7 +68,8 @@ class CpuTuner:
         if schedule.key not in self.tried:
             self.in_time, body = self.tick(), lower(schedule, self.buffers, Namer())
             unwanted = self.frugal and _largest_block(body) > self.target.caches[1]
-            bodies = [body, *(body_at(body, sizes) for sizes in _other_sizes(dims_of(body)))]
+            dims = dims_of((*self.buffers.values(), *body))  # a body may write part of a buffer
+            bodies = [body, *(body_at(body, sizes) for sizes in _other_sizes(dims))]
             times = [estimate_us(b, self.target) * (_UNWANTED if unwanted else 1) for b in bodies]
             score = math.prod(times) ** (1 / len(times))
             self.tried[schedule.key] = Estimated(schedule, times[0], score)

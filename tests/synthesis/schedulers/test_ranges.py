@@ -125,3 +125,14 @@ def test_a_workspace_limit_holds_at_the_top_of_the_range(trn1):
             fits_workspace(partition, replace(context, policy=Policy(workspace_limit=limit)))
             == fits
         )
+
+
+def test_a_stage_may_write_part_of_a_buffer_whose_size_it_does_not_use(tmp_path):
+    (path := tmp_path / "f.py").write_text(
+        "import numpy as np\n"
+        "M = N = 4\n"
+        'def f(x: "f32[M, 6]", y: "f32[N, 6]"):\n'
+        "    return np.concatenate([x, y]).max(0)\n"
+    )
+    result = tilewright.optimize(path, target="cpu", dims=RANGES, strategy="heuristic")
+    assert not any("bug" in reason for reason in result.report["search"]["dropped"])
