@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tilewright.hardware.allocation import skewed
 from tilewright.hardware.cpu.codegen.emit import print_library
 from tilewright.hardware.cpu.host import needed_features
-from tilewright.hardware.cpu.runtime.compiler import find_compiler, linked
+from tilewright.hardware.cpu.runtime.compiler import CompileError, find_compiler, linked
 from tilewright.hardware.cpu.target import FLAGS, CpuTarget
 from tilewright.hardware.target import Target
 from tilewright.program.errors import InputError
@@ -29,6 +30,9 @@ _MOST_LISTED = 20
 _RESERVED = """auto bool break case char class const continue default delete do double else enum
     extern float for free goto if index inline int long new register return self short signed
     sizeof static struct switch this time typedef union unsigned void volatile while"""
+# A library's folder comes first in the paths of a build, so its files would hide the system's.
+_OF_THE_SYSTEM = """assert c ctype dl errno features gcc gomp limits m math omp pthread rt sched
+    signal stdarg stdbool stddef stdint stdio stdlib string strings unistd"""
 
 
 def check_request(name: str, target: Target) -> CpuTarget:
@@ -39,7 +43,22 @@ def check_request(name: str, target: Target) -> CpuTarget:
     if not usable or name in _RESERVED.split():
         cause = f"{name[:100]!r} cannot name a library in C"
         raise InputError("bad_argument", cause, "Use letters, digits and _, as in `--name bert`.")
+    if name in _OF_THE_SYSTEM.split() or (not _can_name_a_type(name) and _can_name_a_type("tw")):
+        cause = f"{name!r} cannot name a library, since C or the system already uses it"
+        raise InputError("bad_argument", cause, f"Choose another, such as `--name {name}_model`.")
     return target
+
+
+@cache
+def _can_name_a_type(name: str) -> bool:
+    """Only the compiler knows all that it and its headers define."""
+    includes = (f"#include <{file}>" for file in (*_INCLUDES.split(), "math.h"))
+    lines = "#define _GNU_SOURCE", *includes, "int main(void);", f"typedef struct {name} {name};"
+    try:
+        linked({"name.c": "\n".join(lines)}, {"name.c": ()}, FLAGS)
+    except CompileError:
+        return False
+    return True
 
 
 def file_names(name: str) -> tuple[str, str, str, str]:

@@ -7,6 +7,9 @@ typedef struct tw_frame {
     char *memory;
 } tw_frame;
 
+/* A variable may have the library's name, and hide its type. */
+typedef struct TW_MODEL tw_model;
+
 struct TW_MODEL {
     char *weights;
     int threads;
@@ -57,7 +60,7 @@ static const char *tw_read_weights(const char *folder, char *weights) {
     return NULL;
 }
 
-TW_PUBLIC void TW(close)(TW_MODEL *self) {
+TW_PUBLIC void TW(close)(tw_model *self) {
     if (!self) return;
     for (tw_frame *frame; (frame = self->idle); free(frame)) {
         self->idle = frame->next;
@@ -68,9 +71,9 @@ TW_PUBLIC void TW(close)(TW_MODEL *self) {
     free(self);
 }
 
-TW_PUBLIC TW_MODEL *TW(open)(const char *folder, int threads) {
+TW_PUBLIC tw_model *TW(open)(const char *folder, int threads) {
     const char *fault = folder ? tw_lacking() : "the folder is NULL";
-    TW_MODEL *self = fault ? NULL : calloc(1, sizeof *self);
+    tw_model *self = fault ? NULL : calloc(1, sizeof *self);
     if (self) {
         pthread_mutex_init(&self->lock, NULL);
         self->threads = threads < 1 ? TW_THREADS : threads;
@@ -88,7 +91,7 @@ static int tw_failed(int status, const char *why) {
     return status;
 }
 
-TW_PUBLIC int TW(run)(TW_MODEL *self, const int64_t *sizes, const void *const *inputs, void *const *outputs) {
+TW_PUBLIC int TW(run)(tw_model *self, const int64_t *sizes, const void *const *inputs, void *const *outputs) {
     int missing = !self || (TW_INPUTS && !inputs) || !outputs || (TW_SIZES && !sizes);
     for (int n = 0; !missing && n < TW_INPUTS; n++) missing = !inputs[n];
     for (int n = 0; !missing && n < TW_OUTPUTS; n++) missing = !outputs[n];

@@ -109,6 +109,13 @@ def test_what_cannot_be_exported_is_refused_with_its_cause(mlp, tmp_path, capsys
         (save_model(tmp_path / "det.onnx", text),): "these steps need Python:\n  Det",
         (mlp / "mlp.onnx", "--target", "trn1"): "only kernels for cpu",
         (mlp / "mlp.onnx", "--name", "a;b"): "cannot name a library",
+        (mlp / "mlp.onnx", "--name", "FILE"): "already uses it",
+        (mlp / "mlp.onnx", "--name", "m"): "already uses it",
     }.items():
         assert export(*words, "--out", tmp_path / "built") == 2
         assert cause in capsys.readouterr().err and not (tmp_path / "built").exists()
+
+
+def test_a_library_may_have_the_name_of_a_variable_in_its_source(mlp, tmp_path):
+    assert not export(mlp / "plan/plan.json", "--out", tmp_path, "--name", "threads")
+    assert Library(tmp_path, "threads").open()
