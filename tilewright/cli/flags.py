@@ -179,7 +179,8 @@ def profile(
         Option(
             "--input",
             metavar="x=bf16[8,4]",
-            help="Give an argument's type, or its value as in n=4. May be repeated.",
+            help="Give an argument's type, or its value as a Python expression over the file's "
+            "names and the tensors, as in n=4 or n=x.shape[0]. May be repeated.",
         ),
     ] = None,
     target: Target = "trn1",

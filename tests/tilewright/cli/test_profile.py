@@ -79,3 +79,13 @@ def test_against_compares_values_and_gives_the_winners_time(profile, scaled_file
 def test_bad_input_is_refused(profile, words, code):
     status, printed = profile(*words, "--json")
     assert (status, printed["error"]["code"]) == (2, code)
+
+
+def test_values_are_compared_where_tilewright_has_no_kernel(profile):
+    Path("even.py").write_text(
+        "import numpy as np\n"
+        'def even(x: "f32[8, 64]", y: "f32[8, 64]"):\n'
+        "    return np.where(np.arange(64) % 2 == 0, x, y)\n"
+    )
+    status, out = profile("by_hand.py", "--against", "even.py")
+    assert status == 1 and "DIFFER" in out and "optimized" not in out

@@ -65,9 +65,7 @@ def profile(
     for warning in report["warnings"]:
         print_warning(warning)
     if request and job:
-        winner = watched_job(request, job).report
-        report["against"] |= {"time_us": before_measuring(winner)["time_us"]}
-        report["against"] |= {"floor_us": winner["floor_us"]}
+        report["against"] |= _optimized(request, job)
     if out is None and not as_json:
         out = Path("out", f"{report['function']}.profile")
     if out:
@@ -97,6 +95,18 @@ def _job(against: Against, inputs: Mapping[str, object], target: str) -> tuple[R
         if error.code != "unknown_input":
             raise
     return request, replace(request, inputs={}).job()
+
+
+def _optimized(request: Request, job: Job) -> dict[str, float | None]:
+    """A program that Tilewright has no kernel for can still test a hand-written one."""
+    try:
+        winner = watched_job(request, job).report
+    except InputError as error:
+        if error.code != "unsupported_on_target":
+            raise
+        print_warning(f"Tilewright has no kernel of its own to compare the time: {error.cause}")
+        return {"time_us": None, "floor_us": None}
+    return {"time_us": before_measuring(winner)["time_us"], "floor_us": winner["floor_us"]}
 
 
 def _check_folder(folder: Path) -> None:
@@ -168,6 +178,8 @@ def _against(report: Report) -> list[Row]:
     values = f"{verdict} {against['program']} on random inputs: {error} (a test, not a proof)"
     if against["out_of_range"]:
         values += f"\n{', '.join(against['out_of_range'])} left the range in which it is accurate"
+    if against["time_us"] is None:
+        return [("values", plain(values, style))]
     ratio = report["time_us"] / against["time_us"]
     optimized = f"{timed(against['time_us'], report)}; this kernel takes {ratio:.2f}x that"
     return [("values", plain(values, style)), ("optimized", optimized)]
