@@ -40,6 +40,7 @@ _STORED = {DType.BOOL: Kind.WHOLE} | dict.fromkeys(WRAPS.values(), Kind.I32) | {
 CONVERSIONS = {name: _STORED[dtype] for name, dtype in WRAPS.items()}
 CONVERSIONS |= {"in_f32": Kind.F32, "in_f64": Kind.F64}
 INTEGERS = Kind.I32, Kind.I64
+_ORDERING = "maximum", "minimum", "less", "less_equal", "equal", "not_equal"
 _COMMON = "add multiply maximum minimum where floor rint less less_equal equal not_equal"
 _FUNCTIONS = {kind: frozenset(_COMMON.split()) for kind in (Kind.WHOLE, *INTEGERS)}
 _FUNCTIONS[Kind.F64] = _FUNCTIONS[Kind.I32] | {*IN_ONE_STEP.values()}
@@ -107,6 +108,12 @@ def silent_conversions(compute: Compute) -> Iterator[str]:
             for child, kind in kinds.operands(term):
                 if _loses(kinds.of(child), kind):
                     yield f"a compute statement converts {child} to {kind.name.lower()} unasked"
+                elif _wraps(child, kind) and getattr(term, "function", "") in _ORDERING:
+                    yield f"a compute statement compares {child} as {kind.name.lower()}"
+
+
+def _wraps(term: Term, kind: Kind) -> bool:
+    return kind is Kind.I32 and isinstance(term, Number) and not -(2**31) <= term.value < 2**31
 
 
 def _loses(found: Kind, wanted: Kind) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -74,9 +74,17 @@ def long_integers(nodes: Sequence[Node]) -> set[Node]:
     found, ranges = set[Node](), integer_ranges(nodes, wrapping=True)
     machine = machine_integers(nodes)
     for node in (node for node in nodes if node in machine and node.dtype is DType.I64):
-        if not (RANGES[DType.I32].holds(ranges[node]) and found.isdisjoint(node.operands)):
+        fits = RANGES[DType.I32].holds(ranges[node]) and found.isdisjoint(node.operands)
+        if not fits or meets_large_number(node, ranges, machine):
             found.add(node)
     return found
+
+
+def meets_large_number(node: Node, ranges: Mapping[Node, Range], machine: Set[Node]) -> bool:
+    """Whether it needs all the digits of a constant or a position that int32 may not hold."""
+    others = (ranges[o] for o in node.operands if o in ranges and o not in machine)
+    exact = isinstance(node.operator, Map) and not is_modular(node)
+    return exact and not all(map(RANGES[DType.I32].holds, others))
 
 
 def wide_nodes(nodes: Iterable[Node]) -> set[Node]:

@@ -18,18 +18,44 @@ from tilewright.program.ir.integer_ranges import (
     integer_ranges,
     long_integers,
     machine_integers,
+    meets_large_number,
 )
-from tilewright.program.ir.operators import Cast, Gather, LinearScan, Map, Overwrite, Scatter, View
+from tilewright.program.ir.operators import (
+    Cast,
+    Contract,
+    Gather,
+    LinearScan,
+    Map,
+    Overwrite,
+    Reduce,
+    Scan,
+    Scatter,
+    View,
+)
 
 _IN_INTEGERS = COMPARISONS.union(EXTREME_AT_CORNERS, WRAPS, ["where"])
 
 
 def with_machine_integers(graph: Graph) -> Graph:
-    speller = _Speller(graph := graph.rebuilt(_with_stored_table)[0])
+    speller = _Speller(graph := _with_converted_counts(graph).rebuilt(_with_stored_table)[0])
     spelt = graph.rebuilt(speller.node)[0]
     pairs = zip(graph.outputs, spelt.outputs, strict=True)
     results = (_map("in_f32", new) if old in speller.wide else new for old, new in pairs)
     return Graph(spelt.inputs, tuple(results))
+
+
+def _with_converted_counts(graph: Graph) -> Graph:
+    """A reduction of truths or positions may be held in float32. So it becomes a machine integer
+    on its way to an integer result."""
+    ready, made = constant_nodes(graph.nodes) | machine_integers(graph.nodes), dict[Node, Node]()
+    for node in graph.nodes:
+        if node in ready or node.dtype.is_float or node.dtype is DType.BOOL:
+            made[node] = node
+        elif isinstance(node.operator, Reduce | Scan | Contract):
+            made[node] = _machine(node, DType.I64, long=True)
+        else:
+            made[node] = Node(node.operator, tuple(made[operand] for operand in node.operands))
+    return Graph(graph.inputs, tuple(cast(made[node], node.dtype) for node in graph.outputs))
 
 
 def computed_in_float64(graph: Graph) -> set[Node]:
@@ -116,10 +142,12 @@ class _Speller:
         """Truths and positions are converted where they meet or make a machine integer. A
         constant is exact in whatever it meets."""
         long = node in self.longs or any(old in self.longs for old, _ in values)
+        if any(old in self.integers for old, _ in values):
+            long |= meets_large_number(node, self.ranges, self.integers)
         ready = {old for old, _ in values if old in (self.longs if long else self.integers)}
         if ready:
             ready |= {old for old, _ in values if old in self.constants}
-        elif node not in self.integers:
+        elif not long and node not in self.integers:
             return [new for _, new in values]
         dtype = DType.I64 if long else promote(*(old.dtype for old, _ in values))
         return [new if old in ready else _machine(new, dtype, long) for old, new in values]

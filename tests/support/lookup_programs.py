@@ -151,6 +151,16 @@ CASES = {
         ("a", "b"),
         False,
     ),
+    "large_numbers": Case(
+        {"i": "i32[9] -9:9", "b": "i8[9] -9:9"},
+        "return i < 3000000000, b != 2**32, np.clip(i.astype(np.int64), 0, 2**32 - 1)",
+        on_chips=False,
+    ),
+    "counts": Case(
+        {"x": "f32[4, 9]"},
+        "return x.argmax(1), (x > 0).sum(1).max(), (x > 0).astype(int) @ (x.T > 0).astype(int)",
+        on_chips=False,
+    ),
     "short_longs": Case(
         {"x": "f32[4, 9]", "i": "i32[7] -4:4"},
         "return np.array([5, 1, 9, 2])[i], np.arange(4)[i], x.argmax(1)[i], (x > 0).sum(1)[i]",

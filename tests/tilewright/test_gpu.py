@@ -10,6 +10,7 @@ from support.tritons import HAS_GPU, PLACE, needs_gpu, torch
 
 import tilewright
 from tilewright.hardware.backend import load_target
+from tilewright.hardware.gpu.runtime.building import module_of
 
 QUICK = {"target": "h100", "strategy": "heuristic"}
 
@@ -47,15 +48,45 @@ def test_tensors_stay_tensors_and_arrays_stay_arrays(result):
     torch.testing.assert_close(result.bind(w=w)(x.double()), expected(x, w))
     out = torch.empty_like(x)
     assert result(x, w, out=out) is out
+    with pytest.raises(tilewright.InputError, match="cannot hold"):
+        result(x, w, out=out.int())
     found = result(x.cpu().numpy(), w.cpu().numpy())
     np.testing.assert_allclose(found, out.cpu().numpy(), rtol=1e-5, strict=True)
     with pytest.raises(tilewright.InputError, match="21"):
         result(torch.rand(21, 24, device=PLACE), w)
 
 
-@pytest.mark.parametrize("name", ["paged", "write_then_read", "add_at", "shift", "long_constants"])
+@pytest.mark.parametrize(
+    "name",
+    ["paged", "write_then_read", "add_at", "shift", "long_constants", "large_numbers", "counts"],
+)
 def test_lookups_and_updates(name, tmp_path):
     CASES[name].check(CASES[name].optimized(tmp_path, "h100"))
+
+
+def test_a_size_may_be_only_a_value():
+    def share(x: "f32[M, 3]", y: "f32[N, 3]"):
+        return x.sum(0) / len(y)
+
+    result = tilewright.optimize(share, dims={"M": "1:20", "N": "1:40"}, **QUICK)
+    np.testing.assert_array_equal(result(np.ones((6, 3)), np.ones((8, 3))), [0.75] * 3)
+
+
+def test_the_saved_function_guards_what_it_updates(tmp_path):
+    swap = module_of(CASES["swap"].optimized(tmp_path, "h100").source)["f"]
+    a, b = (torch.tensor(array, device=PLACE) for array in CASES["swap"].arrays())
+    for other, remedy in [
+        (a, "memory of its own"),
+        (b[:1].expand_as(b), "memory of its own"),
+        (b.clone().requires_grad_(), "no_grad"),
+        (b.cpu().numpy(), "a torch tensor"),
+    ]:
+        with pytest.raises(ValueError, match=remedy):
+            swap(a, other)
+    loss, before = (a * b.clone().requires_grad_()).sum(), b.clone()
+    assert torch.equal(swap(a, b)[0], before)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_an_index_out_of_range_is_an_error_and_nothing_is_written(tmp_path):

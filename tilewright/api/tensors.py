@@ -38,10 +38,9 @@ def call_on_device(
             found = device.converted(value, wanted.dtype.numpy_name)
             if found is not value and not (value.is_floating_point() and wanted.dtype.is_float):
                 found = device.uploaded(signature.argument(at, device.downloaded(value)), place)
-        if at in updated and (found is not value or value.requires_grad):
-            remedy = (
-                f"Give a tensor of {wanted.dtype.numpy_name} on {place} that needs no gradient."
-            )
+        if at in updated and (found is not value or value.requires_grad or _repeats(value)):
+            remedy = f"Give a tensor of {wanted.dtype.numpy_name} on {place} that is not "
+            remedy += "expanded and needs no gradient."
             raise InputError("bad_array", f"{port.name} cannot be updated in place", remedy)
         return found.detach() if found.requires_grad else found
 
@@ -55,7 +54,8 @@ def call_on_device(
     shapes = [wanted.shape for _, wanted in signature.ports]
     sizes = sizes_of(shapes, [tuple(x.shape) for x in inputs], names) if plan.dims else {}
     if out is not None:
-        _check_out(out, resolved([plan.tensors[t].shape for _, t in plan.outputs], sizes), place)
+        types = [(port.numpy.name, plan.tensors[t].shape) for port, t in plan.outputs]
+        _check_out(out, resolved(types, sizes), place)
     pairs = zip(resident.run(inputs, sizes), plan.outputs, strict=True)
     results = [device.converted(result, port.numpy.name) for result, (port, _) in pairs]
     return results if out is None else [o.copy_(r) for o, r in zip(out, results, strict=True)]
@@ -72,10 +72,16 @@ def _share_memory(one: Tensor, other: Tensor) -> bool:
     return bool(max(starts) < min(stops))
 
 
-def _check_out(out: Sequence[Any], shapes: Sequence[tuple[int, ...]], place: object) -> None:
-    found = [
-        (getattr(tensor, "device", None), tuple(getattr(tensor, "shape", ()))) for tensor in out
-    ]
-    if found != [(place, shape) for shape in shapes]:
-        remedy = f"Give tensors on {place} of the shapes {', '.join(str([*s]) for s in shapes)}."
+def _repeats(tensor: Tensor) -> bool:
+    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _check_out(
+    out: Sequence[Any], types: Sequence[tuple[str, tuple[int, ...]]], place: object
+) -> None:
+    own = [t for t in out if getattr(t, "device", None) == place and not _repeats(t)]
+    found = [(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for tensor in own]
+    if len(own) < len(out) or found != [*types]:
+        wanted = ", ".join(f"{dtype}{[*shape]}" for dtype, shape in types)
+        remedy = f"Give tensors on {place} that are not expanded, of the types {wanted}."
         raise InputError("bad_array", "`out` cannot hold the results", remedy)

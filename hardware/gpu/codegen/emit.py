@@ -17,7 +17,7 @@ from tilewright.program.ir.graph import Program
 from tilewright.program.ir.ranges import origins
 from tilewright.program.ir.sizes import Dim, Size, guessing
 
-_BUILTINS = "ValueError", "IndexError"
+_BUILTINS = "ValueError", "IndexError", "any", "isinstance", "sum", "zip"  # that the helpers use
 _USERS = re.compile("\0(\\d+)\0")  # stands for a user's name, until ours have made way
 
 
@@ -130,6 +130,8 @@ class _Function:
     def _checking_arguments(self) -> Iterator[str]:
         """A proof holds only within the ranges, and for arguments that agree."""
         kernel, given = self.kernel, [*self.given.values()]
+        for buffer, name in self.given.items():
+            yield f'_require_tensor({name}, "{name}", {len(buffer.shape)})'
         yield f"{self.device} = {f'{given[0]}.device' if given else 'torch.get_default_device()'}"
         for dim, (tensor, axis, scale, rest) in origins(
             [b.shape for b in kernel.arguments]
@@ -143,6 +145,8 @@ class _Function:
             wanted = f"torch.{buffer.dtype.numpy_name}, {self._shape(buffer.shape)}, {self.device}"
             yield f'{self.tensors[buffer]} = _dense({name}, "{name}", {wanted})'
         updated = [*kernel.overwritten.values()]
+        for at, name in enumerate(names := [self.given[old] for old in updated]):
+            yield f'_updating({name}, "{name}"' + "".join(f", {n}" for n in names[:at]) + ")"
         for old, other in itertools.product(updated, kernel.arguments):
             if other not in updated:
                 yield f"{self.tensors[other]} = _apart({self.tensors[other]}, {self.tensors[old]})"

@@ -166,6 +166,10 @@ def _row(pick, rows, used, stray_ptr):
     tl.store(stray_ptr + reported.to(tl.int32) * 0, 1, mask=reported)
     return tl.where(outside, 0, tl.where(pick < 0, pick + rows, pick))
 
+def _require_tensor(tensor, name, rank):
+    if not isinstance(tensor, torch.Tensor) or tensor.ndim != rank:
+        raise ValueError(f"{name} must be a torch tensor with {rank} axes")
+
 def _dense(tensor, name, dtype, shape, device):
     if tensor.dtype != dtype or tensor.shape != shape or tensor.device != device:
         found = f"{tensor.dtype} {[*tensor.shape]} on {tensor.device}"
@@ -174,11 +178,23 @@ def _dense(tensor, name, dtype, shape, device):
         return tensor
     return torch.empty(shape, dtype=dtype, device=device).copy_(tensor)
 
+def _end(tensor):
+    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))
+    return tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+def _overlap(one, other):
+    return one.data_ptr() < _end(other) and other.data_ptr() < _end(one)
+
 def _apart(tensor, updated):
-    shared = tensor.untyped_storage().data_ptr() == updated.untyped_storage().data_ptr()
-    start, other = tensor.data_ptr(), updated.data_ptr()
-    overlaps = start < other + updated.nbytes and other < start + tensor.nbytes
-    return tensor.clone() if shared and overlaps else tensor
+    return tensor.clone() if _overlap(tensor, updated) else tensor
+
+def _updating(tensor, name, *others):
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name} is updated in place, so call this under torch.no_grad()")
+    repeats = any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride()))
+    if repeats or any(_overlap(tensor, other) for other in others):
+        raise ValueError(f"{name} is updated in place, so it needs memory of its own")
+    torch.autograd.graph.increment_version(tensor)
 
 def _require_size(size, name, low, high):
     if not low <= size <= high:

@@ -6,13 +6,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from concurrent import futures
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from tilewright.hardware.gpu.runtime.bench import times_us
 from tilewright.hardware.gpu.runtime.compiler import Refused, builds_of
 from tilewright.hardware.ir.kernel import Kernel
-from tilewright.program.ir.ranges import dims_in, usual_sizes
+from tilewright.program.ir.ranges import Sizes, dims_in, usual_sizes
 from tilewright.synthesis.context.context import Context
 from tilewright.synthesis.errors import Infeasible
 from tilewright.synthesis.schedulers.gpu.schedule import GpuSchedule
@@ -30,12 +30,16 @@ class Autotuner:
 
     def __init__(self, tuner: GpuTuner, context: Context) -> None:
         self.tuner, self.context, self.target = tuner, context, tuner.target
-        self.sizes = usual_sizes(dims_in([tuner.stage.axes, tuner.stage.tensors]))
         self.times: dict[GpuSchedule, float] = {}
         self._kernel = cache(lambda s: Kernel((*tuner.buffers.values(),), (), tuner.body(s)))
         self._builds = cache(lambda s: builds_of(self._kernel(s), self.target, self.sizes))
         self._tried: set[tuple[object, ...]] = set()
         self._stale = self._rounds = 0
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        dims = self._kernel(self.tuner.first).dims
+        return usual_sizes([*dims, *dims_in(self.tuner.stage.axes)])
 
     @property
     def best(self) -> GpuSchedule:

@@ -99,7 +99,7 @@ class Tensors:
 
         if any(self.kinds.of(factor) not in (Kind.WHOLE, Kind.F32) for factor in factors):
             return None
-        halves = (d for d in (DType.BF16, DType.F16) if all(fits(f, d) for f in factors))
+        halves = (d for d in (DType.F16, DType.BF16) if all(fits(f, d) for f in factors))
         return next(halves, DType.F32)
 
 

@@ -27,6 +27,9 @@ def export(request: Request, out: Path, name: str, as_json: bool) -> None:
             cause = f"{out} holds the plan, which the library would replace"
             raise InputError("would_overwrite", cause, "Choose another folder.")
         saved = read_saved(request)
+        if (made_for := saved.report["target"]) != request.target:
+            remedy = "Export the model itself, or a plan that was made with --target cpu."
+            raise InputError("unknown_target", f"the plan was made for {made_for}", remedy)
         plan, target, report = with_weights(saved, request), target_of(saved, request), saved.report
     else:
         subject = request.model() if is_model(request.source) else request.job()
