@@ -15,14 +15,16 @@ from tilewright.program.ir.functions import FUNCTIONS, SYMBOLS
 from tilewright.program.ir.index import Index
 from tilewright.program.ir.operators import REDUCTIONS
 from tilewright.program.ir.terms import LINEAR, Apply, Link, Reduction, Symbol, Term
+from tilewright.verifier.kernels.lookups import LOOKUP
 from tilewright.verifier.logic.laws import HUGE, LAWS
 from tilewright.verifier.logic.lemmas import Argument, Citation, Instance, Lemma, Obligation, Prover
+from tilewright.verifier.logic.meaning import REQUIRING
 from tilewright.verifier.smt.context import Proof
 from tilewright.verifier.verdicts import Proved, Unproved
 
 Json = dict[str, Any]
 _ARITIES = {name: function.arity for name, function in FUNCTIONS.items()}
-_ARITIES |= {"implies": 2, "iff": 2, "requiring": 2, "itself": 1}
+_ARITIES |= {"implies": 2, "iff": 2, REQUIRING: 2, LOOKUP: 2, "itself": 1}
 _VARIADIC = "and", "or"
 _LARGEST_INTEGER = 1024  # among the arguments of a law
 

@@ -2,6 +2,10 @@
 
 import pytest
 
+from tilewright.hardware.ir.serialize import TermTable
+from tilewright.program.ir.index import ZERO, Index
+from tilewright.program.ir.terms import Lookup, Position, Read
+from tilewright.verifier.kernels.lookups import for_proof
 from tilewright.verifier.replay import Replay
 
 K, N = [0, ["k", 1]], [0, ["n", 1]]
@@ -11,6 +15,12 @@ ROWS = [[["read", "x"], [], [K]], [["constant", "1"], [], []], [["link"], [1, 1,
 
 def test_a_scan_and_an_equation_of_links_are_well_formed():
     Replay([*ROWS, [["fold", "linear", "j"], [2], [[0], N]], [["apply", "equal"], [2, 2], []]])
+
+
+def test_a_lookup_as_a_kernels_proof_sees_it_is_well_formed():
+    lookup = Lookup(Read("x", (ZERO,)), Position(Index.of("k")), Index.of(1), Index.of(9))
+    place = (table := TermTable()).place(term := for_proof(lookup))
+    assert Replay(table.rows).term(place) is term
 
 
 @pytest.mark.parametrize(
@@ -25,6 +35,8 @@ def test_a_scan_and_an_equation_of_links_are_well_formed():
         [["apply", "exp"], [0, 0], []],
         [["apply", "implies"], [0, 0, 0], []],
         [["apply", "and"], [], []],
+        [["apply", "lookup"], [0], []],
+        [["apply", "lookup"], [0, 2], []],
         [["apply", "link"], [0, 0, 0], []],
         [["apply", "exp"], [-1], []],
         [["constant", "add"], [], []],
