@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +32,10 @@ class _Stopwatch:
     def __init__(self, plan: Plan, target: Target) -> None:
         self._host_seconds, self._runner = 0.0, Runner(plan, target, self._hosted)
 
-    def call(self, arrays: Sequence[Array]) -> tuple[float, float]:
+    def call(self, arrays: Sequence[Array], sizes: Sizes) -> tuple[float, float]:
         """Its seconds, and how many of those went to steps on the host."""
         self._host_seconds, began = 0.0, time.perf_counter()
-        self._runner.run(arrays)
+        self._runner.run_at(arrays, sizes)
         return time.perf_counter() - began, self._host_seconds
 
     def _hosted(self, step: OnHost) -> HostStep:
@@ -62,24 +63,22 @@ def _timed(stopwatch: _Stopwatch, plan: Plan, target: Target, enough: _Enough, r
     fault = ""
     for arrays in trial_inputs(plan, rows):
         try:
-            stopwatch.call(arrays)  # it also warms the caches and starts the threads
+            stopwatch.call(arrays, plan.sizes)  # it also warms the caches and starts the threads
         except MemoryError:
             raise
         except Exception as error:  # an operator on the host may refuse values in any way
             fault = error.cause if isinstance(error, InputError) else repr(error)
         else:
-            return _median_call(stopwatch, arrays, target, enough)
+            return _median_call(partial(stopwatch.call, arrays, plan.sizes), target, enough)
     return {"error": f"it refused the inputs that were made up for it: {fault[:300]}"}
 
 
-def _median_call(
-    stopwatch: _Stopwatch, arrays: Sequence[Array], target: Target, enough: _Enough
-) -> Json:
+def _median_call(call: Callable[[], tuple[float, float]], target: Target, enough: _Enough) -> Json:
     calls: list[tuple[float, float]] = []
     with turn_to_time():
         busy, began = backend_of(target).is_busy(), time.monotonic()
         while not any(len(calls) >= n and time.monotonic() - began >= s for n, s in enough):
-            calls.append(stopwatch.call(arrays))
+            calls.append(call())
     whole, host = sorted(calls)[(len(calls) - 1) // 2]
     return {"time_us": 1e6 * whole, "host_us": 1e6 * host, "runs": len(calls), "busy": busy}
 

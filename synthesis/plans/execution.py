@@ -51,6 +51,7 @@ class Runner:
         self._inplace, self._names = dict(plan.inplace), [port.name for port, _ in plan.inputs]
         self._fixed = None if plan.dims else _call_of(plan, {})
         self._sized = lru_cache(maxsize=256)(partial(_sized_call, plan))
+        self._told = lru_cache(maxsize=256)(lambda *sizes: _call_of(plan, dict(sizes)))
 
         def converts(bindings: Sequence[Binding]) -> bool:
             return any(port.numpy != plan.tensors[t].dtype.numpy for port, t in bindings)
@@ -63,7 +64,15 @@ class Runner:
 
     def run(self, arrays: Sequence[Array], out: Sequence[Array] | None = None) -> Outcome:
         """An input is copied only if it is not dense, or is of another dtype."""
-        call = self._fixed or self._sized(*(array.shape for array in arrays))
+        return self._checked(self._fixed or self._sized(*(a.shape for a in arrays)), arrays, out)
+
+    def run_at(self, arrays: Sequence[Array], sizes: Sizes) -> Outcome:
+        """For a part of a graph, whose own inputs may not tell all of its sizes."""
+        return self._checked(self._fixed or self._told(*sizes.items()), arrays, None)
+
+    def _checked(
+        self, call: _Call, arrays: Sequence[Array], out: Sequence[Array] | None
+    ) -> Outcome:
         inputs = [
             array if _fits(array, *wanted) else _dense(array, *wanted)
             for array, wanted in zip(arrays, call.inputs, strict=True)

@@ -73,7 +73,11 @@ class Plan:
 
     @cached_property
     def dims(self) -> tuple[Dim, ...]:
-        return dims_in(self.tensors)
+        """A step may use a size as a number, as a mean does, though no tensor has it as an axis."""
+        hosted = (step.graph for step in self.steps if isinstance(step, OnHost))
+        users = (*hosted, *(() if self.sizes else self.kernels.values()))
+        found = {*dims_in((self.tensors, dict(self.sizes)))}.union(*(user.dims for user in users))
+        return tuple(sorted(found))
 
     def at(self, sizes: Sizes | None = None) -> Plan:
         """For calls of these run-time sizes, or of the usual ones. Its kernels stay as they are."""

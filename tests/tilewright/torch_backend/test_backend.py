@@ -163,6 +163,17 @@ def test_one_plan_serves_all_symbolic_sizes():
     assert len(reports) == 1 and not reports[0]["left"]
 
 
+def test_a_size_may_be_a_number_that_no_tensor_has_as_an_axis():
+    def share(x, b):
+        return b / x.shape[0]
+
+    ours, reports = compiled(share)
+    for rows in (5, 7, 300):
+        torch._dynamo.mark_dynamic(x := torch.ones(rows, 4), 0)
+        close(ours(x, b := torch.randn(4)), share(x, b))
+    assert len(reports) == 1 and reports[0]["taken"]
+
+
 def test_a_strided_convolution_takes_images_of_any_size():
     model = nn.Conv2d(3, 4, 3, stride=2, padding=1)
     ours, reports = compiled(model, dynamic=True)
