@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilewright.program.errors import InputError
@@ -249,6 +250,16 @@ def exact_quotient(size: int, divisor: int) -> int | None:
         part = polynomial([((*(Counter(monomial) - Counter(first)).elements(),), n // scale)])
         whole, size = whole + part, size - part * divisor
     return whole
+
+
+def common_factor(one: int, other: int) -> int:
+    """Like `math.gcd`, but it divides both at all sizes. It may not be the greatest that does."""
+    for factor, multiple in ((one, other), (other, one)):
+        if lowest(factor) > 0 and exact_quotient(multiple, factor) is not None:
+            return factor
+    monomials, numbers = zip(*terms_of(one), *terms_of(other), strict=True)
+    shared: Counter[Dim | Floor] = reduce(operator.and_, map(Counter, monomials))
+    return polynomial([((*shared.elements(),), math.gcd(*numbers))])
 
 
 def usual(size: int) -> int:

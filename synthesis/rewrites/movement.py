@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from tilewright.program.builders.arithmetic import cast
@@ -21,6 +20,7 @@ from tilewright.program.ir.operators import (
     Scan,
 )
 from tilewright.program.ir.operators.base import with_item
+from tilewright.program.ir.sizes import common_factor, exact_quotient
 from tilewright.synthesis.rewrites.labelled import (
     Expression,
     Label,
@@ -69,10 +69,15 @@ def digit_wanted(leaf: Leaf) -> tuple[Label, int] | None:
     quotients = (a for digit in _source(leaf) for a, _ in digit.parts if isinstance(a, Quotient))
     for quotient in quotients:
         for label, step in quotient.dividend.parts:
-            base = quotient.divisor // math.gcd(step, quotient.divisor)
-            if isinstance(label, str) and 1 < base < extent(label) and extent(label) % base == 0:
+            base = quotient.divisor // common_factor(step, quotient.divisor)
+            if isinstance(label, str) and _is_proper_factor(base, extent(label)):
                 return label, base
     return None
+
+
+def _is_proper_factor(base: int, length: int) -> bool:
+    """At all sizes: a remainder would be guessed from the usual ones."""
+    return base not in (1, length) and exact_quotient(length, base) is not None
 
 
 def sunk_slices(node: Node) -> Iterator[Proposal]:

@@ -1,5 +1,7 @@
 """Moves that see through what only moves or masks elements."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,8 +10,10 @@ from support.kernels import random_inputs
 from tilewright.program.frontends.numpy import read_source
 from tilewright.program.interpreter.graph import interpret
 from tilewright.program.ir.operators import Reshape
+from tilewright.program.ir.sizes import guessing
 from tilewright.synthesis.rewrites.cost_model import work_ns
 from tilewright.synthesis.rewrites.explore import proved_variants
+from tilewright.synthesis.rewrites.restructure import restructurings
 
 XW = 'x: "f32[96, 200]", w: "f32[200, 160]"'
 SEQUENCE = 'q: "f32[1024, 4]", k: "f32[1024, 4]", v: "f32[1024, 6]"'
@@ -97,3 +101,15 @@ def test_a_head_split_that_saves_nothing_is_left_alone(trn1, solver):
     graph = graph_of(XW, "np.tanh(x @ w).reshape(96, 8, 20).transpose(1, 0, 2) @ w[:20]")
     for variant in proved_variants(graph, trn1, solver):
         assert any(isinstance(node.operator, Reshape) for node in variant.graph.nodes)
+
+
+@pytest.mark.parametrize("shape", ["N, 2 * M", "2 * N, M", "M * N, 2"])
+def test_an_axis_is_split_only_by_what_divides_it_at_all_sizes(shape):
+    source = f'def f(x: "f32[2 * M, N]"):\n    return x.reshape({shape}).sum(0)\n'
+    graph = read_source(source, dims={"M": "1:20", "N": "1:40"}).graph
+    with guessing():
+        proposals = [*restructurings(graph.outputs[0])]
+    x, sizes = np.arange(42.0).reshape(6, 7), {"M": 3, "N": 7}
+    for proposal in proposals:
+        variant = replace(graph, outputs=(proposal[1],)).at(sizes)[0]
+        np.testing.assert_allclose(*(interpret(g, [x]) for g in (variant, graph.at(sizes)[0])))
