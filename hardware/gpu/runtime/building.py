@@ -45,12 +45,15 @@ def _resources(request: Json) -> Json:
     kernel = built(request)
     binary = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
     command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", binary]
-    usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
+    command += ["--dump-sass"] * ("wgmma" in kernel.asm["ptx"])
+    dump = subprocess.check_output(command, text=True)
+    usage = dict(re.findall(r"(\w+):(\d+)", dump))
     return {
         "shared": kernel.metadata.shared,
         "registers": int(usage["REG"]),
         "stack": int(usage["STACK"]),
         "held_factor": _holds_a_factor(kernel.asm["ttgir"]),
+        "unset_register": _reads_an_unset_register(dump),
     }
 
 
@@ -64,6 +67,19 @@ def _holds_a_factor(text: str) -> bool:
         result in overlapping or depths.get(factor, len(indent)) < len(indent)
         for indent, result, factor in products
     )
+
+
+def _reads_an_unset_register(code: str) -> bool:
+    """Whether uniform arithmetic reads a register before anything writes it. The ptxas of CUDA 12.8
+    may do that to the address of a factor, where two products use the same shared memory."""
+    written: set[int] = set()
+    for name, result, operands in re.findall(r"\*/ +(?:@\S+ )?(\S+) (\w+),(.*);", code):
+        read = {*map(int, re.findall(r"UR(\d+)", operands))}
+        if name.startswith(("UIADD", "ULOP", "USHF", "ULEA", "UIMAD", "UMOV")) and read - written:
+            return True
+        if first := re.search(r"UR(\d+)", f"{result} {operands}"):
+            written |= {int(first[1]), int(first[1]) + (".64" in name or ".WIDE" in name)}
+    return False
 
 
 def serve(answer: Callable[[Any], object]) -> None:

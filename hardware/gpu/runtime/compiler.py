@@ -124,6 +124,8 @@ class Build(NamedTuple):
             raise Refused("it needs more shared memory than there is")
         if usage["held_factor"]:
             raise Refused("it keeps a factor in registers, which ptxas may overwrite")
+        if usage["unset_register"]:
+            raise Refused("ptxas made it read a register that is not set")
         if usage["stack"] > _MOST_STACK and not spills:
             raise Refused("it spills many registers")
         return usage

@@ -142,3 +142,10 @@ def test_a_factor_that_is_held_in_registers_across_a_loop_is_noticed():
     for pendings in 0, 3:
         waiting = f"      %e:2 = ttng.warp_group_dot_wait %d, %b {{pendings = {pendings} : i32}}"
         assert building._holds_a_factor(inside + waiting) == bool(pendings)
+
+
+@pytest.mark.parametrize(("source", "unset"), [("UR14", False), ("UR15", False), ("UR18", True)])
+def test_a_register_that_is_read_before_it_is_set_is_noticed(source, unset):
+    code = "/*0010*/  ULDC.64 UR14, c[0x0][0x208] ;\n"
+    code += f"/*0020*/  @UP1 UIADD3 UR18, UP0, {source}, 0x20, URZ ;\n/*0030*/  UMOV UR4, UR18 ;"
+    assert building._reads_an_unset_register(code) == unset
