@@ -72,6 +72,14 @@ def test_a_size_may_be_only_a_value():
     np.testing.assert_array_equal(result(np.ones((6, 3)), np.ones((8, 3))), [0.75] * 3)
 
 
+def test_a_block_may_be_wider_than_the_usual_length_of_a_row():
+    def tiled(x: "f32[M, N]"):
+        return np.tile(x, (2, 2))
+
+    result, x = tilewright.optimize(tiled, dims={"M": "1:20", "N": "1:40"}, **QUICK), np.eye(3, 37)
+    np.testing.assert_array_equal(result(x), tiled(x))
+
+
 def test_the_saved_function_guards_what_it_updates(tmp_path):
     swap = module_of(CASES["swap"].optimized(tmp_path, "h100").source)["f"]
     a, b = (torch.tensor(array, device=PLACE) for array in CASES["swap"].arrays())

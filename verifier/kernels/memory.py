@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.program.ir.index import Index, flatten, unflatten
 from tilewright.program.ir.operators import At
-from tilewright.program.ir.sizes import Size, highest, usual
+from tilewright.program.ir.sizes import Size, highest
 from tilewright.program.ir.terms import Term, case, substitute
 from tilewright.verifier.smt import text
 from tilewright.verifier.smt.context import Context, Reader
@@ -33,7 +33,7 @@ class Write:
             mine = [(digit.factor(name), name) for name in self.parameters if name not in guess]
             mine = sorted(
                 (pair for pair in mine if pair[0]),
-                key=lambda p: (abs(usual(p[0])), p[1]),
+                key=lambda p: (max(highest(p[0]), highest(-p[0])), p[1]),
                 reverse=True,
             )
             rest = wanted - digit.substitute(guess | {name: Index() for _, name in mine})
